@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import jax
+import pandas as pd
+import pytest
+
+REFERENCE_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+# The suite compiles hundreds of small programs, and runs each of them only briefly.
+jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """Load a real data set with known results, by file name."""
+
+    def load(name):
+        if not (REFERENCE_DATA / name).exists():
+            pytest.skip(f"the reference data {name} is not beside the checkout")
+        return pd.read_csv(REFERENCE_DATA / name)
+
+    return load
