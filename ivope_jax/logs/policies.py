@@ -51,8 +51,8 @@ def policy_tables(
         tables = reader.stack(policies)
         return tuple(range(len(tables))), tables
     _check_names(policies, states)
-    tables = [reader.steps(policy, f"Policy {name!r}", horizon) for name, policy in policies.items()]
-    return tuple(policies), np.stack(np.broadcast_arrays(*tables))
+    each = [reader.steps(policy, f"Policy {name!r}", horizon) for name, policy in policies.items()]
+    return tuple(policies), np.stack(np.broadcast_arrays(*each))
 
 
 def _check_names(policies: Any, states: Labels) -> None:
