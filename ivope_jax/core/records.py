@@ -1,0 +1,26 @@
+"""Typed wrappers for JAX's pytree registration and `jit`."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast, dataclass_transform
+
+import jax
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+
+def static(**options: Any) -> Any:
+    """Mark a field of a record as known at trace time."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, eq_default=False, field_specifiers=(static,))
+def record(cls: type[T]) -> type[T]:
+    """Make a class a frozen dataclass and a pytree."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, kw_only=True)(cls))
+
+
+def jit(*static_names: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Return `jax.jit` in a form that leaves the signature visible to type checkers."""
+    return lambda function: cast(Callable[P, T], jax.jit(function, static_argnames=static_names))
