@@ -1,5 +1,6 @@
 """Arithmetic that stays accurate in 32 bits, differentiable at zero, and loud when it fails."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -8,8 +9,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 # Recent GPUs round float32 products to ten bits unless told otherwise.
-einsum = partial(jnp.einsum, precision="highest")
-matmul = partial(jnp.matmul, precision="highest")
+einsum: Callable[..., Array] = partial(jnp.einsum, precision="highest")
+matmul: Callable[..., Array] = partial(jnp.matmul, precision="highest")
 
 
 def as_float(values: ArrayLike) -> Array:
@@ -19,7 +20,7 @@ def as_float(values: ArrayLike) -> Array:
 
 def divide(numerator: ArrayLike, denominator: Array) -> Array:
     """Divide a sum by a count; an empty sum stays zero, with a finite gradient."""
-    return numerator / jnp.where(denominator == 0, 1, denominator)
+    return jnp.divide(numerator, jnp.where(denominator == 0, 1, denominator))
 
 
 def safe_sqrt(values: Array) -> Array:

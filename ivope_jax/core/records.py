@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast, dataclass_transform
+from typing import Any, TypeVar, cast, dataclass_transform
 
 import jax
 
 T = TypeVar("T")
-P = ParamSpec("P")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def static(**options: Any) -> Any:
@@ -21,6 +21,6 @@ def record(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, kw_only=True)(cls))
 
 
-def jit(*static_names: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def jit(*static_names: str) -> Callable[[Function], Function]:
     """Return `jax.jit` in a form that leaves the signature visible to type checkers."""
-    return lambda function: cast(Callable[P, T], jax.jit(function, static_argnames=static_names))
+    return lambda function: cast(Any, jax.jit(function, static_argnames=static_names))

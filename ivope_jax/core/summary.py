@@ -123,7 +123,7 @@ def action_table(features: Array | None, coefficients: Array, num_actions: int) 
 
 
 def pool(summaries: tuple[Array, Array, Array], add: Any, spread: Any) -> tuple[Array, Array, Array]:
-    """Pool (count, total, ssd) of cells, given how to `add` cells into pools and `spread` pools over cells."""
+    """Pool the cells' (count, total, ssd), given how to `add` cells up and `spread` pools back out."""
     count, total, ssd = summaries
     pooled_count, pooled_total = add(count), add(total)
     deviation = divide(total, count) - spread(divide(pooled_total, pooled_count))

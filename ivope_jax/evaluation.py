@@ -1,0 +1,158 @@
+"""The result of evaluating policies."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import InputError, warn
+from .inference.arguments import checked_choice
+from .inference.bootstrap import Bootstrap, bootstrap
+from .inference.bounds import Bounds, bounds
+from .inference.concerns import concerns
+from .inference.descriptions import describe_estimates
+from .inference.estimates import Estimates
+from .inference.joint import best, simultaneous_quantile
+from .inference.problem import Names
+from .inference.quantities import Quantities
+from .inference.robust import ConfidenceSet, robust_sets
+from .inference.sensitivity import Sensitivity, sensitivity
+from .inference.value_diagnostics import EvaluationDiagnostics, diagnose_estimates, rows_needed
+from .report.tables import Report, Reported, Section
+
+
+class Evaluation(Reported):
+    """Estimates with their joint uncertainty, one row for each policy, contrast, state or coefficient.
+
+    It comes from `Fit.evaluate`. In the tables of states, actions and coefficients, an entry that the logs
+    do not determine is NaN, with a warning.
+    """
+
+    def __init__(self, estimates: Estimates) -> None:
+        self._estimates = estimates
+        self._concerns = concerns(estimates)
+        for concern in self._concerns:
+            warn(concern)
+
+    @property
+    def names(self) -> NDArray[np.object_]:
+        """The rows' names."""
+        return np.fromiter(self._estimates.names, object)
+
+    @property
+    def value(self) -> NDArray[np.float64]:
+        """The estimates."""
+        return self._estimates.value.copy()
+
+    @property
+    def std_error(self) -> NDArray[np.float64]:
+        """Their standard errors, which allow for the estimated first stage and for clusters."""
+        return self._estimates.std_error.copy()
+
+    def cov(self) -> NDArray[np.float64]:
+        """Return the covariance matrix of the estimates."""
+        return self._estimates.covariance.copy()
+
+    def conf_int(self, level: float = 0.95, simultaneous: bool = False) -> NDArray[np.float64]:
+        """Return (low, high) for each row, from the normal law, or from t if there are clusters.
+
+        Args:
+            level: The coverage.
+            simultaneous: Cover all the rows at once, with a sup-t band.
+        """
+        estimates = self._estimates
+        return estimates.interval(
+            simultaneous_quantile(estimates, level) if simultaneous else estimates.quantile(level)
+        )
+
+    def contrast(self, a: Hashable | list[Hashable], b: Hashable) -> "Evaluation":
+        """Return row `a` minus row `b`. `a` may be a list of names."""
+        estimates = self._estimates
+        left = list(a) if isinstance(a, list | np.ndarray | range) else [a]
+        if not left:
+            raise InputError("contrast needs at least one name in its first argument.")
+        quantities = estimates.quantities.contrast([estimates.row(name) for name in left], estimates.row(b))
+        baseline = f"({b})" if estimates.quantities.kind == "contrast" else b
+        return self._derive(tuple(f"{name} - {baseline}" for name in left), quantities)
+
+    def state_values(self, name: Hashable) -> "Evaluation":
+        """Return the named policy's value from each state, with their joint law (Corollary 4.1)."""
+        return self._derive(*self._estimates.problem.state_values(*self._policy(name)))
+
+    def action_values(self, name: Hashable) -> "Evaluation":
+        """Return Q̂ under the named policy, in rows named (state, action); a bandit's by action alone."""
+        return self._derive(*self._estimates.problem.action_values(*self._policy(name)))
+
+    def coefficients(self, name: Hashable) -> "Evaluation":
+        """Return θ̂, the coefficients of the named policy's action values on the features."""
+        return self._derive(*self._estimates.problem.value_coefficients(*self._policy(name)))
+
+    def best(self, level: float = 0.95) -> list[Hashable]:
+        """Return the names of the rows that cannot be ruled out as the highest."""
+        return best(self._estimates, level)
+
+    def bootstrap(self, replicates: int = 1000, seed: int = 0) -> Bootstrap:
+        """Refit both stages on resampled logs, taking whole clusters if there are any."""
+        return bootstrap(self._estimates, replicates, seed)
+
+    def robust_set(
+        self, level: float = 0.95, *, homoskedastic: bool = False
+    ) -> Mapping[Hashable, ConfidenceSet]:
+        """Return for each row a confidence set that stays valid however weak the instrument is.
+
+        Args:
+            level: The coverage.
+            homoskedastic: Give the classical Anderson-Rubin set, which assumes independent rows with
+                equal noise.
+        """
+        return robust_sets(self._estimates, level, homoskedastic)
+
+    def sensitivity(self, delta: float, level: float = 0.95) -> Sensitivity:
+        """Return the intervals if the instrument may itself shift the mean reward by up to `delta`."""
+        return sensitivity(self._estimates, delta, level)
+
+    def bounds(self, value_range: tuple[float, float]) -> Bounds:
+        """Bound each policy's value, given the (low, high) worth of reaching a state that is not identified.
+
+        This is for tabular fits evaluated with `unidentified="nan"`.
+        """
+        return bounds(self._estimates, value_range)
+
+    def diagnostics(self) -> EvaluationDiagnostics:
+        """Return the checks on each row: strength, bias, stability and coverage."""
+        return diagnose_estimates(self._estimates)
+
+    def rows_needed(self, half_width: float, level: float = 0.95) -> NDArray[np.float64]:
+        """Return how many such rows each estimate needs for an interval of this half-width."""
+        return rows_needed(self._estimates, half_width, level)
+
+    def summary(self, level: float = 0.95) -> Report:
+        """Return the table of results as text, with the no-instrument estimates and any warnings."""
+        return Report._of(describe_estimates(self._estimates, level, self._concerns, naive=True))
+
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """Return the columns name, value, std_error, low and high (95%) as a table.
+
+        Args:
+            backend: "pandas", "polars" or "pyarrow". Names become text if they are tuples or of mixed type.
+        """
+        library: Any = checked_choice("backend", backend, ("pandas", "polars", "pyarrow"))
+        names = self._estimates.names
+        plain = len({type(name) for name in names}) == 1 and isinstance(names[0], str | int | float)
+        low, high = self.conf_int().T
+        columns = {"value": self.value, "std_error": self.std_error, "low": low, "high": high}
+        labels = list(names) if plain else [str(name) for name in names]
+        return nw.from_dict({"name": labels, **columns}, backend=library).to_native()
+
+    def _sections(self) -> Sequence[Section]:
+        return [describe_estimates(self._estimates, 0.95, self._concerns, naive=False)]
+
+    def _derive(self, names: Names, quantities: Quantities) -> "Evaluation":
+        return Evaluation(Estimates(self._estimates.problem, names, quantities))
+
+    def _policy(self, name: Hashable) -> tuple[Quantities, int]:
+        if self._estimates.quantities.kind != "policy":
+            raise InputError("These rows are not policies. Call this on the result of Fit.evaluate.")
+        return self._estimates.quantities, self._estimates.row(name)

@@ -1,0 +1,1 @@
+"""Runs the core in float64 on labelled problems, and explains what comes back."""

@@ -1,0 +1,75 @@
+"""Which states and actions keep a policy's value from being identified, in words."""
+
+import itertools
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.assessment import identified_pairs
+from ..errors import listing
+from ..logs.cells import Cells
+from .engine import Engine
+
+
+def _needed_pairs(
+    cells: Cells, policy: NDArray[np.float64], start: NDArray[np.float64], steps: int | None
+) -> NDArray[np.bool_]:
+    """Say which pairs the policy can take, going by the logged transitions."""
+    needed = np.zeros(policy.shape[-2:], bool)
+    present = start > 0
+    for step in range(steps) if steps else itertools.count():
+        taken = present[:, None] & ((policy[step] if policy.ndim == 3 else policy) > 0)
+        if policy.ndim == 2:
+            taken &= ~needed
+        needed |= taken
+        if cells.next_state is None or not taken.any():
+            break
+        arrivals = cells.next_state[taken[cells.state, cells.action]]
+        present = np.bincount(arrivals, minlength=len(start))[: len(start)] > 0
+    return needed
+
+
+def blame(
+    engine: Engine,
+    cells: Cells,
+    policy: NDArray[np.float64],
+    start: NDArray[np.float64],
+    steps: int | None,
+    num_levels: int,
+) -> str:
+    """Name the pairs at fault, each with its cause, and the remedies."""
+    with jax.enable_x64(True):
+        assert engine.model.support is not None
+        known, unfollowed = jax.device_get((identified_pairs(engine.model), engine.model.support.unfollowed))
+        rank = int(engine.model.span.rank)
+    needed = _needed_pairs(cells, policy, start, steps)
+    logged = np.zeros_like(needed)
+    logged[cells.state, cells.action] = True
+    tabular = engine.source.features is None
+    if not tabular and known[needed].all():
+        # Shared features carry the policy to states that no logged transition leads to.
+        needed = (policy > 0).reshape(-1, *needed.shape).any(axis=0)
+    causes = {
+        "the logs have no row for {}": needed & ~known & ~logged,
+        "the instrument does not tell {} apart from what else was logged": needed & ~known & logged,
+        "rows of {} are censored, and none continues": unfollowed & (needed | (not tabular)) & (steps != 1),
+    }
+    found = [cause.format(_pair_names(cells, pairs)) for cause, pairs in causes.items() if pairs.any()]
+    advice = "Change the policy or the start, merge rare states, or share strength through features=."
+    if not cells.crossed and len(cells.states) > 1 and num_levels < engine.num_features:
+        advice = (
+            f"The instrument has {num_levels:,} levels for {engine.num_features:,} features. If the confounder "
+            "is drawn afresh at each step, list the state's columns in instrument= too."
+        )
+    return (
+        "; ".join([*found, f"the first stage has rank {rank:,} of {engine.num_features:,}"]) + f". {advice}"
+    )
+
+
+def _pair_names(cells: Cells, pairs: NDArray[np.bool_]) -> str:
+    if cells.states == (None,):
+        return "action " + listing(cells.actions[action] for action in np.flatnonzero(pairs))
+    return "(state, action) " + listing(
+        ((cells.states[s], cells.actions[a]) for s, a in np.argwhere(pairs)), 12
+    )

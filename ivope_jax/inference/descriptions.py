@@ -1,0 +1,45 @@
+"""What the reports on a fit and on an evaluation say."""
+
+from collections.abc import Sequence
+
+from ..report.tables import MOST_ROWS, Section, number
+from .estimates import Estimates
+from .problem import Problem
+
+TITLES = {
+    "policy": "Policy values",
+    "state": "State values",
+    "action": "Action values",
+    "coefficient": "Coefficients",
+    "contrast": "Contrasts",
+}
+
+
+def _facts(problem: Problem) -> dict[str, object]:
+    source, clusters = problem.engine.source, problem.engine.num_clusters
+    estimator = source.method.replace("_", "-") if problem.instrumented else "no instrument"
+    estimator += ", direct transitions" * (source.transitions == "direct")
+    estimator += f", ridge {source.ridge:g}" * bool(source.ridge)
+    rows = f"{problem.num_rows:,}, " + (f"in {clusters:,} clusters" if clusters else "taken as independent")
+    left_out = "; ".join(f"{count:,} {reason}" for reason, count in problem.left_out.items() if count)
+    return {"Estimator": estimator, "Rows": rows} | ({"Rows left out": left_out} if left_out else {})
+
+
+def describe_fit(problem: Problem) -> Section:
+    return Section("Fit", _facts(problem) | problem.facts, notes=problem.concerns)
+
+
+def describe_estimates(estimates: Estimates, level: float, concerns: Sequence[str], naive: bool) -> Section:
+    quantities, problem = estimates.quantities, estimates.problem
+    horizon = f", over {quantities.horizon:,} steps" if quantities.horizon else ""
+    facts = _facts(problem) | {"Discount": f"{quantities.discount:g}{horizon}"}
+    header = [quantities.kind, "value", "std. error", f"{100 * level:g}% low", "high"]
+    columns = [estimates.value, estimates.std_error, *estimates.interval(estimates.quantile(level)).T]
+    if naive and problem.instrumented:
+        header += ["no instrument", "its std. error"]
+        columns += [estimates.naive.value, estimates.naive.std_error]
+    rows = [
+        [name, *(number(column[row], estimates.std_error[row]) for column in columns if row < MOST_ROWS)]
+        for row, name in enumerate(estimates.names)
+    ]
+    return Section(TITLES[quantities.kind], facts, header, rows, [*problem.concerns, *concerns])

@@ -1,0 +1,117 @@
+"""Runs the core's batch functions in float64 and bounded memory, and hands back NumPy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core import theorem
+from ..core.assessment import Assessment, Estimator, Quantity, assess, prepare, read_influences
+from ..core.grid import SMALL_GRID, Grid
+from ..core.influences import Influence, scores
+from ..core.model import Model
+from ..core.strength import Leverage
+from .quantities import Quantities
+
+# Entries in the largest array of one batch, and in one block of the covariance's factor.
+BATCH_ENTRIES = 2**22
+BLOCK_ENTRIES = 2**27
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    """One estimator on one set of logs.
+
+    Float64 arrays decay when used outside `jax.enable_x64`, so `estimator`, `model` and `leverage` are for
+    use inside it only.
+
+    Attributes:
+        source: The estimator with NumPy leaves.
+        num_clusters: The number of clusters in use, or None for independent rows.
+    """
+
+    source: Estimator
+    num_clusters: int | None
+
+    @cached_property
+    def estimator(self) -> Estimator:
+        with jax.enable_x64(True):
+            return jax.device_put(self.source)
+
+    @cached_property
+    def _prepared(self) -> tuple[Model, Leverage]:
+        with jax.enable_x64(True):
+            return prepare(self.estimator)
+
+    @property
+    def model(self) -> Model:
+        return self._prepared[0]
+
+    @property
+    def leverage(self) -> Leverage:
+        return self._prepared[1]
+
+    @property
+    def num_features(self) -> int:
+        return len(self.model.reward_coefficients)
+
+    def batch_size(self, quantities: Quantities, by_cell: bool = True) -> int:
+        """Choose among a few sizes, so that few programs are compiled."""
+        summary, source = self.source.summary, self.source
+        states = quantities.policies[0].shape[-2]
+        side = states if source.features is None else min(states, self.num_features)
+        entries = [summary.count.size, states * side * (self.model.dynamics is not None)]
+        if not theorem.applies(summary, quantities.horizon, source.method, source.transitions):
+            entries += [leaf.size for leaf in jax.tree.leaves(self.model.dynamics)]
+            entries.append((quantities.horizon or 0) * max(states, self.num_features))
+        elif not by_cell and isinstance(summary, Grid) and summary.count.size > SMALL_GRID:
+            entries[0] //= summary.count.shape[2]
+        affordable = BATCH_ENTRIES // (max(entries) * quantities.terms.shape[1])
+        wanted = 4 if len(quantities) <= 16 else 64
+        return next(size for size in (64, 16, 4, 1) if size <= max(min(affordable, wanted), 1))
+
+    def map(self, function: Callable[[Quantity], Any], quantities: Quantities, by_cell: bool = True) -> Any:
+        """Apply a batched core function to all the rows, and join its results."""
+        size, count = self.batch_size(quantities, by_cell), len(quantities)
+        results: list[Any] = []
+        with jax.enable_x64(True):
+            for first in range(0, count, size):
+                results.append(
+                    function(quantities.batch(np.minimum(np.arange(first, first + size), count - 1)))
+                )
+                # Prepare one batch while the last one runs, but never queue up more.
+                jax.block_until_ready(results[-2:-1])
+            return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *jax.device_get(results))
+
+    def assess(self, quantities: Quantities) -> Assessment:
+        def run(batch: Quantity) -> Assessment:
+            discount: Any = quantities.discount
+            return assess(self.estimator, self.model, self.leverage, batch, discount, quantities.horizon)
+
+        return self.map(run, quantities, by_cell=quantities.terms.shape[1] > 1)
+
+    def read_influences(self, quantities: Quantities, read: Callable[[Influence], Any] = scores) -> Any:
+        """Apply `read`, a module-level core function, to each row's influence function."""
+
+        def run(batch: Quantity) -> Any:
+            discount: Any = quantities.discount
+            return read_influences(self.estimator, self.model, batch, discount, quantities.horizon, read)
+
+        return self.map(run, quantities)
+
+    def covariance(self, quantities: Quantities) -> NDArray[np.float64]:
+        summary = self.source.summary
+        length = max(BLOCK_ENTRIES // (summary.num_clusters or 2 * summary.count.size), 1)
+        blocks = [slice(first, first + length) for first in range(0, len(quantities), length)]
+        covariance = np.empty((len(quantities), len(quantities)))
+        for index, rows in enumerate(blocks):
+            left = self.read_influences(quantities.select(rows))
+            covariance[rows, rows] = left @ left.T
+            for columns in blocks[:index]:
+                covariance[rows, columns] = left @ self.read_influences(quantities.select(columns)).T
+                covariance[columns, rows] = covariance[rows, columns].T
+        return covariance
