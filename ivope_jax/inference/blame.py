@@ -49,10 +49,10 @@ def blame(
     tabular = engine.source.features is None
     if not tabular and known[needed].all():
         # Shared features carry the policy to states that no logged transition leads to.
-        needed = (policy > 0).reshape(-1, *needed.shape).any(axis=0)
+        needed = policy.reshape(-1, *needed.shape).sum(axis=0) > 0
     causes = {
         "the logs have no row for {}": needed & ~known & ~logged,
-        "the instrument does not tell {} apart from what else was logged": needed & ~known & logged,
+        "the instrument does not tell {} apart from the other rows": needed & ~known & logged,
         "rows of {} are censored, and none continues": unfollowed & (needed | (not tabular)) & (steps != 1),
     }
     found = [cause.format(_pair_names(cells, pairs)) for cause, pairs in causes.items() if pairs.any()]

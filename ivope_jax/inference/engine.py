@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding
 from numpy.typing import NDArray
 
 from ..core import theorem
@@ -32,15 +33,36 @@ class Engine:
     Attributes:
         source: The estimator with NumPy leaves.
         num_clusters: The number of clusters in use, or None for independent rows.
+        mesh: Devices along one axis, over which batches are split.
     """
 
     source: Estimator
     num_clusters: int | None
+    mesh: Mesh | None = None
+
+    @property
+    def num_devices(self) -> int:
+        return 1 if self.mesh is None else self.mesh.size
+
+    def shard(self, batch: Any) -> Any:
+        """Split the leading axis, a multiple of `num_devices`, over the mesh."""
+        return (
+            batch
+            if self.mesh is None
+            else jax.device_put(batch, NamedSharding(self.mesh, jax.P(*self.mesh.axis_names)))
+        )
+
+    def _replicate(self, tree: Any) -> Any:
+        return jax.device_put(tree, None if self.mesh is None else NamedSharding(self.mesh, jax.P()))
+
+    def fetch(self, results: Any) -> Any:
+        """Bring results to the host, from other processes too."""
+        return jax.device_get(results if self.mesh is None else self._replicate(results))
 
     @cached_property
     def estimator(self) -> Estimator:
         with jax.enable_x64(True):
-            return jax.device_put(self.source)
+            return self._replicate(self.source)
 
     @cached_property
     def _prepared(self) -> tuple[Model, Leverage]:
@@ -72,7 +94,9 @@ class Engine:
             entries[0] //= summary.count.shape[2]
         affordable = BATCH_ENTRIES // (max(entries) * quantities.terms.shape[1])
         wanted = 4 if len(quantities) <= 16 else 64
-        return next(size for size in (64, 16, 4, 1) if size <= max(min(affordable, wanted), 1))
+        return self.num_devices * next(
+            size for size in (64, 16, 4, 1) if size <= max(min(affordable, wanted), 1)
+        )
 
     def map(self, function: Callable[[Quantity], Any], quantities: Quantities, by_cell: bool = True) -> Any:
         """Apply a batched core function to all the rows, and join its results."""
@@ -80,12 +104,11 @@ class Engine:
         results: list[Any] = []
         with jax.enable_x64(True):
             for first in range(0, count, size):
-                results.append(
-                    function(quantities.batch(np.minimum(np.arange(first, first + size), count - 1)))
-                )
+                rows = np.minimum(np.arange(first, first + size), count - 1)
+                results.append(function(self.shard(quantities.batch(rows))))
                 # Prepare one batch while the last one runs, but never queue up more.
                 jax.block_until_ready(results[-2:-1])
-            return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *jax.device_get(results))
+            return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *self.fetch(results))
 
     def assess(self, quantities: Quantities) -> Assessment:
         def run(batch: Quantity) -> Assessment:

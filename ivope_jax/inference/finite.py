@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ..core.assessment import Estimator
@@ -34,6 +35,7 @@ class FiniteProblem(Problem):
         method: str,
         transitions: str,
         instrumented: bool = True,
+        mesh: Mesh | None = None,
     ) -> "FiniteProblem":
         summary = to_summary(cells, None if features is None else features.shape[-1])
         estimator = Estimator(
@@ -45,7 +47,7 @@ class FiniteProblem(Problem):
         )
         return FiniteProblem(
             cells=cells,
-            engine=Engine(estimator, None if cells.cluster is None else cells.num_clusters),
+            engine=Engine(estimator, None if cells.cluster is None else cells.num_clusters, mesh),
             instrumented=instrumented,
             reward_range=cells.reward_range,
             left_out=cells.left_out,
@@ -80,9 +82,14 @@ class FiniteProblem(Problem):
         return {"States × actions": sizes, "Features": features, **levels}
 
     def without_instrument(self) -> "FiniteProblem":
-        plain: dict[str, Any] = {"method": "two_stage", "transitions": "instrumented", "instrumented": False}
         return FiniteProblem.of(
-            without_instrument(self.cells), self.features, ridge=self.engine.source.ridge, **plain
+            without_instrument(self.cells),
+            self.features,
+            ridge=self.engine.source.ridge,
+            method="two_stage",
+            transitions="instrumented",
+            instrumented=False,
+            mesh=self.engine.mesh,
         )
 
     def any_policy(self) -> NDArray[np.float64]:
@@ -96,7 +103,7 @@ class FiniteProblem(Problem):
                 f"discount={discount} needs to know what followed each row. Fit with next_state=, or with "
                 "episode= and time=; or evaluate with discount=0."
             )
-        counts = {"logged_states": cells.logged_states, "first_states": cells.first_states}
+        counts: dict[str, Any] = {"logged_states": cells.logged_states, "first_states": cells.first_states}
         return start_distribution(start, cells.states, discount=discount, **counts)
 
     def values(

@@ -71,7 +71,7 @@ def to_summary(cells: Cells, num_features: int | None) -> FiniteSummary:
     return CellList(**sizes, **columns)
 
 
-def _on_grid(cells: Cells, place: NDArray[np.int64], shape: tuple[int, ...]) -> dict[str, Any]:
+def _on_grid(cells: Cells, place: NDArray[Any], shape: tuple[int, ...]) -> dict[str, Any]:
     def add(values: NDArray[np.float64]) -> NDArray[Any]:
         return np.bincount(place, values, math.prod(shape))
 
