@@ -134,7 +134,7 @@ def sensitivity(
     Many curves would hide each other, so beyond a few rows only their two ends are drawn.
     """
     value, interval = np.asarray(value, float), np.asarray(interval, float)
-    widened = interval + delta * np.outer(bias_per_delta, [-1, 1])
+    widened = interval + delta * np.outer(np.asarray(bias_per_delta), [-1, 1])
     if len(names) > MOST_CURVES or delta == 0:
         ax = axes_for(ax, len(names))
         width = min(0.6 * row_height(ax, len(names)), 6)
