@@ -1,4 +1,9 @@
-"""Whether the instrument is strong enough for one particular estimate."""
+"""Whether the instrument is strong enough for one particular estimate.
+
+An estimate cᵀθ̂ rests on the first stage of one regressor, x = λᵀφ. With P the projection on the instrument,
+its signal is xᵀPx. A row's own part in P (with clusters, its cluster's) adds noise to that signal, and carries
+the row's confounder into the estimate.
+"""
 
 from typing import Any
 
@@ -6,50 +11,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from .bellman import Solution
-from .cell_list import CellList
-from .matrices import SparseRows, cross, quadratic_forms
+from .leverage import ClusterLevels, Leverage, fits_itself
 from .model import Model
-from .numerics import divide, segment_sum
-from .records import record
-from .rows import RowSummary
+from .numerics import divide
 from .summary import Summary
-from .two_stage import stage_one
 
-
-@record
-class Leverage:
-    """A row's weight in its own fitted value, by group, in stage one and in stage two."""
-
-    first: Array
-    second: Array
-
-    @staticmethod
-    def of(summary: Summary, features: Any, model: Model) -> "Leverage":
-        second = summary.fitted_leverage(stage_one(summary, features)[0], model.inverse) / summary.num_rows
-        return Leverage(first=summary.leverage(), second=second)
-
-
-def _deflated(values: Array, leverage: Array) -> Array:
-    """Undo the shrinkage of squared residuals. A row that fits itself has no residual to speak of."""
-    return jnp.where(leverage < 1 - 1e-9, divide(values, 1 - leverage), 0)
-
-
-def noise_fit(summary: Summary, residual: Array, leverage: Leverage) -> Array:
-    """Return the sum of squares that the instrument would explain of pure noise like these residuals."""
-    if summary.cluster is None:
-        return _deflated(summary.group_count * leverage.first * residual**2, leverage.first).sum()
-    if isinstance(summary, RowSummary):
-        ones = jnp.ones((len(residual), 1))
-        clusters = SparseRows(columns=summary.cluster[:, None], entries=ones, width=summary.num_clusters)
-        sums = cross(clusters, summary.count * residual, summary.basis)
-        return quadratic_forms(sums, summary.gram_inverse(summary.count)).sum()
-    assert isinstance(summary, CellList)
-    visit = summary.cluster_levels()
-    weighted, own_share = (
-        segment_sum(summary.count * values, visit, len(visit))
-        for values in (residual * jnp.sqrt(leverage.first), leverage.first)
-    )
-    return _deflated(weighted**2, own_share).sum()
+# Rows beyond each level's first that must agree before the instrument is believed to determine a regressor.
+CONVINCING_ROWS = 20
 
 
 def direction(summary: Summary, features: Any, model: Model, solution: Solution) -> Array:
@@ -57,19 +25,54 @@ def direction(summary: Summary, features: Any, model: Model, solution: Solution)
     return summary.at_features(features, model.precondition(solution.occupancy))
 
 
-def first_stage_f(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
-    """Return the effective F statistic of one regressor; infinite if the instrument determines it."""
-    fitted = summary.project(regressor)
-    signal = (summary.group_count * fitted**2).sum()
-    noise = noise_fit(summary, regressor - fitted, leverage)
-    return jnp.where(noise > 1e-20 * signal, signal / noise, jnp.inf)
+def _residual(regressor: Array, fitted: Array, leverage: Leverage) -> Array:
+    """A row that fits itself cannot show any of its regressor to be signal, so all of it counts as noise."""
+    return regressor - jnp.where(fits_itself(leverage.first), 0, fitted)
+
+
+def _inflation(leverage: Leverage) -> Array:
+    """Undo the shrinkage of products of residuals."""
+    return 1 / jnp.where(fits_itself(leverage.first), 1, 1 - leverage.first)
+
+
+def first_stage_f(summary: Summary, regressor: Array, leverage: Leverage, add: Any = jnp.sum) -> Array:
+    """Return one regressor's effective F statistic, signal over noise; infinite if the instrument fixes it.
+
+    The noise is what the instrument, beyond the exogenous features, would explain of residuals like these.
+    With clusters it is never taken to be less than without, as levels inside one cluster would show none.
+    `add` sums an array over all groups, or over those of each state.
+    """
+    count, fitted = summary.group_count, summary.project(regressor)
+    residual = _residual(regressor, fitted, leverage)
+    excluded = jnp.maximum(leverage.first - leverage.exogenous, 0)
+    noise = add(count * excluded * _inflation(leverage) * residual**2)
+    if leverage.clusters is not None:
+        noise = jnp.maximum(noise, add(leverage.clusters.noise(summary, count * residual)))
+    signal, unexplained = add(count * fitted**2), add(count * (regressor - fitted) ** 2)
+    convincing = (count * (1 - leverage.first)).sum() >= CONVINCING_ROWS
+    determined = (convincing & (unexplained <= 1e-16 * signal)) | (noise <= 1e-16 * signal)
+    return jnp.where(determined, jnp.inf, divide(signal, noise))
 
 
 def own_row_bias(
     summary: Summary, features: Any, solution: Solution, regressor: Array, leverage: Leverage
 ) -> Array:
-    """Return the bias that comes of each row's part in its own first stage."""
+    """Return the bias that comes of each row's part, or each cluster's, in its own first stage."""
+    count = summary.group_count
     outcome_sums = summary.by_group(summary.total) + summary.next_sums(solution.next_values)
-    residual_sums = outcome_sums - summary.group_count * summary.at_features(features, solution.coefficients)
-    weight = _deflated(leverage.first - leverage.second, leverage.first)
-    return (weight * (regressor - summary.project(regressor)) * residual_sums).sum() / summary.num_rows
+    error_sums = outcome_sums - count * summary.at_features(features, solution.coefficients)
+    residual = _residual(regressor, summary.project(regressor), leverage)
+    by_rows = (leverage.first - leverage.second) * _inflation(leverage) * residual * error_sums
+    if leverage.clusters is None:
+        return by_rows.sum() / summary.num_rows
+    return leverage.clusters.bias(summary, count * residual, error_sums, by_rows) / summary.num_rows
+
+
+def own_fit(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
+    """Return the share of the estimate's variance that residuals hide, since rows help to fit themselves.
+
+    It is about one over the number of rows, or clusters, behind each coefficient that matters.
+    """
+    weight = summary.group_count * summary.project(regressor) ** 2
+    together = leverage.clusters.rows if isinstance(leverage.clusters, ClusterLevels) else 1
+    return divide((weight * leverage.second * together).sum(), weight.sum())
