@@ -5,6 +5,7 @@
 They follow the caller's float mode. Wrong shapes raise at trace time; bad data gives NaN.
 """
 
+from .ascent import Ascent
 from .equations import (
     conditional_features,
     feature_moment,
@@ -16,6 +17,7 @@ from .equations import (
 )
 from .estimators import fit
 from .influences import Influence, covariance, influence
+from .learning import optimize
 from .model import Model
 from .rows import summarize_rows
 from .standard_errors import influence_parts, std_error
@@ -24,6 +26,7 @@ from .summary import Summary
 from .values import action_values, state_values, value, value_coefficients
 
 __all__ = [
+    "Ascent",
     "Influence",
     "Model",
     "Summary",
@@ -36,6 +39,7 @@ __all__ = [
     "influence",
     "influence_parts",
     "merge",
+    "optimize",
     "reward_coefficients",
     "reward_moment",
     "rho",

@@ -75,7 +75,7 @@ def ascend(
     steps: int,
     unit: Array,
 ) -> Ascent:
-    """Climb where the objective and its gradient are finite, and `danger` is below `limit` of its first value.
+    """Climb where the objective and its gradient are finite, and `danger` < `limit`(the first danger).
 
     Each step tries one point, so its cost is fixed and a batch of searches keeps in time under `vmap`.
     """
@@ -97,7 +97,9 @@ def ascend(
             update, state = optimizer.update(
                 grad, search.optimizer_state, trial, value=value, grad=grad, value_fn=loss
             )
-            best, best_params = _either(search.best >= height, (search.best, search.best_params), (height, trial))
+            best, best_params = _either(
+                search.best >= height, (search.best, search.best_params), (height, trial)
+            )
             return replace(
                 search,
                 params=trial,

@@ -72,8 +72,12 @@ def optimize(
     estimator = Estimator(
         summary=summary, features=features, ridge=ridge, method=method, transitions=transitions
     )
-    apply, start = (Partial(f) if callable(f) and not isinstance(f, Partial) else f for f in (apply, start))
+    apply, start = _as_pytree(apply), _as_pytree(start)
     return _optimize(estimator, apply, params, discount, start, pessimism, horizon, optimizer, steps)
+
+
+def _as_pytree(argument: Any) -> Any:
+    return Partial(argument) if callable(argument) and not isinstance(argument, Partial) else argument
 
 
 @jit("horizon", "optimizer", "steps")

@@ -1,6 +1,6 @@
 """Learning a policy from a fit: a softmax over the viable actions, begun at the logging policy."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -12,12 +12,10 @@ from numpy.typing import NDArray
 
 from .. import core
 from ..core.amplification import amplification, amplification_limit
-from ..errors import InputError, NotIdentifiedError, listing, warn
+from ..errors import InputError, NotIdentifiedError, warn
 from ..logs.allowed import allowed_table
-from ..report.tables import MOST_ROWS, Section, number
 from .arguments import checked_count, checked_horizon, checked_number
 from .concerns import concerns
-from .descriptions import describe_estimates
 from .estimates import Estimates
 from .finite import FiniteProblem
 from .learned import LearnedPolicy
@@ -29,7 +27,6 @@ Table = NDArray[np.float64]
 # Restarts are for fits whose largest table is so small that they cost next to nothing.
 RESTARTS, MOST_ENTRIES_FOR_RESTARTS = 4, 2**17
 NEGLIGIBLE_PROBABILITY = 0.005
-
 
 
 def optimize(
@@ -48,11 +45,15 @@ def optimize(
     discount, horizon = checked_number("discount", discount, high=1), checked_horizon(horizon)
     pessimism, steps = checked_number("pessimism", pessimism), checked_count("steps", steps, high=1_000_000)
     rng = np.random.default_rng(checked_count("seed", seed, low=0))
-    if optimizer is not None and not all(callable(getattr(optimizer, part, 0)) for part in ("init", "update")):
+    if optimizer is not None and not all(
+        callable(getattr(optimizer, part, 0)) for part in ("init", "update")
+    ):
         raise InputError(f"optimizer must be an optax optimiser, such as optax.adam(0.1); got {optimizer!r}.")
     cells = problem.cells
     task = _Task(problem, discount, problem.start(start, discount, horizon), horizon, pessimism)
-    options = choices(problem, allowed_table(allowed, cells.states, cells.actions), task.start, discount, horizon)
+    options = choices(
+        problem, allowed_table(allowed, cells.states, cells.actions), task.start, discount, horizon
+    )
 
     counts = np.zeros(options.allowed.shape)
     np.add.at(counts, (cells.state, cells.action), cells.count)
@@ -74,7 +75,10 @@ def optimize(
         _policy=policy,
         _curve=np.asarray(ascent.curve)[: int(ascent.steps) + 1],
         _usual=int(overall.argmax()) if allowed is None else None,
-        _report=(describe_search(estimates, pessimism, ascent, doubts), describe_policy(problem, policy, options, horizon)),
+        _report=(
+            describe_search(estimates, pessimism, ascent, doubts),
+            describe_policy(problem, policy, options, horizon),
+        ),
     )
 
 
@@ -111,7 +115,13 @@ class _Task:
             return float(amplification_limit(self.amplification(logging), self.discount))
 
     def search(
-        self, logging: Table, options: Choices, limit: float, optimizer: Any, steps: int, rng: np.random.Generator
+        self,
+        logging: Table,
+        options: Choices,
+        limit: float,
+        optimizer: Any,
+        steps: int,
+        rng: np.random.Generator,
     ) -> tuple[core.Ascent, Table]:
         """Climb from the logging policy and from some near it, and keep the best."""
         estimator = self.problem.engine.estimator

@@ -50,7 +50,9 @@ def describe_search(estimates: Estimates, pessimism: float, ascent: Ascent, doub
     )
 
 
-def describe_policy(problem: FiniteProblem, policy: NDArray[np.float64], options: Choices, horizon: int | None) -> Section:
+def describe_policy(
+    problem: FiniteProblem, policy: NDArray[np.float64], options: Choices, horizon: int | None
+) -> Section:
     states, actions = problem.cells.states, problem.cells.actions
 
     def choice(state: int) -> str:

@@ -24,7 +24,7 @@ class Choices:
     @property
     def open_states(self) -> Flags:
         """The states in which there is something to learn."""
-        return np.asarray(self.viable.any(axis=1))
+        return self.viable.sum(axis=1) > 0
 
     @property
     def taken(self) -> Flags:
@@ -47,7 +47,9 @@ def choices(
     if cells.next_state is not None and discount > 0:
         moves = _Moves.of(cells.state, cells.action, cells.next_state, allowed.shape)
         # After the horizon's last step, it does not matter where an action leads.
-        goes_on = np.ones_like(start, bool) if horizon is None else moves.within(identified, start > 0, horizon - 2)
+        goes_on = (
+            np.ones_like(start, bool) if horizon is None else moves.within(identified, start > 0, horizon - 2)
+        )
         viable = moves.pruned(identified & ~(unfollowed & goes_on[:, None]), goes_on, must_end=False)
         _require_start(problem, Choices(allowed, identified, viable), start)
         found = Choices(allowed, identified, moves.pruned(viable, goes_on, must_end))
@@ -72,7 +74,7 @@ def _require_start(problem: FiniteProblem, found: Choices, start: NDArray[np.flo
     def named(flags: Flags) -> str:
         return listing(states[state] for state in np.flatnonzero(flags))
 
-    blank = ~found.identified.any(axis=1)
+    blank = found.identified.sum(axis=1) == 0
     cause = "no allowed action is identified" + ("" if states == (None,) else f" in {named(stuck & blank)}")
     if not (stuck & blank).any():
         ends = [f"a state with no identified action ({named(blank)})"] if blank.any() else []
@@ -97,13 +99,18 @@ class _Moves:
 
     @staticmethod
     def of(
-        state: NDArray[np.int32], action: NDArray[np.int32], next_state: NDArray[np.int32], shape: tuple[int, ...]
+        state: NDArray[np.int32],
+        action: NDArray[np.int32],
+        next_state: NDArray[np.int32],
+        shape: tuple[int, ...],
     ) -> "_Moves":
         ends, sizes = np.zeros(shape, bool), (*shape, shape[0])
         ends[state[next_state == shape[0]], action[next_state == shape[0]]] = True
-        keys = np.ravel_multi_index([code[next_state < shape[0]] for code in (state, action, next_state)], sizes)
-        state, action, next_state = np.unravel_index(np.unique(keys), sizes)
-        return _Moves(state, action, next_state, ends)
+        keys = np.ravel_multi_index(
+            [code[next_state < shape[0]] for code in (state, action, next_state)], sizes
+        )
+        distinct = np.unravel_index(np.unique(keys), sizes)
+        return _Moves(distinct[0], distinct[1], distinct[2], ends)
 
     def within(self, taken: Flags, sources: Flags, steps: int, backwards: bool = False) -> Flags:
         """Say which states the actions taken reach from the sources in at most so many steps."""
@@ -119,9 +126,9 @@ class _Moves:
 
     def pruned(self, viable: Flags, goes_on: Flags, must_end: bool) -> Flags:
         while True:
-            alive = viable.any(axis=1)
+            alive = viable.sum(axis=1) > 0
             if must_end:
-                alive = self.within(viable, (viable & self.ends).any(axis=1), len(alive), backwards=True)
+                alive = self.within(viable, (viable & self.ends).sum(axis=1) > 0, len(alive), backwards=True)
             kept = viable & alive[:, None]
             doomed = goes_on[self.state] & ~alive[self.next_state]
             kept[self.state[doomed], self.action[doomed]] = False

@@ -73,5 +73,7 @@ def _row(choices: Any, codes: Mapping[Any, int]) -> NDArray[np.bool_]:
     if choices and {type(choice) for choice in choices} == {bool} and bool not in map(type, codes):
         return _flags(choices, (len(codes),))
     if unknown := [choice for choice in choices if code_of(choice, codes) is None]:
-        raise InputError(f"allowed names unknown actions: {listing(unknown)}. The actions are {listing(codes)}.")
+        raise InputError(
+            f"allowed names unknown actions: {listing(unknown)}. The actions are {listing(codes)}."
+        )
     return np.isin(np.arange(len(codes)), [codes[choice] for choice in choices])
