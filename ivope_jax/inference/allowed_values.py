@@ -1,0 +1,99 @@
+"""The least and the greatest value that the logged rewards leave possible, whatever the policy."""
+
+import math
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..logs.cells import Cells
+from .estimates import Estimates
+from .finite import FiniteProblem
+from .problem import Problem
+
+Range = tuple[float, float]
+
+# Longer episodes than this are taken to have no bound on their length.
+LONGEST_PATH = 64
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """The rewards of steps that go on and of steps that end (None if none does), and the most steps."""
+
+    going_on: Range
+    ending: Range | None
+    most: float = math.inf
+
+    def total(self, discount: float, horizon: int | None) -> Range:
+        def run(steps: float, last: Range) -> NDArray[np.float64]:
+            """Bound the worth of `steps` steps that go on and then a last one."""
+            weight = steps if discount == 1 else (1 - discount**steps) / (1 - discount)
+            before = [reward * weight if reward else 0.0 for reward in self.going_on]
+            return np.add(before, discount**steps * np.array(last))
+
+        limit = horizon or math.inf
+        # The worth is monotone in the length of an episode, so the shortest and the longest bound it.
+        runs = [run(limit - 1, self.going_on)] if limit < self.most or self.ending is None else []
+        if self.ending is not None:
+            runs += [run(0, self.ending), run(min(limit, self.most) - 1, self.ending)]
+        return float(np.min(runs)), float(np.max(runs))
+
+
+def _reward_range(cells: Cells, chosen: NDArray[np.bool_]) -> Range:
+    # No reward lies further from its cell's mean than the root of the sum of squared deviations.
+    mean, reach = cells.mean[chosen], np.sqrt(cells.ssd[chosen])
+    return max((mean - reach).min(), cells.reward_range[0]), min((mean + reach).max(), cells.reward_range[1])
+
+
+def _longest_episode(cells: Cells) -> float:
+    """Return the number of steps in the longest path of logged transitions; infinite if they have a cycle."""
+    assert cells.next_state is not None
+    num_states = len(cells.states)
+    going_on = cells.next_state < num_states
+    source, arrival = cells.state[going_on], cells.next_state[going_on]
+    for steps in range(1, LONGEST_PATH):
+        if not len(source):
+            return steps
+        reached = (np.bincount(arrival, minlength=num_states) > 0)[source]
+        if reached.all():
+            break
+        source, arrival = source[reached], arrival[reached]
+    return math.inf
+
+
+def _read_steps(problem: Problem) -> _Steps:
+    rewards = problem.reward_range
+    if not isinstance(problem, FiniteProblem):
+        return _Steps(rewards, rewards)
+    cells = problem.cells
+    ends = np.zeros(1, bool) if cells.next_state is None else cells.next_state == len(cells.states)
+    if not ends.any():
+        return _Steps(rewards, None)
+    if ends.all():
+        return _Steps(rewards, rewards, most=1)
+    # Shared features can carry a policy along paths that were never logged.
+    most = _longest_episode(cells) if problem.features is None else math.inf
+    return _Steps(_reward_range(cells, ~ends), _reward_range(cells, ends), most)
+
+
+_STEPS: WeakKeyDictionary[Problem, _Steps] = WeakKeyDictionary()
+
+
+def allowed_range(estimates: Estimates) -> Range | None:
+    """Return the range that every row must lie in, or None if the rows are not values."""
+    problem, quantities = estimates.problem, estimates.quantities
+    tabular = problem.engine.source.features is None
+    if not (tabular or quantities.kind in ("policy", "state", "action") or quantities.start is not None):
+        return None
+    if quantities.discount == 0 or quantities.horizon == 1:
+        low, high = problem.reward_range
+    else:
+        if problem not in _STEPS:
+            _STEPS[problem] = _read_steps(problem)
+        low, high = _STEPS[problem].total(quantities.discount, quantities.horizon)
+    if quantities.kind != "contrast":
+        return low, high
+    width = (high - low) * quantities.terms.shape[1] / 2
+    return -width, width
