@@ -171,6 +171,9 @@ def designs() -> Iterator[Design]:
         world = simulate.tabular(num_levels=levels, strength=strength, confounding=2.0, shock=1.0)
         yield Design("episodes", world, levels, 30, cluster_size=100 if levels == 8 else 8)
         yield Design("assigned by cluster", world, levels, 30, cluster_size=5, assigned_by_cluster=True)
+    for strength, levels in itertools.product(STRENGTHS, (3, 12, 60, 240)):
+        world = simulate.bandit(num_levels=levels, strength=strength, confounding=2.0)
+        yield Design("jackknife", world, levels, 240, method="jackknife")
     for strength, rows in itertools.product((0.35, 0.6, 0.9), (30, 60, 200, 600)):
         yield Design("few rows", simulate.tabular(strength=strength), 2, 8, rows=rows)
     for strength, rate in itertools.product((0.35, 0.9), (0.0005, 0.002, 0.006, 0.02, 0.2)):

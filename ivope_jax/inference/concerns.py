@@ -35,7 +35,7 @@ def block_ranks(problem: Problem) -> NDArray[np.float64]:
 
 def _surplus_levels(problem: Problem) -> float:
     ranks = block_ranks(problem)
-    return max(count_levels(problem) - ranks.sum(), 0) / max(np.count_nonzero(ranks), 1)
+    return max(count_levels(problem) - float(ranks.sum()), 0) / max(int(np.count_nonzero(ranks)), 1)
 
 
 def setting_of(estimates: Estimates) -> Setting:

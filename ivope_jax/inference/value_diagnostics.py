@@ -21,6 +21,7 @@ from .estimates import Estimates, checked_level
 from .fit_diagnostics import NO_INSTRUMENT, SIGNIFICANCE, read_only
 from .instrument_checks import NotApplicable, run
 from .policy_checks import Floats
+from .transition_test import transition_test
 
 MOST_AMPLIFICATION = 2.0
 THEOREM_FIELDS = ("coverage", "rate")
@@ -52,7 +53,7 @@ class EvaluationDiagnostics(Reported):
         sigma_min: The least eigenvalue of Σ̂; if that is singular, the least on its range.
         coverage: The mean of ‖φ‖² under Σ̂⁻¹ over the policy's discounted visitation.
         rate: Theorem 4.1's rate, without its constants and logarithms. It is not a bound on the error.
-        transition_difference: With direct transitions, the estimate's gap to that with instrumented ones.
+        transition_difference: With direct transitions, the estimate less that with instrumented ones.
         transition_std_error: Its standard error.
         transition_p_value: A small one is evidence that transitions are confounded.
         warnings: What the checks found, in words.
@@ -141,7 +142,7 @@ def _transition_test(estimates: Estimates) -> Sequence[Floats]:
         raise NotApplicable('it is for fits with transitions="direct"')
     if not policy_checks.has_future(estimates):
         raise NotApplicable("transitions do not enter into these values")
-    raise NotApplicable("PENDING")
+    return transition_test(estimates)
 
 
 def _findings(estimates: Estimates, columns: Mapping[str, Floats]) -> list[str]:
