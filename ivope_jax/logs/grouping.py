@@ -1,0 +1,166 @@
+"""Group rows by integer keys: on a grid when that is small, and by sorting when it is not."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ivope_jax.logs.coding import Coded
+from ivope_jax.logs.columns import Floats
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_BLOCK_ROWS = 2**16
+_LARGEST_GRID = 2**22
+_ROWS_WORTH_THREADS = 2**18
+
+
+class Groups(NamedTuple):
+    """The occupied groups in the order of their keys, with their rewards' moments."""
+
+    codes: list[NDArray[np.int32]]
+    count: Floats
+    mean: Floats
+    ssd: Floats
+    first: Floats | None = None
+
+
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item], rows: int) -> Iterator[Result]:
+    """Map in order, on several cores if the job covers enough rows. NumPy and Arrow release the GIL."""
+    workers = min(os.cpu_count() or 1, len(items), 8)
+    if rows < _ROWS_WORTH_THREADS or workers < 2:
+        yield from map(work, items)
+    else:
+        with ThreadPoolExecutor(workers) as pool:
+            yield from pool.map(work, items)
+
+
+def group(
+    keys: Sequence[Coded],
+    reward: Floats,
+    count: Floats | None = None,
+    ssd: Floats | None = None,
+    first: Floats | None = None,
+) -> Groups:
+    """Pool rows, or groups of rows, that agree in all keys. `first` is summed."""
+    size = math.prod(key.size for key in keys)
+    if count is None and first is None and size <= min(2 * len(reward) + 4096, _LARGEST_GRID):
+        groups = _group_on_grid(keys, reward, size)
+        if groups is not None:
+            return groups
+    return _group_by_sorting(keys, reward, count, ssd, first)
+
+
+def accumulate(keys: Sequence[Coded], reward: Floats, centre: float, size: int) -> Floats:
+    """Return the sums of 1, reward − centre and its square over each cell of the keys' grid, as (3, size)."""
+    step = max(_BLOCK_ROWS, 3 * size)  # Each block pays for a grid of its own.
+
+    def block_sums(start: int) -> list[NDArray[Any]]:
+        rows = slice(start, start + step)
+        cell, centred = _pack(keys, rows), reward[rows] - centre
+        sums = [np.bincount(cell, minlength=size), np.bincount(cell, centred, size)]
+        return [*sums, np.bincount(cell, np.square(centred, out=centred), size)]
+
+    totals = np.zeros((3, size))
+    for sums in in_threads(block_sums, range(0, len(reward), step), len(reward)):
+        for total, part in zip(totals, sums, strict=True):
+            total += part
+    return totals
+
+
+def sort_rows(keys: Sequence[Coded]) -> tuple[NDArray[np.int64], list[tuple[list[Coded], NDArray[np.int64]]]]:
+    """Return the stable order of the rows by the keys, and the sorted keys, packed into a few words.
+
+    Sorting integers is several times faster than `argsort`, so each word carries the row's position in its
+    low bits. Keys too wide for one word are sorted word by word, the least significant first.
+    """
+    rows = len(keys[0].codes)
+    bits = rows.bit_length()
+    words: list[list[Coded]] = [[]]
+    for key in keys:
+        if math.prod(other.size for other in words[-1]) * key.size > 2 ** (63 - bits):
+            words.append([])
+        words[-1].append(key)
+    order: Any = None
+    packed: list[NDArray[np.int64]] = []
+    for word in reversed(words):
+        values = _pack(word, slice(None)) if order is None else _pack(word, slice(None))[order]
+        values <<= bits
+        values |= np.arange(rows)
+        if (values[1:] < values[:-1]).any():
+            values.sort()
+        moves = values & (2**bits - 1)
+        values >>= bits
+        order = moves if order is None else order[moves]
+        packed = [values, *(earlier[moves] for earlier in packed)]
+    return order, list(zip(words, packed, strict=True))
+
+
+def _group_on_grid(keys: Sequence[Coded], reward: Floats, size: int) -> Groups | None:
+    """Return None if the cells' means lie so far apart that one centre cancels their variances away."""
+    sample = np.sort(reward[:: len(reward) // 256 + 1])
+    centre = sample[len(sample) // 2]
+    totals = accumulate(keys, reward, centre, size)
+    occupied = np.flatnonzero(totals[0])
+    count, total, squares = totals if len(occupied) == size else totals.take(occupied, axis=1)
+    shift = total / count
+    ssd = np.maximum(squares - total * shift, 0)
+    if ssd.sum() < 1e-5 * squares.sum():
+        return None
+    return Groups(_unpack(keys, occupied), count, shift + centre, ssd)
+
+
+def _group_by_sorting(
+    keys: Sequence[Coded], reward: Floats, count: Floats | None, ssd: Floats | None, first: Floats | None
+) -> Groups:
+    order, words = sort_rows(keys)
+    begins = np.zeros(len(order), bool)
+    begins[0] = True
+    for _, values in words:
+        begins[1:] |= values[1:] != values[:-1]
+    starts = np.flatnonzero(begins)
+    codes = [part for word, values in words for part in _unpack(word, values[starts])]
+    del words, values
+    member = np.cumsum(begins)
+    member -= 1
+
+    def total(values: Floats | None) -> Floats:
+        return np.bincount(member, values).astype(np.float64, copy=False)
+
+    # Each group is centred on one of its own rewards, so nothing cancels.
+    centred = reward[order]
+    centre = centred[starts]
+    centred -= centre[member]
+    weight = None if count is None else count[order]
+    weighted = centred if weight is None else weight * centred
+    rows, sums = total(weight), total(weighted)
+    shift = sums / rows
+    spread = np.maximum(total(weighted * centred) - sums * shift, 0)
+    if ssd is not None:
+        spread += total(ssd[order])
+    return Groups(codes, rows, centre + shift, spread, None if first is None else total(first[order]))
+
+
+def _pack(keys: Sequence[Coded], rows: slice) -> NDArray[np.int64]:
+    varying = [key for key in keys if key.size > 1] or keys[:1]
+    packed = varying[0].codes[rows].astype(np.int64)
+    for key in varying[1:]:
+        packed *= key.size
+        packed += key.codes[rows]
+    return packed
+
+
+def _unpack(keys: Sequence[Coded], packed: NDArray[Any]) -> list[NDArray[np.int32]]:
+    if math.prod(key.size for key in keys) < 2**31:
+        packed = packed.astype(np.int32)
+    codes = []
+    for key in reversed(keys):
+        rest = packed // key.size
+        codes.append((packed - rest * key.size).astype(np.int32, copy=False))
+        packed = rest
+    return codes[::-1]

@@ -1,0 +1,107 @@
+"""What counts as the same label, as no label, and as a likely typo."""
+
+from collections.abc import Collection, Hashable
+from datetime import datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from ivope_jax.errors import InputError
+
+
+def plain(value: Any) -> Hashable:
+    """Return a label as a plain Python value that is the same whichever library stored it."""
+    if type(value) in (str, int, bool):
+        return value
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        item = value.item()
+        if not isinstance(item, int):
+            return item
+        rounded = value.astype(f"{value.dtype.kind}8[us]")  # Finer units come out as bare integers.
+        return rounded.item() if rounded == value else value
+    if isinstance(value, float | np.floating | Decimal):
+        # Through text, so that a single-precision 0.1 is the label 0.1.
+        number = float(value) if isinstance(value, float) else float(str(value))
+        return int(value) if number.is_integer() else number
+    if isinstance(value, np.generic) or getattr(value, "ndim", None) == 0:
+        return plain(value.item())
+    if isinstance(value, list | tuple | np.ndarray):
+        return tuple(map(plain, value))
+    if not isinstance(value, Hashable):
+        raise InputError(f"A {type(value).__name__} cannot be a label. Use text, numbers, dates or tuples.")
+    if isinstance(value, datetime) and getattr(value, "nanosecond", None) == 0:
+        return value.to_pydatetime()  # type: ignore[attr-defined]
+    if isinstance(value, timedelta) and getattr(value, "nanoseconds", None) == 0:
+        return value.to_pytimedelta()  # type: ignore[attr-defined]
+    return value
+
+
+def is_missing(label: Any) -> bool:
+    """Tell whether a plain label is None, NaN, NaT, NA, blank text, or a tuple with such a part."""
+    if isinstance(label, str | bytes):
+        return not label.strip()
+    if isinstance(label, tuple):
+        return any(map(is_missing, label))
+    equal = label == label
+    return label is None or not (equal is True or equal is np.True_)
+
+
+def in_order(labels: Collection[Any]) -> list[Any]:
+    """Sort labels, in an order that is well defined even if their types are mixed."""
+    for key in (None, _by_kind):
+        try:
+            return sorted(labels, key=key)
+        except TypeError:
+            continue
+    return sorted(labels, key=repr)
+
+
+def lookalikes(what: str, labels: Collection[Any]) -> list[str]:
+    """Return a warning if labels differ only in case or surrounding spaces.
+
+    Raises:
+        InputError: One value is stored in two types, such as 1 and "1", which nobody means as two labels.
+    """
+    seen: dict[Hashable, Any] = {}
+    pairs = []
+    all_text = all(isinstance(label, str) for label in labels)
+    for label in labels:
+        twin = seen.setdefault(label.strip().casefold() if all_text else _spelling(label), label)
+        if twin is not label:
+            if _types(twin) != _types(label):
+                raise InputError(
+                    f"The {what} include both {twin!r} and {label!r}: one value stored in two types. "
+                    "Convert the columns that hold them to one type."
+                )
+            pairs.append(f"{twin!r} and {label!r}")
+    if not pairs:
+        return []
+    more = f" (and {len(pairs) - 3:,} more pairs)" if len(pairs) > 3 else ""
+    return [
+        f"Some {what} differ only in case or surrounding spaces: {'; '.join(pairs[:3])}{more}. "
+        "They count as different. If they are the same, clean the column first."
+    ]
+
+
+def _by_kind(label: Any) -> tuple[Any, ...]:
+    if label is None:
+        return ("",)
+    if isinstance(label, tuple):
+        return ("tuple", tuple(map(_by_kind, label)))
+    return ("a number" if isinstance(label, int | float) else type(label).__name__, label)
+
+
+def _spelling(label: Any) -> Hashable:
+    if isinstance(label, tuple):
+        return tuple(map(_spelling, label))
+    if label is None:
+        return None
+    if isinstance(label, datetime) and label.time() == time():
+        label = label.date()
+    text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+    return text.strip().casefold()
+
+
+def _types(label: Any) -> Hashable:
+    return tuple(map(_types, label)) if isinstance(label, tuple) else type(label)
