@@ -1,1 +1,31 @@
-"""Off-policy evaluation from confounded logs, with instruments."""
+"""Off-policy evaluation from confounded logs, with instruments.
+
+`fit` reads a table and `Fit.evaluate` estimates what policies would earn. `core` is the pure JAX beneath.
+"""
+
+from . import core, datasets, simulate
+from .entry import fit
+from .errors import InputError, IVOPEWarning, NotIdentifiedError
+from .evaluation import Evaluation
+from .fitting import Fit
+from .logs.arrays import from_arrays
+from .logs.options import lag
+from .logs.policies import by_step
+from .logs.start import FIRST_STATES, LOGGED_STATES
+
+__all__ = [
+    "FIRST_STATES",
+    "LOGGED_STATES",
+    "Evaluation",
+    "Fit",
+    "IVOPEWarning",
+    "InputError",
+    "NotIdentifiedError",
+    "by_step",
+    "core",
+    "datasets",
+    "fit",
+    "from_arrays",
+    "lag",
+    "simulate",
+]

@@ -20,6 +20,7 @@ from .inference.quantities import Quantities
 from .inference.robust import ConfidenceSet, robust_sets
 from .inference.sensitivity import Sensitivity, sensitivity
 from .inference.value_diagnostics import EvaluationDiagnostics, diagnose_estimates, rows_needed
+from .report import plots
 from .report.tables import Report, Reported, Section
 
 
@@ -145,6 +146,13 @@ class Evaluation(Reported):
         columns = {"value": self.value, "std_error": self.std_error, "low": low, "high": high}
         labels = list(names) if plain else [str(name) for name in names]
         return nw.from_dict({"name": labels, **columns}, backend=library).to_native()
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the 95% intervals beside the no-instrument ones, and return the matplotlib axes."""
+        ours, naive = self._estimates, self._estimates.naive
+        beside = (None, None) if naive is ours else (naive.value, naive.interval(naive.quantile(0.95)))
+        label = "difference in value" if ours.quantities.kind == "contrast" else "value"
+        return plots.values(ours.names, ours.value, self.conf_int(), *beside, label=label, ax=ax)
 
     def _sections(self) -> Sequence[Section]:
         return [describe_estimates(self._estimates, 0.95, self._concerns, naive=False)]

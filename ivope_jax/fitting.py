@@ -13,7 +13,7 @@ from .inference.arguments import checked_choice, checked_horizon, checked_number
 from .inference.descriptions import describe_fit
 from .inference.estimates import Estimates
 from .inference.finite import FiniteProblem
-from .inference.fit_diagnostics import FitDiagnostics, diagnose_fit
+from .inference.fit_diagnostics import FitDiagnostics, diagnose_fit, plot_first_stage
 from .inference.learning import LearnedPolicy, optimize
 from .inference.problem import Problem
 from .report.tables import Reported, Section
@@ -112,15 +112,20 @@ class Fit(Reported):
             start: As in `evaluate`.
             horizon: As in `evaluate`.
             pessimism: The price of one standard error.
-            optimizer: Any optax optimiser; by default Adam.
-            steps: The number of gradient steps.
-            seed: Seeds the restarts.
+            optimizer: Any optax optimiser; by default Rprop.
+            steps: The most gradient steps; it stops once it has converged.
+            seed: Seeds the restarts, which only small fits get.
             allowed: The actions allowed in each state: a mapping or function from state to a list of
-                actions, or a boolean (S, A) array. Actions that are not identified are never taken.
+                actions, or a boolean (S, A) array. States that a mapping leaves out allow every action,
+                and one list holds in all states. Actions that are not identified are never taken.
         """
         setting = {"discount": discount, "start": start, "horizon": horizon, "allowed": allowed}
         search = {"pessimism": pessimism, "optimizer": optimizer, "steps": steps, "seed": seed}
         return optimize(self._finite("optimize"), **setting, **search)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the first stage, as action shares by instrument level, and return the matplotlib axes."""
+        return plot_first_stage(self._problem, ax)
 
     def to_core(self) -> tuple[Summary, Any]:
         """Return the summary and the features (None if tabular), for use with `ivope_jax.core`.
@@ -154,4 +159,6 @@ def _require_values(estimates: Estimates) -> None:
             f"endings with terminal=.{others}"
         )
     cause = estimates.problem.explain(estimates.quantities, int(row))
+    if dropped := estimates.problem.engine.unusable_rows:
+        cause += f" The jackknife could not use {dropped:,} rows whose level has only one row or one cluster."
     raise NotIdentifiedError(f"The value of policy {names[0]!r} is not identified: {cause}{others}")

@@ -60,6 +60,7 @@ class Assessment:
         ends: As in `Solution`, for all terms.
         strength: The first-stage F of the direction that matters to this estimate.
         bias: The many-instrument bias of the two-stage estimator, in the value's units.
+        own_fit: The share of the variance that residuals hide.
     """
 
     value: Array
@@ -68,6 +69,7 @@ class Assessment:
     ends: Array
     strength: Array
     bias: Array
+    own_fit: Array
 
 
 @jit()
@@ -132,6 +134,7 @@ def assess(
             ends=solutions.ends.all(),
             strength=strength.first_stage_f(summary, regressors.sum(axis=0), leverage) + missing,
             bias=biases.sum() + missing,
+            own_fit=strength.own_fit(summary, regressors.sum(axis=0), leverage) + missing,
         )
 
     return jax.vmap(assess_one)(quantities)

@@ -21,7 +21,8 @@ def _facts(problem: Problem) -> dict[str, object]:
     estimator += ", direct transitions" * (source.transitions == "direct")
     estimator += f", ridge {source.ridge:g}" * bool(source.ridge)
     rows = f"{problem.num_rows:,}, " + (f"in {clusters:,} clusters" if clusters else "taken as independent")
-    left_out = "; ".join(f"{count:,} {reason}" for reason, count in problem.left_out.items() if count)
+    reasons = {**problem.left_out, "alone in their instrument level": problem.engine.unusable_rows}
+    left_out = "; ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
     return {"Estimator": estimator, "Rows": rows} | ({"Rows left out": left_out} if left_out else {})
 
 

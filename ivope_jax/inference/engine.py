@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from ..core import theorem
 from ..core.assessment import Assessment, Estimator, Quantity, assess, prepare, read_influences
+from ..core.estimators import check
 from ..core.grid import SMALL_GRID, Grid
 from ..core.influences import Influence, scores
+from ..core.jackknife import rows_dropped
 from ..core.model import Model
 from ..core.strength import Leverage
 from .quantities import Quantities
@@ -39,6 +41,18 @@ class Engine:
     source: Estimator
     num_clusters: int | None
     mesh: Mesh | None = None
+
+    def __post_init__(self) -> None:
+        source = self.source
+        check(source.summary, source.features, source.method, source.transitions)
+
+    @cached_property
+    def unusable_rows(self) -> int:
+        """The rows that the jackknife drops, since nothing else in their level predicts them."""
+        if self.source.method != "jackknife":
+            return 0
+        with jax.enable_x64(True):
+            return round(float(rows_dropped(self.estimator.summary, self.estimator.features)))
 
     @property
     def num_devices(self) -> int:
@@ -90,6 +104,10 @@ class Engine:
         if not theorem.applies(summary, quantities.horizon, source.method, source.transitions):
             entries += [leaf.size for leaf in jax.tree.leaves(self.model.dynamics)]
             entries.append((quantities.horizon or 0) * max(states, self.num_features))
+            if source.method == "efficient" and self.model.dynamics is not None:
+                entries.append(self.num_features * max(self.num_features, getattr(summary, "num_levels", 0)))
+            if source.method == "jackknife" and self.num_clusters:
+                entries.append(summary.count.size * self.model.inverse.shape[1])
         elif not by_cell and isinstance(summary, Grid) and summary.count.size > SMALL_GRID:
             entries[0] //= summary.count.shape[2]
         affordable = BATCH_ENTRIES // (max(entries) * quantities.terms.shape[1])

@@ -25,6 +25,7 @@ class Quantities:
         terms: For each row, the indices of its terms.
         signs: Their signs.
         start: The start in the problem's own form, for rows that are policies' values.
+        term_kind: For contrasts, what their terms are.
     """
 
     kind: Kind
@@ -36,6 +37,7 @@ class Quantities:
     discount: float
     horizon: int | None
     start: Any = None
+    term_kind: Kind | None = None
 
     @classmethod
     def single(cls, *, owner: NDArray[np.intp], **fields: Any) -> "Quantities":
@@ -64,7 +66,7 @@ class Quantities:
     def contrast(self, rows: Sequence[int], baseline: int) -> "Quantities":
         left, right = self.select(list(rows)), self.select([baseline] * len(rows))
         terms, signs = np.hstack([left.terms, right.terms]), np.hstack([left.signs, -right.signs])
-        return replace(self, kind="contrast", terms=terms, signs=signs)
+        return replace(self, kind="contrast", term_kind=self.term_kind or self.kind, terms=terms, signs=signs)
 
     def batch(self, rows: Any = slice(None)) -> Quantity:
         """Expand some rows, into NumPy leaves whose axes start with (rows, K)."""

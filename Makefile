@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+RUN = $(VENV)/bin/python
+
+.PHONY: demo test lint docs notebooks benchmarks
+
+demo: $(VENV)/.data
+	$(RUN) -m ivope_jax
+
+test: $(VENV)/.test
+	$(RUN) -m pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/.dev
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+
+docs: $(VENV)/.dev
+	$(RUN) -m mkdocs build --strict
+
+# Pass NOTEBOOK_FLAGS=--inplace to store the new outputs.
+notebooks: $(VENV)/.dev
+	PATH="$(abspath $(VENV))/bin:$$PATH" jupyter-execute --timeout=900 $(NOTEBOOK_FLAGS) notebooks/*.ipynb
+
+benchmarks: $(VENV)/.dev
+	for job in estimation reading bootstrap formula large; do $(RUN) -m benchmarks.$$job || exit; done
+
+$(RUN):
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra that has been installed.
+$(VENV)/.%: pyproject.toml | $(RUN)
+	$(RUN) -m pip install --quiet --editable ".[$*]"
+	touch $@
