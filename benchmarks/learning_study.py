@@ -51,7 +51,9 @@ def _learn(summaries: core.Summary, logits: Array, pessimism: float) -> core.Asc
 
 def learn(logs: Logs, pessimism: float) -> tuple[NDArray[np.float64], core.Ascent]:
     ascent = _learn(logs.summaries, logs.logging_logits, pessimism)
-    return np.asarray(jax.nn.softmax(ascent.params)), ascent
+    # A weak first stage is now and then exactly singular. Nothing is learned, so the logging policy stays.
+    logits = np.where(np.isnan(ascent.params), logs.logging_logits, ascent.params)
+    return np.asarray(jax.nn.softmax(logits)), ascent
 
 
 def true_values(world: simulate.World, policies: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -71,9 +73,9 @@ def evaluate(summary: core.Summary, policy: Array) -> tuple[Array, Array]:
 
 
 def judge(logs: Logs, policies: NDArray[np.float64], truth: NDArray[np.float64]) -> tuple[float, float]:
-    """Return the coverage of the 95% intervals and the median error."""
+    """Return the coverage of the 95% intervals, where having none is a miss, and the median error."""
     value, error = map(np.asarray, evaluate(logs.summaries, policies))
-    return float(np.mean(np.abs(value - truth) <= 1.959964 * error)), float(np.median(value - truth))
+    return float(np.mean(np.abs(value - truth) <= 1.959964 * error)), float(np.nanmedian(value - truth))
 
 
 def main(repeats: int = 1000) -> None:
@@ -87,12 +89,26 @@ def main(repeats: int = 1000) -> None:
             training, held_out = (sample(where, rows, repeats, seed, estimator == "naive") for seed in (1, 2))
             policies, ascent = learn(training, pessimism)
             regret, truth = regrets(where, policies), true_values(where, policies)
-            outcome = [regret.mean(), np.quantile(regret, 0.9), ascent.blocked.mean()]
+            outcome = [
+                regret.mean(),
+                np.quantile(regret, 0.9),
+                ascent.blocked.mean(),
+                np.isnan(ascent.objective).mean(),
+            ]
             intervals = [*judge(training, policies, truth), *judge(held_out, policies, truth)]
             table.append([name, rows, estimator, pessimism, *outcome, *intervals])
         logged = np.asarray(jax.nn.softmax(training.logging_logits))
         print(f"{name}, {rows:,} rows: the logging policy's regret is {regrets(where, logged).mean():.3f}")
-    header = ["instrument", "rows", "fit", "pessimism", "mean regret", "90th percentile", "blocked"]
+    header = [
+        "instrument",
+        "rows",
+        "fit",
+        "pessimism",
+        "mean regret",
+        "90th percentile",
+        "blocked",
+        "no answer",
+    ]
     header += ["training coverage", "its median error", "held-out coverage", "its median error"]
     print(tabulate(table, header, "github", floatfmt=".3f"))
 
