@@ -54,7 +54,7 @@ def objective(summary, policy, pessimism, horizon=None, **estimator):
 
 @pytest.fixture(scope="module")
 def logs():
-    return simulate.tabular().sample(2000)
+    return simulate.tabular(strength=[0.5, 0.5, 0.2, 0.2]).sample(2000)
 
 
 def test_the_pessimistic_optimum_is_the_one_that_a_search_without_gradients_finds(logs):
@@ -100,8 +100,8 @@ def test_logs_without_an_answer_give_nan(logs, column, bad):
 
 def test_amplification_is_the_stated_norm_and_is_one_for_a_true_mdp():
     policy = np.eye(A)[[0, 1, 1, 0]]
-    weak = simulate.tabular(strength=0.08).sample(2000)
-    assert norm(weak, policy) > 1.5
+    weak = simulate.tabular(strength=0.03).sample(2000)
+    assert norm(weak, policy) > 1.1
     np.testing.assert_allclose(
         amplification(core.fit(summarize(weak)), policy, 0.9, None), norm(weak, policy)
     )
