@@ -23,8 +23,7 @@ def search_concerns(ascent: Ascent) -> list[str]:
     if ascent.blocked:
         return [
             "The search stopped early, where further gains came from a nearly singular fitted process that "
-            "magnifies its own errors. The policy may not be the best. More pessimism, more rows or "
-            'transitions="direct" would steady it.'
+            "magnifies its own errors. The policy may not be the best. Try more pessimism."
         ]
     if not ascent.converged:
         return [f"The search had not converged after {ascent.steps:,} steps. Raise steps=."]
@@ -77,7 +76,7 @@ def describe_policy(
     if closed := np.flatnonzero(~options.open_states).tolist():
         notes.append(
             f"Nothing could be learned in {listing(states[state] for state in closed)}, where the policy "
-            "follows the logs as far as it is allowed. No logged transition takes it there from the start."
+            "follows the logs as far as it is allowed. Its value from this start does not rest on them."
         )
     rows = [
         ["all" if states == (None,) else label, choice(state) if state < MOST_ROWS else ""]
