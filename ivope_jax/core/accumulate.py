@@ -25,7 +25,14 @@ def accumulate(
     reward = as_float(reward)
     # Squares of rewards far from zero would cancel, so moments are taken about a typical reward.
     centre = lax.stop_gradient(reward[:CHUNK_ROWS].mean().astype(jnp.float32).astype(reward.dtype))
-    sums = _moments(sizes, codes, reward, None if weight is None else as_float(weight), centre)
+    columns = (codes, reward, None if weight is None else as_float(weight))
+    devices = jax.typeof(reward).sharding.mesh.size
+    if devices > 1 and len(reward) % devices == 0:
+        # One loop for each device's share of the rows, so that only the tables travel between devices.
+        shares = jax.tree.map(lambda column: column.reshape(devices, -1), columns)
+        sums = jax.vmap(lambda share: _moments(sizes, *share, centre))(shares).sum(axis=0)
+    else:
+        sums = _moments(sizes, *columns, centre)
     sums = sums * jnp.where(jnp.isfinite(sums).all(), 1, jnp.nan)
     count, first, second = (sums[:, power].reshape(sizes) for power in range(3))
     return count, first + centre * count, jnp.maximum(second - first * divide(first, count), 0)
