@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ivope_jax.errors import InputError
-from ivope_jax.logs.coding import Mask, objects
-from ivope_jax.logs.columns import read_flags
+from ..errors import InputError
+from .coding import Mask, objects
+from .columns import read_flags
 
 
 def from_arrays(

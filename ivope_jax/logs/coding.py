@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ivope_jax.errors import InputError
-from ivope_jax.logs.labels import in_order, is_missing, plain
+from ..errors import InputError
+from .labels import in_order, is_missing, plain
 
 Mask = NDArray[np.bool_]
 

@@ -9,9 +9,9 @@ import numpy as np
 from narwhals import dependencies
 from numpy.typing import NDArray
 
-from ivope_jax.errors import InputError
-from ivope_jax.logs.coding import Coded, Mask, encode, objects
-from ivope_jax.logs.tables import blame
+from ..errors import InputError
+from .coding import Coded, Mask, encode, objects
+from .tables import blame
 
 Floats = NDArray[np.float64]
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ivope_jax.errors import InputError
-from ivope_jax.logs.coding import Coded, Mask, encode, objects, rank
-from ivope_jax.logs.grouping import sort_rows
+from ..errors import InputError
+from .coding import Coded, Mask, encode, objects, rank
+from .grouping import sort_rows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

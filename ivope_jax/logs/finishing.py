@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ivope_jax.errors import InputError, listing, warn
-from ivope_jax.logs import limits
-from ivope_jax.logs.cells import Cells
-from ivope_jax.logs.coding import Coded, align, objects
-from ivope_jax.logs.grouping import group
-from ivope_jax.logs.labels import lookalikes
-from ivope_jax.logs.missing import MISSING_REASON, in_rows
-from ivope_jax.logs.options import Options, names_in
-from ivope_jax.logs.tally import Tally, distinct
+from ..errors import InputError, listing, warn
+from . import limits
+from .cells import Cells
+from .coding import Coded, align, objects
+from .grouping import group
+from .labels import lookalikes
+from .missing import MISSING_REASON, in_rows
+from .options import Options, names_in
+from .tally import Tally, distinct
 
 FEW_CLUSTERS = 30
 CENSORED_REASON = "censored, with no next state"

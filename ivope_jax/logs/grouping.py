@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ivope_jax.logs.coding import Coded
-from ivope_jax.logs.columns import Floats
+from .coding import Coded
+from .columns import Floats
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ivope_jax.logs.coding import Coded, encode
+from .coding import Coded, encode
 
 
 def hash_labels(column: Coded) -> NDArray[np.uint64]:

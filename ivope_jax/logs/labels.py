@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ivope_jax.errors import InputError
+from ..errors import InputError
 
 
 def plain(value: Any) -> Hashable:

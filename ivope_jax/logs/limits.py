@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ivope_jax.errors import InputError, listing
-from ivope_jax.logs.coding import Coded
-from ivope_jax.logs.columns import read_labels
-from ivope_jax.logs.tables import take_rows
+from ..errors import InputError, listing
+from .coding import Coded
+from .columns import read_labels
+from .tables import take_rows
 
 MOST_LABELS = 1_000_000
 _ALWAYS_ALLOWED = 50

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from ivope_jax.errors import InputError
-from ivope_jax.logs.coding import Mask
-from ivope_jax.logs.columns import Floats, read_labels
-from ivope_jax.logs.tables import Table, take_rows
+from ..errors import InputError
+from .coding import Mask
+from .columns import Floats, read_labels
+from .tables import Table, take_rows
 
 MISSING_REASON = "missing values"
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal
 
-from ivope_jax.errors import InputError, listing
-from ivope_jax.logs.labels import plain
+from ..errors import InputError, listing
+from .labels import plain
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ivope_jax.errors import InputError
-from ivope_jax.logs import limits
-from ivope_jax.logs.coding import Coded, Mask, align, constant, cross
-from ivope_jax.logs.columns import Floats, read_counts, read_flags, read_labels, read_numbers
-from ivope_jax.logs.episodes import Links, link, never_changes, with_none
-from ivope_jax.logs.grouping import in_threads
-from ivope_jax.logs.hashing import into_buckets
-from ivope_jax.logs.labels import lookalikes
-from ivope_jax.logs.missing import count_rows, empty_rows, in_rows, incomplete_rows
-from ivope_jax.logs.options import Lag, Options, names_in
-from ivope_jax.logs.tables import Table
-from ivope_jax.logs.tally import Facts, Tally, tally_rows
+from ..errors import InputError
+from . import limits
+from .coding import Coded, Mask, align, constant, cross
+from .columns import Floats, read_counts, read_flags, read_labels, read_numbers
+from .episodes import Links, link, never_changes, with_none
+from .grouping import in_threads
+from .hashing import into_buckets
+from .labels import lookalikes
+from .missing import count_rows, empty_rows, in_rows, incomplete_rows
+from .options import Lag, Options, names_in
+from .tables import Table
+from .tally import Facts, Tally, tally_rows
 
 LARGEST_REWARD = 1e140  # Sums of squares stay finite.
 

@@ -11,8 +11,8 @@ import narwhals as nw
 import numpy as np
 from narwhals import dependencies
 
-from ivope_jax.errors import InputError, listing
-from ivope_jax.logs.coding import objects
+from ..errors import InputError, listing
+from .coding import objects
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +68,8 @@ class Table:
 
 def as_table(data: Any) -> Table | None:
     """Wrap an eager table. Return None for anything else."""
-    if isinstance(data, Table):
-        return data
+    if isinstance(data, nw.DataFrame | nw.LazyFrame):
+        data = data.to_native()
     if isinstance(data, Mapping):
         return Table(data, tuple(data))
     if isinstance(data, np.ndarray) and data.dtype.names:
@@ -112,9 +112,9 @@ def require_columns(wanted: Iterable[Hashable], names: tuple[Hashable, ...]) -> 
 
 def take_rows(column: Any, rows: np.ndarray) -> Any:
     """Select from a column by position."""
-    if isinstance(column, np.ndarray):
-        return column[rows]
-    return column.gather(rows) if dependencies.is_polars_series(column) else column.take(rows)
+    if dependencies.is_polars_series(column):
+        return column.gather(rows)
+    return column[rows] if hasattr(column, "__array_namespace__") else column.take(rows)
 
 
 @contextmanager

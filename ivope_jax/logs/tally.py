@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ivope_jax.logs.coding import Coded, align
-from ivope_jax.logs.columns import Floats
-from ivope_jax.logs.grouping import group
+from .coding import Coded, align
+from .columns import Floats
+from .grouping import group
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,13 +6,13 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from ivope_jax.logs import limits
-from ivope_jax.logs.columns import read_labels, read_numbers
-from ivope_jax.logs.options import Options, names_in
-from ivope_jax.logs.rows import LARGEST_REWARD, Pooled, read_rows
-from ivope_jax.logs.tables import Table, open_table, require_columns
-from ivope_jax.logs.tally import Tally
-from ivope_jax.scale.streaming import tally_stream, without_time
+from ..logs import limits
+from ..logs.columns import read_labels, read_numbers
+from ..logs.options import Options, names_in
+from ..logs.rows import LARGEST_REWARD, Pooled, read_rows
+from ..logs.tables import Table, open_table, require_columns
+from ..logs.tally import Tally
+from .streaming import tally_stream, without_time
 
 _PROBE_ROWS = 10_000
 _BATCH_ROWS = 1_000_000

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ivope_jax.logs.cells import Cells
-from ivope_jax.logs.finishing import finish
-from ivope_jax.logs.options import Options
-from ivope_jax.logs.rows import read_rows
-from ivope_jax.logs.tables import as_lazy, as_table, open_table
-from ivope_jax.logs.tally import Tally
-from ivope_jax.scale.lazy import tally_lazy
-from ivope_jax.scale.streaming import tally_stream
+from ..logs.cells import Cells
+from ..logs.finishing import finish
+from ..logs.options import Options
+from ..logs.rows import read_rows
+from ..logs.tables import as_lazy, as_table, open_table
+from ..logs.tally import Tally
+from .lazy import tally_lazy
+from .streaming import tally_stream
 
 
 def read(data: Any, options: Options, mesh: Any = None) -> Cells:

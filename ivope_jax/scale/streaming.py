@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sized
 from dataclasses import replace
 from typing import Any
 
-from ivope_jax.errors import InputError
-from ivope_jax.logs import limits
-from ivope_jax.logs.options import Options, names_in
-from ivope_jax.logs.rows import read_rows
-from ivope_jax.logs.tables import as_lazy, blame, open_table
-from ivope_jax.logs.tally import Tally, merge
+from ..errors import InputError
+from ..logs import limits
+from ..logs.options import Options, names_in
+from ..logs.rows import read_rows
+from ..logs.tables import as_lazy, blame, open_table
+from ..logs.tally import Tally, merge
 
 _MERGE_AT_CELLS = 2**19
 _MERGE_AT_CHUNKS = 256

@@ -1,0 +1,59 @@
+"""Logs as a small table of cells, to save, to merge and to fit later."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from ..errors import warn
+from ..logs.cell_layout import cell_columns
+from ..logs.finishing import settle_labels
+from ..logs.frames import library_of, make_frame
+from ..logs.options import Lag, Options
+from .reading import is_stream, tally_logs
+
+
+def summarize(
+    data: Any,
+    *,
+    action: str,
+    instrument: str | Lag | Sequence[str | Lag],
+    reward: str,
+    state: str | Sequence[str] | None = None,
+    next_state: str | Sequence[str] | None = None,
+    terminal: str | None = None,
+    episode: str | None = None,
+    time: str | None = None,
+    cluster: str | Literal[False] | None = None,
+    count: str | None = None,
+    states: Iterable[Hashable] | None = None,
+    actions: Iterable[Hashable] | None = None,
+    missing: str = "raise",
+    censored: str = "raise",
+    cluster_buckets: int | None = None,
+) -> Any:
+    """Group logs into cells, as an ordinary table from which `fit_cells` gives the same results as `fit`.
+
+    The data and the options are those of `fit`. Censored rows always stay in the table, along with the choice
+    made by `censored`, so that choice can wait until `fit_cells`. Tables made with the same options can be
+    concatenated.
+
+    Returns:
+        One row per cell, in the input's frame type: eager for a lazy Polars frame, an Arrow table for a
+        DuckDB relation, and the type of the chunks for a stream.
+    """
+    arguments = dict(locals())
+    del arguments["data"]
+    options = Options(**arguments)
+    library = library_of(data)
+
+    def noting_library(chunks: Iterable[Any]) -> Iterator[Any]:
+        nonlocal library
+        for chunk in chunks:
+            library = library_of(chunk)
+            yield chunk
+
+    tally = tally_logs(noting_library(data) if is_stream(data) else data, replace(options, censored="keep"))
+    tally, concerns = settle_labels(tally, options)
+    for concern in concerns:
+        warn(concern)
+    return make_frame(cell_columns(tally, options), library)
