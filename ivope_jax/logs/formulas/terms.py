@@ -56,6 +56,11 @@ class Terms:
         return tuple(dict.fromkeys(name for piece in self.pieces for name in piece.variables))
 
     @property
+    def columns(self) -> tuple[str, ...]:
+        """The variables that are columns of the table, read in the row itself."""
+        return tuple(name for name in self.variables if {name, name.removeprefix("no ")}.isdisjoint(self.lags))
+
+    @property
     def context(self) -> dict[str, Any]:
         return {name: value for piece in self.pieces for name, value in piece.borrowed.items()}
 
@@ -77,8 +82,12 @@ def parse(role: str, text: Any, columns: tuple[Hashable, ...], scope: Mapping[st
         return f"`{column} at lag {steps}`"
 
     formula = _formula(role, _LAG.sub(name_lag, text) if role == "instrument" else text, text)
+    # Rows with no earlier row get a dummy, so that it does not matter what stands in for their lag.
+    markers = [f"no {name}" for name in lags]
+    if markers:
+        formula = SimpleFormula([*formula, *_formula(role, "0 + `" + "` + `".join(markers) + "`", text)])
     factors = dict.fromkeys(factor for term in formula for factor in term.factors)
-    known = (*columns, *lags)
+    known = (*columns, *lags, *markers)
     pieces = (_piece(role, f, known, scope) for f in factors if f.eval_method != Factor.EvalMethod.LITERAL)
     return Terms(role=role, formula=formula, pieces=tuple(pieces), lags=lags)
 
