@@ -5,6 +5,7 @@
 
 from . import core, datasets, simulate
 from .entry import fit
+from .entry_formula import fit_formula
 from .errors import InputError, IVOPEWarning, NotIdentifiedError
 from .evaluation import Evaluation
 from .fitting import Fit
@@ -25,6 +26,7 @@ __all__ = [
     "core",
     "datasets",
     "fit",
+    "fit_formula",
     "from_arrays",
     "lag",
     "simulate",

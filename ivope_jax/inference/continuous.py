@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.assessment import Estimator
+from ..core.estimators import check
 from ..core.rows import RowSummary
 from ..errors import InputError, listing, warn
 from ..logs.formulas import layout
@@ -55,7 +56,11 @@ class ContinuousProblem(Problem):
         order = np.argsort([name not in instrument.names for name in design.names], kind="stable")
         conditioning = condition(features, count, order)
         basis_conditioning = condition(basis, count, np.arange(basis.shape[1]))
-        concerns = [*rows.concerns, *_few_digits(design, conditioning), *_few_digits(instrument, basis_conditioning)]
+        concerns = [
+            *rows.concerns,
+            *_few_digits(design, conditioning),
+            *_few_digits(instrument, basis_conditioning),
+        ]
         if ridge:  # It penalises the coefficients as written, so the coordinates must stay.
             concerns += _ridge_concerns(design, conditioning)
             conditioning = Conditioning(None, {})
@@ -71,10 +76,13 @@ class ContinuousProblem(Problem):
             method=method,
             transitions=transitions,
         )
+        check(estimator.summary, estimator.features, method, transitions)
         return ContinuousProblem(
             specification=specification,
             rows=rows,
-            features=FeatureMap(design=design, conditioning=conditioning, action=specification.action, slots=slots),
+            features=FeatureMap(
+                design=design, conditioning=conditioning, action=specification.action, slots=slots
+            ),
             instrument_names=instrument.names,
             engine=Engine(estimator, None if rows.cluster is None else int(rows.cluster.max()) + 1),
             reward_range=rows.reward_range,
@@ -98,7 +106,9 @@ class ContinuousProblem(Problem):
         }
         if specification.held:
             facts["Held fixed from step to step"] = ", ".join(specification.held)
-        return facts | ({"Instrument columns": f"{len(self.instrument_names):,}"} if self.instrumented else {})
+        return facts | (
+            {"Instrument columns": f"{len(self.instrument_names):,}"} if self.instrumented else {}
+        )
 
     def without_instrument(self) -> "ContinuousProblem":
         source = self.engine.source
@@ -113,12 +123,16 @@ class ContinuousProblem(Problem):
         )
 
     def any_policy(self) -> Any:
-        return NextFeatures(features=self.features, rows=self.rows, names=(None,), plans=((None,),), steps=None)[0]
+        return NextFeatures(
+            features=self.features, rows=self.rows, names=(None,), plans=((None,),), steps=None
+        )[0]
 
     def unit_targets(self, terms: NDArray[np.intp]) -> NDArray[np.float64]:
         return np.asarray(self.features.conditioning.apply(super().unit_targets(terms)))
 
-    def values(self, policies: Any, discount: float, start: Any, horizon: int | None) -> tuple[Names, Quantities]:
+    def values(
+        self, policies: Any, discount: float, start: Any, horizon: int | None
+    ) -> tuple[Names, Quantities]:
         future = discount > 0 and horizon != 1
         if future and self.rows.arrivals is None:
             raise InputError(

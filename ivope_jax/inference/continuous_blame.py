@@ -25,9 +25,9 @@ def explain(
     names = _undetermined(naive if plain else engine, features)
     if plain or rank == logged_rank:
         return (
-            f"the logged features have rank {logged_rank:,} of {features.width:,}, and the policy or the start "
-            f"goes where no logged row does. The logs cannot tell the effects of {listing(names, 10)} apart. "
-            "Simplify features=, or keep to the states and actions that were logged."
+            f"the logged features have rank {logged_rank:,} of {features.width:,}, and the policy or the "
+            f"start goes where no logged row does. The logs cannot tell the effects of {listing(names, 10)} "
+            "apart. Simplify features=, or keep to the states and actions that were logged."
         )
     absent = [
         str(term)
@@ -48,7 +48,9 @@ def explain(
 
 
 def _acts(specification: Specification, term: Term) -> bool:
-    acting = {piece.name for piece in specification.features.pieces if specification.action in piece.variables}
+    acting = {
+        piece.name for piece in specification.features.pieces if specification.action in piece.variables
+    }
     return any(factor.expr in acting for factor in term.factors)
 
 

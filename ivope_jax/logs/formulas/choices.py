@@ -49,7 +49,9 @@ class Chooser:
         return choices
 
     def _answer(self, policy: Any, states: pd.DataFrame, who: str) -> tuple[Choice, ...]:
-        answer, length = (self._call(policy, states, who), len(states)) if callable(policy) else (policy, None)
+        answer, length = (
+            (self._call(policy, states, who), len(states)) if callable(policy) else (policy, None)
+        )
         numeric = self.rows.logged.frame[self.action].dtype == np.float64
         with blame(who):
             if not isinstance(answer, Mapping):
@@ -59,7 +61,9 @@ class Chooser:
             actions = [_values(action, self.action, numeric, None) for action in answer]
             chances = [_values(chance, "probability", True, length) for chance in answer.values()]
         table = np.column_stack(np.broadcast_arrays(*chances))
-        table = normalize(table, lambda row: f"{who} at {describe_row(states, row)}" if len(table) > 1 else who)
+        table = normalize(
+            table, lambda row: f"{who} at {describe_row(states, row)}" if len(table) > 1 else who
+        )
         return tuple(Choice(action, chance) for action, chance in zip(actions, table.T, strict=True))
 
     def _call(self, policy: Any, states: pd.DataFrame, who: str) -> Any:
@@ -68,8 +72,8 @@ class Chooser:
         except Exception as error:
             raise InputError(
                 f"{who} raised {error!r}. It is called with a table of many states, whose only columns are "
-                f"those of features= other than the action ({listing(states.columns, 20) or 'none'}), and must "
-                "return an action for each. Only those columns are carried to the next step, so add to "
+                f"those of features= other than the action ({listing(states.columns, 20) or 'none'}), and "
+                "must return an action for each. Only those columns are carried to the next step, so add to "
                 "features= any other that the policy needs."
             ) from error
 
@@ -166,7 +170,9 @@ def _states(start: Any, rows: Rows, state: tuple[str, ...]) -> pd.DataFrame:
     length = len(raw[state[0]]) if state else 1
     if not length:
         raise InputError("the table has no rows.")
-    frame = frame_of({name: read_variable(raw[name], name, logged[name].dtype == float) for name in state}, length)
+    frame = frame_of(
+        {name: read_variable(raw[name], name, logged[name].dtype == float) for name in state}, length
+    )
     if lacking := [name for name in state if frame[name].isna().any()]:
         raise InputError(f"values are missing in {listing(lacking)}. Fill them in, or remove those rows.")
     return frame

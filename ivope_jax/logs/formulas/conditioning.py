@@ -1,4 +1,4 @@
-"""Recombine nearly collinear columns, such as a calendar year and its square, before any Gram matrix is trusted.
+"""Recombine nearly collinear columns, such as a calendar year and its square, before they are fitted.
 
 A Gram matrix squares the condition number, so it would take such columns for redundant or lose most digits
 on them. Subtracting from a column what earlier ones explain changes no span, and hence no estimate.

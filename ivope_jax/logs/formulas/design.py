@@ -44,7 +44,9 @@ class Design:
             rows, kinds = np.arange(len(frame)), np.arange(len(frame))
             if piece.use == "category":
                 rows, kinds = distinct_rows(columns_of(frame[list(piece.variables)]), len(frame))
-            learned, values = factors.train(piece, take(frame, rows, piece.variables), np.bincount(kinds, count))
+            learned, values = factors.train(
+                piece, take(frame, rows, piece.variables), np.bincount(kinds, count)
+            )
             state |= learned
             if isinstance(values, pd.Categorical):
                 examples.append(rows[distinct_rows([values], len(values))[0]])
@@ -72,7 +74,9 @@ class Design:
         """Return the formula's columns for some rows, a chunk at a time and sparse if there are many."""
         self._check_witnesses()
         firsts = range(0, len(frame), CHUNK_ROWS)
-        chunks = [self._chunk(frame.iloc[first : first + CHUNK_ROWS].reset_index(drop=True)) for first in firsts]
+        chunks = [
+            self._chunk(frame.iloc[first : first + CHUNK_ROWS].reset_index(drop=True)) for first in firsts
+        ]
         if self.spec.output == "numpy":
             return np.concatenate(chunks)
         matrix = sparse.vstack(chunks, format="csr")
@@ -85,7 +89,9 @@ class Design:
             levels = self.spec.encoder_state.get(piece.name, (None, {}))[1].get("categories")
             factors.check_values(piece, frame, values, levels)
         raw = _materialize(self.terms, self.spec, frame).__wrapped__
-        return sparse.csr_array(raw, dtype=np.float64) if sparse.issparse(raw) else np.asarray(raw, np.float64)
+        return (
+            sparse.csr_array(raw, dtype=np.float64) if sparse.issparse(raw) else np.asarray(raw, np.float64)
+        )
 
     def _check_witnesses(self) -> None:
         few, seen = self.witnesses
@@ -94,8 +100,8 @@ class Design:
                 factors.evaluate(piece, few, self.spec.transform_state), seen[piece.name], 0.0
             ):
                 raise InputError(
-                    f"{piece.name} in {self.terms.role}= no longer gives the values that it gave when the logs "
-                    "were fitted. Something that it reads has changed, so fit again."
+                    f"{piece.name} in {self.terms.role}= no longer gives the values that it gave when the "
+                    "logs were fitted. Something that it reads has changed, so fit again."
                 )
 
 

@@ -88,7 +88,9 @@ class NextFeatures(Sequence[Any]):
         """The layout that all the policies share, so that they stack."""
         if self.features.slots is None:
             return None
-        matrices = (self._matrix(index, choices) for index, plan in enumerate(self.plans) for choices in set(plan))
+        matrices = (
+            self._matrix(index, choices) for index, plan in enumerate(self.plans) for choices in set(plan)
+        )
         return layout.choose_slots(max(map(layout.slots_needed, matrices)), self.features.width)
 
     @cached_property
@@ -118,7 +120,8 @@ def read_policies(
     """Ask each policy once. Return the policies in the core's form, and their expected start features."""
     if not isinstance(policies, Mapping) or not policies:
         raise InputError(
-            "policies must map names to policies, as in {'flat': 2.0, 'rule': lambda rows: rows['stock'] / 10}."
+            "policies must map names to policies, as in "
+            "{'flat': 2.0, 'rule': lambda rows: rows['stock'] / 10}."
         )
     chooser = Chooser(rows, features.action)
     arrivals = rows.arrivals if future and rows.arrivals is not None and len(rows.arrivals) else None

@@ -68,20 +68,20 @@ def check_values(piece: Piece, frame: pd.DataFrame, values: Any, levels: list[An
     if bad.any():
         raise InputError(
             f"{piece.name} is NaN, infinite or beyond ±{LARGEST_ENTRY:g} at "
-            f"{describe_row(frame, int(bad.argmax()), piece.variables)}. Change the term so that it is defined "
-            "there, or correct such values."
+            f"{describe_row(frame, int(bad.argmax()), piece.variables)}. Change the term so that it is "
+            "defined there, or correct such values."
         )
     if labelled and levels is not None:
         known = set(levels)
         if unseen := [level for level in values.remove_unused_categories().categories if level not in known]:
             raise InputError(
-                f"{piece.name} meets {listing(unseen)}, which the fit has never seen and knows nothing about. "
-                f"Its categories are {listing(levels)}."
+                f"{piece.name} meets {listing(unseen)}, which the fit has never seen and knows nothing "
+                f"about. Its categories are {listing(levels)}."
             )
 
 
 def train(piece: Piece, frame: pd.DataFrame, count: NDArray[np.float64]) -> tuple[dict[str, Any], Any]:
-    """Fit a factor's knots, centres and the like to distinct rows with counts. Return them and its values."""
+    """Fit a factor's knots, centres and the like to counted rows. Return them and its values."""
     state: dict[str, Any] = {}
     values = evaluate(piece, frame, state)
     if state and (count > 1).any():
@@ -100,7 +100,10 @@ def _require_row_by_row(piece: Piece, frame: pd.DataFrame, state: dict[str, Any]
     labelled = isinstance(values, pd.Categorical)
     columns = [frame[name].values for name in piece.variables] + [values if labelled else values[:, 0]]
     ordered = [getattr(column, "codes", column) for column in columns]
-    rows = {*np.linspace(0, len(frame) - 1, 4).astype(int), *(f(x) for x in ordered for f in (np.argmin, np.argmax))}
+    rows = {
+        *np.linspace(0, len(frame) - 1, 4).astype(int),
+        *(f(x) for x in ordered for f in (np.argmin, np.argmax)),
+    }
     scale = None if labelled else np.ptp(values, axis=0)
     for row in rows:
         try:

@@ -15,7 +15,9 @@ LARGEST_MATRIX = 2**29
 
 def slots_needed(matrix: HostMatrix) -> int:
     """Return the most entries that any row holds."""
-    return max(int(np.diff(matrix.indptr).max()), 1) if isinstance(matrix, sparse.csr_array) else matrix.shape[1]
+    return (
+        max(int(np.diff(matrix.indptr).max()), 1) if isinstance(matrix, sparse.csr_array) else matrix.shape[1]
+    )
 
 
 def choose_slots(needed: int, width: int) -> int | None:
@@ -37,7 +39,9 @@ def to_core(matrix: HostMatrix, slots: int | None) -> Any:
     check_size(rows * (slots or width), "One matrix of rows by terms")
     spare = ((0, padded_size(rows) - rows), (0, 0))
     if slots is None:
-        return np.pad(matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix, spare, mode="edge")
+        return np.pad(
+            matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix, spare, mode="edge"
+        )
     matrix = sparse.csr_array(matrix)
     filled = np.arange(slots) < np.diff(matrix.indptr)[:, None]
     columns: Any = np.zeros((rows, slots), np.int32)

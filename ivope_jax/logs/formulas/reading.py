@@ -12,10 +12,10 @@ from ...errors import InputError
 from ..coding import Coded, Mask
 from ..columns import Floats, read_counts, read_flags, read_labels, read_numbers
 from ..episodes import Links, link, never_changes
-from ..finishing import CENSORED_REASON, cluster_concerns
+from ..finishing import CENSORED_REASON, _cluster_concerns
 from ..hashing import into_buckets
 from ..missing import MISSING_REASON, count_rows, empty_rows, in_rows, incomplete_rows
-from ..rows import check_rewards
+from ..rows import _check_rewards
 from ..tables import Table
 from . import suspicions
 from .sources import backend_of
@@ -74,7 +74,7 @@ def read_rows(table: Table, specification: Specification) -> Rows:
     reward = read_numbers(raw[options.reward], options.reward)
     if not len(reward):
         raise InputError("The table is empty. It has no rows to fit.")
-    check_rewards(reward, table, options)
+    _check_rewards(reward, table, options)
     count = np.ones(len(reward)) if options.count is None else read_counts(raw[options.count], options.count)
     units = {name: read_labels(raw[name], name) for name in options.unit_columns}
     columns = {name: _read(raw, name, specification.uses(name)) for name in specification.variables}
@@ -88,8 +88,10 @@ def read_rows(table: Table, specification: Specification) -> Rows:
         masks[options.count] = np.isnan(count)
     empty = empty_rows(table, masks)
     skipped = (count == 0) | (False if empty is None else empty)
-    links = None if options.time is None else link(
-        units[options.episode], units[options.time], options.time, terminal, skipped
+    links = (
+        None
+        if options.time is None
+        else link(units[options.episode], units[options.time], options.time, terminal, skipped)
     )
     for name, (source, steps) in specification.instrument.lags.items():
         assert links is not None
@@ -126,7 +128,7 @@ def read_rows(table: Table, specification: Specification) -> Rows:
         cluster = units[options.cluster_column].take(kept).compact()
         if options.cluster_buckets is not None:
             cluster = into_buckets(cluster, options.cluster_buckets).compact()
-        concerns += cluster_concerns(len(cluster.labels), options)
+        concerns += _cluster_concerns(len(cluster.labels), options)
 
     def among(rows: Mask, names: tuple[str, ...]) -> Weighted:
         return Weighted.of(take(frame, np.flatnonzero(rows), names), count[rows])
@@ -150,7 +152,7 @@ def _read(raw: dict[Any, Any], name: str, uses: set[str]) -> Any:
 
 
 def _lagged(column: Any, name: str, steps: int, links: Links) -> dict[str, Any]:
-    """Return a column's earlier values. Rows with none get a label, or a stand-in and a dummy, of their own."""
+    """Return a column's earlier values. Rows with none get a stand-in, and a dummy that marks them."""
     earlier = np.arange(len(column))
     for _ in range(min(steps, len(column))):
         earlier = np.where(earlier < 0, -1, links.preceding[earlier])
@@ -209,8 +211,8 @@ def _censoring_error(rows: int, where: str, specification: Specification, links:
     if links and links.gaps and specification.moves is None:
         gaps = f" A gap in column {options.time!r} follows {in_rows(links.gaps)}."
     return InputError(
-        f"The logs are censored in {in_rows(rows)}{where}: the next state is unknown or incomplete, and there "
-        f"is no terminal mark.{gaps} If nothing more could be earned after those rows, mark them in a "
+        f"The logs are censored in {in_rows(rows)}{where}: the next state is unknown or incomplete, and "
+        f"there is no terminal mark.{gaps} If nothing more could be earned after those rows, mark them in a "
         "terminal= column. If the logs merely stop, pass censored='drop', which leaves them out; that is "
         "biased if other episodes truly end at the step where these stop."
     )

@@ -13,8 +13,14 @@ from ..tables import Table, as_lazy, as_table, open_table
 def open_logs(data: Any) -> tuple[tuple[Hashable, ...], Callable[[Sequence[Any]], Table]]:
     """Return the logs' column names, and a function that loads some of the columns."""
     if (lazy := as_lazy(data)) is not None:
-        return tuple(lazy.collect_schema()), lambda names: open_table(lazy.select(names).collect().to_native())
-    if as_table(data) is not None or not isinstance(data, Iterable) or isinstance(data, str | bytes | np.ndarray):
+        return tuple(lazy.collect_schema()), lambda names: open_table(
+            lazy.select(names).collect().to_native()
+        )
+    if (
+        as_table(data) is not None
+        or not isinstance(data, Iterable)
+        or isinstance(data, str | bytes | np.ndarray)
+    ):
         table = open_table(data)
         return table.names, lambda _: table
     parts = iter(data)
@@ -39,10 +45,14 @@ def _joined(chunks: list[dict[Any, Any]], backend: Any) -> Table:
     try:
         if backend is None:
             return open_table({name: _concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]})
-        frames = [nw.from_dict({k: _series(x) for k, x in chunk.items()}, backend=backend) for chunk in chunks]
+        frames = [
+            nw.from_dict({k: _series(x) for k, x in chunk.items()}, backend=backend) for chunk in chunks
+        ]
         return open_table(nw.concat(frames, how="vertical").to_native())
     except Exception as error:  # Each library has its own errors for columns that do not match.
-        raise InputError(f"The tables must be of one library and have the same column types: {error}") from error
+        raise InputError(
+            f"The tables must be of one library and have the same column types: {error}"
+        ) from error
 
 
 def _series(column: Any) -> Any:

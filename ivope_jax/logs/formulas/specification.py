@@ -52,7 +52,10 @@ class Specification:
             **roles,
         )
         specification = Specification(
-            features=parse("features", features, columns, scope), instrument=basis, moves=moves, options=options
+            features=parse("features", features, columns, scope),
+            instrument=basis,
+            moves=moves,
+            options=options,
         )
         require_columns(specification.columns, columns)
         specification._check()
@@ -90,7 +93,9 @@ class Specification:
     def _check(self) -> None:
         action, reward = self.action, self.options.reward
         if action not in self.features.variables:
-            raise InputError(f"features= does not use the action {action!r}, so no policy would matter. Add it.")
+            raise InputError(
+                f"features= does not use the action {action!r}, so no policy would matter. Add it."
+            )
         if action in self.instrument.variables:
             raise InputError(
                 f"instrument= contains the action {action!r}, which would bring the confounding back. List "
@@ -99,8 +104,8 @@ class Specification:
             )
         if reward in self.variables:
             raise InputError(
-                f"The reward {reward!r} cannot appear in a formula. To put the last reward in the state, give "
-                "that a column of its own."
+                f"The reward {reward!r} cannot appear in a formula. To put the last reward in the state, "
+                "give that a column of its own."
             )
         if strangers := [name for name in self.moves or () if name not in self.state]:
             raise InputError(

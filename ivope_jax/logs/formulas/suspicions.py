@@ -32,14 +32,14 @@ def dropping(censored: Mask, complete: Mask, terminal: Mask, count: Floats, link
     share = dropped / count_rows(complete, count)
     if share == 1:
         raise InputError(
-            "Every row is censored, so censored='drop' leaves none. Check terminal= and next_state= or time=. "
-            "To evaluate single steps at discount=0, leave out next_state=, episode= and time=."
+            "Every row is censored, so censored='drop' leaves none. Check terminal= and next_state= or "
+            "time=. To evaluate single steps at discount=0, leave out next_state=, episode= and time=."
         )
     what = f"censored='drop' left out {in_rows(dropped)} ({share:.1%})"
     if links and np.count_nonzero(censored & links.latest) > 1 and (terminal & complete).any():
         return [
-            f"{what}, and the logs stop at a fixed step. Terminal rows at that step stay while the others go, "
-            "so episodes seem to end sooner than they do and values are biased. To avoid that, give the "
+            f"{what}, and the logs stop at a fixed step. Terminal rows at that step stay while the others "
+            "go, so episodes seem to end sooner than they do and values are biased. To avoid that, give the "
             "terminal rows of that step a missing reward and pass missing='drop'."
         ]
     return [f"{what}. Values are biased if those differ from the rows that stay."] if share > 0.05 else []
@@ -57,8 +57,9 @@ def next_states(
     """Warn of state columns that should change with the action, or from step to step, and will not."""
     sample = take(frame, kept[:: len(kept) // SAMPLE_ROWS + 1], specification.features.variables)
     concerns = [
-        f"Column {name!r} looks computed from the action {specification.action!r}, but it counts as state, so "
-        f"no policy changes it. If it is, write the computation in features=, as in I({specification.action}**2)."
+        f"Column {name!r} looks computed from the action {specification.action!r}, but it counts as state, "
+        "so no policy changes it. If it is, write the computation in features=, as in "
+        f"I({specification.action}**2)."
         for name in specification.state
         if _is_computed(sample, name, specification.action)
     ]
@@ -67,8 +68,8 @@ def next_states(
     for name in specification.held:
         if sources := [source for source in specification.moves if _is_computed(sample, name, source)]:
             concerns.append(
-                f"Column {name!r} looks computed from {sources[0]!r}, which next_state= changes while {name!r} "
-                "stays as it is. Write the computation in features=, or list both in next_state=."
+                f"Column {name!r} looks computed from {sources[0]!r}, which next_state= changes while "
+                f"{name!r} stays as it is. Write the computation in features=, or list both in next_state=."
             )
         elif twins := [twin for twin in (f"next_{name}", f"{name}_next") if twin in names]:
             concerns.append(
@@ -82,9 +83,9 @@ def next_states(
         purposely = [name for name, source in specification.moves.items() if name == source]
         if differing := [n for n in checked if n not in purposely and _differ(stated[n], found[n])]:
             concerns.append(
-                f"By next_state=, the next value of {listing(differing)} is not that of the episode's next row. "
-                "next_state= was used, and columns that it does not list stay as they are. Leave it out to "
-                "follow the episodes, or map a column to itself to hold it on purpose."
+                f"By next_state=, the next value of {listing(differing)} is not that of the episode's next "
+                "row. next_state= was used, and columns that it does not list stay as they are. Leave it "
+                "out to follow the episodes, or map a column to itself to hold it on purpose."
             )
     return concerns
 
@@ -92,13 +93,19 @@ def next_states(
 def _differ(stated: pd.Series, found: pd.Series) -> bool:
     known = found.notna().to_numpy()
     left, right = np.asarray(stated)[known], np.asarray(found)[known]
-    return not (np.allclose(left, right, rtol=1e-6, atol=0) if stated.dtype == float else (left == right).all())
+    return not (
+        np.allclose(left, right, rtol=1e-6, atol=0) if stated.dtype == float else (left == right).all()
+    )
 
 
 def _is_computed(sample: pd.DataFrame, name: str, source: str) -> bool:
     """Say whether a column is a curve in another, or its product with a third."""
     numbers = {column: sample[column].to_numpy() for column in sample.select_dtypes(float)}
-    if name not in numbers or source not in numbers or not np.isfinite([numbers[name], numbers[source]]).all():
+    if (
+        name not in numbers
+        or source not in numbers
+        or not np.isfinite([numbers[name], numbers[source]]).all()
+    ):
         return False
     values, inputs = numbers.pop(name), numbers.pop(source)
     if len(values) < 30 or np.ptp(values) == 0:

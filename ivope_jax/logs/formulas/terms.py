@@ -16,7 +16,9 @@ from formulaic.utils.code import sanitize_variable_names
 from ...errors import InputError
 from ..tables import require_columns
 
-_LAG = re.compile(r"""(?<![\w.`])lag\(\s*(?:(\w+)|([`'"])(.+?)\2)\s*(?:,\s*(?:steps\s*=\s*)?([1-9]\d*)\s*)?\)""")
+_LAG = re.compile(
+    r"""(?<![\w.`])lag\(\s*(?:(\w+)|([`'"])(.+?)\2)\s*(?:,\s*(?:steps\s*=\s*)?([1-9]\d*)\s*)?\)"""
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,7 +60,9 @@ class Terms:
     @property
     def columns(self) -> tuple[str, ...]:
         """The variables that are columns of the table, read in the row itself."""
-        return tuple(name for name in self.variables if {name, name.removeprefix("no ")}.isdisjoint(self.lags))
+        return tuple(
+            name for name in self.variables if {name, name.removeprefix("no ")}.isdisjoint(self.lags)
+        )
 
     @property
     def context(self) -> dict[str, Any]:
@@ -134,7 +138,9 @@ def _piece(role: str, factor: Factor, columns: tuple[Hashable, ...], scope: Mapp
     return Piece(name=name, code=name, use=use, variables=variables, borrowed=borrowed)
 
 
-def _names(tree: ast.expr, aliases: Mapping[str, str], columns: Collection[Hashable]) -> tuple[list[str], list[str]]:
+def _names(
+    tree: ast.expr, aliases: Mapping[str, str], columns: Collection[Hashable]
+) -> tuple[list[str], list[str]]:
     """Return the free names that an expression reads, and those that it calls, outermost first."""
     nodes = list(ast.walk(tree))
     calls = [node for node in nodes if isinstance(node, ast.Call)]

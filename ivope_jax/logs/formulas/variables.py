@@ -1,6 +1,6 @@
 """The columns that formulas read, in one form whichever library held them.
 
-Inside this package a table is a pandas frame of float64 and categorical columns, since formulaic needs pandas.
+Here a table is a pandas frame of float64 and categorical columns, since formulaic needs pandas.
 """
 
 import re
@@ -72,7 +72,9 @@ def frame_of(columns: Mapping[str, Any], length: int) -> pd.DataFrame:
 
 def take(frame: pd.DataFrame, rows: NDArray[Any], names: Iterable[str] | None = None) -> pd.DataFrame:
     """Copy some rows, by position."""
-    return frame_of({name: frame[name].values[rows] for name in (frame if names is None else names)}, len(rows))
+    return frame_of(
+        {name: frame[name].values[rows] for name in (frame if names is None else names)}, len(rows)
+    )
 
 
 def stack(upper: pd.DataFrame, lower: pd.DataFrame) -> pd.DataFrame:
