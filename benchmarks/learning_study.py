@@ -1,5 +1,7 @@
 """The true regret of learned policies, and the coverage of their intervals, over repeated logs."""
 
+import time
+import warnings
 from dataclasses import dataclass, replace
 
 import jax
@@ -8,6 +10,7 @@ from jax import Array
 from numpy.typing import NDArray
 from tabulate import tabulate
 
+import ivope_jax as iv
 from ivope_jax import core, simulate
 
 STATES, ACTIONS, DISCOUNT = 6, 3, 0.9
@@ -113,6 +116,27 @@ def main(repeats: int = 1000) -> None:
     print(tabulate(table, header, "github", floatfmt=".3f"))
 
 
+def sepsis(rows: int = 2_000_000) -> None:
+    """Learn on ICU-Sepsis, where there are 17,900 probabilities to fit noise with."""
+    icu = iv.datasets.icu_sepsis()
+    setting = {"discount": 1, "start": icu.start}
+    training, held_out = (
+        iv.fit(icu.sample(rows, seed=seed), states=icu.states, **icu.columns) for seed in (0, 1)
+    )
+    print({name: round(icu.value(icu.policies[name], **setting), 4) for name in ("expert", "optimal")})
+    table = []
+    for pessimism in (1, 40):
+        began = time.process_time()
+        learned = training.optimize(**setting, pessimism=pessimism)
+        search = [pessimism, len(learned.curve) - 1, learned.converged, time.process_time() - began]
+        seen, unseen = (fit.evaluate({"learned": learned}, **setting) for fit in (training, held_out))
+        table.append([*search, icu.value(learned, **setting), *seen.value, *unseen.value, *unseen.std_error])
+    header = ["pessimism", "steps", "converged", "CPU seconds", "truth", "training", "held out", "its error"]
+    print(tabulate(table, header, "github", floatfmt=".4f"))
+
+
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     main()
+    warnings.simplefilter("ignore", iv.IVOPEWarning)
+    sepsis()

@@ -216,9 +216,9 @@ def test_at_discount_one_traps_are_avoided_and_endless_gains_are_refused():
 
 
 def test_a_search_that_is_held_back_says_so():
-    world = iv.simulate.tabular(num_states=3, strength=0.03)
+    fit = fit_to(iv.simulate.clinic(strength=0.02).sample(1000, seed=1))
     with pytest.warns(iv.IVOPEWarning) as caught:
-        learned = iv.fit(world.sample(1000), **world.columns).optimize(discount=0.9, start=0, pessimism=0)
+        learned = fit.optimize(**SETTING, pessimism=0)
     assert not learned.converged and "nearly singular" in str(caught[0].message)
 
 
@@ -236,11 +236,11 @@ def test_shared_features_and_clusters():
     world = iv.simulate.low_rank(num_states=12, num_actions=3, num_features=4)
     fit = iv.fit(world.episodes(100, 200), features=world.features, cluster="episode", **world.columns)
     learned = fit.optimize(discount=0.8, start=world.start)
-    best, ours, random = (
-        world.value(policy, discount=0.8)
-        for policy in (world.optimal_policy(discount=0.8), learned, world.policies["random"])
-    )
-    assert learned.converged and best - ours < 0.05 * (best - random)
+    rivals = {"truly best": world.optimal_policy(discount=0.8), **world.policies}
+    result = fit.evaluate({"learned": learned, **rivals}, discount=0.8, start=world.start)
+    objective = result.value - result.std_error
+    assert learned.converged and objective.argmax() == 0
+    np.testing.assert_allclose(learned.curve[-1], objective[0], atol=1e-3)
 
 
 def test_the_report_calls_the_value_optimistic_and_keeps_labels_as_text(logs):

@@ -110,8 +110,8 @@ def test_amplification_is_the_stated_norm_and_is_one_for_a_true_mdp():
         np.testing.assert_allclose(amplification(true_mdp, policy, discount, None), 1)
 
 
-def test_restarts_under_vmap_with_a_horizon_and_a_ridge_maximise_the_public_objective(logs):
-    summary, setting = summarize(logs), {"horizon": 3, "ridge": 1e-3}
+def test_restarts_under_vmap_with_a_horizon_and_another_estimator_maximise_the_public_objective(logs):
+    summary, setting = summarize(logs), {"horizon": 3, "ridge": 1e-3, "transitions": "direct"}
     firsts = np.random.default_rng(0).normal(size=(3, 3, S, A))
     found = jax.vmap(
         lambda first: core.optimize(
