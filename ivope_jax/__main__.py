@@ -16,7 +16,8 @@ def clinic() -> None:
     truth = [world.value(policy, **setting) for policy in world.policies.values()]
     print(
         f"A simulated clinic: {fit.num_rows:,} visits. Doctors give the high dose to patients who look\n"
-        "frail, which the records omit. The instrument is a randomised prompt. Values are discounted relief.\n"
+        "frail, which the records omit. The instrument is a randomised prompt.\n"
+        "Values are discounted sums of relief.\n"
     )
     print(_table(result, naive, truth))
     best = (result.names[list(values).index(max(values))] for values in (truth, result.value, naive.value))
@@ -47,8 +48,9 @@ def star() -> None:
     gain = result.contrast("always small", "never small")
     low, high = gain.conf_int()[0]
     print(
-        f"\nSmall classes add {gain.value[0]:.1f} (95% interval {low:.1f} to {high:.1f}). This illustrates "
-        "the method and is no\npublished finding: help(ivope_jax.datasets.star) gives the caveats and the credit."
+        f"\nSmall classes add {gain.value[0]:.1f} (95% interval {low:.1f} to {high:.1f}).\n"
+        "This illustrates the method and is no published finding.\n"
+        "help(ivope_jax.datasets.star) gives the caveats and the credit."
     )
 
 

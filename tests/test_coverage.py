@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import ivope_jax as iv
 from ivope_jax import core, simulate
 
 DATA_SETS, ROWS, BATCH = 2000, 4000, 500
@@ -36,10 +37,10 @@ def in_batches(function):
     return run
 
 
-def analysis(world, discount, **sizes):
+def analysis(world, policy, discount, horizon=None, **sizes):
     """Return batched functions from rows to summaries, and from those to (value, standard error)."""
     sizes |= {"num_states": len(world.states), "num_actions": len(world.actions)}
-    policy, setting = world.policies["first"], {"discount": discount, "start": world.start}
+    setting = {"discount": discount, "start": world.start, "horizon": horizon}
 
     def estimate(summary):
         value = core.value(core.fit(summary, world.features), policy, **setting)
@@ -58,7 +59,9 @@ def study(name):
     """Return the truth, the naive results, and the instrumented ones by sample size."""
     world, levels, discount = STUDIES[name]
     logs = world.sample(DATA_SETS * ROWS, seed=0)
-    summarize, estimate = analysis(world, discount, num_instruments=levels, crossed=True)
+    summarize, estimate = analysis(
+        world, world.policies["first"], discount, num_instruments=levels, crossed=True
+    )
     merge = in_batches(core.merge)
 
     def pool_fours(summaries):
@@ -110,7 +113,7 @@ def test_the_bandits_variance_converges_to_corollary_3_2():
 def persistent_study():
     world = simulate.persistent_confounder()
     logs = world.sample(1000 * ROWS, seed=0)
-    summarize, estimate = analysis(world, 0.9, num_instruments=4)
+    summarize, estimate = analysis(world, world.policies["first"], 0.9, num_instruments=4)
     with jax.enable_x64(True):
         results = {
             name: estimate(summarize(data_sets(logs, 2 * logs[name] + logs["nudge"], ROWS)))
@@ -124,3 +127,78 @@ def test_a_persistent_confounder_defeats_the_state_but_not_the_earlier_nudge():
     assert np.isfinite(results["state"]).all()
     assert coverage(*results["state"], truth) < 0.01
     assert 0.93 <= coverage(*results["previous_nudge"], truth) <= 0.97
+
+
+def horizon_study():
+    world = STUDIES["tabular"][0]
+    plan = np.stack([world.policies[name] for name in ("first", "random", "last")])
+    logs = world.sample(DATA_SETS * ROWS // 4, seed=1)
+    summarize, estimate = analysis(world, plan, 1.0, horizon=3, num_instruments=2, crossed=True)
+    with jax.enable_x64(True):
+        results = estimate(summarize(data_sets(logs, logs["nudge"], ROWS // 4)))
+    return world.value(iv.by_step(plan), discount=1, horizon=3), results
+
+
+def test_intervals_cover_a_policy_that_changes_by_step():
+    truth, results = horizon_study()
+    assert 0.93 <= coverage(*results, truth) <= 0.97
+
+
+def assert_close(result, truth, most):
+    """The estimates are within four standard errors, which are small enough for that to mean something."""
+    np.testing.assert_array_less(np.abs(result.value - truth), 4 * result.std_error)
+    np.testing.assert_array_less(result.std_error, most)
+
+
+def test_a_horizon_gives_the_exact_values():
+    world = simulate.clinic()
+    steps = ["high", "low", "low"]
+    policies = {"fixed": "high", "taper": iv.by_step(steps), "escalate": iv.by_step(steps[::-1])}
+    setting = {"discount": 1, "start": "severe", "horizon": 3}
+    result = iv.fit(world.sample(400_000), **world.columns).evaluate(policies, **setting)
+    assert_close(result, [world.value(policy, **setting) for policy in policies.values()], most=0.05)
+
+
+def from_episodes(world):
+    """Return the options that take next states from the following rows, as with logs that are cut off."""
+    return world.columns | {"next_state": None, "episode": "episode", "time": "time"}
+
+
+@pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+def test_lagged_nudges_recover_the_values_under_a_persistent_confounder():
+    world = simulate.persistent_confounder()
+    logs = world.episodes(20_000, 10)
+    truth = [world.value(policy, discount=0.9) for policy in world.policies.values()]
+
+    def evaluate(*instrument):
+        fit = iv.fit(logs, **from_episodes(world) | {"instrument": list(instrument)}, censored="drop")
+        return fit.evaluate(world.policies, discount=0.9, start=world.start)
+
+    assert_close(evaluate(iv.lag("nudge"), "nudge"), truth, most=0.15)
+    wrong = evaluate("state", "nudge")
+    assert abs(wrong.value[0] - truth[0]) > 10 * wrong.std_error[0]
+
+
+def cut_off_study():
+    world = simulate.tabular(ending=0.25, confounding=0.5, noise=0.5)
+    results = {"drop": [], "keep": []}
+    for seed in range(200):
+        logs = world.episodes(10_000, 3, seed=seed)
+        for censored, found in results.items():
+            fit = iv.fit(logs, **from_episodes(world), censored=censored, cluster=False)
+            result = fit.evaluate(world.policies["first"], discount=1, start=world.start)
+            found.append((result.value[0], result.std_error[0]))
+    truth = world.value(world.policies["first"], discount=1)
+    return truth, {censored: np.transpose(found) for censored, found in results.items()}
+
+
+@pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+def test_dropping_rows_at_a_cut_off_is_biased_and_keeping_them_is_not():
+    truth, results = cut_off_study()
+    # Dropping keeps every ending but only 1.89 of each episode's 2.31 rows, so episodes seem shorter.
+    assert results["drop"][0].mean() / truth == pytest.approx(1.89 / 2.31, abs=0.03)
+    assert coverage(*results["drop"], truth) < 0.05
+    estimates, std_errors = results["keep"]
+    assert abs(estimates.mean() - truth) < 3 * stats.sem(estimates)
+    assert 0.91 <= coverage(estimates, std_errors, truth) <= 0.99
+    assert std_errors.mean() == pytest.approx(estimates.std(), rel=0.15)
