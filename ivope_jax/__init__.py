@@ -4,7 +4,7 @@
 """
 
 from . import core, datasets, simulate
-from .entry import fit
+from .entry import fit, fit_cells
 from .entry_formula import fit_formula
 from .errors import InputError, IVOPEWarning, NotIdentifiedError
 from .evaluation import Evaluation
@@ -12,7 +12,9 @@ from .fitting import Fit
 from .logs.arrays import from_arrays
 from .logs.options import lag
 from .logs.policies import by_step
+from .logs.splitting import split
 from .logs.start import FIRST_STATES, LOGGED_STATES
+from .scale.summarizing import summarize
 
 __all__ = [
     "FIRST_STATES",
@@ -27,7 +29,10 @@ __all__ = [
     "datasets",
     "fit",
     "fit_formula",
+    "fit_cells",
     "from_arrays",
     "lag",
     "simulate",
+    "split",
+    "summarize",
 ]

@@ -4,14 +4,17 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
+from jax.sharding import Mesh
 
 from .fitting import Fit
 from .inference.arguments import checked_estimator
 from .inference.finite import FiniteProblem
+from .logs.cell_table import read_cell_table
 from .logs.cells import Cells
+from .logs.devices import flat_mesh
 from .logs.features import feature_table
 from .logs.options import Options
-from .scale.reading import read
+from .scale.reading import gather_cell_tables, read
 
 
 def fit(
@@ -36,6 +39,7 @@ def fit(
     missing: str = "raise",
     censored: str = "raise",
     cluster_buckets: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Fit:
     """Fit logs with finitely many states, actions and instrument levels.
 
@@ -64,6 +68,8 @@ def fit(
         missing: "raise" or "drop", for rows with a missing value.
         censored: "raise", "drop" or "keep", for rows that neither end nor have a next state.
         cluster_buckets: Hash whole clusters into this many groups, to bound the memory.
+        mesh: A `jax.sharding.Mesh` over which rows, policies and bootstrap replicates are split. If it spans
+            several processes, each passes its own rows and all get the same fit.
 
     Raises:
         InputError: The data or an argument cannot be used.
@@ -86,14 +92,50 @@ def fit(
         censored=censored,
         cluster_buckets=cluster_buckets,
     )
-    return _fit(read(data, options), features, states, actions, estimator)
+    mesh = flat_mesh(mesh)
+    return _fit(read(data, options, mesh), features, estimator, mesh)
 
 
-def _fit(cells: Cells, features: Any, states: Any, actions: Any, estimator: dict[str, Any]) -> Fit:
-    declared = {"states_declared": states is not None, "actions_declared": actions is not None}
+def fit_cells(
+    table: Any,
+    *,
+    features: Any = None,
+    method: str = "two_stage",
+    transitions: str = "instrumented",
+    ridge: float = 0.0,
+    states: Sequence[Hashable] | None = None,
+    actions: Sequence[Hashable] | None = None,
+    censored: str = "raise",
+    mesh: Mesh | None = None,
+) -> Fit:
+    """Fit a cell table, with the same results as `fit` on the logs behind it.
+
+    Args:
+        table: What `summarize` or its SQL gives, or several such tables concatenated, in any frame type.
+        features: As in `fit`.
+        method: As in `fit`.
+        transitions: As in `fit`.
+        ridge: As in `fit`.
+        states: As in `fit`. By default, the labels that were declared to `summarize`, or else those in use.
+        actions: The same for actions.
+        censored: "drop" or "keep". By default, the choice that was given to `summarize`.
+        mesh: As in `fit`.
+
+    Raises:
+        InputError: The table or an argument cannot be used.
+    """
+    estimator, mesh = checked_estimator(method, transitions, ridge), flat_mesh(mesh)
+    cells = read_cell_table(
+        gather_cell_tables(table, mesh), states=states, actions=actions, censored=censored
+    )
+    return _fit(cells, features, estimator, mesh)
+
+
+def _fit(cells: Cells, features: Any, estimator: dict[str, Any], mesh: Mesh | None) -> Fit:
+    declared = {"states_declared": cells.states_declared, "actions_declared": cells.actions_declared}
     table = feature_table(features, cells.states, cells.actions, **declared)
     with jax.enable_x64(True):
         # A copy that the caller cannot change, and that JAX can later use where it lies. It is made from a
         # view, since JAX remembers the float32 form of an array object that 32-bit code has closed over.
         table = None if table is None else jax.device_get(jax.device_put(table.view(), may_alias=False))
-    return Fit(FiniteProblem.of(cells, table, **estimator))
+    return Fit(FiniteProblem.of(cells, table, **estimator, mesh=mesh))

@@ -13,12 +13,13 @@ import numpy as np
 
 from ..errors import InputError, listing
 from .cells import Cells
+from .checked import Pooled
 from .coding import cross, objects
 from .columns import Floats, read_counts, read_labels, read_numbers
 from .finishing import finish
 from .options import Options, names_in
-from .rows import Pooled, read_rows
-from .tables import Table, as_lazy, blame, open_table, require_columns
+from .rows import read_rows
+from .tables import Table, blame, collected, require_columns
 
 VERSION = 1
 _REQUIRED = ("cells_version", "action", "count", "reward_mean", "reward_variance")
@@ -33,8 +34,7 @@ _PART = re.compile(r"(state|next_state|instrument)_(\d+)(?:_lagged)?")
 
 def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, censored: str = "raise") -> Cells:
     """Read a cell table, or several concatenated. An argument that is given overrides the stored choice."""
-    lazy = as_lazy(table)
-    cells = _known_columns(open_table(table if lazy is None else lazy.collect()))
+    cells = _known_columns(collected(table))
     count = _numbers(cells, "count", read_counts)
     bandit = _columns_of(cells, "state") is None
     cells, options = _roles(cells)
@@ -141,8 +141,8 @@ def _columns_of(cells: Table, role: str) -> Any:
     names = tuple(name for _, name in parts)
     if [number for number, _ in parts] != list(range(1, len(parts) + 1)) or (names and role in cells.names):
         raise InputError(
-            f"A cell table has either the column {role!r} or '{role}_1', '{role}_2' and so on, but this one "
-            f"has {listing(cells.names, 30)}. Concatenate only tables made with the same options."
+            f"A cell table has either the column {role!r} or '{role}_1', '{role}_2' and so on, but this "
+            f"one has {listing(cells.names, 30)}. Concatenate only tables made with the same options."
         )
     return names or (role if role in cells.names else None)
 
@@ -167,7 +167,7 @@ def _setting(cells: Table, name: str, default: Any) -> Any:
     values = _values(cells, name) or [default]
     if len(values) > 1:
         raise InputError(
-            f"Column {name!r} holds {listing(values)}, so the cell table joins parts that were summarised "
+            f"Column {name!r} holds {listing(values)}, so the table joins parts that were summarised "
             "differently. Concatenate only tables made with the same options."
         )
     return values[0]
@@ -191,6 +191,6 @@ def _declared(cells: Table, name: str, columns: Any) -> list[Any] | None:
 
 def _incomplete(cells: Table, name: str, rows: np.ndarray) -> InputError:
     return InputError(
-        f"Column {name!r} of the cell table lacks a finite value{cells.first_of(rows)}. Leave incomplete rows "
+        f"Column {name!r} of the cell table lacks a finite value{cells.first_of(rows)}. Leave such rows "
         "out before grouping, and concatenate only tables made with the same options."
     )

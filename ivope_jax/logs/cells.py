@@ -32,6 +32,7 @@ class Cells:
         instrument_fixed: Whether episodes have several steps and none sees the instrument change, the state
             apart. None where the logs cannot tell.
         concerns: The warnings that reading gave, for reports to repeat.
+        states_declared: Whether the user gave the states' order; likewise `actions_declared`.
     """
 
     states: Labels
@@ -53,3 +54,5 @@ class Cells:
     left_out: Mapping[str, int] = field(default_factory=dict)
     instrument_fixed: bool | None = None
     concerns: tuple[str, ...] = ()
+    states_declared: bool = False
+    actions_declared: bool = False

@@ -30,7 +30,7 @@ def read_labels(column: Any, name: Hashable) -> Coded:
 
 
 def read_numbers(column: Any, name: Hashable) -> Floats:
-    """Return a column as float64, with NaN for missing values. Text is an error, even if it could be parsed."""
+    """Return a column as float64, with NaN for missing values. Text is an error, even if it would parse."""
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "biuf" or (
             column.dtype == object and set(map(type, column)) <= {int, float, np.float64, type(None)}

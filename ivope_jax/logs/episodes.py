@@ -92,7 +92,7 @@ def link(
         row = rows[late.argmax()]
         raise InputError(
             f"Episode {episode.label_at(row)!r} has rows after its terminal row at time "
-            f"{times.label_at(row)!r}. Remove them or, if they begin a new episode, give that an id of its own."
+            f"{times.label_at(row)!r}. Remove them or, if they begin a new episode, give that its own id."
         )
 
     # An undated row could lie between any two of its episode's rows.
@@ -114,7 +114,7 @@ def link(
         latest=latest,
         gaps=int(np.count_nonzero(same)) - len(before),
         dated=dated,
-        concerns=_spacing_concerns(wait[same], dated, name),
+        concerns=_spacing_concerns(wait[joined if dated else same], dated, name),
     )
 
 

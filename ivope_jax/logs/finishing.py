@@ -62,6 +62,8 @@ def finish(tally: Tally, options: Options) -> Cells:
         left_out=left_out,
         instrument_fixed=tally.facts.instrument_fixed,
         concerns=distinct(concerns),
+        states_declared=options.states is not None,
+        actions_declared=options.actions is not None,
     )
 
 
@@ -79,9 +81,8 @@ def settle_labels(tally: Tally, options: Options) -> tuple[Tally, list[str]]:
 
     concerns = list(tally.facts.concerns)
     units = "episodes" if options.cluster is None else "clusters"
-    for role, what in dict(
-        state="states", action="actions", level="instrument levels", cluster=units
-    ).items():
+    kinds = {"state": "states", "action": "actions", "level": "instrument levels", "cluster": units}
+    for role, what in kinds.items():
         if role in keys and keys[role].labels.dtype == object:
             concerns += lookalikes(what, keys[role].values())
 
@@ -115,13 +116,13 @@ def _dropping_concerns(tally: Tally, dropped: int) -> list[str]:
     share, following = dropped / tally.count.sum(), tally.keys["next_state"]
     if share == 1:
         raise InputError(
-            "Every row is censored, so censored='drop' leaves none. Check terminal= and next_state= or time=. "
+            "Every row is censored, so censored='drop' leaves none. Check terminal=, next_state= and time=. "
             "To evaluate single steps at discount=0, leave out next_state=, episode= and time=."
         )
     what = f"censored='drop' left out {in_rows(dropped)} ({share:.1%})"
     if tally.facts.cut_off and (following.codes == following.ended).any():
         return [
-            f"{what}, and the logs stop at a fixed step. Terminal rows at that step stay while the others go, "
+            f"{what}, and the logs stop at a fixed step. Terminal rows at that step stay and the others go, "
             "so episodes seem to end sooner than they do and values are biased. Use censored='keep'."
         ]
     if share > 0.05:

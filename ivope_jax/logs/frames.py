@@ -1,6 +1,7 @@
 """Build tables in the user's own dataframe library."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 import narwhals as nw
@@ -8,18 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .coding import Coded, objects
-from .tables import take_rows
+from .tables import as_lazy, as_table, take_rows
 
 
 def library_of(data: Any) -> Any:
     """Return the module of a frame's library, Arrow for a SQL engine's relation, or None for a dict."""
-    frame = nw.from_native(data, pass_through=True)
-    if isinstance(frame, nw.DataFrame | nw.LazyFrame):
-        if isinstance(frame, nw.DataFrame) or frame.implementation.is_polars():
-            return nw.get_native_namespace(frame)
-    elif not hasattr(data, "column_names"):  # An Arrow record batch has these.
+    if (lazy := as_lazy(data)) is not None:
+        return import_module("polars" if lazy.implementation.is_polars() else "pyarrow")
+    table = as_table(data)
+    if table is None or isinstance(table.native, Mapping | np.ndarray):
         return None
-    return nw.Implementation.PYARROW.to_native_namespace()
+    if nw.dependencies.is_pandas_dataframe(table.native):  # narwhals refuses repeated column names.
+        return import_module("pandas")
+    return nw.get_native_namespace(nw.from_native(table.native))
 
 
 def make_frame(columns: Mapping[str, Coded | NDArray[Any]], library: Any) -> Any:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .coding import Coded
 from .columns import Floats
+from .devices import accumulate_on
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -46,11 +47,13 @@ def group(
     count: Floats | None = None,
     ssd: Floats | None = None,
     first: Floats | None = None,
+    *,
+    mesh: Any = None,
 ) -> Groups:
     """Pool rows, or groups of rows, that agree in all keys. `first` is summed."""
     size = math.prod(key.size for key in keys)
     if count is None and first is None and size <= min(2 * len(reward) + 4096, _LARGEST_GRID):
-        groups = _group_on_grid(keys, reward, size)
+        groups = _group_on_grid(keys, reward, size, mesh)
         if groups is not None:
             return groups
     return _group_by_sorting(keys, reward, count, ssd, first)
@@ -101,11 +104,14 @@ def sort_rows(keys: Sequence[Coded]) -> tuple[NDArray[np.int64], list[tuple[list
     return order, list(zip(words, packed, strict=True))
 
 
-def _group_on_grid(keys: Sequence[Coded], reward: Floats, size: int) -> Groups | None:
+def _group_on_grid(keys: Sequence[Coded], reward: Floats, size: int, mesh: Any) -> Groups | None:
     """Return None if the cells' means lie so far apart that one centre cancels their variances away."""
     sample = np.sort(reward[:: len(reward) // 256 + 1])
     centre = sample[len(sample) // 2]
-    totals = accumulate(keys, reward, centre, size)
+    if mesh is None:
+        totals = accumulate(keys, reward, centre, size)
+    else:
+        totals = accumulate_on(mesh, lambda rows: _pack(keys, rows), reward, centre, size)
     occupied = np.flatnonzero(totals[0])
     count, total, squares = totals if len(occupied) == size else totals.take(occupied, axis=1)
     shift = total / count

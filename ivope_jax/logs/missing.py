@@ -75,3 +75,9 @@ def incomplete_rows(
 def in_rows(number: int) -> str:
     """Write a number of rows for a message."""
     return "1 row" if number == 1 else f"{number:,} rows"
+
+
+def either(left: Mask | None, right: Mask | None) -> Mask | None:
+    """Join two masks. None stands for a mask of no rows."""
+    masks = [mask for mask in (left, right) if mask is not None and mask.any()]
+    return np.logical_or.reduce(masks) if masks else None

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ..errors import InputError, listing
 from .labels import plain
+from .tables import python_values
 
 
 @dataclass(frozen=True, repr=False)
@@ -193,7 +194,7 @@ def _declared(role: str, labels: Any) -> tuple[Hashable, ...] | None:
         return None
     if isinstance(labels, str | bytes | set | frozenset) or not isinstance(labels, Iterable):
         raise InputError(f"{role}= lists the labels in order, such as ['low', 'high'] or range(4).")
-    declared = tuple(map(plain, labels.to_pylist() if hasattr(labels, "to_pylist") else labels))
+    declared = tuple(map(plain, python_values(labels)))
     if repeated := [label for label, times in Counter(declared).items() if times > 1]:
         raise InputError(f"{role}= lists {listing(repeated)} more than once.")
     return declared

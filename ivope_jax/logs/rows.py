@@ -1,49 +1,26 @@
 """From one eager table to a tally: read the columns, find what followed each row, check, and group."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
 from . import limits
+from .checked import Pooled, range_of, read_columns
 from .coding import Coded, Mask, align, constant, cross
-from .columns import Floats, read_counts, read_flags, read_labels, read_numbers
-from .episodes import Links, link, never_changes, with_none
-from .grouping import in_threads
+from .episodes import Links, link, never_changes
 from .hashing import into_buckets
 from .labels import lookalikes
-from .missing import count_rows, empty_rows, in_rows, incomplete_rows
+from .missing import count_rows, either, in_rows
 from .options import Lag, Options, names_in
 from .tables import Table
 from .tally import Facts, Tally, tally_rows
 
-LARGEST_REWARD = 1e140  # Sums of squares stay finite.
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Pooled:
-    """What the rows of a table stand for when each is already a group of logged rows.
-
-    Attributes:
-        mean: The group's mean reward.
-        variance: The mean squared deviation from that.
-        bounds: A lower and an upper bound on its rewards.
-        rows: Its size, which any `count=` column multiplies.
-        first: How many of its rows begin an episode.
-        lagged: Instrument columns in which a blank is the level "no earlier row".
-    """
-
-    mean: Floats
-    variance: Floats
-    bounds: tuple[Floats, Floats]
-    rows: Floats | None = None
-    first: Floats | None = None
-    lagged: tuple[str, ...] = ()
-
-
-def read_rows(table: Table, options: Options, *, whole: bool = True, pooled: Pooled | None = None) -> Tally:
+def read_rows(
+    table: Table, options: Options, *, whole: bool = True, pooled: Pooled | None = None, mesh: Any = None
+) -> Tally:
     """Check a table and group its rows.
 
     Args:
@@ -51,37 +28,20 @@ def read_rows(table: Table, options: Options, *, whole: bool = True, pooled: Poo
         options: The roles of its columns.
         whole: Whether the table is all of the logs.
         pooled: The rewards, if the rows are groups.
+        mesh: Devices to add the rows up on.
     """
-    reward_column = () if pooled else (options.reward,)
-    coded_columns = tuple(dict.fromkeys(options.label_columns + options.unit_columns))
-    raw = table.columns(coded_columns + reward_column + names_in(options.terminal) + names_in(options.count))
-    reward = pooled.mean if pooled else read_numbers(raw[options.reward], options.reward)
-    count = _read_count(raw, options, pooled)
-    coded = _read_coded(raw, coded_columns, options, count, whole)
-    for name in pooled.lagged if pooled else ():
-        coded[name] = with_none(coded[name], coded[name].codes == coded[name].blank)
-
-    masks = {name: column.missing() for name, column in coded.items()}
-    reward_range = _check_rewards(reward, table, options)
-    masks[options.reward] = np.isnan(reward) if np.isnan(reward_range[0]) else None
-    terminal = None
-    if options.terminal is not None:
-        terminal, masks[options.terminal] = read_flags(raw[options.terminal], options.terminal)
-    if count is not None and options.count is not None:
-        masks[options.count] = np.isnan(count)
-    skipped = _either(empty_rows(table, masks), None if count is None else count == 0)
-    required = {name: masks[name] for name in options.required_columns}
-    incomplete = incomplete_rows(table, required, options.missing, skipped=skipped, count=count)
-
+    coded, reward, reward_range, count, terminal, skipped, incomplete = read_columns(
+        table, options, whole, pooled
+    )
     links = None
     if options.time is not None:
         links = link(coded[options.episode], coded[options.time], options.time, terminal, skipped)
     keys = _make_keys(coded, options, links, terminal)
     if options.has_lags:  # A value that is missing now is also missing as the next row's lag.
-        incomplete = _either(incomplete, keys["level"].missing())
+        incomplete = either(incomplete, keys["level"].missing())
     if incomplete is not None and skipped is not None:
         incomplete = incomplete & ~skipped
-    left_out = _either(skipped, incomplete)
+    left_out = either(skipped, incomplete)
     kept: Any = slice(None) if left_out is None else ~left_out
 
     censored = keys["next_state"].missing() if "next_state" in keys else None
@@ -91,9 +51,9 @@ def read_rows(table: Table, options: Options, *, whole: bool = True, pooled: Poo
         raise _censoring_error(count_rows(censored, count), table.first_of(censored), options, links)
 
     if pooled:
-        reward_range = _range(pooled.bounds[0][kept])[0], _range(pooled.bounds[1][kept])[1]
+        reward_range = range_of(pooled.bounds[0][kept])[0], range_of(pooled.bounds[1][kept])[1]
     elif left_out is not None:
-        reward_range = _range(reward[kept])
+        reward_range = range_of(reward[kept])
     facts = Facts(
         reward_range=reward_range,
         incomplete=0 if incomplete is None else count_rows(incomplete, count),
@@ -108,58 +68,8 @@ def read_rows(table: Table, options: Options, *, whole: bool = True, pooled: Poo
     first = links.first.astype(np.float64) if links else pooled.first if pooled else None
     ssd = pooled.variance * count if pooled and count is not None else None
     return tally_rows(
-        keys, reward[kept], facts, *(None if x is None else x[kept] for x in (count, ssd, first))
+        keys, reward[kept], facts, *(None if x is None else x[kept] for x in (count, ssd, first)), mesh=mesh
     )
-
-
-def _read_count(raw: dict[Any, Any], options: Options, pooled: Pooled | None) -> Floats | None:
-    rows = pooled.rows if pooled else None
-    if options.count is None:
-        return rows
-    count = read_counts(raw[options.count], options.count)
-    return count if rows is None else count * rows
-
-
-def _read_coded(
-    raw: dict[Any, Any], names: Sequence[Any], options: Options, count: Floats | None, whole: bool
-) -> dict[Any, Coded]:
-    length = len(raw[options.action])
-    rows = length if count is None else np.nansum(count)
-    declared = options.declared_columns
-
-    def read(name: Hashable) -> Coded:
-        if name not in options.label_columns:
-            return read_labels(raw[name], name)
-        if whole and count is None and name not in declared:
-            limits.check_sample(raw[name], name)
-        column = read_labels(raw[name], name)
-        if whole or count is not None or name in declared:
-            limits.check_labels(column, [name], rows if whole and name not in declared else np.inf)
-        else:
-            limits.check_part(column, name)
-        return column
-
-    return dict(zip(names, in_threads(read, names, length), strict=True))
-
-
-def _check_rewards(reward: Floats, table: Table, options: Options) -> tuple[float, float]:
-    """Return the rewards' range, which is NaN if any is missing."""
-    low, high = _range(reward)
-    if not (low >= -LARGEST_REWARD and high <= LARGEST_REWARD):
-        wrong = np.abs(reward) > LARGEST_REWARD
-        if wrong.any():
-            raise InputError(
-                f"Column {options.reward!r} holds the reward {reward[wrong][0]}{table.first_of(wrong)}. A "
-                f"reward cannot be infinite or beyond ±{LARGEST_REWARD:g}. Correct or remove such rows."
-            )
-    return low, high
-
-
-def _range(reward: Floats) -> tuple[float, float]:
-    step = 2**17  # The second pass over a block finds it in the cache.
-    blocks = [reward[start : start + step] for start in range(0, len(reward), step)]
-    ends = np.array([(np.inf, -np.inf), *((block.min(), block.max()) for block in blocks)])
-    return float(ends[:, 0].min()), float(ends[:, 1].max())
 
 
 def _make_keys(
@@ -212,8 +122,8 @@ def _episode_concerns(
         if differ.any():
             concerns.append(
                 f"In {in_rows(count_rows(differ, None))}, first in episode "
-                f"{episode.label_at(int(differ.argmax()))!r}, next_state= is not the state of the episode's next "
-                "row. next_state= was used. Leave it out to take the next row's state."
+                f"{episode.label_at(int(differ.argmax()))!r}, next_state= is not the state of the "
+                "episode's next row. next_state= was used. Leave it out to take the next row's state."
             )
     return tuple(concerns)
 
@@ -226,13 +136,8 @@ def _censoring_error(rows: int, where: str, options: Options, links: Links | Non
         "name a column that marks them with terminal=" if options.terminal is None else "mark them terminal"
     )
     return InputError(
-        f"The logs are censored in {in_rows(rows)}{where}: there is no next state, and no terminal mark.{gaps} "
-        f"If nothing more could be earned after those rows, {mark}. If the logs merely stop, pass "
+        f"The logs are censored in {in_rows(rows)}{where}: there is no next state, and no terminal mark."
+        f"{gaps} If nothing more could be earned after those rows, {mark}. If the logs merely stop, pass "
         "censored='keep', which counts their rewards and lets similar rows stand in for their next states, "
         "or censored='drop', which leaves them out and is biased when logs stop at a fixed step."
     )
-
-
-def _either(left: Mask | None, right: Mask | None) -> Mask | None:
-    masks = [mask for mask in (left, right) if mask is not None and mask.any()]
-    return np.logical_or.reduce(masks) if masks else None

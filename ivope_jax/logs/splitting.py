@@ -37,9 +37,7 @@ def split(data: Any, *, by: str | None, fraction: float = 0.5, seed: int = 0) ->
     if not is_whole(seed, least=0):
         raise InputError(f"seed= is a whole number, 0 or more, not {seed!r}.")
     if as_lazy(data) is not None:
-        raise InputError(
-            "iv.split needs the table in memory. Collect it first, or split its cell table by 'cluster'."
-        )
+        raise InputError("iv.split needs the table in memory. Collect it, or split its cell table.")
     table = open_table(data)
     unit, units = _units(table, by)
     size = round(float(fraction) * units)

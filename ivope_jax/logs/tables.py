@@ -84,8 +84,14 @@ def as_table(data: Any) -> Table | None:
 
 def as_lazy(data: Any) -> "nw.LazyFrame[Any] | None":
     """Wrap a lazy Polars frame or a DuckDB relation. Return None for anything else."""
-    frame = nw.from_native(data, pass_through=True)
+    frame = None if as_table(data) is not None else nw.from_native(data, pass_through=True)
     return frame if isinstance(frame, nw.LazyFrame) else None
+
+
+def collected(data: Any) -> Table:
+    """Wrap a table, collecting it first if it is lazy."""
+    lazy = as_lazy(data)
+    return open_table(data if lazy is None else lazy.collect())
 
 
 def open_table(data: Any) -> Table:
@@ -115,6 +121,11 @@ def take_rows(column: Any, rows: np.ndarray) -> Any:
     if dependencies.is_polars_series(column):
         return column.gather(rows)
     return column[rows] if hasattr(column, "__array_namespace__") else column.take(rows)
+
+
+def python_values(column: Any) -> list[Any]:
+    """Return a column's entries as a list."""
+    return column.to_pylist() if hasattr(column, "to_pylist") else list(column)
 
 
 @contextmanager

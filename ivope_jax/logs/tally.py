@@ -69,12 +69,14 @@ def tally_rows(
     count: Floats | None = None,
     ssd: Floats | None = None,
     first: Floats | None = None,
+    *,
+    mesh: Any = None,
 ) -> Tally:
     """Group checked rows, or cells, into distinct cells, and keep only the labels in use."""
     if not len(reward):
         unused = {role: key.compact() for role, key in keys.items()}
         return Tally(keys=unused, count=reward, mean=reward, ssd=reward, first=first, facts=facts)
-    groups = group(list(keys.values()), reward, count, ssd, first)
+    groups = group(list(keys.values()), reward, count, ssd, first, mesh=mesh)
     grouped = {
         role: replace(key, codes=codes).compact()
         for (role, key), codes in zip(keys.items(), groups.codes, strict=True)

@@ -7,9 +7,10 @@ import narwhals as nw
 import numpy as np
 
 from ..logs import limits
+from ..logs.checked import LARGEST_REWARD, Pooled
 from ..logs.columns import read_labels, read_numbers
 from ..logs.options import Options, names_in
-from ..logs.rows import LARGEST_REWARD, Pooled, read_rows
+from ..logs.rows import read_rows
 from ..logs.tables import Table, open_table, require_columns
 from ..logs.tally import Tally
 from .streaming import tally_stream, without_time
@@ -18,7 +19,7 @@ _PROBE_ROWS = 10_000
 _BATCH_ROWS = 1_000_000
 
 
-def tally_lazy(frame: "nw.LazyFrame[Any]", options: Options) -> Tally:
+def tally_lazy(frame: "nw.LazyFrame[Any]", options: Options, whole: bool = True) -> Tally:
     """Group by the raw columns in the engine, then check the groups as if they were rows."""
     schema = frame.collect_schema()
     require_columns(options.required_columns + options.label_columns, tuple(schema))
@@ -58,11 +59,11 @@ def tally_lazy(frame: "nw.LazyFrame[Any]", options: Options) -> Tally:
     )
     table = Table({name: cells.column(key) for name, key in keys.items()}, tuple(keys), numbered=False)
     pooled = Pooled(mean=mean + unusual, variance=np.nan_to_num(variance), rows=size, bounds=(low, high))
-    return read_rows(table, options, pooled=pooled)
+    return read_rows(table, options, whole=whole, pooled=pooled)
 
 
 def _probe(frame: "nw.LazyFrame[Any]", schema: nw.Schema, options: Options) -> None:
-    """Refuse text rewards, which the engine would parse, and continuous columns, which it would not shrink."""
+    """Refuse text rewards, which the engine would parse, and continuous columns, which would not shrink."""
     if not (schema[options.reward].is_numeric() or schema[options.reward] == nw.Boolean):
         head = frame.select(options.reward).drop_nulls().head(_PROBE_ROWS).collect()
         read_numbers(open_table(head).column(options.reward), options.reward)

@@ -5,27 +5,53 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
 from ..logs.cells import Cells
 from ..logs.finishing import finish
 from ..logs.options import Options
 from ..logs.rows import read_rows
-from ..logs.tables import as_lazy, as_table, open_table
-from ..logs.tally import Tally
+from ..logs.tables import as_lazy, as_table, collected, open_table, python_values
+from ..logs.tally import Tally, merge
 from .lazy import tally_lazy
-from .streaming import tally_stream
+from .processes import gather
+from .streaming import tally_stream, without_time
 
 
 def read(data: Any, options: Options, mesh: Any = None) -> Cells:
-    """Check the logs, group them into cells, and warn of what looks wrong."""
-    return finish(tally_logs(data, options), options)
+    """Check the logs, group them into cells, and warn of what looks wrong.
+
+    If the mesh spans several processes, `data` is this process's share of the logs.
+    """
+    if mesh is not None and mesh.is_multi_process:
+        shares = gather(lambda: tally_logs(data, without_time(options), mesh, whole=False))
+        return finish(merge(shares), options)
+    return finish(tally_logs(data, options, mesh), options)
 
 
-def tally_logs(data: Any, options: Options) -> Tally:
-    """Check the logs and group them, keeping censored rows."""
+def tally_logs(data: Any, options: Options, mesh: Any = None, whole: bool = True) -> Tally:
+    """Check the logs, or a share of them, and group them."""
     if is_stream(data):
-        return tally_stream(data, options)
-    lazy = as_lazy(data)
-    return read_rows(open_table(data), options) if lazy is None else tally_lazy(lazy, options)
+        return tally_stream(data, options, mesh)
+    if (lazy := as_lazy(data)) is not None:
+        return tally_lazy(lazy, options, whole)
+    return read_rows(open_table(data), options, whole=whole, mesh=mesh)
+
+
+def gather_cell_tables(table: Any, mesh: Any) -> Any:
+    """Concatenate the processes' cell tables, if the mesh spans several."""
+    if mesh is None or not mesh.is_multi_process:
+        return table
+
+    def own_columns() -> dict[Any, list[Any]]:
+        own = collected(table)
+        return {name: python_values(column) for name, column in own.columns(own.names).items()}
+
+    shares = gather(own_columns)
+    if any(share.keys() != shares[0].keys() for share in shares):
+        raise InputError(
+            "The processes' cell tables have different columns. Make them with the same options."
+        )
+    return {name: [value for share in shares for value in share[name]] for name in shares[0]}
 
 
 def is_stream(data: Any) -> bool:

@@ -8,7 +8,7 @@ from ..errors import InputError
 from ..logs import limits
 from ..logs.options import Options, names_in
 from ..logs.rows import read_rows
-from ..logs.tables import as_lazy, blame, open_table
+from ..logs.tables import blame, collected
 from ..logs.tally import Tally, merge
 
 _MERGE_AT_CELLS = 2**19
@@ -19,15 +19,15 @@ def without_time(options: Options) -> Options:
     """Refuse the options that need an episode's rows side by side, and drop the time column."""
     if options.time is not None and (options.next_state is None or options.has_lags):
         raise InputError(
-            "On streamed or lazy input, episode= cannot supply next states or lags, because an episode's rows "
-            "may lie in different chunks. Add those columns first and pass next_state=, or load the table "
-            "whole. If each chunk holds whole episodes, call iv.summarize on each, concatenate the results "
-            "and call iv.fit_cells."
+            "On streamed or lazy input, episode= cannot supply next states or lags, because an episode's "
+            "rows may lie in different chunks or processes. Add those columns first and pass next_state=, or "
+            "load the table whole. If each chunk holds whole episodes, call iv.summarize on each, "
+            "concatenate the results and call iv.fit_cells."
         )
     return replace(options, time=None)
 
 
-def tally_stream(chunks: Iterable[Any], options: Options) -> Tally:
+def tally_stream(chunks: Iterable[Any], options: Options, mesh: Any = None) -> Tally:
     """Read each chunk once. A progress bar appears if that takes more than a second."""
     from tqdm import tqdm
 
@@ -37,10 +37,7 @@ def tally_stream(chunks: Iterable[Any], options: Options) -> Tally:
     with tqdm(desc="Reading logs", total=total, unit=" chunks", delay=1, leave=False) as progress:
         for number, chunk in enumerate(chunks):
             with blame(f"In chunk {number:,} (counting from 0)"):
-                lazy = as_lazy(chunk)
-                tallies.append(
-                    read_rows(open_table(chunk if lazy is None else lazy.collect()), options, whole=False)
-                )
+                tallies.append(read_rows(collected(chunk), options, whole=False, mesh=mesh))
                 rows += int(tallies[-1].count.sum())
                 # Merging only once the new cells outnumber the old keeps the total work linear.
                 waiting = sum(len(tally.count) for tally in tallies[1:])

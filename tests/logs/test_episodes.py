@@ -86,7 +86,9 @@ def test_an_incomplete_row_still_tells_where_the_previous_one_led(panel, cells_o
     assert cells.first_states.sum() == len(panel.query("t == 0").dropna(subset="r"))
 
 
-@pytest.mark.parametrize(("column", "dated", "censored"), [("s", 0, 1), ("t", 0, 1), ("unit", 0, 1), ("t", 1, 3)])
+@pytest.mark.parametrize(
+    ("column", "dated", "censored"), [("s", 0, 1), ("t", 0, 1), ("unit", 0, 1), ("t", 1, 3)]
+)
 def test_no_link_jumps_over_a_dropped_row(panel, episodes_of, column, dated, censored):
     row = panel.query("t == 4").index[0] - 2
     panel["t"] = days(panel["t"]) if dated else panel["t"]
@@ -100,11 +102,15 @@ def test_broken_episodes_are_named(panel, episodes_of):
     row = panel.query("t == 2").iloc[0]
     with pytest.raises(InputError, match=f"Episode '{row['unit']}' has more than one row at time 2"):
         episodes_of(pd.concat([panel, panel.loc[[row.name]]]))
-    with pytest.raises(InputError, match=f"Episode '{row['unit']}' has rows after its terminal row at time 1"):
+    with pytest.raises(
+        InputError, match=f"Episode '{row['unit']}' has rows after its terminal row at time 1"
+    ):
         episodes_of(panel.assign(done=panel["done"] | (panel.index == row.name - 1)))
 
 
-@pytest.mark.parametrize("clock", [lambda t: t / 2, lambda t: t.astype(str), lambda t: days(t).dt.strftime("%d/%m/%Y")])
+@pytest.mark.parametrize(
+    "clock", [lambda t: t / 2, lambda t: t.astype(str), lambda t: days(t).dt.strftime("%d/%m/%Y")]
+)
 def test_ambiguous_times_are_refused(panel, episodes_of, clock):
     with pytest.raises(InputError, match="'t' must hold whole numbers or dates"):
         episodes_of(panel.assign(t=clock(panel["t"])))

@@ -10,7 +10,9 @@ from ivope_jax.logs.coding import Coded
 from ivope_jax.logs.grouping import sort_rows
 
 KEYS = ["s", "z", "a", "s2"]
-seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+seeded = settings(
+    max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 
 
 def random_logs(rows, states, units=40):
@@ -39,7 +41,9 @@ def test_cells_agree_with_a_pandas_group_by(cells_of, rows, states, cluster):
 @pytest.mark.parametrize("offset", [lambda table: 1e8, lambda table: 1e8 * table["s"]])
 def test_large_rewards_do_not_cancel_the_variances(cells_of, offset):
     table = random_logs(20_000, 5)
-    np.testing.assert_allclose(cells_of(table.assign(r=table["r"] + offset(table))).ssd, cells_of(table).ssd, rtol=1e-6)
+    np.testing.assert_allclose(
+        cells_of(table.assign(r=table["r"] + offset(table))).ssd, cells_of(table).ssd, rtol=1e-6
+    )
 
 
 def test_keys_wider_than_one_word_sort_like_lexsort():
@@ -52,7 +56,13 @@ def test_keys_wider_than_one_word_sort_like_lexsort():
 small = st.integers(0, 3)
 rows = st.lists(st.tuples(small, small, small, small, st.floats(-5, 5), st.booleans(), small), min_size=1)
 tables = rows.map(lambda rows: pd.DataFrame(rows, columns=[*KEYS, "r", "done", "n"]))
-label_kinds = [st.integers(), st.text("abcé<$", min_size=1), st.dates(), st.floats(-1e9, 1e9), st.tuples(small, small)]
+label_kinds = [
+    st.integers(),
+    st.text("abcé<$", min_size=1),
+    st.dates(),
+    st.floats(-1e9, 1e9),
+    st.tuples(small, small),
+]
 
 
 def by_label(cells, name=lambda label: label):
@@ -76,7 +86,9 @@ def test_relabelling_changes_only_the_labels(cells_of, table, labels):
 def test_row_order_and_chunking_change_nothing(cells_of, assert_same, table, seed, step):
     shuffled = table.sample(frac=1, random_state=seed)
     assert_same(cells_of(shuffled), cells_of(table))
-    assert_same(cells_of(shuffled[start : start + step] for start in range(0, len(table), step)), cells_of(table))
+    assert_same(
+        cells_of(shuffled[start : start + step] for start in range(0, len(table), step)), cells_of(table)
+    )
 
 
 @seeded

@@ -30,7 +30,10 @@ STORAGE = {
     "polars enum": (WORDS, lambda x: pl.Series(x, dtype=pl.Enum(["unused", *WORDS[::-1]]))),
     "arrow text": (WORDS, pa.array),
     "arrow dictionary": ([5, 6, 7], lambda x: pa.array(x).dictionary_encode()),
-    "pandas arrow dictionary": (WORDS, lambda x: pd.arrays.ArrowExtensionArray(pa.array(x).dictionary_encode())),
+    "pandas arrow dictionary": (
+        WORDS,
+        lambda x: pd.arrays.ArrowExtensionArray(pa.array(x).dictionary_encode()),
+    ),
     "negative": ([-7, -1, 4], lambda x: pd.Series(x, dtype="Int64")),
     "huge nullable": ([2**62, 2**62 + 1, 2**62 + 2], lambda x: pd.Series(x, dtype="Int64")),
     "huge polars": ([-(2**63), 2**62 + 1, 2**63 - 1], pl.Series),
@@ -38,7 +41,10 @@ STORAGE = {
     "huge unsigned": ([1, 2**64 - 2, 2**64 - 1], lambda x: pd.Series(x, dtype="UInt64")),
     "small unsigned": ([0, 1, 2], lambda x: pl.Series(x, dtype=pl.UInt64)),
     "beyond 64 bits": ([10**30, 10**30 + 1, 10**30 + 2], list),
-    "int8": ([-128, 0, 127], lambda x: np.ma.masked_array([v or 0 for v in x], [v is None for v in x], np.int8)),
+    "int8": (
+        [-128, 0, 127],
+        lambda x: np.ma.masked_array([v or 0 for v in x], [v is None for v in x], np.int8),
+    ),
     "whole floats": ([1, 2, 30], lambda x: np.array(x, float)),
     "single precision": ([0.1, 0.2, 1], lambda x: np.array(x, np.float32)),
     "decimals": ([1, 2.5, 3], lambda x: pa.array([v and Decimal(str(v)) for v in x])),
@@ -65,7 +71,11 @@ def test_any_storage_gives_the_same_cells(logs, cells_of, assert_same, storage):
     }
     cells = cells_of(stored)
     assert_same(cells, cells_of(logs), "states", "actions", "levels")
-    assert (cells.states, cells.actions, cells.levels) == (tuple(labels), tuple(labels[:2]), tuple(labels[1:]))
+    assert (cells.states, cells.actions, cells.levels) == (
+        tuple(labels),
+        tuple(labels[:2]),
+        tuple(labels[1:]),
+    )
     assert list(map(type, cells.states)) == list(map(type, labels))
     with pytest.raises(InputError, match=f"'s2' lacks a value in {logs['done'].sum()} rows"):
         cells_of(stored, action="s2")
