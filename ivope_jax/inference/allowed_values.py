@@ -85,7 +85,7 @@ def allowed_range(estimates: Estimates) -> Range | None:
     """Return the range that every row must lie in, or None if the rows are not values."""
     problem, quantities = estimates.problem, estimates.quantities
     tabular = problem.engine.source.features is None
-    if not (tabular or quantities.kind in ("policy", "state", "action") or quantities.start is not None):
+    if not tabular and "coefficient" in (quantities.kind, quantities.term_kind):
         return None
     if quantities.discount == 0 or quantities.horizon == 1:
         low, high = problem.reward_range

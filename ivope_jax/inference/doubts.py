@@ -104,7 +104,7 @@ def doubts(assessment: Assessment, setting: Setting) -> Doubts:
     return Doubts(
         weak=weak,
         biased=biased,
-        few_rows=np.asarray(getattr(assessment, "own_fit", 0 * value)) > MOST_OWN_FIT,
+        few_rows=np.asarray(assessment.own_fit) > MOST_OWN_FIT,
         few_events=(np.isfinite(value) & (setting.events < FEW_EVENTS))
         | (near_bound & (setting.events < math.inf)),
         impossible=excess > tolerated,

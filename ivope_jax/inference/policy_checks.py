@@ -51,7 +51,7 @@ def error_amplification(estimates: Estimates) -> Floats:
 def require_visits(estimates: Estimates) -> None:
     if not isinstance(estimates.problem, FiniteProblem):
         raise NotApplicable("a formula fit has no table of states and actions to visit")
-    if estimates.quantities.start is None and estimates.quantities.kind != "state":
+    if not {estimates.quantities.kind, estimates.quantities.term_kind} & {"policy", "state"}:
         raise NotApplicable("these rows are not the values of policies from a start")
 
 
