@@ -11,7 +11,7 @@ from .numerics import as_float, divide, segment_sum, summation_blocks
 from .records import jit
 
 # Few enough rows that a chunk's keys and moments never leave the processor's cache.
-CHUNK_ROWS = 8192
+CHUNK_ROWS = 2**15
 
 
 @jit("sizes")
@@ -33,53 +33,59 @@ def accumulate(
         sums = jax.vmap(lambda share: _moments(sizes, *share, centre))(shares).sum(axis=0)
     else:
         sums = _moments(sizes, *columns, centre)
-    sums = sums * jnp.where(jnp.isfinite(sums).all(), 1, jnp.nan)
-    count, first, second = (sums[:, power].reshape(sizes) for power in range(3))
+    sums = sums * jnp.where(jnp.isfinite(sums).all() & (sums[0, -1] == 0), 1, jnp.nan)
+    count, first, second = (sums[power, :-1].reshape(sizes) for power in range(3))
     return count, first + centre * count, jnp.maximum(second - first * divide(first, count), 0)
 
 
 def in_range(codes: tuple[Array, ...], sizes: tuple[int, ...]) -> Array:
     """Say which rows have every code in range. Combined codes cannot tell: a bad one lands next door."""
-    wide = (code.astype(int) for code in codes)
-    return jnp.stack([(code >= 0) & (code < size) for code, size in zip(wide, sizes, strict=True)]).all(
-        axis=0
-    )
+    valid = jnp.full(codes[0].shape, True)
+    for code, size in zip(codes, sizes, strict=True):
+        wide = code.astype(jnp.int32) if code.dtype.itemsize < 4 else code
+        valid &= (wide >= 0) & (wide < size)
+    return valid
 
 
 def _keyed_moments(
     sizes: tuple[int, ...], codes: tuple[Array, ...], deviation: Array, weight: Array | None
-) -> tuple[Array, Array]:
+) -> tuple[Array, list[Array]]:
+    """Return each row's cell, one past the last for a bad row, and what the row adds to the three sums."""
     key = jnp.zeros(deviation.shape, jnp.int32)
-    valid = jnp.full(deviation.shape, True) if weight is None else weight >= 0
     for code, size in zip(codes, sizes, strict=True):
-        valid &= (code.astype(int) >= 0) & (code.astype(int) < size)
         key = key * size + code.astype(jnp.int32)
-    key = jnp.where(valid, key, -1)
-    count = jnp.where(key >= 0, 1 if weight is None else weight, jnp.nan)
-    return jnp.maximum(key, 0), jnp.stack([count, count * deviation, count * deviation**2], axis=1)
+    valid = in_range(codes, sizes) & (True if weight is None else weight >= 0)
+    weighted = deviation if weight is None else weight * deviation
+    count = jnp.ones_like(key) if weight is None else jnp.where(valid, weight, 1)
+    return jnp.where(valid, key, math.prod(sizes)), [count, weighted, weighted * deviation]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _moments(
     sizes: tuple[int, ...], codes: tuple[Array, ...], reward: Array, weight: Array | None, centre: Array
 ) -> Array:
-    num_rows, num_cells = len(reward), math.prod(sizes)
+    num_rows, num_cells = len(reward), math.prod(sizes) + 1
     block_rows, blocks = summation_blocks(num_rows, num_cells)
 
-    def add(table: Array, first_row: Array | int, length: int) -> Array:
+    def add(tables: list[Array] | None, first_row: Array | int, length: int) -> list[Array]:
         chunk = jax.tree.map(
             lambda x: lax.dynamic_slice_in_dim(x, first_row, length), (codes, reward, weight)
         )
-        key, moments = _keyed_moments(sizes, chunk[0], chunk[1] - centre, chunk[2])
+        key, moments = lax.optimization_barrier(_keyed_moments(sizes, chunk[0], chunk[1] - centre, chunk[2]))
         if blocks > 1:
             key += (first_row + jnp.arange(length)) // block_rows * num_cells
-        return table.at[key].add(moments, mode="promise_in_bounds")
+        tables = tables or [jnp.zeros(blocks * num_cells, moment.dtype) for moment in moments]
+        # Three scatters of scalars are several times faster than one of triples.
+        return [
+            table.at[key].add(moment, mode="promise_in_bounds")
+            for table, moment in zip(tables, moments, strict=True)
+        ]
 
     chunks, rest = divmod(num_rows, CHUNK_ROWS)
-    table = add(jnp.zeros((blocks * num_cells, 3)), num_rows - rest, rest)
+    tables = add(None, num_rows - rest, rest)
     if chunks:
-        table = lax.fori_loop(0, chunks, lambda i, table: add(table, i * CHUNK_ROWS, CHUNK_ROWS), table)
-    return table.reshape(blocks, num_cells, 3).sum(axis=0)
+        tables = lax.fori_loop(0, chunks, lambda i, tables: add(tables, i * CHUNK_ROWS, CHUNK_ROWS), tables)
+    return jnp.stack([as_float(table.reshape(blocks, num_cells).sum(axis=0)) for table in tables])
 
 
 @_moments.defjvp
@@ -89,6 +95,6 @@ def _moments_jvp(sizes: tuple[int, ...], primals: tuple, tangents: tuple) -> tup
 
     def in_one_piece(reward: Array, weight: Array | None) -> Array:
         key, moments = _keyed_moments(sizes, codes, reward - centre, weight)
-        return segment_sum(moments, key, math.prod(sizes))
+        return jnp.stack([segment_sum(as_float(moment), key, math.prod(sizes) + 1) for moment in moments])
 
     return jax.jvp(in_one_piece, (reward, weight), tangents[1:3])

@@ -50,27 +50,26 @@ class Grid(FiniteSummary):
         # Under `vmap` over policies this is one matrix product for all of them.
         return matmul(cells.reshape(-1, len(padded)), padded).reshape(*cells.shape[:2], 1)
 
-    def next_sums(self, next_values: Array) -> Array:
-        return self._sum_over_next(self.count, self._padded(next_values))
+    def _centred(self, next_values: Array) -> tuple[Array, Array]:
+        values = self._padded(next_values)
+        typical = matmul(self.count.sum(axis=(0, 1)), values) / self.num_rows
+        return typical, values - typical
 
-    def group_ssd(self, next_values: Array) -> Array:
+    def next_sums(self, next_values: Array) -> Array:
+        typical, values = self._centred(next_values)
+        return self._sum_over_next(self.count, values) + typical * self.group_count
+
+    def spread_within_groups(self, next_values: Array) -> Array:
         if self.count.size <= SMALL_GRID:
             outcome = self.total + self.count * self.at_next(next_values)
-            return pool((self.count, outcome, self.ssd), self.by_group, lambda groups: groups)[2]
-        count, total, reward_ssd = pool(
-            (self.count, self.total, self.ssd), self.by_group, lambda groups: groups
-        )
-        reward_deviations = self.total - self.count * divide(total, count)
-        values = self._padded(next_values)
-        values -= matmul(self.count.sum(axis=(0, 1)), values) / self.num_rows
-        first = self._sum_over_next(self.count, values)
-        second = self._sum_over_next(self.count, values**2)
-        return (
-            reward_ssd
-            + 2 * self._sum_over_next(reward_deviations, values)
-            + second
-            - first * divide(first, count)
-        )
+            ssd = pool((self.count, outcome, self.ssd), self.by_group, lambda groups: groups)[2]
+            return self.at_levels(self.by_level(ssd))
+        count, total, ssd = pool((self.count, self.total, self.ssd), self.by_group, lambda groups: groups)
+        deviations = (self.total - self.count * divide(total, count)).sum(axis=1)
+        _, values = self._centred(next_values)
+        between = self.by_level(divide(1, count) * self._sum_over_next(self.count, values) ** 2)
+        squares = matmul(self.count.sum(axis=1), values**2)
+        return self.at_levels(self.by_level(ssd) + 2 * matmul(deviations, values) + squares - between)
 
     def dynamics(self, weights: Array) -> Array | None:
         if not self.has_next:

@@ -52,8 +52,8 @@ class Summary(ABC):
         """Add up V(s') over the rows of each group."""
         return self.count * self.at_next(next_values)
 
-    def group_ssd(self, next_values: Array) -> Array:
-        """Return the sum of squared deviations of r + V(s') within each group."""
+    def spread_within_groups(self, next_values: Array) -> Array:
+        """Return the squared deviations of r + V(s') within groups, summed to the shape of `at_levels`."""
         return self.ssd
 
     def project(self, groups: Array, count: Array | None = None) -> Array:

@@ -45,8 +45,9 @@ class Expansion:
             return variance(self.influence(summary))
         count = summary.group_count
         mean = self.slope * (divide(self.outcome_sums, count) - self.fitted) + self.first_stage
-        between = count * (mean - (count * mean).sum() / summary.num_rows) ** 2
-        return (between + self.slope**2 * summary.group_ssd(self.next_values)).sum() / summary.num_rows**2
+        between = (count * (mean - (count * mean).sum() / summary.num_rows) ** 2).sum()
+        within = (self.slope**2 * summary.spread_within_groups(self.next_values)).sum()
+        return (between + within) / summary.num_rows**2
 
 
 def applies(summary: Summary, horizon: int | None, method: str, transitions: str) -> bool:

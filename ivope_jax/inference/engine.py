@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -23,6 +23,14 @@ from .quantities import Quantities
 # Entries in the largest array of one batch, and in one block of the covariance's factor.
 BATCH_ENTRIES = 2**22
 BLOCK_ENTRIES = 2**27
+
+# XLA's CPU backend hands sums of elementwise terms to a library that is slow at them in float64. The option
+# that stops it is marked experimental, so it is set only for the releases known to have it.
+_DOTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+_tuned = partial(jax.jit, compiler_options=_DOTS_ONLY if jax.__version_info__ < (0, 13) else None)
+_prepare = _tuned(prepare)
+_assess = _tuned(assess, static_argnums=5)
+_read_influences = _tuned(read_influences, static_argnums=(4, 5))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +89,7 @@ class Engine:
     @cached_property
     def _prepared(self) -> tuple[Model, Leverage]:
         with jax.enable_x64(True):
-            return prepare(self.estimator)
+            return _prepare(self.estimator)
 
     @property
     def model(self) -> Model:
@@ -111,9 +119,9 @@ class Engine:
         elif not by_cell and isinstance(summary, Grid) and summary.count.size > SMALL_GRID:
             entries[0] //= summary.count.shape[2]
         affordable = BATCH_ENTRIES // (max(entries) * quantities.terms.shape[1])
-        wanted = 4 if len(quantities) <= 16 else 64
+        wanted = 4 if len(quantities) <= 16 else 64 if len(quantities) <= 512 else 128
         return self.num_devices * next(
-            size for size in (64, 16, 4, 1) if size <= max(min(affordable, wanted), 1)
+            size for size in (128, 64, 16, 4, 1) if size <= max(min(affordable, wanted), 1)
         )
 
     def map(self, function: Callable[[Quantity], Any], quantities: Quantities, by_cell: bool = True) -> Any:
@@ -131,7 +139,7 @@ class Engine:
     def assess(self, quantities: Quantities) -> Assessment:
         def run(batch: Quantity) -> Assessment:
             discount: Any = quantities.discount
-            return assess(self.estimator, self.model, self.leverage, batch, discount, quantities.horizon)
+            return _assess(self.estimator, self.model, self.leverage, batch, discount, quantities.horizon)
 
         return self.map(run, quantities, by_cell=quantities.terms.shape[1] > 1)
 
@@ -140,7 +148,7 @@ class Engine:
 
         def run(batch: Quantity) -> Any:
             discount: Any = quantities.discount
-            return read_influences(self.estimator, self.model, batch, discount, quantities.horizon, read)
+            return _read_influences(self.estimator, self.model, batch, discount, quantities.horizon, read)
 
         return self.map(run, quantities)
 
