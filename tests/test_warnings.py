@@ -142,7 +142,7 @@ def test_the_allowed_range_minds_endings_and_horizons(next_state, reward, settin
 
 @pytest.mark.parametrize("clustered", [False, True], ids=["rows", "clusters"])
 def test_calibration(clustered):
-    """Where intervals fail the warnings come, whether F or the bias gives them away; where sound they do not."""
+    """Failing intervals draw warnings, whether F or the bias gives them away, and sound ones do not."""
 
     def cases(levels, strength):
         world = iv.simulate.bandit(num_actions=2, num_levels=levels, strength=strength, confounding=3.0)

@@ -151,7 +151,7 @@ def diagnose_fit(problem: Problem) -> FitDiagnostics:
             one_row = levels >= problem.num_rows
             skipped["joint_f"] = "every level has one row" if one_row else "no state shows a choice of action"
         if problem.instrument_fixed is None:
-            skipped["instrument_fixed"] = "the logs show no episodes of several steps"
+            skipped["instrument_fixed"] = "it takes episode=, in one table, and episodes of several steps"
         try:
             test = j_test(problem, rank)
         except NotApplicable as reason:
