@@ -76,8 +76,11 @@ class Coded:
     def compact(self) -> "Coded":
         """Forget the labels that no row uses."""
         used = np.zeros(len(self.labels) + 2, bool)
-        used[self.codes] = True
         kept = used[:-2]
+        used[self.codes[:: len(self.codes) // (32 * self.size + 1) + 1]] = True
+        if kept.all():  # A sample usually settles it.
+            return self
+        used[self.codes] = True
         smaller = self.relabel(Coded(np.cumsum(kept) - 1, self.labels[kept]))
         return Coded(smaller.codes, smaller.labels, marked=bool(used[-2:].any()))
 

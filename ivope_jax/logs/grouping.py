@@ -61,7 +61,7 @@ def group(
 
 def accumulate(keys: Sequence[Coded], reward: Floats, centre: float, size: int) -> Floats:
     """Return the sums of 1, reward − centre and its square over each cell of the keys' grid, as (3, size)."""
-    step = max(_BLOCK_ROWS, 3 * size)  # Each block pays for a grid of its own.
+    step = max(_BLOCK_ROWS, 4 * size)  # Each block pays for a grid of its own.
 
     def block_sums(start: int) -> list[NDArray[Any]]:
         rows = slice(start, start + step)
@@ -135,8 +135,8 @@ def _group_by_sorting(
     member = np.cumsum(begins)
     member -= 1
 
-    def total(values: Floats | None) -> Floats:
-        return np.bincount(member, values).astype(np.float64, copy=False)
+    def total(values: Floats) -> Floats:
+        return np.bincount(member, values)  # type: ignore[return-value]
 
     # Each group is centred on one of its own rewards, so nothing cancels.
     centred = reward[order]
@@ -144,9 +144,12 @@ def _group_by_sorting(
     centred -= centre[member]
     weight = None if count is None else count[order]
     weighted = centred if weight is None else weight * centred
-    rows, sums = total(weight), total(weighted)
+    rows = np.diff(starts, append=len(order)).astype(np.float64) if weight is None else total(weight)
+    sums = total(weighted)
+    spread = total(np.multiply(weighted, centred, out=centred))
     shift = sums / rows
-    spread = np.maximum(total(weighted * centred) - sums * shift, 0)
+    spread -= np.multiply(sums, shift, out=sums)
+    np.maximum(spread, 0, out=spread)
     if ssd is not None:
         spread += total(ssd[order])
     return Groups(codes, rows, centre + shift, spread, None if first is None else total(first[order]))
@@ -154,10 +157,15 @@ def _group_by_sorting(
 
 def _pack(keys: Sequence[Coded], rows: slice) -> NDArray[np.int64]:
     varying = [key for key in keys if key.size > 1] or keys[:1]
-    packed = varying[0].codes[rows].astype(np.int64)
-    for key in varying[1:]:
-        packed *= key.size
-        packed += key.codes[rows]
+    columns = [key.codes[rows] for key in varying]
+    packed = np.empty(len(columns[0]), np.int64)
+    for start in range(0, len(packed), _BLOCK_ROWS):  # Each block stays in the cache for all its passes.
+        block = slice(start, start + _BLOCK_ROWS)
+        part = packed[block]
+        part[:] = columns[0][block]
+        for key, column in zip(varying[1:], columns[1:], strict=True):
+            part *= key.size
+            part += column[block]
     return packed
 
 
