@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import chex
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from .linalg import Span
 from .matrices import Matrix, SparseRows, cross, quadratic_forms, squared, times, transposed_times
-from .numerics import as_float, einsum, matmul
+from .numerics import as_float, divide, einsum, matmul
 from .records import jit, record
 from .summarizing import checked_rows
 from .summary import Summary
@@ -113,4 +113,19 @@ def summarize_rows(
     basis = instrument if isinstance(instrument, SparseRows) else as_float(instrument)
     chex.assert_equal(len(basis.shape), 2)
     chex.assert_shape(reward, basis.shape[:1])
-    return RowSummary(basis=basis, **checked_rows((), (), reward, weight, cluster, num_clusters))
+    cells = checked_rows((), (), reward, weight, cluster, num_clusters)
+    return RowSummary(
+        basis=basis if isinstance(basis, SparseRows) else _whiten(basis, cells["count"]), **cells
+    )
+
+
+def _whiten(basis: Float[Array, "n Z"], count: Array) -> Array:
+    """Return orthonormal columns with the same span, which is all that stage one depends on.
+
+    Their Gram matrix then loses no digits, and takes no nearly collinear column for a redundant one.
+    """
+    weighted = lax.stop_gradient(jnp.sqrt(count / count.sum())[:, None] * basis)
+    scale = divide(1, jnp.linalg.norm(weighted, axis=0, keepdims=True))
+    _, sizes, directions = jnp.linalg.svd(jnp.linalg.qr(weighted * scale, mode="r"), full_matrices=False)
+    redundant = sizes <= jnp.finfo(sizes.dtype).eps ** 0.75 * sizes[0]
+    return matmul(basis, scale.T * directions.T * jnp.where(redundant, 0, 1 / sizes)[None, :])

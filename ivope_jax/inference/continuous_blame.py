@@ -38,7 +38,7 @@ def explain(
         f"Terms of the state that are not confounded are their own instruments: add {listing(absent)} to "
         "instrument=."
         if absent
-        else f"Each feature that involves {specification.action!r} needs an instrument column of its own that "
+        else f"Each feature that involves {specification.action!r} needs its own instrument column that "
         "moves it: add the matching products or powers of the instrument, or simplify features=."
     )
     return (
