@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.assessment import Estimator
-from ..core.estimators import check
 from ..core.rows import RowSummary
 from ..errors import InputError, listing, warn
 from ..logs.formulas import layout
@@ -76,7 +75,6 @@ class ContinuousProblem(Problem):
             method=method,
             transitions=transitions,
         )
-        check(estimator.summary, estimator.features, method, transitions)
         return ContinuousProblem(
             specification=specification,
             rows=rows,

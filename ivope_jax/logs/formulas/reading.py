@@ -9,13 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ...errors import InputError
+from ..checked import _check_rewards
 from ..coding import Coded, Mask
 from ..columns import Floats, read_counts, read_flags, read_labels, read_numbers
 from ..episodes import Links, link, never_changes
 from ..finishing import CENSORED_REASON, _cluster_concerns
 from ..hashing import into_buckets
 from ..missing import MISSING_REASON, count_rows, empty_rows, in_rows, incomplete_rows
-from ..rows import _check_rewards
 from ..tables import Table
 from . import suspicions
 from .sources import backend_of
