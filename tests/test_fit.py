@@ -261,6 +261,16 @@ def test_kept_censored_rows_borrow_from_their_continuing_peers():
         iv.fit(lost, **COLUMNS, censored="keep", cluster="ward").evaluate({"mixed": POLICY}, **AT)
 
 
+def test_sparse_cells_give_the_same_results(result, monkeypatch):
+    monkeypatch.setattr("ivope_jax.logs.to_core.ALWAYS_A_GRID", 0)
+    monkeypatch.setattr("ivope_jax.logs.to_core.LARGEST_GRID", 0)
+    sparse = iv.fit(LOGS, **COLUMNS).evaluate(POLICIES, **AT)
+    assert type(sparse._estimates.problem.engine._by_groups.summary).__name__ == "Grouped"
+    assert_allclose(sparse.cov(), result.cov(), rtol=1e-9)
+    for name, dense in vars(result._estimates.assessment).items():
+        assert_allclose(getattr(sparse._estimates.assessment, name), dense, rtol=1e-8, err_msg=name)
+
+
 def test_a_problem_too_large_is_refused():
     many = {"s": np.arange(200_000) % 20_000, "a": np.arange(200_000) // 100_000, "r": np.ones(200_000)}
     with pytest.raises(iv.InputError, match="limit.*features="):

@@ -1,7 +1,7 @@
 """Runs the core's batch functions in float64 and bounded memory, and hands back NumPy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..core import theorem
 from ..core.assessment import Assessment, Estimator, Quantity, assess, prepare, read_influences
 from ..core.estimators import check
 from ..core.grid import SMALL_GRID, Grid
+from ..core.grouped import Grouped
 from ..core.influences import Influence, scores
 from ..core.jackknife import rows_dropped
 from ..core.model import Model
@@ -28,6 +29,7 @@ BLOCK_ENTRIES = 2**27
 # that stops it is marked experimental, so it is set only for the releases known to have it.
 _DOTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 _tuned = partial(jax.jit, compiler_options=_DOTS_ONLY if jax.__version_info__ < (0, 13) else None)
+_group = jax.jit(Grouped.of)
 _prepare = _tuned(prepare)
 _assess = _tuned(assess, static_argnums=5)
 _read_influences = _tuned(read_influences, static_argnums=(4, 5))
@@ -87,17 +89,30 @@ class Engine:
             return self._replicate(self.source)
 
     @cached_property
+    def _by_groups(self) -> Estimator:
+        """The estimator in the form that serves Theorem 4.2 fastest, and nothing else."""
+        source = self.source
+        if not (
+            Grouped.suits(source.summary)
+            and theorem.applies(source.summary, None, source.method, source.transitions)
+        ):
+            return self.estimator
+        with jax.enable_x64(True):
+            return replace(self.estimator, summary=_group(self.estimator.summary))
+
+    @cached_property
     def _prepared(self) -> tuple[Model, Leverage]:
         with jax.enable_x64(True):
-            return _prepare(self.estimator)
+            return _prepare(self._by_groups)
 
     @property
     def model(self) -> Model:
         return self._prepared[0]
 
-    @property
+    @cached_property
     def leverage(self) -> Leverage:
-        return self._prepared[1]
+        with jax.enable_x64(True):
+            return (self._prepared if self._by_groups is self.estimator else _prepare(self.estimator))[1]
 
     @property
     def num_features(self) -> int:
@@ -116,8 +131,10 @@ class Engine:
                 entries.append(self.num_features * max(self.num_features, getattr(summary, "num_levels", 0)))
             if source.method == "jackknife" and self.num_clusters:
                 entries.append(summary.count.size * self.model.inverse.shape[1])
-        elif not by_cell and isinstance(summary, Grid) and summary.count.size > SMALL_GRID:
-            entries[0] //= summary.count.shape[2]
+        elif not by_cell and isinstance(grid := self._by_groups.summary, Grid) and entries[0] > SMALL_GRID:
+            entries[0] = (
+                entries[0] // 2 if isinstance(grid, Grouped) else grid.num_levels * grid.pairs_per_level
+            )
         affordable = BATCH_ENTRIES // (max(entries) * quantities.terms.shape[1])
         wanted = 4 if len(quantities) <= 16 else 64 if len(quantities) <= 512 else 128
         return self.num_devices * next(
@@ -137,18 +154,23 @@ class Engine:
             return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *self.fetch(results))
 
     def assess(self, quantities: Quantities) -> Assessment:
-        def run(batch: Quantity) -> Assessment:
-            discount: Any = quantities.discount
-            return _assess(self.estimator, self.model, self.leverage, batch, discount, quantities.horizon)
+        by_cell = quantities.terms.shape[1] > 1 or quantities.horizon is not None
+        estimator, leverage = (
+            (self.estimator, self.leverage) if by_cell else (self._by_groups, self._prepared[1])
+        )
 
-        return self.map(run, quantities, by_cell=quantities.terms.shape[1] > 1)
+        def run(batch: Quantity) -> Assessment:
+            return _assess(estimator, self.model, leverage, batch, quantities.discount, quantities.horizon)
+
+        return self.map(run, quantities, by_cell)
 
     def read_influences(self, quantities: Quantities, read: Callable[[Influence], Any] = scores) -> Any:
         """Apply `read`, a module-level core function, to each row's influence function."""
 
         def run(batch: Quantity) -> Any:
-            discount: Any = quantities.discount
-            return _read_influences(self.estimator, self.model, batch, discount, quantities.horizon, read)
+            return _read_influences(
+                self.estimator, self.model, batch, quantities.discount, quantities.horizon, read
+            )
 
         return self.map(run, quantities)
 
