@@ -90,6 +90,7 @@ def test_forms_of_a_constant(shops, policy):
         (lambda rows: rows["region"].map({"east": 1.0}), "missing or infinite price"),
         (lambda rows: {0: 0.5, 1: rows["stock"] / 100}, "at stock=.* sum to"),
         ({0: 1.5, 1: -0.5}, "probability of -0.5"),
+        (lambda rows: pl.col("stock"), "Expr"),
         ("high", "must hold numbers"),
         (None, "missing or infinite"),
         (np.ones(600), "function of a table"),

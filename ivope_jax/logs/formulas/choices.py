@@ -127,7 +127,12 @@ def _values(given: Any, name: str, numeric: bool, length: int | None) -> Any:
     column = Table({name: given}, (name,)).column(name)
     if len(column) != length:
         raise InputError(f"it gives {len(column):,} values for {length:,} states. Give one for each.")
-    values = read_variable(column, name, numeric)
+    try:
+        values = read_variable(column, name, numeric)
+    except TypeError:  # As for a Polars expression, which stands for a column and is none.
+        raise InputError(
+            f"its {name} is of type {type(column[0]).__name__}. Give the values themselves."
+        ) from None
     if not (np.isfinite(values) if numeric else values.codes >= 0).all():
         raise InputError(f"it gives a missing or infinite {name}. Give every state one.")
     codes = values if numeric else values.codes
