@@ -71,7 +71,7 @@ def read_columns(table: Table, options: Options, whole: bool, pooled: Pooled | N
         coded[name] = with_none(coded[name], coded[name].codes == coded[name].blank)
 
     masks = {name: column.missing() for name, column in coded.items()}
-    reward_range = _check_rewards(reward, table, options)
+    reward_range = check_rewards(reward, table, options)
     masks[options.reward] = np.isnan(reward) if np.isnan(reward_range[0]) else None
     terminal = None
     if options.terminal is not None:
@@ -114,8 +114,8 @@ def _read_coded(
     return dict(zip(names, in_threads(read, names, length), strict=True))
 
 
-def _check_rewards(reward: Floats, table: Table, options: Options) -> tuple[float, float]:
-    """Return the rewards' range, which is NaN if any is missing."""
+def check_rewards(reward: Floats, table: Table, options: Options) -> tuple[float, float]:
+    """Refuse infinite rewards. Return their range, which is NaN if any is missing."""
     low, high = range_of(reward)
     if not (low >= -LARGEST_REWARD and high <= LARGEST_REWARD):
         wrong = np.abs(reward) > LARGEST_REWARD

@@ -38,7 +38,7 @@ def finish(tally: Tally, options: Options) -> Cells:
     keys = tally.keys
     num_clusters = len(keys["cluster"].labels) if "cluster" in keys else 0
     if "cluster" in keys:
-        concerns += _cluster_concerns(num_clusters, options)
+        concerns += cluster_concerns(num_clusters, options)
     for concern in distinct(concerns):
         warn(concern)
     codes = {role: key.codes.astype(np.int32, copy=False) for role, key in keys.items()}
@@ -133,7 +133,8 @@ def _dropping_concerns(tally: Tally, dropped: int) -> list[str]:
     return []
 
 
-def _cluster_concerns(clusters: int, options: Options) -> list[str]:
+def cluster_concerns(clusters: int, options: Options) -> list[str]:
+    """Refuse one cluster, and return a warning if there are few."""
     if clusters == 1:
         raise InputError(
             f"Column {options.cluster_column!r} puts all rows in one cluster, which gives no standard error. "

@@ -1,9 +1,11 @@
 """Group rows by integer keys: on a grid when that is small, and by sorting when it is not."""
 
 import math
+import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,6 +18,7 @@ from .devices import accumulate_on
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_CORES = min(os.cpu_count() or 1, 8)
 _BLOCK_ROWS = 2**16
 _LARGEST_GRID = 2**22
 _ROWS_WORTH_THREADS = 2**18
@@ -33,7 +36,7 @@ class Groups(NamedTuple):
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item], rows: int) -> Iterator[Result]:
     """Map in order, on several cores if the job covers enough rows. NumPy and Arrow release the GIL."""
-    workers = min(os.cpu_count() or 1, len(items), 8)
+    workers = min(_CORES, len(items))
     if rows < _ROWS_WORTH_THREADS or workers < 2:
         yield from map(work, items)
     else:
@@ -61,19 +64,24 @@ def group(
 
 def accumulate(keys: Sequence[Coded], reward: Floats, centre: float, size: int) -> Floats:
     """Return the sums of 1, reward − centre and its square over each cell of the keys' grid, as (3, size)."""
-    step = max(_BLOCK_ROWS, 4 * size)  # Each block pays for a grid of its own.
+    # Each block pays for a grid of its own, so blocks are long. A core reuses its buffers for all of them.
+    step = min(max(_BLOCK_ROWS, 3 * size), len(reward))
+    cores = min(_CORES, len(reward) // step) if len(reward) >= _ROWS_WORTH_THREADS else 1
+    share = -(-len(reward) // cores)
 
-    def block_sums(start: int) -> list[NDArray[Any]]:
-        rows = slice(start, start + step)
-        cell, centred = _pack(keys, rows), reward[rows] - centre
-        sums = [np.bincount(cell, minlength=size), np.bincount(cell, centred, size)]
-        return [*sums, np.bincount(cell, np.square(centred, out=centred), size)]
+    def sums_from(begin: int) -> Floats:
+        totals, cells, values = np.zeros((3, size)), np.empty(step, np.int64), np.empty(step)
+        end = min(begin + share, len(reward))
+        for start in range(begin, end, step):
+            rows = slice(start, min(start + step, end))
+            cell = _pack(keys, rows, cells[: rows.stop - start])
+            totals[0] += np.bincount(cell, minlength=size)
+            centred = np.subtract(reward[rows], centre, out=values[: len(cell)])
+            totals[1] += np.bincount(cell, centred, size)
+            totals[2] += np.bincount(cell, np.square(centred, out=centred), size)
+        return totals
 
-    totals = np.zeros((3, size))
-    for sums in in_threads(block_sums, range(0, len(reward), step), len(reward)):
-        for total, part in zip(totals, sums, strict=True):
-            total += part
-    return totals
+    return reduce(operator.iadd, in_threads(sums_from, range(0, len(reward), share), len(reward)))
 
 
 def sort_rows(keys: Sequence[Coded]) -> tuple[NDArray[np.int64], list[tuple[list[Coded], NDArray[np.int64]]]]:
@@ -112,13 +120,13 @@ def _group_on_grid(keys: Sequence[Coded], reward: Floats, size: int, mesh: Any) 
         totals = accumulate(keys, reward, centre, size)
     else:
         totals = accumulate_on(mesh, lambda rows: _pack(keys, rows), reward, centre, size)
-    occupied = np.flatnonzero(totals[0])
+    occupied = np.flatnonzero(totals[0] > 0)
     count, total, squares = totals if len(occupied) == size else totals.take(occupied, axis=1)
     shift = total / count
-    ssd = np.maximum(squares - total * shift, 0)
-    if ssd.sum() < 1e-5 * squares.sum():
+    ssd = np.subtract(squares, np.multiply(total, shift, out=total), out=total)
+    if np.maximum(ssd, 0, out=ssd).sum() < 1e-5 * squares.sum():
         return None
-    return Groups(_unpack(keys, occupied), count, shift + centre, ssd)
+    return Groups(_unpack(keys, occupied), count, np.add(shift, centre, out=squares), ssd)
 
 
 def _group_by_sorting(
@@ -155,10 +163,10 @@ def _group_by_sorting(
     return Groups(codes, rows, centre + shift, spread, None if first is None else total(first[order]))
 
 
-def _pack(keys: Sequence[Coded], rows: slice) -> NDArray[np.int64]:
+def _pack(keys: Sequence[Coded], rows: slice, out: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
     varying = [key for key in keys if key.size > 1] or keys[:1]
     columns = [key.codes[rows] for key in varying]
-    packed = np.empty(len(columns[0]), np.int64)
+    packed = np.empty(len(columns[0]), np.int64) if out is None else out
     for start in range(0, len(packed), _BLOCK_ROWS):  # Each block stays in the cache for all its passes.
         block = slice(start, start + _BLOCK_ROWS)
         part = packed[block]

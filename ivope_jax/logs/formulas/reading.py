@@ -9,11 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ...errors import InputError
-from ..checked import _check_rewards
+from ..checked import check_rewards
 from ..coding import Coded, Mask
 from ..columns import Floats, read_counts, read_flags, read_labels, read_numbers
 from ..episodes import Links, link, never_changes
-from ..finishing import CENSORED_REASON, _cluster_concerns
+from ..finishing import CENSORED_REASON, cluster_concerns
 from ..hashing import into_buckets
 from ..missing import MISSING_REASON, count_rows, empty_rows, in_rows, incomplete_rows
 from ..tables import Table
@@ -74,7 +74,7 @@ def read_rows(table: Table, specification: Specification) -> Rows:
     reward = read_numbers(raw[options.reward], options.reward)
     if not len(reward):
         raise InputError("The table is empty. It has no rows to fit.")
-    _check_rewards(reward, table, options)
+    check_rewards(reward, table, options)
     count = np.ones(len(reward)) if options.count is None else read_counts(raw[options.count], options.count)
     units = {name: read_labels(raw[name], name) for name in options.unit_columns}
     columns = {name: _read(raw, name, specification.uses(name)) for name in specification.variables}
@@ -128,7 +128,7 @@ def read_rows(table: Table, specification: Specification) -> Rows:
         cluster = units[options.cluster_column].take(kept).compact()
         if options.cluster_buckets is not None:
             cluster = into_buckets(cluster, options.cluster_buckets).compact()
-        concerns += _cluster_concerns(len(cluster.labels), options)
+        concerns += cluster_concerns(len(cluster.labels), options)
 
     def among(rows: Mask, names: tuple[str, ...]) -> Weighted:
         return Weighted.of(take(frame, np.flatnonzero(rows), names), count[rows])
