@@ -1,0 +1,107 @@
+"""Bounds on tabular values: stop at the first state that is not identified, and be paid a fixed amount.
+
+The estimate is then earned + chance × amount, where chance is E[γ^τ] for the time τ of stopping.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from .assessment import Estimator, Quantity
+from .bellman import solve, unknown_states
+from .influences import differentiate, variance
+from .linalg import neumann_series
+from .model import Model
+from .numerics import einsum, matmul, safe_sqrt
+from .reach import leading_to, moves, stand_in
+from .records import jit
+
+
+def _unknown(model: Model, actions: Float[Array, "S A"], is_last: Any) -> Bool[Array, " S"]:
+    """At the last step that counts, it does not matter where an action leads."""
+    return jnp.where(is_last, ~model.span.contains_pieces(actions), unknown_states(model, actions))
+
+
+def _step(model: Model, mass: Float[Array, "S A"], unknown: Array) -> tuple[Array, Float[Array, " d"]]:
+    """Return the (reward earned, mass stopped) in one step, and the mass that goes on."""
+    acting = jnp.where(unknown[:, None], 0, mass).ravel()
+    stopped = jnp.where(unknown[:, None], mass, 0).sum()
+    return jnp.stack([matmul(acting, model.reward_coefficients), stopped]), acting
+
+
+def _over_horizon(model: Model, policy: Array, acting: Array, discount: Array, horizon: int) -> Array:
+    def forward(acting: Array, step: Array) -> tuple[Array, Array]:
+        current = policy[step] if policy.ndim == 3 else policy
+        mass = discount * matmul(acting, model.dynamics)[:, None] * current
+        totals, acting = _step(model, mass, _unknown(model, current, step == horizon - 1))
+        return acting, totals
+
+    return lax.scan(forward, acting, jnp.arange(1, horizon))[1].sum(axis=0)
+
+
+def _for_ever(model: Model, policy: Array, acting: Array, discount: Array) -> Array:
+    assert model.support is not None and isinstance(model.dynamics, Array)
+    unknown = unknown_states(model, policy)
+    logged = moves(model.support, (policy != 0) & ~unknown[:, None])
+    endless = ~leading_to(logged[:, :-1], logged[:, -1] | unknown | (discount < 1))
+    unending = leading_to(logged[:, :-1], endless)
+
+    step = discount * einsum("sa,sat->st", policy, model.dynamics.reshape(*policy.shape, -1))
+    step = jnp.where(endless[:, None], stand_in(model.support, ~unending)[None, :], step)
+    step = jnp.where(unknown[:, None], 0, step)
+    arrivals = discount * matmul(acting, model.dynamics)
+    _, visits, settled = neumann_series(step, jnp.zeros_like(arrivals), arrivals)
+    totals, _ = _step(model, jnp.where(endless, 0, visits)[:, None] * policy, unknown)
+    first_moves = moves(model.support, (acting != 0).reshape(policy.shape))[:, :-1].any(axis=0)
+    return totals + jnp.where(settled & ~(first_moves & unending).any(), 0, jnp.nan)
+
+
+def earned_and_chance(
+    model: Model, policy: Array, target: Float[Array, " d"], discount: Array, horizon: int | None
+) -> Float[Array, " 2"]:
+    """Return the discounted reward earned before stopping, and the discounted chance of stopping."""
+    solution = solve(model, policy, target, discount, horizon)
+    model = model.given(policy, discount, horizon)
+    mass = target.reshape(policy.shape[-2:])
+    totals, acting = _step(model, mass, _unknown(model, mass, (discount == 0) | (horizon == 1)))
+    if model.dynamics is not None and horizon is None:
+        totals += _for_ever(model, policy, acting, discount)
+    elif model.dynamics is not None and horizon is not None:
+        totals += _over_horizon(model, policy, acting, discount, horizon)
+    # ν̂ leaks a little mass to states that the logs give no path to. That is noise, and no reason to stop.
+    whole = jnp.stack([solution.estimate, 0]) + jnp.where(solution.ends, 0, jnp.nan)
+    return jnp.where(solution.identified, whole, totals)
+
+
+def _bounds(
+    model: Model, quantity: Quantity, amounts: Float[Array, " 2"], discount: Array, horizon: int | None
+) -> tuple[Float[Array, " 2"], Float[Array, " K"]]:
+    earned, chances = jax.vmap(lambda *term: earned_and_chance(model, *term, discount, horizon))(
+        quantity.policies, quantity.targets
+    ).T
+    # A negative sign, or a chance that the signed ν̂ puts below zero, swaps the two amounts.
+    paid = jnp.sort((quantity.signs * chances)[:, None] * amounts[None, :], axis=1)
+    return matmul(quantity.signs, earned) + paid.sum(axis=0), chances
+
+
+@jit("horizon")
+def value_bounds(
+    model: Model, quantities: Quantity, amounts: Float[Array, " 2"], discount: Array, horizon: int | None
+) -> tuple[Float[Array, "P 2"], Float[Array, "P K"]]:
+    """Return the (low, high) of each quantity in a batch, and the chance that each of its terms stops."""
+    return jax.vmap(lambda quantity: _bounds(model, quantity, amounts, discount, horizon))(quantities)
+
+
+@jit("horizon")
+def bound_errors(
+    estimator: Estimator, quantity: Quantity, amounts: Float[Array, " 2"], discount: Array, horizon: int | None
+) -> Float[Array, " 2"]:
+    """Return the standard errors of one quantity's low and high."""
+    ends, influence_of = differentiate(
+        lambda summary: _bounds(estimator.fit(summary), quantity, amounts, discount, horizon)[0],
+        estimator.summary,
+    )
+    return lax.map(lambda end: safe_sqrt(variance(influence_of(end))), jnp.eye(2)) + 0 * ends

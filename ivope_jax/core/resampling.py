@@ -1,0 +1,160 @@
+"""The bootstrap, drawn cell by cell or cluster by cluster, so that the rows are never read again."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import NormalDist
+from typing import Any, TypeVar
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from .assessment import Estimator
+from .bellman import solve
+from .numerics import as_float, divide, matmul, safe_sqrt
+from .records import jit
+from .rows import RowSummary
+from .summary import Summary
+
+Result = TypeVar("Result")
+
+BATCH_CELLS = 2**20
+# What a cluster that was not drawn still weighs in a per-row summary, so that its fixed effect exists.
+TRACE_WEIGHT = 1e-4
+
+
+def _standardised(values: Any) -> Any:
+    return (values - np.mean(values)) / np.std(values)
+
+
+# One random byte picks from 256 values of mean 0 and variance 1. Gamma or Poisson draws cost far more.
+NORMAL = _standardised(np.array([NormalDist().inv_cdf((byte + 0.5) / 256) for byte in range(256)]))
+# For cells too small for the normal's lower tail. It has the skewness of a Poisson count of one.
+SKEWED = _standardised(np.arange(256) >= 185)
+LEAST_FOR_NORMAL = 9
+
+
+def _cell_noise(summary: Summary, key: PRNGKeyArray) -> tuple[Array, Array]:
+    """Return independent standardised draws, for each cell's count and for its rewards."""
+    size = summary.count.size
+    words = jax.random.bits(key, (-(-size // 2),), jnp.uint32)
+    halves = lax.bitcast_convert_type(words, jnp.uint16).ravel()[:size].reshape(summary.count.shape)
+    first, second = (halves & 255).astype(jnp.int32), (halves >> 8).astype(jnp.int32)
+    table = as_float(np.concatenate([NORMAL, SKEWED]))
+    which = first + 256 * (summary.count < LEAST_FOR_NORMAL)
+    return table.at[which].get(mode="promise_in_bounds"), table.at[second].get(mode="promise_in_bounds")
+
+
+def _times_drawn(summary: Summary, key: PRNGKeyArray) -> Float[Array, " clusters"]:
+    """Draw, with replacement, as many clusters as are in use. `num_clusters` is only a bound."""
+    in_use = summary.by_cluster(summary.count) > 0
+    (codes,) = jnp.nonzero(in_use, size=len(in_use))
+    picks = jax.random.randint(key, in_use.shape, 0, in_use.sum(), jnp.int32)
+    return jnp.zeros(len(in_use)).at[codes[picks]].add(as_float(jnp.arange(len(in_use)) < in_use.sum()))
+
+
+def resample(summary: Summary, key: PRNGKeyArray) -> Summary:
+    """Return one bootstrap copy of the logs."""
+    if summary.cluster is not None:
+        drawn = _times_drawn(summary, key)
+        weight = (jnp.maximum(drawn, TRACE_WEIGHT) if isinstance(summary, RowSummary) else drawn)[
+            summary.cluster
+        ]
+        return replace(
+            summary, count=weight * summary.count, total=weight * summary.total, ssd=weight * summary.ssd
+        )
+    for_count, for_rewards = _cell_noise(summary, key)
+    # A weight that stands for less than half a row has no resampling law, and could turn negative.
+    spread = jnp.where((summary.count == 0) | (summary.count >= 0.5), safe_sqrt(summary.count), jnp.nan)
+    weight = 1 + divide(1, spread) * for_count
+    return replace(
+        summary,
+        count=weight * summary.count,
+        total=weight * summary.total + safe_sqrt(summary.ssd) * for_rewards,
+        ssd=weight * summary.ssd,
+    )
+
+
+def bootstrap(
+    statistic: Callable[[Summary], Result],
+    summary: Summary,
+    key: PRNGKeyArray,
+    *,
+    replicates: int,
+    batch_size: int | None = None,
+) -> Result:
+    """Return a statistic of resampled logs, with a leading axis of replicates. Failed ones are NaN.
+
+    Clusters are drawn whole, with replacement. Without clusters, a cell of n rows gets a positive count of
+    mean n and variance n, and its rewards the variance that resampling them would give, so the cost does
+    not depend on the number of rows. Weights count rows: one between 0 and 1/2 gives NaN.
+
+    Do not use it on a jackknife fit, whose bias resampling brings back. Use `covariance` there.
+
+    Args:
+        statistic: Any function from a summary to a pytree of arrays. It should call `fit` itself.
+        summary: The logs.
+        key: A PRNG key. Replicate i depends on it and on i alone.
+        replicates: How many to draw.
+        batch_size: How many to hold in memory at once; by default about a million cells' worth.
+
+    Example:
+        `bootstrap(lambda s: value(fit(s), policy, discount=0.9, start=start), summary, key, replicates=999)`
+    """
+    chex.assert_scalar_positive(replicates)
+    if batch_size is None:
+        batch_size = min(max(BATCH_CELLS // summary.count.size, 1), 64)
+    chex.assert_scalar_positive(batch_size)
+
+    def replicate(index: Array) -> Result:
+        return statistic(resample(summary, jax.random.fold_in(key, index)))
+
+    # Whole batches only: a remainder would be a second copy of the statistic to compile.
+    size = min(batch_size, replicates)
+    draws = lax.map(replicate, jnp.arange(replicates + -replicates % size), batch_size=size)
+    return jax.tree.map(lambda leaf: leaf[:replicates], draws)
+
+
+@jit("horizon", "batch_size")
+def refitted_terms(
+    estimator: Estimator,
+    key: PRNGKeyArray,
+    replicates: Int[Array, " B"],
+    policies: Any,
+    targets: Float[Array, "U T d"],
+    discount: Array,
+    horizon: int | None,
+    batch_size: int,
+) -> Float[Array, "B U T"]:
+    """Refit in the given replicates, and estimate T targets cᵀθ under each of U policies.
+
+    The targets of one policy share its factorisation. `batch_size` policies are solved at once.
+    """
+
+    def replicate(index: Array) -> Array:
+        model = estimator.fit(resample(estimator.summary, jax.random.fold_in(key, index)))
+
+        def under(case: tuple[Any, Array]) -> Array:
+            return jax.vmap(lambda target: solve(model, case[0], target, discount, horizon).value)(case[1])
+
+        return lax.map(under, (policies, targets), batch_size=batch_size)
+
+    return jax.vmap(replicate)(replicates)
+
+
+@jit()
+def linearised_errors(
+    summary: Summary, key: PRNGKeyArray, replicates: Int[Array, " B"], scores: Float[Array, "P m"]
+) -> Float[Array, "B P"]:
+    """Return how far the given replicates move each estimate to first order, from its influence `scores`."""
+
+    def multipliers(index: Array) -> Array:
+        own_key = jax.random.fold_in(key, index)
+        if summary.cluster is not None:
+            return _times_drawn(summary, own_key) - 1
+        return jnp.concatenate([noise.ravel() for noise in _cell_noise(summary, own_key)])
+
+    return matmul(jax.vmap(multipliers)(replicates), scores.T)
