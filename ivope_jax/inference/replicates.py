@@ -110,7 +110,7 @@ def _run(
         for columns, replicate in passes:
             for first in range(0, len(draws), size):
                 block = draws[first : first + size, columns]
-                drawn = np.asarray(replicate(engine.shard(np.arange(first, first + size))))
+                drawn = engine.fetch(replicate(engine.shard(np.arange(first, first + size))))
                 block[:] = drawn.reshape(size, -1)[: len(block), : block.shape[1]]
                 progress.update(block.size)
     return draws
