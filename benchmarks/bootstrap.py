@@ -1,6 +1,6 @@
 """The bootstrap against resampling rows in NumPy, and joint inference on 1,000 policies.
 
-    python -m benchmarks.bootstrap [rows] [clusters] [joint]
+python -m benchmarks.bootstrap [rows] [clusters] [joint]
 """
 
 import sys

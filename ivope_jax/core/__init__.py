@@ -19,6 +19,7 @@ from .estimators import fit
 from .influences import Influence, covariance, influence
 from .learning import optimize
 from .model import Model
+from .resampling import bootstrap
 from .rows import summarize_rows
 from .standard_errors import influence_parts, std_error
 from .summarizing import Transitions, merge, summarize
@@ -32,6 +33,7 @@ __all__ = [
     "Summary",
     "Transitions",
     "action_values",
+    "bootstrap",
     "conditional_features",
     "covariance",
     "feature_moment",

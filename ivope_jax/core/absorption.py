@@ -97,7 +97,11 @@ def value_bounds(
 
 @jit("horizon")
 def bound_errors(
-    estimator: Estimator, quantity: Quantity, amounts: Float[Array, " 2"], discount: Array, horizon: int | None
+    estimator: Estimator,
+    quantity: Quantity,
+    amounts: Float[Array, " 2"],
+    discount: Array,
+    horizon: int | None,
 ) -> Float[Array, " 2"]:
     """Return the standard errors of one quantity's low and high."""
     ends, influence_of = differentiate(

@@ -86,7 +86,9 @@ class Bounds(Analysis):
         header = [self._estimates.quantities.kind, "chance of one", "low", "high", "95% low", "95% high"]
         error = self._std_errors.min(axis=1)
         columns = [written(column, error) for column in (*self._ends.T, *self.conf_int().T)]
-        return [Section("Bounds", facts, header, self._table(written(self.chance), *columns), self._concerns())]
+        return [
+            Section("Bounds", facts, header, self._table(written(self.chance), *columns), self._concerns())
+        ]
 
 
 def _checked_range(value_range: Any) -> NDArray[np.float64]:

@@ -79,7 +79,9 @@ def sup_t_quantile(covariance: Floats, degrees_of_freedom: int | None, level: fl
         return errors.exceeding(multiple, largest).mean() - (1 - level)
 
     # The answer lies between the pointwise quantile and Bonferroni's, whatever the simulation says.
-    least, most = (_upper_quantile((1 - level) / (2 * rows), degrees_of_freedom) for rows in (1, len(lengths)))
+    least, most = (
+        _upper_quantile((1 - level) / (2 * rows), degrees_of_freedom) for rows in (1, len(lengths))
+    )
     if excess(least) <= 1e-12:
         return least
     return most if excess(most) >= 0 else brentq(excess, least, most, xtol=1e-6)

@@ -1,0 +1,113 @@
+"""The bootstrap of evaluations, against resampling in NumPy and against the analytic covariance."""
+
+import numpy as np
+import pytest
+
+import ivope_jax as iv
+from ivope_jax.inference import replicates
+
+WORLD = iv.simulate.tabular(num_states=3, num_levels=3, ending=0.1, shock=1.0)
+SETTING = {"discount": 0.9, "start": WORLD.start}
+BANDIT = iv.simulate.bandit(num_actions=2, shock=1.0)
+ARMS = {"on": 1, "off": 0}
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return iv.fit(WORLD.sample(20_000), **WORLD.columns)
+
+
+@pytest.fixture(scope="module")
+def result(fit):
+    return fit.evaluate(WORLD.policies, **SETTING)
+
+
+def assert_follows_the_normal_law(result, count=3000):
+    draws = result.bootstrap(count).draws
+    assert draws.shape == (count, len(result.names))
+    scale = result.std_error
+    assert (np.abs(draws.mean(axis=0) - result.value) < 0.1 * scale).all()
+    np.testing.assert_allclose((np.cov(draws.T) - result.cov()) / np.outer(scale, scale), 0, atol=0.09)
+
+
+def test_draws_have_the_analytic_covariance(fit, result):
+    assert_follows_the_normal_law(result)
+    assert_follows_the_normal_law(result.action_values("last"))
+    assert_follows_the_normal_law(fit.evaluate(WORLD.policies, horizon=3, **SETTING))
+
+
+def test_summaries_of_the_draws(result):
+    boot = result.bootstrap(200, seed=3)
+    np.testing.assert_allclose(boot.std_error, boot.draws.std(axis=0, ddof=1))
+    np.testing.assert_allclose(boot.conf_int(0.8), np.percentile(boot.draws, [10, 90], axis=0).T)
+    assert boot.failed.tolist() == [0, 0, 0] and list(boot.names) == list(result.names)
+    assert "refits both stages" in str(boot) and "random" in boot._repr_html_()
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    assert boot.plot(figure.subplots()).has_data()
+
+
+def test_rows_of_one_fit_share_their_replicates(result):
+    draws = result.bootstrap(50).draws
+    contrasts = result.contrast(["first", "random"], "last").bootstrap(50).draws
+    np.testing.assert_allclose(contrasts, draws[:, [0, 2]] - draws[:, [1]], atol=1e-12)
+    np.testing.assert_allclose(result.state_values("last").bootstrap(50).draws @ WORLD.start, draws[:, 1])
+
+
+def test_draws_depend_on_the_seed_and_not_on_batches(fit, monkeypatch):
+    policies = np.random.default_rng(0).dirichlet(np.ones(2), (7, 3))
+    result = fit.evaluate(policies, **SETTING)
+    draws = result.bootstrap(70, seed=5).draws
+    assert not np.isin(result.bootstrap(70, seed=6).draws, draws).any()
+    monkeypatch.setattr(replicates, "_replicates_at_once", lambda engine: 3)
+    monkeypatch.setattr(replicates, "PASS_ENTRIES", 48)
+    np.testing.assert_allclose(result.bootstrap(10, seed=5).draws, draws[:10], rtol=1e-10)
+
+
+def arms(logs, **options):
+    return iv.fit(logs, cluster="episode", **BANDIT.columns, **options).evaluate(ARMS, discount=0)
+
+
+def test_clusters_are_resampled_whole():
+    logs = BANDIT.episodes(40, 25)
+    weights = np.random.default_rng(0).multinomial(40, np.full(40, 1 / 40), 4000)[:, logs["episode"]]
+    nudges, actions = np.eye(2)[logs["nudge"]], np.eye(2)[1 - logs["action"]]
+    moments = (weights @ (nudges[:, :, None] * actions[:, None]).reshape(-1, 4)).reshape(-1, 2, 2)
+    expected = np.linalg.solve(moments, ((weights * logs["reward"]) @ nudges)[:, :, None])[:, :, 0]
+
+    boot = arms(logs).bootstrap(4000)
+    np.testing.assert_allclose(boot.std_error, expected.std(axis=0), rtol=0.05)
+    np.testing.assert_allclose(boot.conf_int(), np.percentile(expected, [2.5, 97.5], axis=0).T, atol=0.03)
+    assert "40 whole clusters" in str(boot)
+
+
+def test_failed_replicates_are_counted_shown_and_warned_about():
+    logs = BANDIT.episodes(40, 25)
+    logs["action"] = np.where(logs["episode"] == 0, logs["nudge"], 0)
+    with pytest.warns(iv.IVOPEWarning) as caught:
+        boot = arms(logs).bootstrap(2000)
+    assert boot.failed[1] == 0 and boot.failed[0] == np.isnan(boot.draws[:, 0]).sum()
+    assert boot.failed[0] / 2000 == pytest.approx((39 / 40) ** 40, abs=0.03)
+    assert f"'on': no value in up to {boot.failed[0]} of 2,000" in str(caught[-1].message)
+    assert str(boot.failed[0]) in str(boot) and np.isfinite(boot.conf_int()).all()
+
+
+def test_few_clusters_are_warned_about():
+    with pytest.warns(iv.IVOPEWarning, match="only 8 clusters"):
+        arms(BANDIT.episodes(8, 100)).bootstrap(10)
+
+
+def test_a_row_without_a_value_has_no_draws():
+    logs = BANDIT.episodes(40, 25)
+    fit = iv.fit(logs | {"action": 0 * logs["action"]}, cluster="episode", actions=[0, 1], **BANDIT.columns)
+    with pytest.warns(iv.IVOPEWarning, match="do not determine"):
+        boot = fit.evaluate(ARMS, discount=0, unidentified="nan").bootstrap(10)
+    assert boot.failed.tolist() == [10, 0]
+    assert np.isnan(boot.std_error).tolist() == np.isnan(boot.conf_int()[:, 0]).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "options", [{"replicates": 1}, {"replicates": 2.5}, {"replicates": 10**9}, {"seed": -1}, {"seed": None}]
+)
+def test_bad_arguments_are_refused(result, options):
+    with pytest.raises(iv.InputError, match=next(iter(options))):
+        result.bootstrap(**options)
