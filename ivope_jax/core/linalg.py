@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import lu_factor, lu_solve
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float
 
 from .numerics import einsum, matmul
@@ -64,6 +64,20 @@ class Span:
         return contained if together else contained.ravel()
 
 
+def _lu_solver(matrix: Array) -> Callable[[Array, bool], Array]:
+    """Factor once. `lu_solve` would rebuild the permutation for each vector, at more than the LU's cost."""
+    factors, _, order = lax.linalg.lu(matrix)
+
+    def solve(vector: Array, transposed: bool) -> Array:
+        if not transposed:
+            halfway = solve_triangular(factors, vector[order], lower=True, unit_diagonal=True)
+            return solve_triangular(factors, halfway)
+        halfway = solve_triangular(factors, vector, trans=1)
+        return solve_triangular(factors, halfway, trans=1, lower=True, unit_diagonal=True)[jnp.argsort(order)]
+
+    return solve
+
+
 def neumann_series(step: Array, right: Array, left: Array) -> tuple[Array, Array, Bool[Array, ""]]:
     """Return (I − step)⁻¹ right, (I − stepᵀ)⁻¹ left, and whether the second is well defined.
 
@@ -71,12 +85,12 @@ def neumann_series(step: Array, right: Array, left: Array) -> tuple[Array, Array
     discount one. One round of refinement removes the shrinkage; if that moves the answer, there is none.
     """
     frozen = lax.stop_gradient(step)
-    factors = lu_factor(jnp.eye(len(step)) - (1 - _precision(2 / 3)) * frozen)
+    lu_solve = _lu_solver(jnp.eye(len(step)) - (1 - _precision(2 / 3)) * frozen)
 
     def rough_and_correction(vector: Array, transposed: bool) -> tuple[Array, Array]:
-        rough = lu_solve(factors, vector, trans=int(transposed))
+        rough = lu_solve(vector, transposed)
         residual = vector - rough + (matmul(rough, frozen) if transposed else matmul(frozen, rough))
-        return rough, lu_solve(factors, residual, trans=int(transposed))
+        return rough, lu_solve(residual, transposed)
 
     def solver(transposed: bool) -> Callable[[object, Array], tuple[Array, Array]]:
         def solve(_: object, vector: Array) -> tuple[Array, Array]:

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from statistics import NormalDist
 from typing import Any, TypeVar
 
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from .assessment import Estimator
 from .bellman import solve
+from .margins import MarginLaw
+from .noise import count_noise, normal_noise
 from .numerics import as_float, divide, matmul, safe_sqrt
 from .records import jit
 from .rows import RowSummary
@@ -26,26 +26,10 @@ BATCH_CELLS = 2**20
 TRACE_WEIGHT = 1e-4
 
 
-def _standardised(values: Any) -> Any:
-    return (values - np.mean(values)) / np.std(values)
-
-
-# One random byte picks from 256 values of mean 0 and variance 1. Gamma or Poisson draws cost far more.
-NORMAL = _standardised(np.array([NormalDist().inv_cdf((byte + 0.5) / 256) for byte in range(256)]))
-# For cells too small for the normal's lower tail. It has the skewness of a Poisson count of one.
-SKEWED = _standardised(np.arange(256) >= 185)
-LEAST_FOR_NORMAL = 9
-
-
 def _cell_noise(summary: Summary, key: PRNGKeyArray) -> tuple[Array, Array]:
     """Return independent standardised draws, for each cell's count and for its rewards."""
-    size = summary.count.size
-    words = jax.random.bits(key, (-(-size // 2),), jnp.uint32)
-    halves = lax.bitcast_convert_type(words, jnp.uint16).ravel()[:size].reshape(summary.count.shape)
-    first, second = (halves & 255).astype(jnp.int32), (halves >> 8).astype(jnp.int32)
-    table = as_float(np.concatenate([NORMAL, SKEWED]))
-    which = first + 256 * (summary.count < LEAST_FOR_NORMAL)
-    return table.at[which].get(mode="promise_in_bounds"), table.at[second].get(mode="promise_in_bounds")
+    for_count, for_rewards = jax.random.split(key)
+    return count_noise(for_count, summary.count), normal_noise(for_rewards, summary.count.shape)
 
 
 def _times_drawn(summary: Summary, key: PRNGKeyArray) -> Float[Array, " clusters"]:
@@ -121,6 +105,7 @@ def bootstrap(
 @jit("horizon", "batch_size")
 def refitted_terms(
     estimator: Estimator,
+    margins: MarginLaw | None,
     key: PRNGKeyArray,
     replicates: Int[Array, " B"],
     policies: Any,
@@ -135,7 +120,9 @@ def refitted_terms(
     """
 
     def replicate(index: Array) -> Array:
-        model = estimator.fit(resample(estimator.summary, jax.random.fold_in(key, index)))
+        own_key = jax.random.fold_in(key, index)
+        logs = resample(estimator.summary, own_key) if margins is None else margins.draw(own_key)
+        model = estimator.fit(logs)
 
         def under(case: tuple[Any, Array]) -> Array:
             return jax.vmap(lambda target: solve(model, case[0], target, discount, horizon).value)(case[1])

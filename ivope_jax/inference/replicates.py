@@ -9,6 +9,8 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.grid import SMALL_GRID, Grid
+from ..core.margins import LEAST_IN_GROUP, MarginLaw, margin_law
 from ..core.resampling import BATCH_CELLS, linearised_errors, refitted_terms
 from .engine import BATCH_ENTRIES, Engine
 from .estimates import Estimates
@@ -50,8 +52,19 @@ def _model_entries(engine: Engine) -> int:
     return max(leaf.size for leaf in jax.tree.leaves((engine.model.dynamics, engine.model.inverse)))
 
 
+def _by_margins(engine: Engine) -> bool:
+    """Say whether drawing only the grid's margins is both sound and cheaper than drawing its cells."""
+    source, grid = engine.source, engine.source.summary
+    if not isinstance(grid, Grid) or (source.method, source.transitions) != ("two_stage", "instrumented"):
+        return False
+    _, pairs, next_states = grid.count.shape
+    groups = grid.group_count
+    return grid.count.size > SMALL_GRID and pairs < next_states and groups[groups > 0].min() >= LEAST_IN_GROUP
+
+
 def _replicates_at_once(engine: Engine) -> int:
-    entries = max(engine.source.summary.count.size, _model_entries(engine))
+    cells = engine.source.summary.count
+    entries = max(cells.size // (cells.shape[1] if _by_margins(engine) else 1), _model_entries(engine))
     return min(_power_of_two(BATCH_CELLS / entries), 32) * engine.num_devices
 
 
@@ -71,6 +84,8 @@ def _refitting(engine: Engine, terms: Quantities, key: Any, size: int) -> Iterat
     if engine.source.method != "two_stage":
         per_policy = max(per_policy, engine.source.summary.count.size, _model_entries(engine))
     at_once = 1 if shared else min(_power_of_two(BATCH_ENTRIES / (size * per_policy)), length)
+    summary: Any = engine.estimator.summary
+    margins: MarginLaw | None = margin_law(summary) if _by_margins(engine) else None
     for first in range(0, len(terms), length):
         rows = np.minimum(np.arange(first, first + length), len(terms) - 1)
         batch = terms.batch(rows[:1] if shared else rows)
@@ -82,6 +97,7 @@ def _refitting(engine: Engine, terms: Quantities, key: Any, size: int) -> Iterat
             partial(
                 refitted_terms,
                 engine.estimator,
+                margins,
                 key,
                 policies=policies,
                 targets=targets,
