@@ -1,10 +1,9 @@
-"""Resampling a well-filled grid through its margins, which are all that the two-stage fit reads.
+"""Resampled logs reduced to their margins, which are all that the two-stage fit reads.
 
-In each level these are the rows by next state, the rows by pair and the sum of the rewards. The first are
-drawn as cells are. The others follow from their regression on those, plus a normal residual. So the margins
-have exactly the mean and covariance that drawing every cell would give them, from far fewer draws.
+In each level these are the rows by next state, the rows by pair and the sum of the rewards.
 """
 
+import math
 from dataclasses import replace
 
 import jax
@@ -12,7 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, PRNGKeyArray
 
+from .cell_list import CellList
 from .grid import Grid
+from .matrices import gather_sum
 from .noise import count_noise, normal_noise
 from .numerics import divide, einsum, safe_sqrt
 from .records import jit, record
@@ -26,13 +27,16 @@ class Margins(Grid):
     """A grid summed over its next states, with what `two_stage.fit` must know of them. For that fit alone."""
 
     arrivals: Float[Array, "Z S+1"]
-    logged: Bool[Array, "S A S+1"]
+    logged: Bool[Array, "S A S+1"] | None
 
-    def dynamics(self, weights: Array) -> Array:
+    def dynamics(self, weights: Array) -> Array | None:
+        if not self.has_next:
+            return None
         followed = self.arrivals.reshape(*weights.shape[:2], -1)
         return einsum("blk,blt->bkt", weights, followed)[:, :, :-1].reshape(-1, self.num_states)
 
     def successors(self) -> Array:
+        assert self.logged is not None
         return self.logged
 
     def endings(self) -> Array:
@@ -41,7 +45,11 @@ class Margins(Grid):
 
 @record
 class MarginLaw:
-    """The margins' joint law. The m sums of a level are its pairs' counts, then its centred rewards.
+    """The joint law of a well-filled grid's margins, from far fewer draws than it has cells.
+
+    The arrivals are drawn as cells are. A level's m other sums (its pairs' counts, then its centred rewards)
+    follow from their regression on those, plus a normal residual. So the margins have exactly the mean and
+    covariance that drawing every cell would give them.
 
     Attributes:
         loadings: The sums' covariance with the standardised arrivals.
@@ -93,3 +101,36 @@ def margin_law(grid: Grid) -> MarginLaw:
         **grid.sizes, count=count, total=total, ssd=0 * count, arrivals=arrivals, logged=grid.successors()
     )
     return MarginLaw(observed=observed, mean_reward=mean_reward, loadings=loadings, residual=residual)
+
+
+def margin_entries(cells: CellList, tabular: bool) -> int:
+    """Return the size of the tables that `weighted_margins` fills for each replicate."""
+    next_states = cells.num_states + 1
+    return cells.num_levels * (cells.pairs_per_level + next_states) + tabular * cells.num_pairs * next_states
+
+
+def weighted_margins(cells: CellList, weights: Float[Array, "B clusters"], tabular: bool) -> Margins:
+    """Return a batch of margins, one for each weighting of the clusters. No row may be censored.
+
+    Each cell is visited once for the whole batch, where `vmap` would visit it once for each replicate.
+    """
+    assert cells.cluster is not None
+    cluster, by_cluster = cells.cluster, weights.T
+    levels, pairs, next_states = cells.num_levels, cells.pairs_per_level, cells.num_states + 1
+
+    def add(values: Array, place: Array, *shape: int) -> Array:
+        return gather_sum(values, by_cluster, cluster, place, math.prod(shape)).T.reshape(-1, *shape)
+
+    count = add(cells.count, cells.level * pairs + cells.pair % pairs, levels, pairs, 1)
+    rewards = add(cells.total, cells.level, levels, 1, 1)
+    moves = cells.pair * next_states + cells.next_state
+    return Margins(
+        **cells.sizes,
+        count=count,
+        total=count * divide(rewards, count.sum(axis=2, keepdims=True)),
+        ssd=0 * count,
+        arrivals=add(cells.count, cells.level * next_states + cells.next_state, levels, next_states),
+        logged=add(cells.count, moves, cells.num_states, cells.num_actions, next_states) > 0
+        if tabular
+        else None,
+    )

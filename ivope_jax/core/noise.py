@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import PRNGKeyArray
 
 from .numerics import as_float
@@ -25,9 +25,10 @@ LEAST_FOR_NORMAL = 9
 
 def _bytes(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     size = math.prod(shape)
-    words = jax.random.bits(key, (1, -(-size // 4)), jnp.uint32)
-    shifts = jnp.arange(0, 32, 8, jnp.uint32)[:, None]
-    return ((words >> shifts) & 255).astype(jnp.int32).ravel()[:size].reshape(shape)
+    words = jax.random.bits(key, (-(-size // 4),), jnp.uint32)
+    # Without the barrier XLA unpacks the words inside the look-up's loop, several times more slowly.
+    unpacked = lax.optimization_barrier(lax.bitcast_convert_type(words, jnp.uint8))
+    return unpacked.ravel()[:size].reshape(shape).astype(jnp.int32)
 
 
 def normal_noise(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:

@@ -2,20 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Float, PRNGKeyArray
 
-from .assessment import Estimator
-from .bellman import solve
-from .margins import MarginLaw
 from .noise import count_noise, normal_noise
-from .numerics import as_float, divide, matmul, safe_sqrt
-from .records import jit
+from .numerics import as_float, divide, safe_sqrt
 from .rows import RowSummary
 from .summary import Summary
 
@@ -26,13 +22,13 @@ BATCH_CELLS = 2**20
 TRACE_WEIGHT = 1e-4
 
 
-def _cell_noise(summary: Summary, key: PRNGKeyArray) -> tuple[Array, Array]:
+def cell_noise(summary: Summary, key: PRNGKeyArray) -> tuple[Array, Array]:
     """Return independent standardised draws, for each cell's count and for its rewards."""
     for_count, for_rewards = jax.random.split(key)
     return count_noise(for_count, summary.count), normal_noise(for_rewards, summary.count.shape)
 
 
-def _times_drawn(summary: Summary, key: PRNGKeyArray) -> Float[Array, " clusters"]:
+def times_drawn(summary: Summary, key: PRNGKeyArray) -> Float[Array, " clusters"]:
     """Draw, with replacement, as many clusters as are in use. `num_clusters` is only a bound."""
     in_use = summary.by_cluster(summary.count) > 0
     (codes,) = jnp.nonzero(in_use, size=len(in_use))
@@ -43,14 +39,12 @@ def _times_drawn(summary: Summary, key: PRNGKeyArray) -> Float[Array, " clusters
 def resample(summary: Summary, key: PRNGKeyArray) -> Summary:
     """Return one bootstrap copy of the logs."""
     if summary.cluster is not None:
-        drawn = _times_drawn(summary, key)
-        weight = (jnp.maximum(drawn, TRACE_WEIGHT) if isinstance(summary, RowSummary) else drawn)[
-            summary.cluster
-        ]
+        least = TRACE_WEIGHT if isinstance(summary, RowSummary) else 0
+        weight = jnp.maximum(times_drawn(summary, key), least)[summary.cluster]
         return replace(
             summary, count=weight * summary.count, total=weight * summary.total, ssd=weight * summary.ssd
         )
-    for_count, for_rewards = _cell_noise(summary, key)
+    for_count, for_rewards = cell_noise(summary, key)
     # A weight that stands for less than half a row has no resampling law, and could turn negative.
     spread = jnp.where((summary.count == 0) | (summary.count >= 0.5), safe_sqrt(summary.count), jnp.nan)
     weight = 1 + divide(1, spread) * for_count
@@ -100,48 +94,3 @@ def bootstrap(
     size = min(batch_size, replicates)
     draws = lax.map(replicate, jnp.arange(replicates + -replicates % size), batch_size=size)
     return jax.tree.map(lambda leaf: leaf[:replicates], draws)
-
-
-@jit("horizon", "batch_size")
-def refitted_terms(
-    estimator: Estimator,
-    margins: MarginLaw | None,
-    key: PRNGKeyArray,
-    replicates: Int[Array, " B"],
-    policies: Any,
-    targets: Float[Array, "U T d"],
-    discount: Array,
-    horizon: int | None,
-    batch_size: int,
-) -> Float[Array, "B U T"]:
-    """Refit in the given replicates, and estimate T targets cᵀθ under each of U policies.
-
-    The targets of one policy share its factorisation. `batch_size` policies are solved at once.
-    """
-
-    def replicate(index: Array) -> Array:
-        own_key = jax.random.fold_in(key, index)
-        logs = resample(estimator.summary, own_key) if margins is None else margins.draw(own_key)
-        model = estimator.fit(logs)
-
-        def under(case: tuple[Any, Array]) -> Array:
-            return jax.vmap(lambda target: solve(model, case[0], target, discount, horizon).value)(case[1])
-
-        return lax.map(under, (policies, targets), batch_size=batch_size)
-
-    return jax.vmap(replicate)(replicates)
-
-
-@jit()
-def linearised_errors(
-    summary: Summary, key: PRNGKeyArray, replicates: Int[Array, " B"], scores: Float[Array, "P m"]
-) -> Float[Array, "B P"]:
-    """Return how far the given replicates move each estimate to first order, from its influence `scores`."""
-
-    def multipliers(index: Array) -> Array:
-        own_key = jax.random.fold_in(key, index)
-        if summary.cluster is not None:
-            return _times_drawn(summary, own_key) - 1
-        return jnp.concatenate([noise.ravel() for noise in _cell_noise(summary, own_key)])
-
-    return matmul(jax.vmap(multipliers)(replicates), scores.T)

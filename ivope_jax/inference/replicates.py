@@ -1,5 +1,6 @@
 """Runs bootstrap replicates for all the rows of an evaluation, in bounded memory."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,9 +10,12 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core import theorem
+from ..core.cell_list import CellList
 from ..core.grid import SMALL_GRID, Grid
-from ..core.margins import LEAST_IN_GROUP, MarginLaw, margin_law
-from ..core.resampling import BATCH_CELLS, linearised_errors, refitted_terms
+from ..core.margins import LEAST_IN_GROUP, margin_entries, margin_law
+from ..core.refitting import linearised_errors, refitted_terms
+from ..core.resampling import BATCH_CELLS
 from .engine import BATCH_ENTRIES, Engine
 from .estimates import Estimates
 from .quantities import Quantities
@@ -52,19 +56,25 @@ def _model_entries(engine: Engine) -> int:
     return max(leaf.size for leaf in jax.tree.leaves((engine.model.dynamics, engine.model.inverse)))
 
 
-def _by_margins(engine: Engine) -> bool:
-    """Say whether drawing only the grid's margins is both sound and cheaper than drawing its cells."""
-    source, grid = engine.source, engine.source.summary
-    if not isinstance(grid, Grid) or (source.method, source.transitions) != ("two_stage", "instrumented"):
-        return False
-    _, pairs, next_states = grid.count.shape
-    groups = grid.group_count
-    return grid.count.size > SMALL_GRID and pairs < next_states and groups[groups > 0].min() >= LEAST_IN_GROUP
+def _margin_entries(engine: Engine) -> int | None:
+    """Return the size of a replicate's margins, if drawing only those is sound and beats drawing cells."""
+    source, cells = engine.source, engine.source.summary
+    if cells.count.size <= SMALL_GRID or not theorem.applies(cells, None, source.method, source.transitions):
+        return None
+    if isinstance(cells, Grid):
+        levels, pairs, next_states = cells.count.shape
+        groups = cells.group_count
+        filled = groups[groups > 0].min() >= LEAST_IN_GROUP
+        return levels * next_states if filled and pairs < next_states else None
+    if isinstance(cells, CellList) and cells.cluster is not None:
+        entries = margin_entries(cells, tabular=source.features is None) + cells.num_clusters
+        # Cheap only in wide batches, which need the room.
+        return entries // 8 if entries <= min(2 * cells.count.size, BATCH_ENTRIES) else None
+    return None
 
 
 def _replicates_at_once(engine: Engine) -> int:
-    cells = engine.source.summary.count
-    entries = max(cells.size // (cells.shape[1] if _by_margins(engine) else 1), _model_entries(engine))
+    entries = max(_margin_entries(engine) or engine.source.summary.count.size, _model_entries(engine))
     return min(_power_of_two(BATCH_CELLS / entries), 32) * engine.num_devices
 
 
@@ -78,14 +88,17 @@ def _refitting(engine: Engine, terms: Quantities, key: Any, size: int) -> Iterat
     else:
         most = _power_of_two(PASS_ENTRIES / (features + sum(leaf.size for leaf in jax.tree.leaves(policy))))
     # Few distinct lengths mean few compiled programs.
-    length = min(most, max(_power_of_two(2 * len(terms) - 1), 4), 1024)
+    padded = len(terms) + -len(terms) % (4 if len(terms) <= 16 else 64)
+    length = min(most, padded, 1024)
     side = states if engine.source.features is None else min(states, features)
     per_policy = max(states * side * (engine.model.dynamics is not None), per_target)
     if engine.source.method != "two_stage":
         per_policy = max(per_policy, engine.source.summary.count.size, _model_entries(engine))
-    at_once = 1 if shared else min(_power_of_two(BATCH_ENTRIES / (size * per_policy)), length)
-    summary: Any = engine.estimator.summary
-    margins: MarginLaw | None = margin_law(summary) if _by_margins(engine) else None
+    affordable = 1 if shared else _power_of_two(BATCH_ENTRIES / (size * per_policy))
+    at_once = length if length <= affordable else math.gcd(length, affordable)
+    margins: Any = engine.estimator.summary if _margin_entries(engine) else None
+    if isinstance(margins, Grid):
+        margins = margin_law(margins)
     for first in range(0, len(terms), length):
         rows = np.minimum(np.arange(first, first + length), len(terms) - 1)
         batch = terms.batch(rows[:1] if shared else rows)
