@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxtyping import Float, PRNGKeyArray
 
 from .noise import count_noise, normal_noise
-from .numerics import as_float, divide, safe_sqrt
+from .numerics import as_float, divide, safe_sqrt, segment_sum
 from .rows import RowSummary
 from .summary import Summary
 
@@ -31,9 +31,11 @@ def cell_noise(summary: Summary, key: PRNGKeyArray) -> tuple[Array, Array]:
 def times_drawn(summary: Summary, key: PRNGKeyArray) -> Float[Array, " clusters"]:
     """Draw, with replacement, as many clusters as are in use. `num_clusters` is only a bound."""
     in_use = summary.by_cluster(summary.count) > 0
-    (codes,) = jnp.nonzero(in_use, size=len(in_use))
-    picks = jax.random.randint(key, in_use.shape, 0, in_use.sum(), jnp.int32)
-    return jnp.zeros(len(in_use)).at[codes[picks]].add(as_float(jnp.arange(len(in_use)) < in_use.sum()))
+    size, used = len(in_use), in_use.sum().astype(jnp.uint32)
+    # Half the cost of `randint`, and uneven by at most one part in 2³² / used.
+    picks = (jax.random.bits(key, (size,), jnp.uint32) % used).astype(jnp.int32)
+    by_rank = segment_sum(as_float(jnp.arange(size) < used), picks, size)
+    return jnp.where(in_use, by_rank[jnp.cumsum(in_use) - 1], 0)
 
 
 def resample(summary: Summary, key: PRNGKeyArray) -> Summary:
@@ -70,7 +72,8 @@ def bootstrap(
     mean n and variance n, and its rewards the variance that resampling them would give, so the cost does
     not depend on the number of rows. Weights count rows: one between 0 and 1/2 gives NaN.
 
-    Do not use it on a jackknife fit, whose bias resampling brings back. Use `covariance` there.
+    It is for `method="two_stage"`. Resampling gives a jackknife fit its bias back, and efficient weights
+    need the rewards' true spread, so use `covariance` for those.
 
     Args:
         statistic: Any function from a summary to a pytree of arrays. It should call `fit` itself.

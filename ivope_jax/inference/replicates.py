@@ -28,8 +28,11 @@ Pass = tuple[slice, Callable[[Any], Any]]
 
 
 def refits(estimates: Estimates) -> bool:
-    """Say whether replicates refit. Resampled rows are each other's copies, which a jackknife cannot see."""
-    return estimates.problem.engine.source.method != "jackknife"
+    """Say whether replicates refit, or perturb the influence values.
+
+    A jackknife cannot leave out a resampled row's copies, and efficient weights need real rewards' spread.
+    """
+    return estimates.problem.engine.source.method == "two_stage"
 
 
 def draw(estimates: Estimates, replicates: int, seed: int) -> NDArray[np.float64]:
@@ -92,8 +95,6 @@ def _refitting(engine: Engine, terms: Quantities, key: Any, size: int) -> Iterat
     length = min(most, padded, 1024)
     side = states if engine.source.features is None else min(states, features)
     per_policy = max(states * side * (engine.model.dynamics is not None), per_target)
-    if engine.source.method != "two_stage":
-        per_policy = max(per_policy, engine.source.summary.count.size, _model_entries(engine))
     affordable = 1 if shared else _power_of_two(BATCH_ENTRIES / (size * per_policy))
     at_once = length if length <= affordable else math.gcd(length, affordable)
     margins: Any = engine.estimator.summary if _margin_entries(engine) else None
