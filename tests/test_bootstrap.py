@@ -30,10 +30,23 @@ def assert_follows_the_normal_law(result, count=3000):
     np.testing.assert_allclose((np.cov(draws.T) - result.cov()) / np.outer(scale, scale), 0, atol=0.09)
 
 
-def test_draws_have_the_analytic_covariance(fit, result):
+def test_draws_have_the_analytic_covariance(result):
     assert_follows_the_normal_law(result)
     assert_follows_the_normal_law(result.action_values("last"))
+
+
+def test_a_horizon_with_kept_censored_rows_and_direct_transitions():
+    logs = WORLD.episodes(3000, 4)
+    columns = WORLD.columns | {"next_state": None, "episode": "episode", "time": "time"}
+    fit = iv.fit(logs, censored="keep", transitions="direct", cluster=False, **columns)
     assert_follows_the_normal_law(fit.evaluate(WORLD.policies, horizon=3, **SETTING))
+
+
+def test_the_jackknife_stays_free_of_bias():
+    world = iv.simulate.bandit(num_actions=2, num_levels=300, strength=0.3)
+    result = iv.fit(world.sample(4000), method="jackknife", **world.columns).evaluate(ARMS, discount=0)
+    assert_follows_the_normal_law(result)
+    assert "perturbs the influence values" in str(result.bootstrap(2))
 
 
 def test_summaries_of_the_draws(result):
@@ -69,14 +82,14 @@ def arms(logs, **options):
 
 def test_clusters_are_resampled_whole():
     logs = BANDIT.episodes(40, 25)
-    weights = np.random.default_rng(0).multinomial(40, np.full(40, 1 / 40), 4000)[:, logs["episode"]]
+    weights = np.random.default_rng(0).multinomial(40, np.full(40, 1 / 40), 16_000)[:, logs["episode"]]
     nudges, actions = np.eye(2)[logs["nudge"]], np.eye(2)[1 - logs["action"]]
     moments = (weights @ (nudges[:, :, None] * actions[:, None]).reshape(-1, 4)).reshape(-1, 2, 2)
     expected = np.linalg.solve(moments, ((weights * logs["reward"]) @ nudges)[:, :, None])[:, :, 0]
 
-    boot = arms(logs).bootstrap(4000)
+    boot = arms(logs).bootstrap(16_000)
     np.testing.assert_allclose(boot.std_error, expected.std(axis=0), rtol=0.05)
-    np.testing.assert_allclose(boot.conf_int(), np.percentile(expected, [2.5, 97.5], axis=0).T, atol=0.03)
+    np.testing.assert_allclose(boot.conf_int(), np.percentile(expected, [2.5, 97.5], axis=0).T, atol=0.025)
     assert "40 whole clusters" in str(boot)
 
 

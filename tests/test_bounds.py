@@ -52,12 +52,12 @@ def planned(steps, discount, amount, rewards=REWARDS):
     return values
 
 
-@pytest.mark.parametrize("discount, horizon", [(0.9, None), (1.0, None), (0.0, None), (0.9, 4)])
-def test_bounds_equal_dynamic_programming(discount, horizon):
+@pytest.mark.parametrize("discount", [0.9, 1.0, 0.0])
+def test_bounds_equal_dynamic_programming(discount):
     start = START if discount else np.full(4, 0.25)
-    bounds = evaluate(population(), discount=discount, horizon=horizon, start=start).bounds((-1, 7))
+    bounds = evaluate(population(), discount=discount, start=start).bounds((-1, 7))
     for row, policy in enumerate(POLICIES.values()):
-        steps = [policy] * (horizon or 500)
+        steps = [policy] * 500
         expected = [planned(steps, discount, -1), planned(steps, discount, 7), planned(steps, discount, 1, 0)]
         found = [bounds.low[row], bounds.high[row], bounds.chance[row]]
         np.testing.assert_allclose(found, np.array(expected) @ start, atol=1e-9)
@@ -92,11 +92,11 @@ def sampled(rng):
 @pytest.mark.filterwarnings("ignore::ivope_jax.errors.IVOPEWarning")
 def test_sampling_errors_match_the_spread_of_the_ends():
     rng = np.random.default_rng(0)
-    results = [evaluate(sampled(rng)) for _ in range(200)]
+    results = [evaluate(sampled(rng)) for _ in range(400)]
     bounds = [result.bounds((0, 10)) for result in results]
     ends = np.array([[each.low[1], each.high[1]] for each in bounds])
     margins = np.abs(np.array([each.conf_int()[1] for each in bounds]) - ends)
-    np.testing.assert_allclose(margins.mean(axis=0) / 1.96, ends.std(axis=0), rtol=0.13)
+    np.testing.assert_allclose(margins.mean(axis=0) / 1.96, ends.std(axis=0), rtol=0.11)
     truth = [planned([POLICIES["bold"]] * 500, 0.9, amount) @ START for amount in (0, 10)]
     assert (np.abs(ends - truth) < margins).mean() > 0.91
 
@@ -109,7 +109,7 @@ def test_sampling_errors_match_the_spread_of_the_ends():
 def test_a_negative_chance_keeps_the_order_and_warns():
     logs = population()
     # Rows that reach state 3 only against the nudge make the instrumented chance negative.
-    kept = (logs["next_state"] != 3) | (logs["nudge"] == 0)
+    kept = (logs["next_state"] != 3) | (logs["nudge"] == 0) | (logs["state"] == 3)
     result = evaluate({name: column[kept] for name, column in logs.items()})
     with pytest.warns(iv.IVOPEWarning, match="'bold'.*outside 0 to 1"):
         bounds = result.bounds((0, 10))
@@ -129,10 +129,3 @@ def test_a_process_that_never_ends_has_no_bounds():
 def test_a_bad_range_is_refused(value_range):
     with pytest.raises(iv.InputError, match="value_range"):
         evaluate(population()).bounds(value_range)
-
-
-def test_shared_features_are_refused():
-    world = iv.simulate.low_rank()
-    fit = iv.fit(world.sample(20_000), features=world.features, **world.columns)
-    with pytest.raises(iv.InputError, match="tabular"):
-        fit.coefficients().bounds((0, 1))

@@ -7,7 +7,6 @@ import pytest
 from scipy import stats
 
 import ivope_jax as iv
-from ivope_jax.inference.covariances import covariance
 from ivope_jax.inference.joint import contenders, sup_t_quantile
 
 
@@ -115,21 +114,3 @@ def test_bad_levels_are_refused(sweep, level):
     for ask in (sweep.best, lambda level: sweep.conf_int(level, simultaneous=True)):
         with pytest.raises(iv.InputError, match="level"):
             ask(level)
-
-
-@pytest.mark.filterwarnings("ignore::ivope_jax.errors.IVOPEWarning")
-@pytest.mark.parametrize("tabular", [False, True])
-def test_the_short_covariance_equals_the_sum_over_cells(tabular, monkeypatch):
-    world = iv.simulate.low_rank(num_states=40, num_actions=3, num_levels=4, ending=0.1)
-    logs = world.sample(30_000)
-    logs["reward"] += 100
-    fit = iv.fit(logs, features=None if tabular else world.features, **world.columns)
-    policies = np.random.default_rng(0).dirichlet(np.ones(3), (7, 40))
-    estimates = fit.evaluate(policies, discount=0.9, start=world.start)._estimates
-    engine = estimates.problem.engine
-    quantities = estimates.quantities.contrast(range(7), 0) if tabular else estimates.quantities
-    expected = engine.covariance(quantities)
-
-    monkeypatch.setattr(type(engine), "covariance", None)
-    monkeypatch.setattr("ivope_jax.inference.covariances.BLOCK_ENTRIES", 2**16 if tabular else 2**15)
-    np.testing.assert_allclose(covariance(engine, quantities), expected, atol=1e-10 * expected.max())

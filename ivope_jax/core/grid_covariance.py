@@ -1,7 +1,7 @@
 """Covariances of two-stage estimates on a large grid, without visiting each cell for each pair of them.
 
 Within a group the influence varies only through slope(z) × (r + V(s')). Of the covariance of two such terms,
-one part needs the cells: Σ count × slope slope' × V V'. As slope(z) = φ̂ρ(z)ᵀλ, that is a sum over d × S terms.
+one part needs the cells: Σ count × slope slope' × V V'. As slope(z) = φ̂ρ(z)ᵀλ, that has only d × S terms.
 """
 
 import jax

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.assessment import Assessment
 from ..errors import InputError, listing
+from .covariances import covariance
 from .problem import Names, Problem
 from .quantities import Quantities
 
@@ -45,7 +46,7 @@ class Estimates:
     @cached_property
     def covariance(self) -> NDArray[np.float64]:
         missing = 0 * self.value
-        return self.problem.engine.covariance(self.quantities) + missing + missing[:, None]
+        return covariance(self.problem.engine, self.quantities) + missing + missing[:, None]
 
     @cached_property
     def naive(self) -> "Estimates":

@@ -74,9 +74,13 @@ def sup_t_quantile(covariance: Floats, degrees_of_freedom: int | None, level: fl
     errors = Errors.of(covariance, degrees_of_freedom)
     lengths = np.maximum(np.linalg.norm(errors.factor, axis=1), np.finfo(float).tiny)
     largest = np.concatenate([np.abs(batch / lengths).max(axis=1) for batch in errors.directions()])
+    # Neighbours are pooled, the more so the less they add to the tail, to make the search cheap.
+    edges = np.unique(np.geomspace(1, DIRECTIONS + 1, 1000).astype(int)) - 1
+    sizes = np.diff(edges)
+    pooled = np.add.reduceat(np.sort(largest)[::-1], edges[:-1]) / sizes
 
     def excess(multiple: float) -> float:
-        return errors.exceeding(multiple, largest).mean() - (1 - level)
+        return np.average(errors.exceeding(multiple, pooled), weights=sizes) - (1 - level)
 
     # The answer lies between the pointwise quantile and Bonferroni's, whatever the simulation says.
     least, most = (
