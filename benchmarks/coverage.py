@@ -31,7 +31,11 @@ class Case:
 
     def evaluate(self, seed: int, cluster: str | bool) -> iv.Evaluation:
         world = self.world
-        logs = world.episodes(self.size, self.steps, seed=seed) if self.steps else world.sample(self.size, seed=seed)
+        logs = (
+            world.episodes(self.size, self.steps, seed=seed)
+            if self.steps
+            else world.sample(self.size, seed=seed)
+        )
         fit = iv.fit(logs, features=world.features, cluster=cluster, **(world.columns | self.options))
         return fit.evaluate(world.policies, discount=self.discount, start=world.start, unidentified="nan")
 
@@ -78,13 +82,17 @@ def trial(case: Case, truth: np.ndarray, seed: int) -> dict[str, bool]:
     found["best"] = result.names[truth.argmax()] in result.best()
     # Testing the truth alone says whether `robust_set` holds it, without the scan for the set's ends.
     rows = result._estimates
-    found["robust"] = accepts(Estimates(rows.problem, rows.names[:1], rows.quantities.select([0])), truth[:1], 0.95)[0]
+    found["robust"] = accepts(
+        Estimates(rows.problem, rows.names[:1], rows.quantities.select([0])), truth[:1], 0.95
+    )[0]
     return found
 
 
 def study(case: Case, data_sets: int) -> dict[str, float]:
     """Return the share of the data sets, seeded 0, 1, ..., of which each statement is true."""
-    truth = np.array([case.world.value(policy, discount=case.discount) for policy in case.world.policies.values()])
+    truth = np.array(
+        [case.world.value(policy, discount=case.discount) for policy in case.world.policies.values()]
+    )
     trials = [trial(case, truth, seed) for seed in range(data_sets)]
     return {column: float(np.mean([each[column] for each in trials])) for column in trials[0]}
 
