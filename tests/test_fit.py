@@ -1,5 +1,6 @@
 """The labelled layer, end to end."""
 
+import pickle
 import warnings
 
 import jax
@@ -133,6 +134,12 @@ def test_results_cannot_be_changed(result):
     assert result.value[0] < 1e3
     with pytest.raises(AttributeError):
         iv.fit(LOGS, **COLUMNS).states = ()
+
+
+def test_a_fit_sent_to_another_worker_keeps_its_precision(result):
+    fit = iv.fit(LOGS, **COLUMNS)
+    fit.evaluate(POLICIES, **AT)
+    assert_allclose(pickle.loads(pickle.dumps(fit)).evaluate(POLICIES, **AT).value, result.value, rtol=1e-14)
 
 
 def test_labels_stay_text_in_html():

@@ -56,6 +56,10 @@ class Engine:
         source = self.source
         check(source.summary, source.features, source.method, source.transitions)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Cached device arrays would come back from a pickle as float32.
+        return Engine, (self.source, self.num_clusters)
+
     @cached_property
     def unusable_rows(self) -> int:
         """The rows that the jackknife drops, since nothing else in their level predicts them."""

@@ -1,0 +1,34 @@
+site_name: ivope_jax
+theme: readthedocs
+nav:
+  - Start here: index.md
+  - Assumptions: assumptions.md
+  - Preparing data: data.md
+  - Inference: inference.md
+  - Diagnostics: diagnostics.md
+  - Robust sets: robust.md
+  - Estimators: estimators.md
+  - Continuous data: continuous.md
+  - Learning policies: learning.md
+  - Worlds and data sets: worlds.md
+  - The JAX core: core.md
+  - Scale: scale.md
+  - Cell tables: cells.md
+  - Speed: speed.md
+  - From the paper to the code: equations.md
+  - Architecture: architecture.md
+  - API reference: api.md
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            members_order: source
+            show_bases: false
+            show_root_heading: true
+            show_source: false

@@ -1,0 +1,32 @@
+"""Every Python block in the README and the manual runs, a page at a time."""
+
+import re
+from pathlib import Path
+
+import jax
+import matplotlib
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    page.name: blocks
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if (
+        blocks := re.findall(
+            r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL
+        )
+    )
+}
+
+
+@pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "example"}
+    with jax.numpy_rank_promotion("allow"):
+        for block in PAGES[page]:
+            exec(compile(block, page, "exec"), namespace)
+    assert not jax.config.jax_enable_x64
+    assert not re.search(r"\[\s*nan\s*\]", capsys.readouterr().out)

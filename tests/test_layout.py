@@ -1,0 +1,96 @@
+"""The direction of imports, what importing does, and the public surface."""
+
+import ast
+import dataclasses
+import inspect
+import subprocess
+import sys
+import typing
+from importlib.util import resolve_name
+from pathlib import Path
+
+import ivope_jax as iv
+
+PACKAGE = Path(iv.__file__).parent
+LAYERS = "__main__ __init__ datasets simulate entry_formula entry fitting evaluation inference report scale logs core errors"
+
+
+def imported_modules(path):
+    package = ".".join(path.relative_to(PACKAGE.parent).parent.parts)
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (f"{alias.name}.__init__" for alias in node.names)
+
+
+def test_imports_point_down():
+    order = LAYERS.split()
+    upward = [
+        (path.name, module)
+        for path in PACKAGE.rglob("*.py")
+        for module in imported_modules(path)
+        if module.startswith("ivope_jax.")
+        and order.index(module.split(".")[1])
+        < order.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+    ]
+    assert not upward
+
+
+def test_importing_is_light_and_changes_no_setting():
+    program = """
+import sys, jax
+before = dict(jax.config.values)
+import ivope_jax
+assert {name: jax.config.values[name] for name in before} == before
+assert not jax._src.xla_bridge.backends_are_initialized()
+heavy = {"optax", "matplotlib", "pandas", "polars", "pyarrow", "formulaic", "scipy.stats", "tqdm"}
+assert not heavy & set(sys.modules), heavy & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=PACKAGE.parent)
+
+
+def arguments(function):
+    signature = inspect.signature(function)
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+    return str(inspect.Signature(bare))
+
+
+def members(cls):
+    fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    for name in sorted({*dir(cls), *fields, *getattr(cls, "__annotations__", ())}):
+        member = getattr(cls, name, None)
+        if (
+            not name.startswith("_")
+            and not hasattr(Exception, name)
+            and not (issubclass(cls, str) and hasattr(str, name))
+        ):
+            yield f"{cls.__name__}.{name}" + (arguments(member) if inspect.isfunction(member) else "")
+
+
+def returned_classes(cls):
+    for name, method in inspect.getmembers(cls, inspect.isfunction):
+        returned = method.__annotations__.get("return")
+        for part in (returned, *typing.get_args(returned)):
+            if not name.startswith("_") and inspect.isclass(part) and part.__module__.startswith("ivope_jax"):
+                yield part
+
+
+def public_surface():
+    lines = {"Influence.at" + arguments(iv.core.Influence.at)}
+    opaque = (iv.core.Summary, iv.core.Model, iv.core.Influence)
+    for module in (iv, iv.core, iv.simulate, iv.datasets):
+        for name in module.__all__:
+            item = getattr(module, name)
+            is_function = callable(item) and not inspect.isclass(item)
+            lines.add(f"{module.__name__}.{name}" + (arguments(item) if is_function else ""))
+            if inspect.isclass(item) and item not in opaque:
+                classes = {item, *returned_classes(item)}.difference(opaque)
+                lines.update(line for cls in classes for line in members(cls))
+    return sorted(lines)
+
+
+def test_the_public_surface_is_the_pinned_one():
+    """A line of the file may gain an optional argument. None may be removed or otherwise changed."""
+    assert public_surface() == (Path(__file__).parent / "public_api.txt").read_text().splitlines()
