@@ -71,9 +71,7 @@ def numpy_columns(logs: dict[str, Any]) -> None:
 
     tenth = {name: column[: len(column) // 10] for name, column in logs.items()}
     smaller = timed(lambda: iv.fit(tenth, **OPTIONS))
-    print(
-        f"Ten times the rows\n  {smaller.warm:.4f} s, then {ours.warm / smaller.warm:.1f}x (target at most 11x)"
-    )
+    print(f"Ten times the rows\n  {smaller.warm:.4f} s, then {ours.warm / smaller.warm:.1f}x (at most 11x)")
 
     columns = {name: option for name, option in OPTIONS.items() if name != "features"}
     summarising = timed(lambda: iv.summarize(logs, **columns), 3)

@@ -48,7 +48,7 @@ def from_arrays(
         )
     terminal = _flags(arrays["terminals"], "terminals")
     closes = terminal if timeouts is None else terminal | _flags(arrays["timeouts"], "timeouts")
-    episode = np.cumsum(closes) - closes
+    episode: NDArray[Any] = np.cumsum(closes) - closes
     starts = np.concatenate([[0], np.flatnonzero(closes) + 1])
     table = {"episode": episode, "time": np.arange(len(episode)) - starts[episode]}
     for column, name in {"state": "observations", "action": "actions", "instrument": "instrument"}.items():

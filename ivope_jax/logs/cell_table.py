@@ -113,7 +113,7 @@ def _roles(cells: Table) -> tuple[Table, Options]:
         added: dict[str, Any] = {"state": only}
         if next_state is not None:
             following = read_labels(cells.column("next_state"), "next_state")
-            added["next_state"] = np.where(following.codes == following.blank, None, only)
+            added["next_state"] = np.where(following.codes == following.blank, np.nan, only)
         cells = Table(cells.native | added, tuple(cells.native | added))
         crossed = True
     else:

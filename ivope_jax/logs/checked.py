@@ -53,7 +53,7 @@ class Checked(NamedTuple):
     coded: dict[Any, Coded]
     reward: Floats
     reward_range: tuple[float, float]
-    count: Floats | None
+    counts: Floats | None
     terminal: Mask | None
     skipped: Mask | None
     incomplete: Mask | None

@@ -170,9 +170,9 @@ def _clock(times: Coded, name: Hashable) -> tuple[Coded, bool]:
 
 
 def _microseconds(value: Any) -> int | None:
-    if isinstance(value, str) and re.match(r"\s*\d{4}-\d\d-\d\d", value):
+    if isinstance(value, str) and re.match(r"\s*\d{4}[-/]\d\d[-/]\d\d", value):
         try:
-            value = datetime.fromisoformat(value.strip())
+            value = datetime.fromisoformat(value.strip().replace("/", "-"))
         except ValueError:
             return None
     if isinstance(value, date):

@@ -5,8 +5,9 @@ import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,8 @@ _LARGEST_GRID = 2**22
 _ROWS_WORTH_THREADS = 2**18
 
 
-class Groups(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Groups:
     """The occupied groups in the order of their keys, with their rewards' moments."""
 
     codes: list[NDArray[np.int32]]

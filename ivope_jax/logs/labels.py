@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable
 from datetime import datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
+from unicodedata import category, normalize
 
 import numpy as np
 
@@ -58,28 +59,29 @@ def in_order(labels: Collection[Any]) -> list[Any]:
 
 
 def lookalikes(what: str, labels: Collection[Any]) -> list[str]:
-    """Return a warning if labels differ only in case or surrounding spaces.
+    """Return a warning if labels differ only in case, spaces, Unicode form or a final "." or ".0".
 
     Raises:
         InputError: One value is stored in two types, such as 1 and "1", which nobody means as two labels.
     """
     seen: dict[Hashable, Any] = {}
     pairs = []
-    all_text = all(isinstance(label, str) for label in labels)
     for label in labels:
-        twin = seen.setdefault(label.strip().casefold() if all_text else _spelling(label), label)
+        twin = seen.setdefault(_spelling(label), label)
         if twin is not label:
             if _types(twin) != _types(label):
                 raise InputError(
                     f"The {what} include both {twin!r} and {label!r}: one value stored in two types. "
                     "Convert the columns that hold them to one type."
                 )
-            pairs.append(f"{twin!r} and {label!r}")
+            # Escapes tell apart text that prints alike.
+            show = ascii if normalize("NFC", repr(twin)) == normalize("NFC", repr(label)) else repr
+            pairs.append(f"{show(twin)} and {show(label)}")
     if not pairs:
         return []
     more = f" (and {len(pairs) - 3:,} more pairs)" if len(pairs) > 3 else ""
     return [
-        f"Some {what} differ only in case or surrounding spaces: {'; '.join(pairs[:3])}{more}. "
+        f"Some {what} differ only in case, spaces or the like: {'; '.join(pairs[:3])}{more}. "
         "They count as different. If they are the same, clean the column first."
     ]
 
@@ -100,8 +102,10 @@ def _spelling(label: Any) -> Hashable:
     if isinstance(label, datetime) and label.time() == time():
         label = label.date()
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-    return text.strip().casefold()
+    if not (text.isascii() and text.isprintable()):
+        text = "".join(c for c in normalize("NFKC", text) if c.isspace() or category(c) not in ("Cc", "Cf"))
+    return " ".join(text.casefold().split()).removesuffix(".0").removesuffix(".")
 
 
-def _types(label: Any) -> Hashable:
+def _types(label: Any) -> Any:
     return tuple(map(_types, label)) if isinstance(label, tuple) else type(label)

@@ -59,8 +59,8 @@ def _units(table: Table, by: str | None) -> tuple[np.ndarray, int]:
         empty = empty_rows(table, {by: missing})
         if (missing := missing if empty is None else missing & ~empty).any():
             raise InputError(
-                f"Column {by!r} lacks a value in {in_rows(count_rows(missing, None))}{table.first_of(missing)}, "
-                "so it is not known which part they belong to. Fill them in or remove those rows."
+                f"Column {by!r} lacks a value in {in_rows(count_rows(missing, None))}"
+                f"{table.first_of(missing)}, so their part is unknown. Fill them in or remove those rows."
             )
     for concern in lookalikes(f"values of {by!r}", unit.values()) if unit.labels.dtype == object else ():
         warn(concern)

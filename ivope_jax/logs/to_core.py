@@ -75,9 +75,12 @@ def _on_grid(cells: Cells, place: NDArray[Any], shape: tuple[int, ...]) -> dict[
     def add(values: NDArray[np.float64]) -> NDArray[Any]:
         return np.bincount(place, values, math.prod(shape))
 
-    count, total = add(cells.count), add(cells.count * cells.mean)
-    # Cells share a place once the instrument is dropped.
-    ssd = add(cells.ssd + cells.count * (cells.mean - total[place] / count[place]) ** 2)
+    if (place[1:] > place[:-1]).all():
+        count, total, ssd = np.zeros((3, math.prod(shape)))
+        count[place], total[place], ssd[place] = cells.count, cells.count * cells.mean, cells.ssd
+    else:  # Cells share a place once the instrument is dropped.
+        count, total = add(cells.count), add(cells.count * cells.mean)
+        ssd = add(cells.ssd + cells.count * (cells.mean - total[place] / count[place]) ** 2)
     return {"count": count.reshape(shape), "total": total.reshape(shape), "ssd": ssd.reshape(shape)}
 
 

@@ -51,7 +51,7 @@ def tally_lazy(frame: "nw.LazyFrame[Any]", options: Options, whole: bool = True)
         )
     )
     cells = open_table(
-        groups.collect(**({"engine": "streaming"} if frame.implementation.is_polars() else {}))
+        groups.collect(None, **({"engine": "streaming"} if frame.implementation.is_polars() else {}))
     )
     size, mean, variance, low, high, unusual = (
         read_numbers(cells.column(name), name)

@@ -26,6 +26,7 @@ def days(steps):
         lambda t: days(t).dt.date,
         lambda t: days(t).dt.tz_localize("UTC"),
         lambda t: days(t).dt.strftime("%Y-%m-%d"),
+        lambda t: days(t).dt.strftime("%Y/%m/%d 09:30"),
         lambda t: days(t).dt.to_period("D"),
         lambda t: pd.to_timedelta(t, unit="h"),
     ],

@@ -121,7 +121,12 @@ def test_next_states_match_states_by_value(logs, cells_of, assert_same):
 
 @pytest.mark.parametrize(
     ("state", "next_state"),
-    [(int, str), (bool, lambda s: str(bool(s))), (lambda s: date(2024, 1, s + 1), DAYS.__getitem__)],
+    [
+        (int, str),
+        (int, lambda s: f"{s}.0"),
+        (bool, lambda s: str(bool(s))),
+        (lambda s: date(2024, 1, s + 1), DAYS.__getitem__),
+    ],
 )
 def test_one_value_in_two_types_is_an_error(logs, cells_of, state, next_state):
     with pytest.raises(InputError, match="two types"):
@@ -135,12 +140,12 @@ def test_integers_rounded_by_floats_are_refused(logs, cells_of, dtype, base):
 
 
 @pytest.mark.parametrize("column", ["s2", "a", "z", "unit"])
-@pytest.mark.parametrize("typo", ["X1", "x1 "])
+@pytest.mark.parametrize("typo", ["X1", "x1 ", "\xa0x1", "x\u200b1", "ｘ1", "x1.0"])
 def test_near_duplicates_warn_and_show_both(logs, cells_of, column, typo):
     for name in ("s", "s2", "a", "z", "unit"):
         logs[name] = "x" + logs[name].astype(str)
     logs.loc[logs["done"].idxmin(), column] = typo
-    with pytest.warns(IVOPEWarning, match="case or surrounding spaces") as caught:
+    with pytest.warns(IVOPEWarning, match="only in case, spaces") as caught:
         cells = cells_of(logs, cluster="unit")
     assert repr(typo) in cells.concerns[0] and "'x1'" in cells.concerns[0]
     assert [str(warning.message) for warning in caught] == list(cells.concerns)
