@@ -119,7 +119,11 @@ def ascend(
         return lax.cond(finite & (risk < bound), accept, halve)
 
     def step(search: _Search, _: None) -> tuple[_Search, Array]:
-        search = lax.cond(search.converged | search.blocked, lambda search: search, advance, search)
+        def is_due(now: _Search) -> Array:
+            return (now.tries == search.tries) & ~now.converged & ~now.blocked
+
+        # At most one turn. Unlike `cond`, this skips the work under `vmap` too, once all have stopped.
+        search = lax.while_loop(is_due, advance, search)
         return search, search.recent[-1]
 
     # The first update is zero, so that the objective is compiled only once.

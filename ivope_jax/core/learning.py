@@ -47,7 +47,8 @@ def optimize(
     a true MDP can. If the first policy is already that far, or the discount is 1, the limit is twice its own.
 
     It compiles once for each `apply`, `optimizer` and set of shapes. To change the data that a function
-    reads without compiling again, pass `jax.tree_util.Partial(function, data)`.
+    reads without compiling again, pass `jax.tree_util.Partial(function, data)`. It composes with `jit` and
+    `vmap`; `grad` does not pass through the search.
 
     Args:
         summary: The logs.
