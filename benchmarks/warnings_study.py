@@ -197,7 +197,7 @@ def table(cases: list[Case]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--runs", type=int, default=8 * BATCH, help=f"data sets per world, a multiple of {BATCH}"
+        "--runs", type=int, default=4 * BATCH, help=f"data sets per world, a multiple of {BATCH}"
     )
     runs = parser.parse_args().runs
     cases = [case for seed, design in enumerate(designs()) for case in study(design, runs, 2 * seed)]

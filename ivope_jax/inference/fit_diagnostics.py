@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -187,7 +186,7 @@ def diagnose_fit(problem: Problem) -> FitDiagnostics:
         thin_share=thin_share,
         instrument_fixed=problem.instrument_fixed if problem.instrumented else None,
         warnings=tuple(warnings),
-        skipped=MappingProxyType(skipped),
+        skipped=skipped,
         _problem=problem,
         _remarks=tuple(_remarks(problem, found, test)),
     )

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -206,7 +205,7 @@ def diagnose_estimates(estimates: Estimates) -> EvaluationDiagnostics:
         allowed_range=allowed or (-math.inf, math.inf),
         sigma_min=float(design.sigma_min),
         warnings=(*concerns(estimates), *_findings(estimates, columns)),
-        skipped=MappingProxyType(skipped),
+        skipped=skipped,
         _estimates=estimates,
         **columns,
     )
