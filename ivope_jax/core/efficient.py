@@ -68,7 +68,7 @@ def _fit_for_policy(model: Model, summary: Summary, policy: Any, discount: Array
 
     nothing = jnp.zeros_like(model.reward_coefficients)
     identity = jnp.eye(len(nothing))
-    coefficients, next_values = jax.vmap(respond, out_axes=(1, 0))(identity)
+    coefficients, next_values = lax.stop_gradient(jax.vmap(respond, out_axes=(1, 0))(identity))
     if isinstance(summary, RowSummary):
         following = discount * matmul(cross(summary.basis, summary.count, policy), coefficients)
     else:
@@ -141,28 +141,24 @@ def _two_step(
     scale = model.span.scale.reshape(null.shape[:2])
     null = jnp.where(ridge == 0, null, 0)
     inside = scale[:, :, None] * (jnp.eye(null.shape[-1])[None] - null)
+    reward_sums = fixed.by_level(fixed.by_group(fixed.total))
 
-    def newton(instrument: Array) -> Callable[[Array], Array]:
+    def newton_step(instrument: Array, residual_sums: Array, shrinkage: Array | float = 0.0) -> Array:
         system = einsum("blj,blk->bjk", lax.stop_gradient(instrument), slope) + ridge * theta_slope
-        inverse = matmul(
-            inside, jnp.linalg.solve(matmul(inside.mT, matmul(system, inside)) + null, inside.mT)
-        )
+        restricted = matmul(inside.mT, matmul(system, inside)) + null
+        moment = einsum("blk,bl->bk", instrument, residual_sums.reshape(slope.shape[:2])) / summary.num_rows
+        step = jnp.linalg.solve(restricted, matmul(inside.mT, (moment - shrinkage)[:, :, None]))
+        return matmul(inside, step).ravel()
 
-        def step(reward: Array) -> Array:
-            coefficients, next_values = respond(reward)
-            sums = _residual_sums(summary, model.features, coefficients, next_values)
-            moment = einsum("blk,bl->bk", instrument, sums.reshape(instrument.shape[:2])) / summary.num_rows
-            moment -= model.ridge * coefficients.reshape(scale.shape)
-            return reward + einsum("bjk,bk->bj", inverse, moment).ravel()
-
-        return step
-
-    first = lax.stop_gradient(newton(unweighted)(jnp.zeros(scale.size)))
+    # The equations are linear, so a step from zero solves them. One from the root has the root's derivatives.
+    first = lax.stop_gradient(newton_step(unweighted, reward_sums))
     squares = lax.stop_gradient(_residual_squares(fixed, model.features, *respond(first)))
     weights = efficient_weights.weights(fixed, squares, trusted)
-    step = newton(matmul(weights, unweighted.reshape(*weights.shape[:2], -1)).reshape(explained.shape))
-    # The equations are linear, so one step solves them. A second, from the root, has the root's derivatives.
-    return step(lax.stop_gradient(step(first)))
+    weighted = matmul(weights, unweighted.reshape(*weights.shape[:2], -1)).reshape(slope.shape)
+    root = lax.stop_gradient(newton_step(weighted, reward_sums))
+    coefficients, next_values = respond(root)
+    residual_sums = _residual_sums(summary, model.features, coefficients, next_values)
+    return root + newton_step(weighted, residual_sums, model.ridge * coefficients.reshape(scale.shape))
 
 
 def _level_sums(summary: Summary, means: Float[Array, "B L k"]) -> Float[Array, "B L k"]:

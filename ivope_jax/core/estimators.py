@@ -87,7 +87,7 @@ def check(summary: Summary, features: Any, method: str, transitions: str) -> Non
         too_large = size > MOST_EFFICIENT_FEATURES or size * summary.num_levels > LARGEST_MATRIX
         if summary.has_next and too_large:
             raise InputError(
-                f"method='efficient' would solve for {size:,} features over {summary.num_levels:,} instrument "
+                f"method='efficient' would solve for {size:,} features over {summary.num_levels:,} "
                 f"levels together, for each policy. The limits are {MOST_EFFICIENT_FEATURES:,} features and "
                 f"{LARGEST_MATRIX:,} for the product. Use transitions='direct', fewer features, or "
                 "method='two_stage'."

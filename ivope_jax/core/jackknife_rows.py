@@ -65,7 +65,7 @@ class Projection:
         return (basis * coefficients[cluster]).sum(axis=1)
 
     def inflate(self, values: Array) -> Array:
-        """Return (I − H + ε)⁻¹ values. The ε lets a cluster have columns of its own, such as a fixed effect."""
+        """Return (I − H + ε)⁻¹ values. The ε lets a cluster have its own columns, such as a dummy."""
         count = self.rows.count
         weight = jnp.where(count == 0, 1, count)
 
@@ -90,7 +90,7 @@ def predictable(rows: RowSummary, features: Matrix) -> Bool[Array, " n"]:
     kept = Projection.on_instrument(rows).leverage() < 1 - _slack()
     if rows.cluster is None:
         return kept
-    # ε(I − H + ε)⁻¹ keeps only what a cluster alone determines, and an irregular probe has a part in all that.
+    # ε(I − H + ε)⁻¹ keeps only what a cluster alone determines, and an irregular probe has a part in it.
     probe = 1.5 + jnp.sin(jnp.arange(len(kept), dtype=float)) / 2
 
     def drop(carry: tuple[Array, Array]) -> tuple[Array, Array]:
