@@ -17,7 +17,7 @@ from .rows import RowSummary
 from .summary import Summary
 
 # A level is fully trusted from the greater of these numbers of rows.
-ENOUGH_ROWS = 25
+ENOUGH_ROWS = 20
 ROWS_PER_SURPLUS_LEVEL = 4
 # No level's variance counts as less than this share of the pooled one.
 LEAST_VARIANCE = 1e-4
