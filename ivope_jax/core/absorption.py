@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from .assessment import Estimator, Quantity
 from .bellman import solve, unknown_states
 from .influences import differentiate, variance
-from .linalg import neumann_series
+from .linalg import after, neumann_series
 from .model import Model
 from .numerics import einsum, matmul, safe_sqrt
 from .reach import leading_to, moves, stand_in
@@ -68,7 +68,7 @@ def earned_and_chance(
     mass = target.reshape(policy.shape[-2:])
     totals, acting = _step(model, mass, _unknown(model, mass, (discount == 0) | (horizon == 1)))
     if model.dynamics is not None and horizon is None:
-        totals += _for_ever(model, policy, acting, discount)
+        totals += _for_ever(model, policy, acting, after(solution.occupancy, discount))
     elif model.dynamics is not None and horizon is not None:
         totals += _over_horizon(model, policy, acting, discount, horizon)
     # ν̂ leaks a little mass to states that the logs give no path to. That is noise, and no reason to stop.

@@ -64,6 +64,15 @@ class Span:
         return contained if together else contained.ravel()
 
 
+def after(earlier: Array, later: Array) -> Array:
+    """Return `later`, made to wait for `earlier`.
+
+    In jaxlib 0.10 a batched LAPACK call blocks a thread of the pool on which its own parts must run. So two
+    at once can hang a machine with two cores.
+    """
+    return later + 0 * jnp.isnan(earlier).astype(later.dtype).sum()
+
+
 def _lu_solver(matrix: Array) -> Callable[[Array, bool], Array]:
     """Factor once. `lu_solve` would rebuild the permutation for each vector, at more than the LU's cost."""
     factors, _, order = lax.linalg.lu(matrix)
@@ -104,6 +113,6 @@ def neumann_series(step: Array, right: Array, left: Array) -> tuple[Array, Array
         lambda x: x - matmul(step, x), right, forward, backward, has_aux=True
     )
     from_left, settled = lax.custom_linear_solve(
-        lambda x: x - matmul(x, step), left, backward, forward, has_aux=True
+        lambda x: x - matmul(x, step), after(from_right, left), backward, forward, has_aux=True
     )
     return from_right, from_left, settled

@@ -78,7 +78,11 @@ def _margin_entries(engine: Engine) -> int | None:
 
 def _replicates_at_once(engine: Engine) -> int:
     entries = max(_margin_entries(engine) or engine.source.summary.count.size, _model_entries(engine))
-    return min(_power_of_two(BATCH_CELLS / entries), 32) * engine.num_devices
+    affordable = BATCH_CELLS / entries
+    if engine.source.transitions == "direct":
+        # Its two regressions may run at once, which large batches must not: see `linalg.after`.
+        affordable = min(affordable, 2**15 / (engine.model.inverse.size * engine.model.inverse.shape[-1]))
+    return min(_power_of_two(affordable), 32) * engine.num_devices
 
 
 def _refitting(engine: Engine, terms: Quantities, key: Any, size: int) -> Iterator[Pass]:
