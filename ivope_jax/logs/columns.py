@@ -24,8 +24,8 @@ def read_labels(column: Any, name: Hashable) -> Coded:
             return encode(np.asarray(column), mask)
         if dependencies.is_pandas_like_series(column):
             return _pandas_labels(column)
-        if dependencies.is_pyarrow_chunked_array(column) and hasattr(column.type, "index_type"):
-            column = column.cast(column.type.value_type)
+        if dependencies.is_pyarrow_chunked_array(column):
+            column = _simple_arrow(column)
         return _series_labels(nw.from_native(column, series_only=True))
 
 
@@ -98,6 +98,15 @@ def _pandas_labels(series: Any) -> Coded:
     # pandas codes a missing value as -1, which picks the last entry.
     lookup = np.append(labels.codes.astype(np.int32), np.int32(labels.blank))
     return Coded(lookup[codes], labels.labels, labels.marked or bool(codes.min(initial=0) < 0))
+
+
+def _simple_arrow(column: Any) -> Any:
+    """Undo dictionary encoding and string views, which most of Arrow's kernels do not take."""
+    arrow = dependencies.get_pyarrow()
+    encoded = arrow.types.is_dictionary(column.type)
+    values = column.type.value_type if encoded else column.type
+    values = arrow.large_string() if str(values) == "string_view" else values
+    return (column.cast(arrow.dictionary(column.type.index_type, values)) if encoded else column).cast(values)
 
 
 def _series_labels(series: "nw.Series[Any]") -> Coded:

@@ -46,7 +46,12 @@ class Table:
         array = np.asanyarray(column)
         if array.ndim == 2 and array.shape[1] == 1:
             return array[:, 0]
-        if array.ndim != 1:
+        if array.ndim == 0:
+            raise InputError(
+                f"Column {name!r} is one {type(column).__name__}, but a column is an array with a value for "
+                "each row. Turn records or nested dicts into a table first."
+            )
+        if array.ndim > 1:
             raise InputError(
                 f"Column {name!r} has shape {array.shape}, but a column holds one value for each row. "
                 "Give each component a column of its own, and list them all."

@@ -11,6 +11,8 @@ import pyarrow as pa
 import pytest
 
 from ivope_jax.errors import InputError, IVOPEWarning
+from ivope_jax.logs.cell_table import read_cell_table
+from ivope_jax.scale.summarizing import summarize
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -29,6 +31,8 @@ STORAGE = {
     "polars text": (WORDS, pl.Series),
     "polars enum": (WORDS, lambda x: pl.Series(x, dtype=pl.Enum(["unused", *WORDS[::-1]]))),
     "arrow text": (WORDS, pa.array),
+    "arrow views": (WORDS, lambda x: pa.array(x, pa.string_view())),
+    "arrow from polars": (WORDS, lambda x: pa.chunked_array(pl.Series(x, dtype=pl.Categorical))),
     "arrow dictionary": ([5, 6, 7], lambda x: pa.array(x).dictionary_encode()),
     "pandas arrow dictionary": (
         WORDS,
@@ -183,3 +187,20 @@ def test_declared_labels_set_the_order(logs, cells_of, assert_same):
     assert_same(cells, cells_of(moved, states=range(4), actions=range(3)), "states")
     with pytest.raises(InputError, match="hold 2, which states= does not list"):
         cells_of(logs, states=[0, 1])
+
+
+@pytest.mark.parametrize("storage", STORAGE)
+def test_any_label_survives_a_cell_table(logs, roles, cells_of, assert_same, storage):
+    labels, store = STORAGE[storage]
+    stored = dict(logs.items()) | {
+        name: store([labels[code] for code in logs[name]]) for name in ("s", "s2", "a")
+    }
+    if isinstance(stored["s"], pl.Series):
+        stored = pl.DataFrame(
+            {name: x.to_numpy() if isinstance(x, pd.Series) else x for name, x in stored.items()}
+        )
+    elif isinstance(stored["s"], pa.Array | pa.ChunkedArray):
+        stored = pa.table(stored)
+    elif not isinstance(stored["s"], list | np.ndarray):
+        stored = pd.DataFrame(stored)
+    assert_same(read_cell_table(summarize(stored, **roles)), cells_of(stored))

@@ -104,6 +104,7 @@ def test_one_cluster_is_an_error_and_few_a_warning(logs, cells_of):
         (lambda table: table.rename(columns={"unit": "r"}), "2 columns named 'r'"),
         (lambda table: dict(table.items()) | {"r": np.zeros(5)}, "'r' has 5"),
         (lambda table: dict(table.items()) | {"s": np.zeros((600, 2))}, r"shape \(600, 2\)"),
+        (lambda table: table.to_dict(), "is one dict"),
         (lambda table: "logs.csv", "reads no files"),
         (lambda table: table.to_numpy(), "not a ndarray"),
     ],
