@@ -1,11 +1,12 @@
 """What the layouts for finitely many states, actions and instrument levels have in common."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import chex
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from .numerics import divide, einsum, matmul
@@ -14,6 +15,11 @@ from .summary import Summary, action_table
 
 if TYPE_CHECKING:
     from .cell_list import CellList
+
+
+def by_action(function: Callable[[Array, Array], Any], table: Array, features: Array) -> Any:
+    """Stack `function(table[:, a], features[:, a])` over the actions, never copying all the features."""
+    return lax.map(lambda action: function(table[:, action], features[:, action]), jnp.arange(table.shape[1]))
 
 
 @record
@@ -101,8 +107,10 @@ class FiniteSummary(Summary):
         # A feature that no row shows is sized as if one row had shown it at its largest.
         if features is None:
             return jnp.where(count == 0, 1, count).ravel() / self.num_rows
-        logged = einsum("sa,sad->d", count, features**2)
-        return jnp.where(logged == 0, jnp.abs(features).max(axis=(0, 1)) ** 2, logged) / self.num_rows
+        logged, largest = by_action(
+            lambda rows, phi: (matmul(rows, phi**2), (phi**2).max(axis=0)), count, features
+        )
+        return jnp.where(logged.sum(axis=0) == 0, largest.max(axis=0), logged.sum(axis=0)) / self.num_rows
 
     def check(self, features: Array | None) -> None:
         if features is not None:

@@ -7,7 +7,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from .cell_list import CellList
-from .finite import FiniteSummary
+from .finite import FiniteSummary, by_action
 from .matrices import SparseRows, cross
 from .model import Model
 from .numerics import divide, einsum, matmul, rank_keys, segment_sum
@@ -30,7 +30,7 @@ def second_moment(summary: Summary, features: Any) -> Float[Array, "B k k"]:
         return cross(features, summary.count, features)[None] / summary.num_rows
     shares = summary.by_pair(summary.group_count) / summary.num_rows
     if features is not None:
-        return einsum("saj,sak->jk", shares[:, :, None] * features, features)[None]
+        return by_action(lambda share, phi: cross(phi, share, phi), shares, features).sum(axis=0)[None]
     shares = shares.reshape(summary.num_blocks(None), -1)
     return shares[:, :, None] * jnp.eye(shares.shape[1])[None]
 

@@ -25,14 +25,23 @@ from .quantities import Quantities
 BATCH_ENTRIES = 2**22
 BLOCK_ENTRIES = 2**27
 
-# XLA's CPU backend hands sums of elementwise terms to a library that is slow at them in float64. The option
-# that stops it is marked experimental, so it is set only for the releases known to have it.
-_DOTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-_tuned = partial(jax.jit, compiler_options=_DOTS_ONLY if jax.__version_info__ < (0, 13) else None)
+# By default XLA on a CPU hands sums of elementwise terms to a library that is slow at them in float64, and
+# orders the work in a way that doubles its memory. These options may go, so only known releases get them.
+_CPU_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+_tuned = partial(jax.jit, compiler_options=_CPU_OPTIONS if jax.__version_info__ < (0, 13) else None)
 _group = jax.jit(Grouped.of)
-_prepare = _tuned(prepare)
 _assess = _tuned(assess, static_argnums=5)
 _read_influences = _tuned(read_influences, static_argnums=(4, 5))
+
+
+@_tuned
+def _prepare(estimator: Estimator) -> tuple[Model, Leverage]:
+    model, leverage = prepare(estimator)
+    # Returning the features would copy them.
+    return replace(model, features=None), leverage
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +116,8 @@ class Engine:
     @cached_property
     def _prepared(self) -> tuple[Model, Leverage]:
         with jax.enable_x64(True):
-            return _prepare(self._by_groups)
+            model, leverage = _prepare(self._by_groups)
+        return replace(model, features=self.estimator.features), leverage
 
     @property
     def model(self) -> Model:

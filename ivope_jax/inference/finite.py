@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
@@ -38,6 +39,9 @@ class FiniteProblem(Problem):
         mesh: Mesh | None = None,
     ) -> "FiniteProblem":
         summary = to_summary(cells, None if features is None else features.shape[-1])
+        with jax.enable_x64(True):
+            # On a CPU the host's arrays and the device's are then one and the same.
+            summary = jax.device_get(jax.device_put(summary))
         estimator = Estimator(
             summary=summary,
             features=features,
