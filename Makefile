@@ -8,7 +8,7 @@ demo: $(VENV)/.data
 	$(RUN) -m ivope_jax
 
 test: $(VENV)/.test
-	$(RUN) -m pytest -q -n 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(RUN) -m pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(RUN) -m ruff check .

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import jax
@@ -9,6 +10,10 @@ REFERENCE_DATA = Path(__file__).parents[2] / "shared" / "data"
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The suite compiles hundreds of small programs, and runs each of them only briefly.
 jax.config.update("jax_disable_most_optimizations", True)
+_FLAGS = ["--xla_cpu_parallel_codegen_split_count=1"]
+if jax.__version_info__ < (0, 11):
+    _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
 
 
 @pytest.fixture

@@ -27,10 +27,13 @@ BLOCK_ENTRIES = 2**27
 
 # By default XLA on a CPU hands sums of elementwise terms to a library that is slow at them in float64, and
 # orders the work in a way that doubles its memory. These options may go, so only known releases get them.
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+if jax.__version_info__ < (0, 11):
+    # The older code generator compiles these programs in half the time, and they run as fast.
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 _tuned = partial(jax.jit, compiler_options=_CPU_OPTIONS if jax.__version_info__ < (0, 13) else None)
 _group = jax.jit(Grouped.of)
 _assess = _tuned(assess, static_argnums=5)
