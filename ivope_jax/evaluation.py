@@ -31,11 +31,12 @@ class Evaluation(Reported):
     do not determine is NaN, with a warning.
     """
 
-    def __init__(self, estimates: Estimates) -> None:
+    def __init__(self, estimates: Estimates, already_said: Sequence[str] = ()) -> None:
         self._estimates = estimates
         self._concerns = concerns(estimates)
         for concern in self._concerns:
-            warn(concern)
+            if concern not in already_said:
+                warn(concern)
 
     @property
     def names(self) -> NDArray[np.object_]:
@@ -158,7 +159,7 @@ class Evaluation(Reported):
         return [describe_estimates(self._estimates, 0.95, self._concerns, naive=False)]
 
     def _derive(self, names: Names, quantities: Quantities) -> "Evaluation":
-        return Evaluation(Estimates(self._estimates.problem, names, quantities))
+        return Evaluation(Estimates(self._estimates.problem, names, quantities), self._concerns)
 
     def _policy(self, name: Hashable) -> tuple[Quantities, int]:
         if self._estimates.quantities.kind != "policy":

@@ -1,6 +1,7 @@
 """Logs that have been read and fitted, ready for policies."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from .core import Summary
 from .errors import InputError, NotIdentifiedError, listing
 from .evaluation import Evaluation
 from .inference.arguments import checked_choice, checked_horizon, checked_number
-from .inference.descriptions import describe_fit
+from .inference.descriptions import describe_fit, describe_start
 from .inference.estimates import Estimates
 from .inference.finite import FiniteProblem
 from .inference.fit_diagnostics import FitDiagnostics, diagnose_fit, plot_first_stage
@@ -74,7 +75,8 @@ class Fit(Reported):
         """
         checked_choice("unidentified", unidentified, ("raise", "nan"))
         discount, horizon = checked_number("discount", discount, high=1), checked_horizon(horizon)
-        estimates = Estimates(self._problem, *self._problem.values(policies, discount, start, horizon))
+        names, quantities = self._problem.values(policies, discount, start, horizon)
+        estimates = Estimates(self._problem, names, replace(quantities, origin=describe_start(start)))
         if unidentified == "raise":
             _require_values(estimates)
         return Evaluation(estimates)

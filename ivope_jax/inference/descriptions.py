@@ -1,6 +1,7 @@
 """What the reports on a fit and on an evaluation say."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ..report.tables import MOST_ROWS, Section, number
 from .estimates import Estimates
@@ -21,9 +22,17 @@ def _facts(problem: Problem) -> dict[str, object]:
     estimator += ", direct transitions" * (source.transitions == "direct")
     estimator += f", ridge {source.ridge:g}" * bool(source.ridge)
     rows = f"{problem.num_rows:,}, " + (f"in {clusters:,} clusters" if clusters else "taken as independent")
+    rows += f"; {problem.kept_censored:,} censored and kept" * bool(problem.kept_censored)
     reasons = {**problem.left_out, "alone in their instrument level": problem.engine.unusable_rows}
     left_out = "; ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
     return {"Estimator": estimator, "Rows": rows} | ({"Rows left out": left_out} if left_out else {})
+
+
+def describe_start(start: Any) -> str | None:
+    if start is None:
+        return None
+    is_table = hasattr(start, "__len__") and not isinstance(start, str | tuple)
+    return "the distribution given" if is_table else repr(start) if isinstance(start, str) else str(start)
 
 
 def describe_fit(problem: Problem) -> Section:
@@ -34,6 +43,7 @@ def describe_estimates(estimates: Estimates, level: float, concerns: Sequence[st
     quantities, problem = estimates.quantities, estimates.problem
     horizon = f", over {quantities.horizon:,} steps" if quantities.horizon else ""
     facts = _facts(problem) | {"Discount": f"{quantities.discount:g}{horizon}"}
+    facts |= {"Start": quantities.origin} if quantities.origin else {}
     header = [quantities.kind, "value", "std. error", f"{100 * level:g}% low", "high"]
     columns = [estimates.value, estimates.std_error, *estimates.interval(estimates.quantile(level)).T]
     if naive and problem.instrumented:

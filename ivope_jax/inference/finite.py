@@ -64,6 +64,13 @@ class FiniteProblem(Problem):
         return self.engine.source.features
 
     @property
+    def kept_censored(self) -> int:
+        cells = self.cells
+        return (
+            0 if cells.next_state is None else round(cells.count[cells.next_state > len(cells.states)].sum())
+        )
+
+    @property
     def pair_names(self) -> Names:
         cells = self.cells
         return cells.actions if cells.states == (None,) else tuple(product(cells.states, cells.actions))

@@ -39,6 +39,11 @@ class Problem(ABC):
     def num_rows(self) -> int:
         return round(float(self.engine.source.summary.count.sum()))
 
+    @property
+    def kept_censored(self) -> int:
+        """The number of censored rows whose next states are borrowed."""
+        return 0
+
     @cached_property
     def naive(self) -> "Problem":
         """The same logs and features with no instrument."""

@@ -25,6 +25,7 @@ class Quantities:
         terms: For each row, the indices of its terms.
         signs: Their signs.
         start: The start in the problem's own form, for rows that are policies' values.
+        origin: The start in words, where the user gave one.
         term_kind: For contrasts, what their terms are.
     """
 
@@ -37,6 +38,7 @@ class Quantities:
     discount: float
     horizon: int | None
     start: Any = None
+    origin: str | None = None
     term_kind: Kind | None = None
 
     @classmethod
