@@ -36,6 +36,12 @@ class RowDynamics:
         return sum(parts, jnp.zeros(()))
 
 
+@jit()
+def _gram_and_inverse(basis: Matrix, count: Array) -> tuple[Float[Array, "Z Z"], Float[Array, "Z Z"]]:
+    gram = cross(basis, count, basis)
+    return gram, Span.of(gram[None], jnp.diagonal(gram)[None]).invert(gram[None])[0]
+
+
 @record
 class RowSummary(Summary):
     """Cells with a row of the instrument's basis each. Each is its own group and its own next state."""
@@ -43,8 +49,7 @@ class RowSummary(Summary):
     basis: Matrix
 
     def gram_inverse(self, count: Array) -> Float[Array, "Z Z"]:
-        gram = cross(self.basis, count, self.basis)[None]
-        return Span.of(gram, jnp.diagonal(gram, axis1=1, axis2=2)).invert(gram)[0]
+        return _gram_and_inverse(self.basis, count)[1]
 
     def by_level(self, groups: Array) -> Array:
         return transposed_times(self.basis, groups)
@@ -53,10 +58,19 @@ class RowSummary(Summary):
         return times(self.basis, levels)
 
     def regress(self, sums: Array, count: Array) -> Array:
-        inverse = self.gram_inverse(count)
-        rough = matmul(inverse, sums)
-        # Covariates such as a calendar year make the Gram matrix ill-conditioned, so refine once.
-        return rough + matmul(inverse, sums - matmul(cross(self.basis, count, self.basis), rough))
+        # Derivatives come from the normal equations, so that none passes through the Z × Z matrices.
+        gram, inverse = _gram_and_inverse(*lax.stop_gradient((self.basis, count)))
+
+        def normal_equations(coefficients: Array) -> Array:
+            if coefficients.ndim == 1:
+                return self.by_level(count * self.at_levels(coefficients))
+            return matmul(cross(self.basis, count, self.basis), coefficients)
+
+        def solve(_: object, right: Array) -> Array:
+            rough = matmul(inverse, right)
+            return rough + matmul(inverse, right - matmul(gram, rough))
+
+        return lax.custom_linear_solve(normal_equations, sums, solve, symmetric=True)
 
     def leverage(self) -> Array:
         return quadratic_forms(self.basis, self.gram_inverse(self.count))
