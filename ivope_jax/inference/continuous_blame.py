@@ -56,5 +56,5 @@ def _acts(specification: Specification, term: Term) -> bool:
 
 def _undetermined(engine: Engine, features: FeatureMap) -> list[str]:
     units = features.conditioning.apply(np.eye(features.width))
-    known = jax.vmap(engine.model.span.contains)(np.asarray(units))
+    known = jax.vmap(engine.model.span.contains)(jax.numpy.asarray(units))
     return [name for name, ok in zip(features.design.names, np.asarray(known), strict=True) if not ok]

@@ -15,7 +15,7 @@ from scipy import sparse
 from ...errors import InputError
 from . import factors
 from .terms import Terms
-from .variables import MOST_COLUMNS, columns_of, distinct_rows, take
+from .variables import MOST_COLUMNS, columns_of, distinct_rows, sum_by, take
 
 HostMatrix: TypeAlias = NDArray[np.float64] | sparse.csr_array
 
@@ -44,9 +44,7 @@ class Design:
             rows, kinds = np.arange(len(frame)), np.arange(len(frame))
             if piece.use == "category":
                 rows, kinds = distinct_rows(columns_of(frame[list(piece.variables)]), len(frame))
-            learned, values = factors.train(
-                piece, take(frame, rows, piece.variables), np.bincount(kinds, count)
-            )
+            learned, values = factors.train(piece, take(frame, rows, piece.variables), sum_by(kinds, count))
             state |= learned
             if isinstance(values, pd.Categorical):
                 examples.append(rows[distinct_rows([values], len(values))[0]])

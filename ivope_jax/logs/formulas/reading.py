@@ -20,7 +20,17 @@ from ..tables import Table
 from . import suspicions
 from .sources import backend_of
 from .specification import Specification
-from .variables import Style, columns_of, distinct_rows, frame_of, is_numeric, kind_of, read_variable, take
+from .variables import (
+    Style,
+    columns_of,
+    distinct_rows,
+    frame_of,
+    is_numeric,
+    kind_of,
+    read_variable,
+    sum_by,
+    take,
+)
 
 NO_EARLIER_ROW = "(no earlier row)"
 
@@ -35,7 +45,7 @@ class Weighted:
     @staticmethod
     def of(frame: pd.DataFrame, count: Floats) -> "Weighted":
         rows, kinds = distinct_rows(columns_of(frame), len(frame))
-        return Weighted(take(frame, rows), np.bincount(kinds, count))
+        return Weighted(take(frame, rows), sum_by(kinds, count))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -186,11 +196,11 @@ def _pooled(
 ) -> dict[str, Any]:
     keys = [*columns_of(frame), successor, *([] if cluster is None else [cluster.codes])]
     rows, cell = distinct_rows(keys, len(frame))
-    size, total = np.bincount(cell, count), np.bincount(cell, count * reward)
+    size, total = sum_by(cell, count), sum_by(cell, count * reward)
     return {
         "cells": Weighted(take(frame, rows), size),
         "total": total,
-        "ssd": np.bincount(cell, count * (reward - (total / size)[cell]) ** 2),
+        "ssd": sum_by(cell, count * (reward - (total / size)[cell]) ** 2),
         "successor": successor[rows],
         "cluster": None if cluster is None else cluster.codes[rows].astype(np.int32),
     }

@@ -102,6 +102,10 @@ def distinct_rows(columns: Iterable[Any], length: int) -> tuple[NDArray[np.intp]
     return examples, kinds
 
 
+def sum_by(kinds: NDArray[np.intp], values: NDArray[Any]) -> NDArray[np.float64]:
+    return np.asarray(np.bincount(kinds, values), np.float64)
+
+
 def columns_of(frame: pd.DataFrame) -> list[Any]:
     return [frame[name].values for name in frame]
 
