@@ -12,6 +12,7 @@ from scipy import linalg, stats
 
 import ivope_jax as iv
 from ivope_jax.core import stability
+from ivope_jax.inference.instrument_checks import NotApplicable, j_test
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 
@@ -160,9 +161,9 @@ def test_checks_that_do_not_apply_say_why():
     naive = fitted().naive().diagnostics()
     assert "has no instrument" in naive.skipped["joint_f"] and "has no instrument" in str(naive)
     assert naive.warnings == ()
-    # Two clusters cannot estimate the variance of eight moments.
-    few = iv.fit(LOGS | {"site": LOGS["episode"] % 2}, **WORLD.columns, cluster="site").diagnostics()
-    assert "too few" in few.skipped["j_statistic"]
+    few = iv.fit(LOGS | {"site": LOGS["episode"] % 2}, **WORLD.columns, cluster="site")
+    with pytest.raises(NotApplicable, match="2 clusters are too few to test 8 restrictions"):
+        j_test(few._problem, rank=S * A)
 
     logs = LOGS | {"nudge": np.where(LOGS["state"] == 0, LOGS["action"], LOGS["nudge"])}
     logs["nudge"] = np.where(LOGS["state"] == 1, 0, logs["nudge"])

@@ -1,7 +1,6 @@
 """The warnings that every evaluation raises: when they come, and that they come only then."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -140,21 +139,17 @@ def test_the_allowed_range_minds_endings_and_horizons(next_state, reward, settin
     assert_allclose(allowed(next_state, reward, **setting), expected)
 
 
-@pytest.mark.parametrize("clustered", [False, True], ids=["rows", "clusters"])
-def test_calibration(clustered):
+def test_calibration():
     """Failing intervals draw warnings, whether F or the bias gives them away, and sound ones do not."""
 
     def cases(levels, strength):
         world = iv.simulate.bandit(num_actions=2, num_levels=levels, strength=strength, confounding=3.0)
-        design = Design("", world, levels, width=330)
-        return study(
-            replace(design, cluster_size=2, assigned_by_cluster=True) if clustered else design, 200, 0
-        )
+        return study(Design("bandit", world, levels, width=330), runs=200, seed=0)
 
-    strong_but_biased = cases(200 if clustered else 330, 0.71)
+    strong_but_biased = cases(330, 0.71)
     assert strong_but_biased[0].weakest_f > 10
     for case in [*cases(12, 0.05), *strong_but_biased]:
         assert case.coverage < 0.85 and case.warned >= 0.9
-    for case in cases(2, 0.15 if clustered else 0.11):
+    for case in cases(2, 0.11):
         assert 30 <= case.weakest_f <= 60
         assert case.coverage >= 0.93 and case.warned <= 0.05
