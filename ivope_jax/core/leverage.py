@@ -79,7 +79,7 @@ class ClusterLevels:
         rows = _pooled(cells.count, visit)
         alone = fits_itself(rows * first)
         inflation = 1 / jnp.where(alone, 1, 1 - rows * first)
-        # A stay has room for one exogenous direction. Any others stay in the noise, which errs on the safe side.
+        # A stay has room for one exogenous direction. Others stay in the noise, which errs on the safe side.
         exogenous /= jnp.maximum(_over_block(cells, cells.count * exogenous), 1)
         return ClusterLevels(
             visit=visit,

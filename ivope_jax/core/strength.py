@@ -1,8 +1,8 @@
 """Whether the instrument is strong enough for one particular estimate.
 
 An estimate cᵀθ̂ rests on the first stage of one regressor, x = λᵀφ. With P the projection on the instrument,
-its signal is xᵀPx. A row's own part in P (with clusters, its cluster's) adds noise to that signal, and carries
-the row's confounder into the estimate.
+its signal is xᵀPx. A row's own part in P (with clusters, its cluster's) adds noise to that signal, and
+carries the row's confounder into the estimate.
 """
 
 from typing import Any
