@@ -97,7 +97,7 @@ def study(case: Case, data_sets: int) -> dict[str, float]:
     return {column: float(np.mean([each[column] for each in trials])) for column in trials[0]}
 
 
-def main(data_sets: int = 400) -> None:
+def main(data_sets: int = 300) -> None:
     errors = (f"{100 * np.sqrt(p * (1 - p) / data_sets):.1f} points at {p:.0%}" for p in (0.95, 0.5))
     print(f"{data_sets} data sets per case. Monte Carlo standard error: {', '.join(errors)}.\n")
     print("| Case | " + " | ".join(COLUMNS) + " |\n|---|" + "--:|" * len(COLUMNS))

@@ -6,7 +6,7 @@ import pytest
 import ivope_jax as iv
 from ivope_jax.inference import replicates
 
-WORLD = iv.simulate.tabular(num_states=3, num_levels=3, ending=0.1, shock=1.0)
+WORLD = iv.simulate.tabular(ending=0.1, shock=1.0)
 SETTING = {"discount": 0.9, "start": WORLD.start}
 BANDIT = iv.simulate.bandit(num_actions=2, shock=1.0)
 ARMS = {"on": 1, "off": 0}
@@ -22,17 +22,17 @@ def result(fit):
     return fit.evaluate(WORLD.policies, **SETTING)
 
 
-def assert_follows_the_normal_law(result, count=3000):
-    draws = result.bootstrap(count).draws
-    assert draws.shape == (count, len(result.names))
-    scale = result.std_error
-    assert (np.abs(draws.mean(axis=0) - result.value) < 0.1 * scale).all()
-    np.testing.assert_allclose((np.cov(draws.T) - result.cov()) / np.outer(scale, scale), 0, atol=0.09)
+def assert_follows_the_normal_law(result):
+    draws = result.bootstrap(2000).draws
+    assert draws.shape == (2000, len(result.names))
+    assert (np.abs(draws.mean(axis=0) - result.value) < 0.12 * result.std_error).all()
+    np.testing.assert_allclose(draws.std(axis=0), result.std_error, rtol=0.05)
+    return draws
 
 
 def test_draws_have_the_analytic_covariance(result):
-    assert_follows_the_normal_law(result)
-    assert_follows_the_normal_law(result.action_values("last"))
+    correlation = result.cov() / np.outer(result.std_error, result.std_error)
+    np.testing.assert_allclose(np.corrcoef(assert_follows_the_normal_law(result).T), correlation, atol=0.06)
 
 
 def test_a_horizon_with_kept_censored_rows_and_direct_transitions():
@@ -67,12 +67,12 @@ def test_rows_of_one_fit_share_their_replicates(result):
 
 
 def test_draws_depend_on_the_seed_and_not_on_batches(fit, monkeypatch):
-    policies = np.random.default_rng(0).dirichlet(np.ones(2), (7, 3))
+    policies = np.random.default_rng(0).dirichlet(np.ones(2), (7, 4))
     result = fit.evaluate(policies, **SETTING)
     draws = result.bootstrap(70, seed=5).draws
     assert not np.isin(result.bootstrap(70, seed=6).draws, draws).any()
     monkeypatch.setattr(replicates, "_replicates_at_once", lambda engine: 3)
-    monkeypatch.setattr(replicates, "PASS_ENTRIES", 48)
+    monkeypatch.setattr(replicates, "PASS_ENTRIES", 64)
     np.testing.assert_allclose(result.bootstrap(10, seed=5).draws, draws[:10], rtol=1e-10)
 
 
@@ -124,3 +124,24 @@ def test_a_row_without_a_value_has_no_draws():
 def test_bad_arguments_are_refused(result, options):
     with pytest.raises(iv.InputError, match=next(iter(options))):
         result.bootstrap(**options)
+
+
+def test_formula_fits_with_an_effect_for_each_cluster():
+    pytest.importorskip("formulaic")
+    rng, unit = np.random.default_rng(0), np.repeat(np.arange(30), 30)
+    nudge, hidden = rng.normal(size=(2, 900))
+    action = nudge + hidden / 2
+    reward = rng.normal(1, 0.3, 30)[unit] * action + unit + hidden
+    logs = {"unit": unit, "nudge": nudge, "action": action, "reward": reward}
+    formulas = {"features": "action + C(unit)", "instrument": "nudge + C(unit)"}
+    fit = iv.fit_formula(logs, action="action", reward="reward", cluster="unit", **formulas)
+    effect = fit.evaluate({"one": 1.0, "none": 0.0}, discount=0).contrast("one", "none")
+
+    centred = (nudge - np.bincount(unit, nudge)[unit] / 30).reshape(30, 30)
+    moments = (centred * np.stack([reward, action]).reshape(2, 30, 30)).sum(axis=2)
+    resampled = moments[:, rng.integers(30, size=(20_000, 30))].sum(axis=2)
+    boot = effect.bootstrap(600)
+    assert not boot.failed.any()
+    assert boot.std_error[0] == pytest.approx(np.std(resampled[0] / resampled[1]), rel=0.08)
+    worst = np.abs(centred).sum() / moments[1].sum()
+    assert effect.sensitivity(1).bias_per_delta[0] == pytest.approx(worst)

@@ -1,7 +1,5 @@
 """Sup-t bands and the set of possibly best rows, against closed forms and by simulation."""
 
-import warnings
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -99,14 +97,15 @@ def test_the_best_of_a_thousand_policies(sweep):
     assert set(sweep.best(0.5)) <= set(best) <= set(sweep.best(0.999))
 
 
-def test_rows_without_error_keep_their_point(sweep):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", iv.IVOPEWarning)
-        contrasts = sweep.contrast([1, 501, 2, 3], 1)
+def test_rows_without_error_keep_their_point():
+    world = iv.simulate.tabular()
+    fit = iv.fit(world.sample(20_000), **world.columns)
+    result = fit.evaluate(world.policies | {"copy": world.policies["first"]}, discount=0.9, start=0)
+    contrasts = result.contrast(["first", "copy", "last", "random"], "first")
     band = contrasts.conf_int(simultaneous=True)
     np.testing.assert_allclose(band[:2], 0, atol=1e-12)
     assert (band[2:, 0] < contrasts.conf_int()[2:, 0]).all()
-    assert "3 - 1" in contrasts.best() and "1 - 1" not in contrasts.best()
+    assert ("first - first" in contrasts.best()) == ("copy - first" in contrasts.best())
 
 
 @pytest.mark.parametrize("level", [0, 95, "high"])

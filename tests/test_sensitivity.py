@@ -5,8 +5,9 @@ import pytest
 
 import ivope_jax as iv
 
-WORLD = iv.simulate.tabular(num_states=3, num_levels=3, ending=0.1)
+WORLD = iv.simulate.tabular(ending=0.1)
 LOGS = WORLD.sample(20_000)
+LOGS["reward"] += LOGS["action"]  # so that the last action is clearly the better one
 
 
 def contrasts(logs, **options):
@@ -21,9 +22,9 @@ def result():
 
 
 def test_the_bias_is_that_of_the_worst_direct_effect(result):
-    level = LOGS["state"] * 3 + LOGS["nudge"]
+    level = LOGS["state"] * 2 + LOGS["nudge"]
     moves = [
-        contrasts(LOGS | {"reward": LOGS["reward"] + (level == z)}).value - result.value for z in range(9)
+        contrasts(LOGS | {"reward": LOGS["reward"] + (level == z)}).value - result.value for z in range(8)
     ]
     sensitivity = result.sensitivity(0.02, level=0.9)
     np.testing.assert_allclose(sensitivity.bias_per_delta, np.abs(moves).sum(axis=0), atol=1e-9)
@@ -40,13 +41,13 @@ def test_the_sign_is_lost_at_the_breakdown(result):
     np.testing.assert_array_equal(result.sensitivity(0).interval, result.conf_int())
 
 
-def test_the_wald_estimator_moves_by_two_deltas_over_the_take_up():
+def test_the_wald_estimator_has_its_closed_form():
     world = iv.simulate.bandit(num_actions=2)
-    logs = world.episodes(100, 10)
-    take_up = np.diff([logs["action"][logs["nudge"] == z].mean() for z in (0, 1)])
-    fit = iv.fit(logs, cluster="episode", **world.columns)
-    effect = fit.evaluate({"on": 1, "off": 0}, discount=0).contrast("on", "off")
-    np.testing.assert_allclose(effect.sensitivity(1).bias_per_delta, 2 / take_up)
+    logs = world.episodes(40, 25)
+    low, high = (logs["action"][logs["nudge"] == z].mean() for z in (0, 1))
+    arms = iv.fit(logs, cluster="episode", **world.columns).evaluate({"on": 1, "off": 0}, discount=0)
+    expected = np.array([2 - low - high, low + high]) / (high - low)
+    np.testing.assert_allclose(arms.sensitivity(1).bias_per_delta, expected)
 
 
 def test_it_prints_and_plots(result):
