@@ -1,6 +1,7 @@
 """The demo: `python -m ivope_jax`."""
 
 from importlib.util import find_spec
+from typing import Any
 
 from tabulate import tabulate
 
@@ -11,7 +12,7 @@ def clinic() -> None:
     """Evaluate dosing rules in a simulated clinic, where the truth is known."""
     world = iv.simulate.clinic()
     fit = iv.fit(world.episodes(5000, 20, seed=0), **world.columns, cluster="patient")
-    setting = {"discount": 0.9, "start": dict(zip(world.states, world.start, strict=True))}
+    setting: dict[str, Any] = {"discount": 0.9, "start": dict(zip(world.states, world.start, strict=True))}
     result, naive = (each.evaluate(world.policies, **setting) for each in (fit, fit.naive()))
     truth = [world.value(policy, **setting) for policy in world.policies.values()]
     print(

@@ -12,7 +12,10 @@ from pathlib import Path
 import ivope_jax as iv
 
 PACKAGE = Path(iv.__file__).parent
-LAYERS = "__main__ __init__ datasets simulate entry_formula entry fitting evaluation inference report scale logs core errors"
+LAYERS = """
+    __main__ __init__ datasets simulate entry_formula entry fitting evaluation
+    inference report scale logs core errors
+"""
 
 
 def imported_modules(path):

@@ -59,8 +59,8 @@ def blame(
     advice = "Change the policy or the start, merge rare states, or share strength through features=."
     if not cells.crossed and len(cells.states) > 1 and num_levels < engine.num_features:
         advice = (
-            f"The instrument has {num_levels:,} levels for {engine.num_features:,} features. If the confounder "
-            "is drawn afresh at each step, list the state's columns in instrument= too."
+            f"The instrument has {num_levels:,} levels for {engine.num_features:,} features. If the "
+            "confounder is drawn afresh at each step, list the state's columns in instrument= too."
         )
     return (
         "; ".join([*found, f"the first stage has rank {rank:,} of {engine.num_features:,}"]) + f". {advice}"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..logs.start import LoggedStart
 from ..report.tables import MOST_ROWS, Section, number
 from .estimates import Estimates
 from .problem import Problem
@@ -31,6 +32,8 @@ def _facts(problem: Problem) -> dict[str, object]:
 def describe_start(start: Any) -> str | None:
     if start is None:
         return None
+    if isinstance(start, LoggedStart):
+        return start.value
     is_table = hasattr(start, "__len__") and not isinstance(start, str | tuple)
     return "the distribution given" if is_table else repr(start) if isinstance(start, str) else str(start)
 
