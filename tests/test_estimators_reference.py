@@ -215,3 +215,11 @@ def test_angrist_krueger(reference_data, monkeypatch):
     assert_allclose(return_to_school(), 0.0937522, atol=5e-8)
     monkeypatch.setattr(jackknife_cells, "states_are_exogenous", lambda *_: jnp.asarray(False))
     assert_allclose(return_to_school(), 0.0958755, atol=5e-8)
+
+
+def test_a_dense_basis_loses_the_column_of_a_one_row_level():
+    rows = thin_rows(False)
+    logged, following, dummies = design(rows, LOW_RANK, POLICY)
+    model = core.fit(core.summarize_rows(instrument=dummies, reward=rows.reward), logged, method="jackknife")
+    ours = core.value(model, following, discount=0.9, start=target(LOW_RANK))
+    assert_allclose(ours, brute_force(rows, LOW_RANK, exogenous_states=False), rtol=1e-9)

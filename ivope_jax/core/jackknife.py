@@ -27,7 +27,8 @@ def _layout(summary: Summary) -> Any:
 
 def predictable(summary: Summary, features: Any) -> Summary:
     """Return the rows whose features the other rows, or the other clusters, can predict."""
-    return rescaled(summary, _layout(summary).predictable(*lax.stop_gradient((summary, features))))
+    kept = _layout(summary).predictable(*lax.stop_gradient((summary, features)))
+    return jackknife_rows.only(summary, kept) if isinstance(summary, RowSummary) else rescaled(summary, kept)
 
 
 @jit()

@@ -85,6 +85,15 @@ def _slack() -> float:
     return tolerance(0.4)
 
 
+def only(rows: RowSummary, kept: Array) -> RowSummary:
+    """Drop rows, and the columns that they alone filled: whitening leaves round-off in the other rows."""
+    left = rescaled(rows, kept)
+    if isinstance(rows.basis, SparseRows):
+        return left
+    before, after = (part.feature_sizes(rows.basis) * part.num_rows for part in (rows, left))
+    return replace(left, basis=rows.basis * (after > tolerance(1) * before)[None, :])
+
+
 def predictable(rows: RowSummary, features: Matrix) -> Bool[Array, " n"]:
     """Say which rows the others can predict. What an exogenous column of its own explains needs no help."""
     kept = Projection.on_instrument(rows).leverage() < 1 - _slack()
@@ -94,7 +103,7 @@ def predictable(rows: RowSummary, features: Matrix) -> Bool[Array, " n"]:
     probe = 1.5 + jnp.sin(jnp.arange(len(kept), dtype=float)) / 2
 
     def drop(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        left = rescaled(rows, carry[0])
+        left = only(rows, carry[0])
         own = Projection.on_instrument(left).inflate(probe)
         own -= Projection.on_exogenous(left, features).inflate(probe)
         alone = jnp.abs(own) > _slack() ** -0.5
