@@ -11,8 +11,7 @@ from jaxtyping import Float
 
 from .linalg import Span
 from .matrices import cross, quadratic_forms
-from .moments import tolerance
-from .numerics import divide, matmul
+from .numerics import divide, matmul, tolerance
 from .rows import RowSummary
 from .summary import Summary
 

@@ -14,8 +14,8 @@ from jaxtyping import Float
 from . import jackknife_cells, jackknife_rows, two_stage
 from .linalg import Span
 from .model import Model
-from .moments import rescaled, tolerance
-from .numerics import einsum, matmul
+from .moments import rescaled
+from .numerics import einsum, matmul, tolerance
 from .records import jit
 from .rows import RowSummary
 from .summary import Summary

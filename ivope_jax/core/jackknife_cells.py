@@ -7,8 +7,8 @@ from jaxtyping import Bool, Float
 from .cell_list import CellList
 from .finite import FiniteSummary
 from .linalg import Span
-from .moments import Moments, rescaled, tolerance
-from .numerics import divide, einsum, matmul, rank_keys, segment_sum
+from .moments import Moments, rescaled
+from .numerics import divide, einsum, matmul, rank_keys, segment_sum, tolerance
 
 
 def predictable(summary: FiniteSummary, features: Array | None) -> Array:

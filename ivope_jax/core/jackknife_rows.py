@@ -14,8 +14,8 @@ from jaxtyping import Bool, Float
 
 from .linalg import Span
 from .matrices import Matrix, SparseRows, cross, quadratic_forms, times, transposed_times
-from .moments import Moments, rescaled, tolerance
-from .numerics import divide, matmul
+from .moments import Moments, rescaled
+from .numerics import divide, matmul, tolerance
 from .records import record
 from .rows import RowSummary
 

@@ -7,12 +7,8 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float
 
-from .numerics import einsum, matmul
+from .numerics import einsum, matmul, tolerance
 from .records import record
-
-
-def _precision(power: float) -> float:
-    return float(jnp.finfo(jnp.result_type(float)).eps) ** power
 
 
 @record
@@ -33,7 +29,7 @@ class Span:
         matrix, size = lax.stop_gradient((matrix, size))
         scale = lax.rsqrt(jnp.where(size == 0, 1, size))
         eigenvalues, vectors = jnp.linalg.eigh(scale[:, :, None] * matrix * scale[:, None, :])
-        vanishes = eigenvalues < _precision(0.75) * jnp.maximum(eigenvalues[:, -1:], 1)
+        vanishes = eigenvalues < tolerance(0.75) * jnp.maximum(eigenvalues[:, -1:], 1)
         return Span(
             scale=scale, null=einsum("bik,bjk->bij", jnp.where(vanishes[:, None], vectors, 0), vectors)
         )
@@ -60,7 +56,7 @@ class Span:
         )
         leak = einsum("bkmj,bmj->bmk", self.null.reshape(blocks, size, *scaled.shape[1:]), scaled)
         axis = None if together else -1
-        contained = (leak**2).sum(axis) <= _precision(0.9) * (scaled**2).sum(axis)
+        contained = (leak**2).sum(axis) <= tolerance(0.9) * (scaled**2).sum(axis)
         return contained if together else contained.ravel()
 
 
@@ -94,7 +90,7 @@ def neumann_series(step: Array, right: Array, left: Array) -> tuple[Array, Array
     discount one. One round of refinement removes the shrinkage; if that moves the answer, there is none.
     """
     frozen = lax.stop_gradient(step)
-    lu_solve = _lu_solver(jnp.eye(len(step)) - (1 - _precision(2 / 3)) * frozen)
+    lu_solve = _lu_solver(jnp.eye(len(step)) - (1 - tolerance(2 / 3)) * frozen)
 
     def rough_and_correction(vector: Array, transposed: bool) -> tuple[Array, Array]:
         rough = lu_solve(vector, transposed)
@@ -104,7 +100,7 @@ def neumann_series(step: Array, right: Array, left: Array) -> tuple[Array, Array
     def solver(transposed: bool) -> Callable[[object, Array], tuple[Array, Array]]:
         def solve(_: object, vector: Array) -> tuple[Array, Array]:
             rough, correction = rough_and_correction(vector, transposed)
-            return rough + correction, jnp.abs(correction).sum() <= _precision(0.2) * jnp.abs(rough).sum()
+            return rough + correction, jnp.abs(correction).sum() <= tolerance(0.2) * jnp.abs(rough).sum()
 
         return solve
 

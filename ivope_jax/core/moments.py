@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
@@ -13,11 +12,6 @@ from .rows import RowDynamics
 from .summary import Summary
 
 Layout = TypeVar("Layout", bound=Summary)
-
-
-def tolerance(power: float) -> float:
-    """Return a power of the round-off in the caller's float mode."""
-    return float(jnp.finfo(jnp.result_type(float)).eps) ** power
 
 
 def rescaled(summary: Layout, factor: Array) -> Layout:

@@ -18,6 +18,11 @@ def as_float(values: ArrayLike) -> Array:
     return jnp.asarray(values, dtype=float)
 
 
+def tolerance(power: float) -> float:
+    """Return a power of the round-off in the caller's float mode."""
+    return float(jnp.finfo(jnp.result_type(float)).eps) ** power
+
+
 def divide(numerator: ArrayLike, denominator: Array) -> Array:
     """Divide a sum by a count; an empty sum stays zero, with a finite gradient."""
     return jnp.divide(numerator, jnp.where(denominator == 0, 1, denominator))

@@ -67,9 +67,9 @@ def group(
 def accumulate(keys: Sequence[Coded], reward: Floats, centre: float, size: int) -> Floats:
     """Return the sums of 1, reward − centre and its square over each cell of the keys' grid, as (3, size)."""
     # Each block pays for a grid of its own, so blocks are long. A core reuses its buffers for all of them.
-    step = min(max(_BLOCK_ROWS, 3 * size), len(reward))
-    cores = min(_CORES, len(reward) // step) if len(reward) >= _ROWS_WORTH_THREADS else 1
+    cores = min(_CORES, max(len(reward) // max(_ROWS_WORTH_THREADS // 2, size), 1))
     share = -(-len(reward) // cores)
+    step = min(max(_BLOCK_ROWS, 3 * size), share)
 
     def sums_from(begin: int) -> Floats:
         totals, cells, values = np.zeros((3, size)), np.empty(step, np.int64), np.empty(step)
