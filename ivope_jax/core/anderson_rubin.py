@@ -6,39 +6,50 @@ statistic ignores the length of b. It lives on a sphere, where infinite θ is th
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_factor, cho_solve
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float
 
-from .numerics import einsum, matmul
+from .numerics import divide, einsum, matmul
 from .records import jit, record
 
 MOST_STEPS = 200
 # The variance of a moment whose residuals all vanish, where that of an ordinary moment is about one.
-LEAST_VARIANCE = 1e-10
+LEAST_VARIANCE = 1e-8
 
 
 @record
 class Expansion:
-    """The statistic at one point, its derivatives, and the metric GᵀΩ⁻¹G of the moments there."""
+    """The statistic at one point, its derivatives, and the `noise` of `Moments.pencil` there."""
 
     statistic: Array
     gradient: Float[Array, " p"]
     hessian: Float[Array, "p p"]
-    metric: Float[Array, "p p"]
+    noise: Float[Array, "p p"]
 
 
 @record
 class Moments:
-    """Z moments that are linear in b, and their variance, which is quadratic in b. Spare entries are zero.
+    """Moments that are linear in b, and their variance, which is quadratic in b. Spare entries are zero.
+
+    They come in B uncorrelated blocks of K: a block for each level if rows are independent, or else just one.
 
     Attributes:
         sums: G, so that g = Gb.
-        spread: The quadratic forms that give Ω: for its diagonal if the moments are uncorrelated, of shape
-            (Z, p, p), or else for all its entries, of shape (Z, p, Z, p).
+        spread: The quadratic form that gives each entry of each block of Ω, as a symmetric matrix.
     """
 
-    sums: Float[Array, "Z p"]
-    spread: Array
+    sums: Float[Array, "B K p"]
+    spread: Float[Array, "B K K p p"]
+
+    def _precision(self, lean: Float[Array, "B K K p"], point: Array) -> Float[Array, "B K K"]:
+        variance = matmul(lean, point) + LEAST_VARIANCE * jnp.eye(lean.shape[1])[None]
+        return 1 / variance if lean.shape[1] == 1 else jnp.linalg.inv(variance)
+
+    def _product(self, rows: Float[Array, "B K p"], precision: Array) -> Float[Array, "p p"]:
+        return einsum("bkp,bkq->pq", rows, matmul(precision, rows))
+
+    def _weighted_spread(self, weights: Float[Array, "... B K K"]) -> Float[Array, "... p p"]:
+        return einsum("...bkl,bklpq->...pq", weights, self.spread)
 
     def expand(self, point: Float[Array, " p"]) -> Expansion:
         """Differentiate in closed form, since `jax.hessian` would read `spread` p times and this does twice.
@@ -46,25 +57,24 @@ class Moments:
         With λ = Ω⁻¹g held fixed, `drift` is ∂(Ωλ)/∂b and `curvature` is half the Hessian of λᵀΩλ.
         """
         moments, lean = matmul(self.sums, point), matmul(self.spread, point)
-        if self.spread.ndim == 3:
-            variance = matmul(lean, point) + LEAST_VARIANCE
-            weights = moments / variance
-            drift = 2 * weights[:, None] * lean
-            curvature = einsum("z,zpq->pq", weights**2, self.spread)
-            weighted_sums, weighted_drift = self.sums / variance[:, None], drift / variance[:, None]
-        else:
-            factor = cho_factor(einsum("zpy,p->zy", lean, point) + LEAST_VARIANCE * jnp.eye(len(moments)))
-            weighted_sums = cho_solve(factor, self.sums)
-            weights = matmul(weighted_sums, point)
-            drift = matmul(lean, weights) + einsum("y,ypz->zp", weights, lean)
-            curvature = einsum("pyq,y->pq", einsum("z,zpyq->pyq", weights, self.spread), weights)
-            weighted_drift = cho_solve(factor, drift)
+        precision = self._precision(lean, point)
+        weights = einsum("bkl,bl->bk", precision, moments)
+        drift = 2 * einsum("bl,blkp->bkp", weights, lean)
+        curvature, noise = self._weighted_spread(jnp.stack([weights[:, :, None] * weights[:, None], precision]))
         return Expansion(
-            statistic=matmul(weights, moments),
-            gradient=matmul(weights, 2 * self.sums - drift),
-            hessian=2 * (matmul((self.sums - drift).T, weighted_sums - weighted_drift) - curvature),
-            metric=matmul(self.sums.T, weighted_sums),
+            statistic=(weights * moments).sum(),
+            gradient=einsum("bk,bkp->p", weights, 2 * self.sums - drift),
+            hessian=2 * (self._product(self.sums - drift, precision) - curvature),
+            noise=noise,
         )
+
+    def pencil(self, point: Float[Array, " p"]) -> tuple[Float[Array, "p p"], Float[Array, "p p"]]:
+        """With W = Ω⁻¹ held at one point, return the quadratic forms of the signal gᵀWg and the noise tr WΩ."""
+        precision = self._precision(matmul(self.spread, point), point)
+        return self._product(self.sums, precision), self._weighted_spread(precision)
+
+
+pencil = jit()(Moments.pencil)
 
 
 @record
@@ -77,28 +87,35 @@ class Descent:
 
 
 def _unit(vector: Array) -> Array:
-    return vector / jnp.linalg.norm(vector)
+    return divide(vector, jnp.linalg.norm(vector))
 
 
 def _enter(point: Array, normal: Array, metric: Array) -> Array:
     """Move onto the plane normalᵀb = 0 by the route that disturbs the moments least."""
-    stiffness = jnp.outer(point, point) + 1e-12 * jnp.eye(len(point))
+    stiffness = jnp.outer(point, point) + 1e-15 * jnp.eye(len(point))
     route = jnp.linalg.solve(metric + jnp.trace(metric) * stiffness, normal)
     gap = matmul(normal, point)
     return _unit(point - jnp.where(gap == 0, 0, gap / matmul(normal, route)) * route)
 
 
-def _newton_step(expansion: Expansion, free: Array, radius: Array) -> tuple[Array, Array]:
+def _newton_step(here: Expansion, point: Array, normal: Array, in_use: Array, radius: Array) -> tuple[Array, Array]:
     """Minimise the quadratic model in a box along the Hessian's axes; return the step and its promised gain.
 
-    Along an axis that curves down the step goes to the wall, so that a saddle does not pass for a minimum.
+    The box is measured in noise, so that quiet levels and loud ones change in proportion. Along an axis that
+    curves down the step goes to the wall, so that a saddle does not pass for a minimum.
     """
-    held = (1 + jnp.abs(expansion.hessian).max()) * (jnp.eye(len(free)) - free)
-    curvatures, axes = jnp.linalg.eigh(matmul(free, matmul(expansion.hessian, free)) + held)
-    slopes = matmul(matmul(expansion.gradient, free), axes)
+    root = jnp.linalg.cholesky(here.noise + jnp.diag(jnp.where(in_use, 1e-14 * jnp.trace(here.noise), 1)))
+    whiten = solve_triangular(root, jnp.eye(len(point)), lower=True)
+    along, across = _unit(matmul(point, root)), _unit(matmul(whiten, normal))
+    held = jnp.diag(~in_use) + jnp.outer(along, along) + jnp.outer(across, across)
+    free = matmul(jnp.eye(len(point)) - held, whiten)
+    hessian = matmul(free, matmul(here.hessian, free.T))
+    curvatures, axes = jnp.linalg.eigh(hessian + (1 + jnp.abs(hessian).max()) * held)
+    axes = matmul(free.T, axes)
+    slopes = matmul(here.gradient, axes)
     inside = curvatures * radius > jnp.abs(slopes)
     lengths = jnp.where(inside, -slopes / curvatures, jnp.where(slopes > 0, -radius, radius))
-    return matmul(free, matmul(axes, lengths)), -matmul(lengths, slopes + curvatures * lengths / 2)
+    return matmul(axes, lengths), -matmul(lengths, slopes + curvatures * lengths / 2)
 
 
 @jit()
@@ -113,8 +130,7 @@ def descend(
         normal: A unit vector, or zero for no constraint.
         critical: The value that the minimum will be compared with. The closer it is, the finer the search.
     """
-    in_use = jnp.abs(moments.sums).sum(axis=0) > 0
-    plane = jnp.diag(in_use.at[0].set(True).astype(float)) - jnp.outer(normal, normal)
+    in_use = (moments.sums != 0).any(axis=(0, 1)).at[0].set(True)
     State = tuple[Array, Array, Expansion, Array, Array, Array]
 
     def advance(state: State) -> State:
@@ -122,19 +138,19 @@ def descend(
         there = moments.expand(trial)
         gain = here.statistic - there.statistic
         point, here = lax.cond(gain > 0, lambda: (trial, there), lambda: (point, here))
-        radius = jnp.where(gain > promised / 2, jnp.minimum(2 * radius, 0.5), radius)
+        radius = jnp.where(gain > promised / 2, jnp.minimum(2 * radius, 2), radius)
         radius = jnp.where((steps == 0) | (gain > promised / 10), radius, radius / 4)
-        step, promised = _newton_step(here, plane - jnp.outer(point, point), radius)
+        step, promised = _newton_step(here, point, normal, in_use, radius)
         return steps + 1, point, here, radius, _unit(point + step), promised
 
     def settled(state: State) -> Array:
         steps, _, here, _, _, promised = state
         return (steps > 0) & (promised < 1e-4 * jnp.abs(here.statistic - critical) + 1e-9 * critical)
 
-    near = moments.expand(start)
-    first, endless = _enter(start, normal, near.metric), jnp.asarray(jnp.inf)
-    unvisited = Expansion(statistic=endless, gradient=near.gradient, hessian=near.hessian, metric=near.metric)
-    initial = (jnp.asarray(0), first, unvisited, jnp.asarray(0.25), first, endless)
+    first, endless = _enter(start, normal, moments.pencil(start)[0]), jnp.asarray(jnp.inf)
+    blank = jnp.eye(len(start))
+    unvisited = Expansion(statistic=endless, gradient=blank[0], hessian=blank, noise=blank)
+    initial = (jnp.asarray(0), first, unvisited, jnp.asarray(0.5), first, endless)
     last = lax.while_loop(lambda state: ~settled(state) & (state[0] < MOST_STEPS), advance, initial)
     return Descent(
         point=last[1], statistic=last[2].statistic, settled=settled(last) & (last[2].statistic < endless)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .confidence_set import WHOLE_LINE, Pieces
-from .regression import Floats, Regression
+from .regression import Floats, Regression, dense
 
 # Shares of a sum of squares below which a direction counts as absent, and as wholly explained.
 ABSENT = 1e-12
@@ -90,12 +90,11 @@ def _whitening(matrix: Any, count: Floats) -> Floats:
         present = eigenvalues > ABSENT * eigenvalues[-1]
         return unit[:, None] * vectors[:, present] / np.sqrt(eigenvalues[present])
 
-    gram = matrix.T @ (matrix * count[:, None])
-    gram = gram if isinstance(gram, np.ndarray) else gram.toarray()
+    gram = dense(matrix.T @ (matrix * count[:, None]))
     rough = inverse_root(gram)
     if gram.diagonal() @ (rough**2).sum(axis=1) < 1e5:
         return rough
-    # Columns such as a calendar year and its square cost the Gram matrix digits, which a second pass wins back.
+    # Columns such as a year and its square cost the Gram matrix digits, which a second pass wins back.
     chunks = (slice(first, first + 2**14) for first in range(0, len(count), 2**14))
     parts = (np.sqrt(count[chunk, None]) * (matrix[chunk] @ rough) for chunk in chunks)
     return rough @ inverse_root(sum((part.T @ part for part in parts), np.zeros(())))

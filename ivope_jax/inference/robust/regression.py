@@ -17,7 +17,8 @@ from ...core.records import jit
 from ...core.rows import RowSummary
 from ...errors import InputError
 from ..engine import Engine
-from ..estimates import Estimates
+from ..problem import Problem
+from ..quantities import Quantities
 
 Floats = NDArray[np.float64]
 
@@ -27,13 +28,14 @@ MOST_REGRESSOR_ENTRIES = 2**26
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Regression:
-    """The occupied cells.
+    """The occupied cells, repeated for each equation.
 
     Attributes:
         basis: Ψ, as a sparse matrix.
         level: The column of Ψ that each cell is in, if Ψ holds dummies.
         pool: Codes of cells whose noise is probably alike: the state, if every level lies within one.
         cluster: Codes without gaps, or None for independent rows.
+        equations: One for each policy involved, with its own columns of Ψ and its own pools.
     """
 
     count: Floats
@@ -46,6 +48,22 @@ class Regression:
     pool: NDArray[np.intp]
     cluster: NDArray[np.intp] | None
     reward_range: tuple[float, float]
+    equations: int
+
+    @property
+    def cells(self) -> int:
+        return len(self.count) // self.equations
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Design:
+    """The places in the summary of the cells in use, and for each policy their x, dense or sparse."""
+
+    places: NDArray[np.intp]
+    regressors: list[Any]
+    basis: Any
+    level: NDArray[np.intp] | None
+    pool: NDArray[np.intp]
 
 
 def refuse_beyond(limit: int, size: int, what: str) -> None:
@@ -56,32 +74,72 @@ def refuse_beyond(limit: int, size: int, what: str) -> None:
         )
 
 
-def regression_of(estimates: Estimates, row: int, whole: bool) -> Regression:
-    """Unless `whole`, leave out the states of a tabular fit that have no bearing on the row."""
-    quantities, engine = estimates.quantities, estimates.problem.engine
-    discount = 0.0 if quantities.horizon == 1 else quantities.discount
-    target = quantities.signs[row] @ quantities.targets(quantities.terms[row])
-    summary, policy = engine.source.summary, quantities.policy(row)
+def looks_ahead(quantities: Quantities) -> bool:
+    return quantities.discount > 0 and quantities.horizon != 1
+
+
+def targets_by_policy(quantities: Quantities, row: int) -> tuple[list[Any], Floats]:
+    """Gather a row's terms into one target for each distinct θ, and leave out those that cancel."""
+    policies: list[Any] = []
+    targets: list[Floats] = []
+    terms = quantities.terms[row]
+    for owner, target in zip(quantities.owner[terms], quantities.signs[row, :, None] * quantities.targets(terms), strict=True):
+        policy = quantities.policies[owner]
+        for index, other in enumerate(policies):
+            if not looks_ahead(quantities) or jax.tree.all(jax.tree.map(np.array_equal, policy, other)):
+                targets[index] = targets[index] + target
+                break
+        else:
+            policies.append(policy)
+            targets.append(target)
+    left = [index for index, target in enumerate(targets) if target.any()]
+    return [policies[index] for index in left], np.array(targets)[left]
+
+
+def regression_of(problem: Problem, policies: list[Any], targets: Floats, discount: float, whole: bool) -> Regression:
+    """Unless `whole`, leave out the states of a tabular fit that have no bearing on the targets.
+
+    Each policy has a θ and a residual of its own. The first equation is the residuals' mean, and the others are
+    their differences, in which the reward cancels.
+    """
+    from scipy.linalg import helmert
+    from scipy.sparse import block_diag
+
+    engine, equations = problem.engine, len(policies)
+    summary = engine.source.summary
     if isinstance(summary, RowSummary):
-        cells, parts = _of_rows(summary, engine.source.features, policy, discount)
+        design = _of_rows(summary, engine.source.features, policies, discount)
     else:
-        cells, parts = _of_levels(engine, policy, target, discount, whole)
-    regressors = parts.pop("regressors")
-    columns = np.flatnonzero((abs(regressors).sum(axis=0) > 0) | (target != 0))
-    refuse_beyond(MOST_FEATURES, len(columns), "features")
-    refuse_beyond(MOST_REGRESSOR_ENTRIES, len(cells) * len(columns), "cells × features")
-    regressors = regressors[:, columns]
-    count, total, ssd = (np.ravel(part)[cells] for part in (summary.count, summary.total, summary.ssd))
+        design = _of_levels(engine, policies, targets, discount, whole)
+    used = np.array([abs(x).sum(axis=0) > 0 for x in design.regressors]) | (targets != 0)
+    refuse_beyond(MOST_FEATURES, int(used.sum()), "features")
+    refuse_beyond(MOST_REGRESSOR_ENTRIES, equations * len(design.places) * int(used.sum()), "cells × features")
+    blocks = [dense(x[:, np.flatnonzero(own)]) for x, own in zip(design.regressors, used, strict=True)]
+    mixtures = helmert(equations, full=True) / np.sqrt(equations)
+
+    def repeated(codes: NDArray[np.intp]) -> NDArray[np.intp]:
+        return (codes + (codes.max() + 1) * np.arange(equations)[:, None]).ravel()
+
+    count, total, ssd = (np.ravel(part)[design.places] for part in (summary.count, summary.total, summary.ssd))
+    differences = (0, (equations - 1) * len(count))
+    cluster = None if summary.cluster is None else _renumbered(np.asarray(summary.cluster)[design.places])
     return Regression(
-        count=count,
-        mean=total / count,
-        ssd=ssd,
-        regressors=regressors if isinstance(regressors, np.ndarray) else regressors.toarray(),
-        target=target[columns],
-        cluster=None if summary.cluster is None else _renumbered(np.asarray(summary.cluster)[cells]),
-        reward_range=estimates.problem.reward_range,
-        **parts,
+        count=np.tile(count, equations),
+        mean=np.pad(total / count, differences),
+        ssd=np.pad(ssd, differences),
+        regressors=np.block([[share * x for share, x in zip(row, blocks, strict=True)] for row in mixtures]),
+        target=targets[used],
+        basis=block_diag([design.basis] * equations, format="csr"),
+        level=None if design.level is None else repeated(design.level),
+        pool=repeated(design.pool),
+        cluster=None if cluster is None else np.tile(cluster, equations),
+        reward_range=problem.reward_range,
+        equations=equations,
     )
+
+
+def dense(matrix: Any) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def _renumbered(codes: NDArray[Any]) -> NDArray[np.intp]:
@@ -97,65 +155,73 @@ def _host_matrix(matrix: Any) -> Any:
     return csr_array((np.ravel(matrix.entries), (rows, np.ravel(matrix.columns))), shape=matrix.shape)
 
 
-def _of_rows(summary: RowSummary, features: Any, policy: Any, discount: float) -> tuple[Any, dict[str, Any]]:
+def _of_rows(summary: RowSummary, features: Any, policies: list[Any], discount: float) -> _Design:
     from scipy.sparse import csr_array
 
     refuse_beyond(MOST_FEATURES, summary.basis.shape[1], "instrument columns")
-    cells = np.flatnonzero(summary.count)
-    regressors = _host_matrix(features)[cells]
-    if discount > 0:
-        regressors = regressors - discount * _host_matrix(policy)[cells]
-    basis = csr_array(_host_matrix(summary.basis)[cells])
-    return cells, {"regressors": regressors, "basis": basis, "level": None, "pool": np.zeros_like(cells)}
+    places = np.flatnonzero(summary.count)
+    logged = _host_matrix(features)[places]
+    return _Design(
+        places=places,
+        regressors=[logged - discount * _host_matrix(policy)[places] if discount else logged for policy in policies],
+        basis=csr_array(_host_matrix(summary.basis)[places]),
+        level=None,
+        pool=np.zeros_like(places),
+    )
 
 
-def _of_levels(
-    engine: Engine, policy: Floats, target: Floats, discount: float, whole: bool
-) -> tuple[Any, dict[str, Any]]:
-    from scipy.sparse import csr_array, eye_array
+def _of_levels(engine: Engine, policies: list[Floats], targets: Floats, discount: float, whole: bool) -> _Design:
+    from scipy.sparse import eye_array
 
     summary, features = engine.source.summary, engine.source.features
     assert isinstance(summary, FiniteSummary)
     states, actions = summary.num_states, summary.num_actions
-    cells, level, pair, next_state = _keys(summary)
-    state, counted = pair // actions, np.ravel(summary.count)[cells]
-    cut = doubtful = np.zeros(states, bool)
+    places, level, pair, next_state = _keys(summary)
+    cut = doubtful = np.zeros((len(policies), states), bool)
     if features is None and discount > 0:
         with jax.enable_x64(True):
-            cut, doubtful = jax.device_get(_without_value(engine.model, policy, discount))
+            cut, doubtful = np.stack([_without_value(engine.model, policy, discount) for policy in policies], 1)
 
     if features is None and summary.crossed and not whole:
-        followed = (discount > 0) & ~np.append(cut, [True, True])[next_state]
-        origins = (target != 0).reshape(states, actions).any(axis=1)
-        kept = _reached(origins, state[followed], next_state[followed])[state]
-        cells, level, pair, next_state, state, counted = (
-            key[kept] for key in (cells, level, pair, next_state, state, counted)
-        )
+        followed = (discount > 0) & np.append(~cut.all(axis=0), False)[np.minimum(next_state, states)]
+        origins = (targets != 0).reshape(-1, states, actions).any(axis=(0, 2))
+        kept = _reached(origins, pair[followed] // actions, next_state[followed])[pair // actions]
+        places, level, pair, next_state = (key[kept] for key in (places, level, pair, next_state))
 
     if features is None:
         table = eye_array(states * actions, format="csr")
     else:
-        refuse_beyond(MOST_REGRESSOR_ENTRIES, len(cells) * features.shape[-1], "cells × features")
+        refuse_beyond(MOST_REGRESSOR_ENTRIES, len(places) * features.shape[-1], "cells × features")
         table = features.reshape(states * actions, -1)
-    regressors = table[pair]
+    state, level, regressors = pair // actions, _renumbered(level), [table[pair]]
     if discount > 0:
-        # A state without a value takes that of the sound ones, as in the estimate. The last row is an ending.
-        every_pair = np.arange(states * actions)
-        acting = csr_array(
-            (policy.ravel(), (every_pair // actions, every_pair)), (states + 1, len(every_pair))
-        )
-        sound = np.bincount(state, counted, states + 1) * np.append(~doubtful, False)
-        stand_in = csr_array(sound[None] / max(sound.sum(), 1)) @ acting
-        is_cut = np.append(cut, False)[:, None].astype(float)
-        acting = csr_array(acting.multiply(1 - is_cut)) + csr_array(is_cut) @ stand_in
-        regressors = regressors - discount * (acting @ table)[next_state]
+        rows = np.bincount(state, np.ravel(summary.count)[places], states)
+        following = map(_next_pairs, policies, cut, np.where(doubtful, 0, rows))
+        regressors = [regressors[0] - discount * (acting @ table)[next_state] for acting in following]
 
-    level = _renumbered(level)
     owner = np.zeros(level.max() + 1, np.intp)
     owner[level] = state
-    pool = _renumbered(state) if (owner[level] == state).all() else np.zeros_like(level)
-    basis = eye_array(len(owner), format="csr")[level]
-    return cells, {"regressors": regressors, "basis": basis, "level": level, "pool": pool}
+    return _Design(
+        places=places,
+        regressors=regressors,
+        basis=eye_array(len(owner), format="csr")[level],
+        level=level,
+        pool=_renumbered(state) if (owner[level] == state).all() else np.zeros_like(level),
+    )
+
+
+def _next_pairs(policy: Floats, cut: NDArray[np.bool_], sound_rows: Floats) -> Any:
+    """Return the chance of each (s', a') after each s' and after an ending, as a sparse matrix.
+
+    A state that is `cut` has no value, and takes that of the sound states, as it does in the estimate.
+    """
+    from scipy.sparse import csr_array
+
+    pairs = np.arange(policy.size)
+    chances = np.where(cut[:, None], 0, policy).ravel()
+    acting = csr_array((chances, (pairs // policy.shape[1], pairs)), (len(policy) + 1, policy.size))
+    stand_in = csr_array(np.append(sound_rows, 0)[None] / max(sound_rows.sum(), 1)) @ acting
+    return acting + csr_array(np.append(cut, False)[:, None].astype(float)) @ stand_in
 
 
 def _keys(summary: FiniteSummary) -> tuple[NDArray[Any], ...]:

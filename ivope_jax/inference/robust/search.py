@@ -10,18 +10,19 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, islice, pairwise
+from typing import Any
 
 import jax
 import numpy as np
 
-from ...core.anderson_rubin import Moments, descend
+from ...core.anderson_rubin import Moments, descend, pencil
 from .canonical import Canonical
 from .confidence_set import Pieces
 from .regression import Floats
 
 EVEN_ANGLES = 24
-FEW_STARTS = 3
-MANY_STARTS = 16
+FEW_STARTS = 4
+MANY_STARTS = 24
 MOST_RETRIES = 6
 
 
@@ -33,47 +34,62 @@ class Found:
     point: Floats
 
 
-def _padded(array: Floats, least: int) -> Floats:
+def _padded(sums: Floats, spread: Floats) -> Any:
     """Pad with zeros to one of a few shapes, so that few programs are compiled."""
-    shape = [max(-(-size // 8) * 8, 8 if axis else least) for axis, size in enumerate(array.shape)]
-    return np.pad(array, [(0, wanted - size) for wanted, size in zip(shape, array.shape, strict=True)])
+    blocks, size, width = sums.shape
+    spare = [(0, -blocks % 16), (0, 0)] if size <= 2 else [(0, 0), (0, -size % 4)]
+    columns = (0, -width % 4 if width > 12 else 12 - width)
+    return np.pad(sums, [*spare, columns]), np.pad(spread, [*spare, spare[1], columns, columns])
+
+
+def _directions(plane: Floats, signal: Floats, noise: Floats, rows: float) -> Iterator[Floats]:
+    """Yield a plane's directions of least signal for their noise, then seeded mixtures that favour those."""
+    from scipy.linalg import eigh
+
+    total = plane.T @ (signal + noise) @ plane
+    shares, vectors = eigh(plane.T @ signal @ plane, total + 1e-14 * np.trace(total) * np.eye(len(total)))
+    directions = (plane @ vectors).T
+    yield from directions[: MANY_STARTS // 4]
+    random = np.random.default_rng(0)
+    while len(directions) > 1:
+        yield random.normal(size=len(shares)) / np.sqrt(abs(shares) + 1 / rows) @ directions
 
 
 class Search:
     """The profile of the statistic over the values, filled in as far as is needed."""
 
-    def __init__(self, form: Canonical, spread: Floats, critical: float) -> None:
+    def __init__(self, form: Canonical, moments: tuple[Floats, Floats], critical: float) -> None:
         self.form, self.critical = form, critical
         self.profile: dict[float, Found] = {}
-        least = 32 if spread.ndim == 3 else 8
+        size = len(form.explained)
         with jax.enable_x64(True):
-            sums, spread = jax.device_put((_padded(form.sums, least), _padded(spread, least)))
-        self._moments = Moments(sums=sums, spread=spread)  # type: ignore[arg-type]
+            sums, spread = jax.device_put(_padded(*moments))
+            self._moments = Moments(sums=sums, spread=spread)
+            signal, noise = jax.device_get(pencil(self._moments, self._point(form.two_stage)))
+        # LIML as it stands, and with the moments weighted, for when their noise differs by orders of magnitude.
+        self._pencils = (signal[:size, :size], noise[:size, :size]), (form.explained, np.eye(size))
+
+    def _point(self, entries: Floats) -> Any:
+        point = np.zeros(self._moments.sums.shape[-1])
+        point[: len(entries)] = entries / (np.linalg.norm(entries) or 1)
+        return point
 
     def _descend(self, start: Floats, angle: float | None) -> Found:
-        padded, normal = np.zeros((2, self._moments.sums.shape[1]))
-        padded[: len(start)] = start / np.linalg.norm(start)
-        if angle is not None:
-            normal[:2] = -math.sin(angle), math.cos(angle)
+        normal = np.zeros(2) if angle is None else np.array([-math.sin(angle), math.cos(angle)])
         with jax.enable_x64(True):
-            end = descend(self._moments, padded, normal, self.critical)  # type: ignore[arg-type]
-            point, statistic = np.asarray(end.point)[: len(start)], float(end.statistic)
-            if end.settled:
-                return Found(statistic, point)
+            end = jax.device_get(descend(self._moments, self._point(start), self._point(normal), self.critical))
+        point, statistic = np.asarray(end.point[: len(start)]), float(end.statistic)
+        if end.settled:
+            return Found(statistic, point)
         return Found(min(self.critical, statistic), point if np.isfinite(point).all() else start)
 
     def _starts(self, angle: float | None) -> Iterator[Floats]:
-        """Yield the directions that the instruments explain least, then seeded mixtures that favour those."""
         plane = np.eye(len(self.form.explained))
         if angle is not None:
             plane[:2, 1] = math.cos(angle), math.sin(angle)
             plane = plane[:, 1:]
-        shares, vectors = np.linalg.eigh(plane.T @ self.form.explained @ plane)
-        directions = (plane @ vectors).T
-        yield from directions[: MANY_STARTS // 2]
-        random = np.random.default_rng(0)
-        while len(directions) > 1:
-            yield random.normal(size=len(shares)) / np.sqrt(shares + 1 / self.form.num_rows) @ directions
+        kinds = (_directions(plane, *forms, self.form.num_rows) for forms in self._pencils)
+        return chain.from_iterable(zip(*kinds, strict=True))
 
     def accepted(self, angle: float) -> bool:
         return angle in self.profile and self.profile[angle].statistic <= self.critical

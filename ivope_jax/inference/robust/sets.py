@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -13,7 +12,7 @@ from ..estimates import Estimates, checked_level
 from . import variance
 from .canonical import Canonical, canonical_form
 from .confidence_set import WHOLE_LINE, ConfidenceSet, Pieces
-from .regression import MOST_FEATURES, Regression, refuse_beyond, regression_of
+from .regression import MOST_FEATURES, Regression, looks_ahead, refuse_beyond, regression_of, targets_by_policy
 from .search import MANY_STARTS, Search
 
 Note = Callable[[str], None]
@@ -69,7 +68,7 @@ def _checked(estimates: Estimates, level: Any, homoskedastic: Any) -> float:
     level, quantities = checked_level(level), estimates.quantities
     if not isinstance(homoskedastic, bool | np.bool_):
         raise InputError(f"homoskedastic must be True or False; got {homoskedastic!r}.")
-    if quantities.discount == 0 or quantities.horizon == 1:
+    if not looks_ahead(quantities):
         return level
     if quantities.horizon is not None:
         raise InputError(
@@ -81,14 +80,6 @@ def _checked(estimates: Estimates, level: Any, homoskedastic: Any) -> float:
             'With censored="keep", robust_set covers only discount=0, since a censored row has no residual to '
             'test. Fit with censored="drop" if that is sound for these logs.'
         )
-    for name, owners in zip(estimates.names, quantities.owner[quantities.terms], strict=True):
-        first, *others = (jax.tree.leaves(quantities.policies[owner]) for owner in set(owners))
-        if not all(all(map(np.array_equal, first, other)) for other in others):
-            raise InputError(
-                f"robust_set covers contrasts between policies only at discount=0, and {name!r} is at "
-                f"discount={quantities.discount:g}. Take the two policies' own sets at level="
-                f"{(1 + level) / 2:g}: the differences between their members cover the contrast, if widely."
-            )
     return level
 
 
@@ -96,9 +87,16 @@ def _test(estimates: Estimates, row: int, level: float, homoskedastic: bool, not
     """Return a row's set if it has a closed form, or else the search for it."""
     quantities, form = estimates.quantities, None
     if estimates.assessment.identified[row] and not np.isnan(estimates.value[row]):
-        if not (quantities.signs[row] @ quantities.targets(quantities.terms[row])).any():
+        policies, targets = targets_by_policy(quantities, row)
+        if not policies:
             return ((0.0, 0.0),)
-        regression = regression_of(estimates, row, whole=homoskedastic)
+        if homoskedastic and len(policies) > 1:
+            raise InputError(
+                "The classical Anderson-Rubin set covers contrasts between policies only at discount=0. "
+                "Leave out homoskedastic=True."
+            )
+        discount = quantities.discount if looks_ahead(quantities) else 0
+        regression = regression_of(estimates.problem, policies, targets, discount, whole=homoskedastic)
         joint = not homoskedastic and not variance.uncorrelated(regression)
         if not homoskedastic:
             _refuse_early(regression)
@@ -123,12 +121,14 @@ def _refuse_early(regression: Regression) -> None:
 
 def _has_rare_rewards(regression: Regression) -> bool:
     """Say whether a pool may have seen none of the events that make up the rewards' variance."""
-    count, (low, high) = regression.count, regression.reward_range
-    mean = count @ regression.mean / count.sum()
-    spread = (count @ (regression.mean - mean) ** 2 + regression.ssd.sum()) / count.sum()
+    count, means, ssd, pool = (
+        part[: regression.cells] for part in (regression.count, regression.mean, regression.ssd, regression.pool)
+    )
+    mean, (low, high) = count @ means / count.sum(), regression.reward_range
+    spread = (count @ (means - mean) ** 2 + ssd.sum()) / count.sum()
     # For events of chance p, the mean is √p standard deviations from the usual reward.
     chance = min(mean - low, high - mean) ** 2 / spread if spread > 1e-24 * (high - low) ** 2 else 0
-    return bool(chance < 0.25 and chance * np.bincount(regression.pool, count).min() < FEW_EVENTS)
+    return bool(chance < 0.25 and chance * np.bincount(pool, count).min() < FEW_EVENTS)
 
 
 def _classical(form: Canonical, level: float, note: Note) -> Pieces:
@@ -147,7 +147,7 @@ def _search(form: Canonical, level: float, note: Note) -> Search:
     freedom, cluster = form.degrees_of_freedom, form.regression.cluster
     critical = chdtri(freedom, 1 - level)
     if variance.uncorrelated(form.regression):
-        return Search(form, variance.level_spread(form), float(critical))
+        return Search(form, variance.level_moments(form), float(critical))
     if cluster is not None:
         clusters = int(cluster.max()) + 1
         _count_clusters(clusters, len(form.sums), note)
@@ -160,7 +160,7 @@ def _search(form: Canonical, level: float, note: Note) -> Search:
             "this depends on the clusters' own fixed effects, whose noise the clusters cannot show. For that "
             "part the rows are taken to be independent, so the set may be too small."
         )
-    return Search(form, variance.joint_spread(form, lost), float(critical))
+    return Search(form, variance.joint_moments(form, lost), float(critical))
 
 
 def _count_clusters(clusters: int, moments: int, note: Note) -> None:

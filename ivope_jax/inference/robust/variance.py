@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .canonical import Canonical
-from .regression import Floats, Regression, refuse_beyond
+from .regression import Floats, Regression, dense, refuse_beyond
 
 MOST_VARIANCE_ENTRIES = 2**25
 MOST_PRODUCTS = 2**38
@@ -27,7 +27,7 @@ def uncorrelated(regression: Regression) -> bool:
 
 
 def refuse_large_levels(regression: Regression) -> None:
-    size = regression.basis.shape[1] * (len(regression.target) + 1) ** 2
+    size = regression.equations * regression.basis.shape[1] * (len(regression.target) + 1) ** 2
     refuse_beyond(MOST_VARIANCE_ENTRIES, size, "instrument levels × (features + 1)²")
 
 
@@ -43,58 +43,86 @@ def within_cell_cubes(regression: Regression) -> Floats:
     return regression.ssd * (np.maximum(least, 0) + np.minimum(most, 0))
 
 
-def _squared_skewness(form: Canonical, point: Floats) -> Floats:
-    """Estimate κ² in each pool, for the residuals at one b."""
-    regression = form.regression
-    count, pool, rows = regression.count, regression.pool, np.bincount(regression.pool, regression.count)
-    residual, ssd = form.columns @ point, point[0] ** 2 * form.ssd
+def _standardised(form: Canonical, point: Floats) -> tuple[Floats, Floats]:
+    """Return each cell's mean residual and ssd at one b, centred and scaled within its pool."""
+    count, pool = form.regression.count, form.regression.pool
+    residual, ssd, rows = form.columns @ point, point[0] ** 2 * form.ssd, np.bincount(pool, count)
     residual -= (np.bincount(pool, count * residual) / rows)[pool]
-    variance = np.bincount(pool, count * residual**2 + ssd) / rows
-    units = np.sqrt(np.divide(ssd, regression.ssd, out=np.zeros_like(ssd), where=regression.ssd > 0))
-    cubes = count * residual**3 + 3 * residual * ssd + units**3 * within_cell_cubes(regression)
-    direct = (np.bincount(pool, cubes) / rows / variance**1.5) ** 2
-    if regression.level is None:
-        return direct
+    variance = (np.bincount(pool, count * residual**2 + ssd) / rows)[pool]
+    return residual / np.sqrt(variance), ssd / variance
 
-    # Cells hide some skewness. It still shows in how the levels' means and variances move together.
-    level = regression.level
-    level_rows = np.bincount(level, count)
-    owner = (np.bincount(level, pool) / np.bincount(level)).astype(np.intp)
-    means = np.bincount(level, count * residual) / np.sqrt(variance[owner])
-    products = means * (np.bincount(level, count * residual**2 + ssd) / level_rows / variance[owner] - 1)
+
+def _skewness(form: Canonical, point: Floats) -> Floats:
+    """Return κ in each pool, as far as the cells show it."""
+    regression, (residual, ssd) = form.regression, _standardised(form, point)
+    units = np.sqrt(np.divide(ssd, regression.ssd, out=np.zeros_like(ssd), where=regression.ssd > 0))
+    cubes = regression.count * residual**3 + 3 * residual * ssd + units**3 * within_cell_cubes(regression)
+    return np.bincount(regression.pool, cubes) / np.bincount(regression.pool, regression.count)
+
+
+def _hidden_squared_skewness(form: Canonical) -> float:
+    """Estimate κ² from the way that the levels' means and variances move together, which cells cannot hide."""
+    regression, (residual, ssd) = form.regression, _standardised(form, form.two_stage)
+    if regression.level is None:
+        return 0
+    rewarded = slice(regression.cells)
+    count, level, residual = regression.count[rewarded], regression.level[rewarded], residual[rewarded]
+    variances = np.bincount(level, count * residual**2 + ssd[rewarded]) / np.bincount(level, count)
+    products = np.bincount(level, count * residual) * (variances - 1)
+    owner = owners(regression)[: len(products)]
     pairs = np.bincount(owner) @ (np.bincount(owner) - 1)
-    shown = ((np.bincount(owner, products) ** 2).sum() - products @ products) / max(pairs, 1)
-    # The cap keeps thick levels with unequal noise from passing for skewed ones.
-    return np.maximum(direct, min(shown, 50))
+    # Each product has mean κ. The cap keeps thick levels with unequal noise from passing for skewed ones.
+    return min(((np.bincount(owner, products) ** 2).sum() - products @ products) / max(pairs, 1), 50)
+
+
+def owners(regression: Regression) -> NDArray[np.intp]:
+    """Return each level's pool."""
+    owner = np.zeros(regression.basis.shape[1], np.intp)
+    owner[regression.level] = regression.pool
+    return owner
 
 
 def _lent_rows(form: Canonical) -> Floats:
-    least_squares = np.eye(len(form.two_stage))[0]
-    return 1 + 3 * np.maximum(*(_squared_skewness(form, point) for point in (least_squares, form.two_stage)))
+    """The two-stage residuals are wild if the instrument is weak, so those of least squares count too."""
+    points = (form.two_stage, np.eye(len(form.two_stage))[0])
+    shown = np.maximum(*(_skewness(form, point) ** 2 for point in points))
+    return 1 + 3 * np.maximum(shown, _hidden_squared_skewness(form))
 
 
 def _members(codes: NDArray[np.intp]) -> list[NDArray[np.intp]]:
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
-def _squares(form: Canonical, codes: NDArray[np.intp]) -> Floats:
-    """Return for each code the quadratic form of its rows' mean squared residual."""
-    count = form.regression.count
-    forms = np.stack(
-        [form.columns[cells].T * count[cells] @ form.columns[cells] for cells in _members(codes)]
-    )
-    forms[:, 0, 0] += np.bincount(codes, form.ssd)
+def _mean_squares(columns: Floats, count: Floats, ssd: Floats, codes: NDArray[np.intp]) -> Floats:
+    """Return for each code the mean outer product of its rows' columns, where `ssd` belongs to the first."""
+    forms = np.stack([columns[cells].T * count[cells] @ columns[cells] for cells in _members(codes)])
+    forms[:, 0, 0] += np.bincount(codes, ssd)
     return forms / np.bincount(codes, count)[:, None, None]
 
 
-def level_spread(form: Canonical) -> Floats:
-    """Return the (Z, p, p) forms of uncorrelated moments."""
-    level, pool = form.regression.level, form.regression.pool
-    assert level is not None
-    owner = np.zeros(len(form.sums), np.intp)
-    owner[level] = pool
-    share = np.minimum(_lent_rows(form)[owner] / np.bincount(level, form.regression.count), 1)
-    return _squares(form, level) + share[:, None, None] * _squares(form, pool)[owner]
+def _pool_variances(form: Canonical) -> Floats:
+    return _mean_squares(form.columns, form.regression.count, form.ssd, form.regression.pool)
+
+
+def _symmetric(spread: Floats) -> Floats:
+    """Turn (B, K, p, K, p) covariances into the (B, K, K, p, p) symmetric forms that the core takes."""
+    forms = spread.swapaxes(2, 3)
+    return (forms + forms.swapaxes(3, 4)) / 2
+
+
+def level_moments(form: Canonical) -> tuple[Floats, Floats]:
+    """Return the sums and the spread of moments in a block for each level."""
+    regression, first = form.regression, slice(form.regression.cells)
+    assert regression.level is not None
+    count, level, equations = regression.count[first], regression.level[first], regression.equations
+    side_by_side = np.hstack(np.split(form.columns, equations))
+    shape = (-1, *(equations, form.sums.shape[1]) * 2)
+    spread = _mean_squares(side_by_side, count, form.ssd[first], level).reshape(shape)
+    lent_rows, variances = _lent_rows(form), _pool_variances(form)
+    for equation, owner in enumerate(np.split(owners(regression), equations)):
+        share = np.minimum(lent_rows[owner] / np.bincount(level, count), 1)
+        spread[:, equation, :, equation] += share[:, None, None] * variances[owner]
+    return np.stack(np.split(form.sums, equations), axis=1), _symmetric(spread)
 
 
 def _unit_sums(form: Canonical, units: NDArray[np.intp], weight: Floats, columns: Floats) -> Iterator[Floats]:
@@ -105,7 +133,7 @@ def _unit_sums(form: Canonical, units: NDArray[np.intp], weight: Floats, columns
     length = max(CHUNK_ENTRIES // (width * columns.shape[1]), 1)
     order = np.argsort(units, kind="stable")
     edges = np.searchsorted(units[order], np.arange(0, units.max() + length + 1, length))
-    rotation = _dense(form.rotation)
+    rotation = dense(form.rotation)
     for first, last in pairwise(edges):
         cells = order[first:last]
         part, local = basis[cells], units[cells] - units[cells[0]]
@@ -116,17 +144,13 @@ def _unit_sums(form: Canonical, units: NDArray[np.intp], weight: Floats, columns
         yield (rotation.T @ sums).reshape(-1, size, columns.shape[1]).swapaxes(0, 1)
 
 
-def _dense(matrix: Any) -> Floats:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
-
-
 def _instrument_squares(form: Canonical, weight: Floats, cells: Any = slice(None)) -> Floats:
     basis = form.regression.basis[cells]
-    return form.rotation.T @ _dense(basis.T @ (basis * weight[cells, None])) @ form.rotation
+    return form.rotation.T @ dense(basis.T @ (basis * weight[cells, None])) @ form.rotation
 
 
 def _leverage(form: Canonical) -> Floats:
-    """Return the weight of a row in its own first stage, which is one over the number of rows in its level."""
+    """Return a row's weight in its own first stage, which is one over the number of rows in its level."""
     regression = form.regression
     if regression.level is not None:
         return 1 / np.bincount(regression.level, regression.count)[regression.level]
@@ -147,14 +171,15 @@ def absorbed(form: Canonical) -> Floats:
 def refuse_large_joint(form: Canonical) -> None:
     cluster, size = form.regression.cluster, form.sums.size
     refuse_beyond(int(MOST_VARIANCE_ENTRIES**0.5), size, "instruments × (features + 1)")
-    units = len(form.columns) if cluster is None else int(cluster.max()) + 1
+    units = form.regression.cells if cluster is None else int(cluster.max()) + 1
     refuse_beyond(MOST_PRODUCTS, units * size**2, "clusters or rows × (instruments × (features + 1))²")
 
 
-def joint_spread(form: Canonical, lost: Floats) -> Floats:
-    """Return the (Z, p, Z, p) forms of correlated moments, making up for the variance that is `lost`."""
+def joint_moments(form: Canonical, lost: Floats) -> tuple[Floats, Floats]:
+    """Return the sums and the spread of moments in one block, making up for the variance that is `lost`."""
     count, cluster, pool = form.regression.count, form.regression.cluster, form.regression.pool
-    units, weight = (np.arange(len(count)), np.sqrt(count)) if cluster is None else (cluster, count)
+    own_cell = np.arange(len(count)) % form.regression.cells
+    units, weight = (own_cell, np.sqrt(count)) if cluster is None else (cluster, count)
     flat = np.zeros((form.sums.size, form.sums.size))
     for part in _unit_sums(form, units, weight, form.columns):
         scores = part.reshape(len(part), -1)
@@ -164,8 +189,11 @@ def joint_spread(form: Canonical, lost: Floats) -> Floats:
         spread[:, 0, :, 0] += _instrument_squares(form, form.ssd)
 
     lent = count * np.minimum(_lent_rows(form)[pool] * _leverage(form), 1)
-    shares = [_instrument_squares(form, lent, cells) for cells in _members(pool)]
-    shares.append(lost * form.num_rows / max(form.num_rows - form.partialled.shape[1], 1))
-    variances = [*_squares(form, pool), np.eye(form.sums.shape[1])]
-    spread += np.tensordot(shares, variances, (0, 0)).swapaxes(1, 2)
-    return spread
+    lost = lost * form.num_rows / max(form.num_rows - form.partialled.shape[1], 1)
+
+    def share(cells: NDArray[np.intp]) -> Floats:
+        within = _instrument_squares(form, count, cells)
+        return _instrument_squares(form, lent, cells) + within @ lost @ within
+
+    spread += np.tensordot(list(map(share, _members(pool))), _pool_variances(form), (0, 0)).swapaxes(1, 2)
+    return form.sums[None], _symmetric(spread[None])
