@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from .numerics import divide, einsum, matmul
 from .records import jit, record
 
-MOST_STEPS = 200
+MOST_STEPS = 150
 # The variance of a moment whose residuals all vanish, where that of an ordinary moment is about one.
 LEAST_VARIANCE = 1e-8
 
@@ -41,6 +41,10 @@ class Moments:
     sums: Float[Array, "B K p"]
     spread: Float[Array, "B K K p p"]
 
+    def _lean(self, point: Array) -> Float[Array, "B K K p"]:
+        # Here and below, XLA is several times faster on a flat matrix than on the five axes.
+        return matmul(self.spread.reshape(-1, len(point)), point).reshape(self.spread.shape[:-1])
+
     def _precision(self, lean: Float[Array, "B K K p"], point: Array) -> Float[Array, "B K K"]:
         variance = matmul(lean, point) + LEAST_VARIANCE * jnp.eye(lean.shape[1])[None]
         return 1 / variance if lean.shape[1] == 1 else jnp.linalg.inv(variance)
@@ -49,18 +53,23 @@ class Moments:
         return einsum("bkp,bkq->pq", rows, matmul(precision, rows))
 
     def _weighted_spread(self, weights: Float[Array, "... B K K"]) -> Float[Array, "... p p"]:
-        return einsum("...bkl,bklpq->...pq", weights, self.spread)
+        batch, size = weights.shape[:-3], self.sums.shape[-1]
+        return matmul(weights.reshape(*batch, -1), self.spread.reshape(-1, size**2)).reshape(
+            *batch, size, size
+        )
 
     def expand(self, point: Float[Array, " p"]) -> Expansion:
         """Differentiate in closed form, since `jax.hessian` would read `spread` p times and this does twice.
 
         With λ = Ω⁻¹g held fixed, `drift` is ∂(Ωλ)/∂b and `curvature` is half the Hessian of λᵀΩλ.
         """
-        moments, lean = matmul(self.sums, point), matmul(self.spread, point)
+        moments, lean = matmul(self.sums, point), self._lean(point)
         precision = self._precision(lean, point)
         weights = einsum("bkl,bl->bk", precision, moments)
-        drift = 2 * einsum("bl,blkp->bkp", weights, lean)
-        curvature, noise = self._weighted_spread(jnp.stack([weights[:, :, None] * weights[:, None], precision]))
+        drift = 2 * (weights[:, :, None, None] * lean).sum(axis=1)
+        curvature, noise = self._weighted_spread(
+            jnp.stack([weights[:, :, None] * weights[:, None], precision])
+        )
         return Expansion(
             statistic=(weights * moments).sum(),
             gradient=einsum("bk,bkp->p", weights, 2 * self.sums - drift),
@@ -70,7 +79,7 @@ class Moments:
 
     def pencil(self, point: Float[Array, " p"]) -> tuple[Float[Array, "p p"], Float[Array, "p p"]]:
         """With W = Ω⁻¹ held at one point, return the quadratic forms of the signal gᵀWg and the noise tr WΩ."""
-        precision = self._precision(matmul(self.spread, point), point)
+        precision = self._precision(self._lean(point), point)
         return self._product(self.sums, precision), self._weighted_spread(precision)
 
 
@@ -98,7 +107,9 @@ def _enter(point: Array, normal: Array, metric: Array) -> Array:
     return _unit(point - jnp.where(gap == 0, 0, gap / matmul(normal, route)) * route)
 
 
-def _newton_step(here: Expansion, point: Array, normal: Array, in_use: Array, radius: Array) -> tuple[Array, Array]:
+def _newton_step(
+    here: Expansion, point: Array, normal: Array, in_use: Array, radius: Array
+) -> tuple[Array, Array]:
     """Minimise the quadratic model in a box along the Hessian's axes; return the step and its promised gain.
 
     The box is measured in noise, so that quiet levels and loud ones change in proportion. Along an axis that
@@ -145,7 +156,9 @@ def descend(
 
     def settled(state: State) -> Array:
         steps, _, here, _, _, promised = state
-        return (steps > 0) & (promised < 1e-4 * jnp.abs(here.statistic - critical) + 1e-9 * critical)
+        # A search that crawls along a valley far from the critical value is given less and less time.
+        patience = 1e-4 * (1 + steps**2 / 25)
+        return (steps > 0) & (promised < patience * jnp.abs(here.statistic - critical) + 1e-9 * critical)
 
     first, endless = _enter(start, normal, moments.pencil(start)[0]), jnp.asarray(jnp.inf)
     blank = jnp.eye(len(start))

@@ -83,7 +83,9 @@ def targets_by_policy(quantities: Quantities, row: int) -> tuple[list[Any], Floa
     policies: list[Any] = []
     targets: list[Floats] = []
     terms = quantities.terms[row]
-    for owner, target in zip(quantities.owner[terms], quantities.signs[row, :, None] * quantities.targets(terms), strict=True):
+    for owner, target in zip(
+        quantities.owner[terms], quantities.signs[row, :, None] * quantities.targets(terms), strict=True
+    ):
         policy = quantities.policies[owner]
         for index, other in enumerate(policies):
             if not looks_ahead(quantities) or jax.tree.all(jax.tree.map(np.array_equal, policy, other)):
@@ -96,7 +98,9 @@ def targets_by_policy(quantities: Quantities, row: int) -> tuple[list[Any], Floa
     return [policies[index] for index in left], np.array(targets)[left]
 
 
-def regression_of(problem: Problem, policies: list[Any], targets: Floats, discount: float, whole: bool) -> Regression:
+def regression_of(
+    problem: Problem, policies: list[Any], targets: Floats, discount: float, whole: bool
+) -> Regression:
     """Unless `whole`, leave out the states of a tabular fit that have no bearing on the targets.
 
     Each policy has a θ and a residual of its own. The first equation is the residuals' mean, and the others are
@@ -113,14 +117,18 @@ def regression_of(problem: Problem, policies: list[Any], targets: Floats, discou
         design = _of_levels(engine, policies, targets, discount, whole)
     used = np.array([abs(x).sum(axis=0) > 0 for x in design.regressors]) | (targets != 0)
     refuse_beyond(MOST_FEATURES, int(used.sum()), "features")
-    refuse_beyond(MOST_REGRESSOR_ENTRIES, equations * len(design.places) * int(used.sum()), "cells × features")
+    refuse_beyond(
+        MOST_REGRESSOR_ENTRIES, equations * len(design.places) * int(used.sum()), "cells × features"
+    )
     blocks = [dense(x[:, np.flatnonzero(own)]) for x, own in zip(design.regressors, used, strict=True)]
     mixtures = helmert(equations, full=True) / np.sqrt(equations)
 
     def repeated(codes: NDArray[np.intp]) -> NDArray[np.intp]:
         return (codes + (codes.max() + 1) * np.arange(equations)[:, None]).ravel()
 
-    count, total, ssd = (np.ravel(part)[design.places] for part in (summary.count, summary.total, summary.ssd))
+    count, total, ssd = (
+        np.ravel(part)[design.places] for part in (summary.count, summary.total, summary.ssd)
+    )
     differences = (0, (equations - 1) * len(count))
     cluster = None if summary.cluster is None else _renumbered(np.asarray(summary.cluster)[design.places])
     return Regression(
@@ -163,14 +171,18 @@ def _of_rows(summary: RowSummary, features: Any, policies: list[Any], discount: 
     logged = _host_matrix(features)[places]
     return _Design(
         places=places,
-        regressors=[logged - discount * _host_matrix(policy)[places] if discount else logged for policy in policies],
+        regressors=[
+            logged - discount * _host_matrix(policy)[places] if discount else logged for policy in policies
+        ],
         basis=csr_array(_host_matrix(summary.basis)[places]),
         level=None,
         pool=np.zeros_like(places),
     )
 
 
-def _of_levels(engine: Engine, policies: list[Floats], targets: Floats, discount: float, whole: bool) -> _Design:
+def _of_levels(
+    engine: Engine, policies: list[Floats], targets: Floats, discount: float, whole: bool
+) -> _Design:
     from scipy.sparse import eye_array
 
     summary, features = engine.source.summary, engine.source.features
@@ -180,7 +192,9 @@ def _of_levels(engine: Engine, policies: list[Floats], targets: Floats, discount
     cut = doubtful = np.zeros((len(policies), states), bool)
     if features is None and discount > 0:
         with jax.enable_x64(True):
-            cut, doubtful = np.stack([_without_value(engine.model, policy, discount) for policy in policies], 1)
+            cut, doubtful = np.stack(
+                [_without_value(engine.model, policy, discount) for policy in policies], 1
+            )
 
     if features is None and summary.crossed and not whole:
         followed = (discount > 0) & np.append(~cut.all(axis=0), False)[np.minimum(next_state, states)]

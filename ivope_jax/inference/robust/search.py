@@ -77,7 +77,9 @@ class Search:
     def _descend(self, start: Floats, angle: float | None) -> Found:
         normal = np.zeros(2) if angle is None else np.array([-math.sin(angle), math.cos(angle)])
         with jax.enable_x64(True):
-            end = jax.device_get(descend(self._moments, self._point(start), self._point(normal), self.critical))
+            end = jax.device_get(
+                descend(self._moments, self._point(start), self._point(normal), self.critical)
+            )
         point, statistic = np.asarray(end.point[: len(start)]), float(end.statistic)
         if end.settled:
             return Found(statistic, point)

@@ -12,7 +12,14 @@ from ..estimates import Estimates, checked_level
 from . import variance
 from .canonical import Canonical, canonical_form
 from .confidence_set import WHOLE_LINE, ConfidenceSet, Pieces
-from .regression import MOST_FEATURES, Regression, looks_ahead, refuse_beyond, regression_of, targets_by_policy
+from .regression import (
+    MOST_FEATURES,
+    Regression,
+    looks_ahead,
+    refuse_beyond,
+    regression_of,
+    targets_by_policy,
+)
 from .search import MANY_STARTS, Search
 
 Note = Callable[[str], None]
@@ -40,8 +47,8 @@ def robust_sets(estimates: Estimates, level: Any, homoskedastic: bool) -> dict[H
         sets[name] = ConfidenceSet(test.pieces(hints) if isinstance(test, Search) else test)
         if not sets[name].intervals:
             note(
-                "no value fits all the instrument's levels, so the set is empty. Unless this is the chance of "
-                f"{1 - level:.2g}, the instrument is invalid or the features are wrong; see diagnostics()."
+                "no value fits all the instrument's levels, so the set is empty. Either the instrument is "
+                f"invalid or the features are wrong, or this is a chance of under {1 - level:.2g}."
             )
     for message, names in notes.items():
         warn(f"Robust set for {listing(names)}: {message}")
@@ -122,7 +129,8 @@ def _refuse_early(regression: Regression) -> None:
 def _has_rare_rewards(regression: Regression) -> bool:
     """Say whether a pool may have seen none of the events that make up the rewards' variance."""
     count, means, ssd, pool = (
-        part[: regression.cells] for part in (regression.count, regression.mean, regression.ssd, regression.pool)
+        part[: regression.cells]
+        for part in (regression.count, regression.mean, regression.ssd, regression.pool)
     )
     mean, (low, high) = count @ means / count.sum(), regression.reward_range
     spread = (count @ (means - mean) ** 2 + ssd.sum()) / count.sum()
@@ -167,11 +175,11 @@ def _count_clusters(clusters: int, moments: int, note: Note) -> None:
     if clusters <= moments:
         raise InputError(
             f"There are too few clusters for robust_set: {clusters:,}, and it needs more than the {moments:,} "
-            "instrument levels or columns that it tests. Coarsen the states or the instrument, or cluster at "
-            "a finer level if such groups are independent."
+            "moments that it tests, one for each instrument level or column and policy. Coarsen the states "
+            "or the instrument, or cluster at a finer level if such groups are independent."
         )
     if clusters < max(2 * moments, FEW_CLUSTERS):
         note(
-            f"{clusters:,} clusters are few for testing {moments:,} instrument levels or columns. The set may "
-            "be very wide, and its coverage rests on the clusters' sums being close to normal."
+            f"{clusters:,} clusters are few for testing {moments:,} moments. The set may be very wide, and "
+            "its coverage rests on the clusters' sums being close to normal."
         )
