@@ -12,8 +12,8 @@ import ivope_jax as iv
 from ivope_jax import simulate
 from ivope_jax.inference.robust import accepts
 
-STRENGTHS = (0.0, 0.15, 0.6)
-WIDTH_REPEATS = 3
+USELESS, WEAK, STRONG = 0.0, 0.15, 0.6
+WIDTH_REPEATS = 2
 POLICIES = {"first": 0, "last": 1}
 
 
@@ -31,6 +31,7 @@ class Case:
     discount: float
     episodes: int | None = None
     skewed: bool = False
+    strengths: tuple[float, ...] = (WEAK, STRONG)
 
     def results(self, world: simulate.World, seed: int) -> list[iv.Evaluation]:
         """Return one policy's value, and its contrast with the other."""
@@ -54,7 +55,7 @@ class Case:
 TWO_STATES = partial(simulate.tabular, num_states=2, confounding=3.0, transition_confounding=0.3)
 THIN_LEVELS = partial(simulate.bandit, num_actions=2, num_levels=64)
 CASES = {
-    "equal noise": Case(TWO_STATES, 1000, 0.9),
+    "equal noise": Case(TWO_STATES, 1000, 0.9, strengths=(USELESS, WEAK, STRONG)),
     "unequal noise, discount 1": Case(
         partial(TWO_STATES, confounding=1.0, noise=[0.3, 4.0], ending=0.3), 1000, 1
     ),
@@ -66,7 +67,7 @@ CASES = {
 
 
 def coverage(case: Case, strength: float, repeats: int) -> str:
-    """Return the percentages covered by the usual interval and the robust set, for values and the contrast."""
+    """Return the percentages covered by usual intervals and robust sets, for values and the contrast."""
     world = case.world(strength=strength)
     truths, hits = case.truths(world), np.zeros((2, 2))
     for seed in range(repeats):
@@ -78,7 +79,7 @@ def coverage(case: Case, strength: float, repeats: int) -> str:
 
 def widest(case: Case) -> float:
     """Return the greatest ratio of a robust set's width to the usual one, under a strong instrument."""
-    world, ratios = case.world(strength=STRENGTHS[-1]), []
+    world, ratios = case.world(strength=STRONG), []
     for seed in range(WIDTH_REPEATS):
         for result in case.results(world, seed):
             widths = [sum(high - low for low, high in s.intervals) for s in result.robust_set().values()]
@@ -94,8 +95,8 @@ def main() -> None:
     print("| World | Strength | Values: usual | robust | Contrast: usual | robust | Widest |")
     print("|---|---|---|---|---|---|---|")
     for name, case in CASES.items():
-        for strength in STRENGTHS:
-            width = f"{widest(case):.2f}" if strength == STRENGTHS[-1] else ""
+        for strength in case.strengths:
+            width = f"{widest(case):.2f}" if strength == STRONG else ""
             print(f"| {name} | {strength:g} | {coverage(case, strength, repeats)} | {width} |", flush=True)
 
 

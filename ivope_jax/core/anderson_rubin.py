@@ -47,7 +47,11 @@ class Moments:
 
     def _precision(self, lean: Float[Array, "B K K p"], point: Array) -> Float[Array, "B K K"]:
         variance = matmul(lean, point) + LEAST_VARIANCE * jnp.eye(lean.shape[1])[None]
-        return 1 / variance if lean.shape[1] == 1 else jnp.linalg.inv(variance)
+        if lean.shape[1] == 1:
+            return 1 / variance
+        # Where some moments are nearly noiseless, the inverse's round-off is harmless only if symmetric.
+        inverse = jnp.linalg.inv(variance)
+        return (inverse + inverse.mT) / 2
 
     def _product(self, rows: Float[Array, "B K p"], precision: Array) -> Float[Array, "p p"]:
         return einsum("bkp,bkq->pq", rows, matmul(precision, rows))
@@ -78,7 +82,7 @@ class Moments:
         )
 
     def pencil(self, point: Float[Array, " p"]) -> tuple[Float[Array, "p p"], Float[Array, "p p"]]:
-        """With W = Ω⁻¹ held at one point, return the quadratic forms of the signal gᵀWg and the noise tr WΩ."""
+        """With W = Ω⁻¹ held at one point, return the forms of the signal gᵀWg and the noise tr WΩ."""
         precision = self._precision(self._lean(point), point)
         return self._product(self.sums, precision), self._weighted_spread(precision)
 

@@ -103,8 +103,8 @@ def regression_of(
 ) -> Regression:
     """Unless `whole`, leave out the states of a tabular fit that have no bearing on the targets.
 
-    Each policy has a θ and a residual of its own. The first equation is the residuals' mean, and the others are
-    their differences, in which the reward cancels.
+    Each policy has a θ and a residual of its own. The first equation is the residuals' mean, and the others
+    are their differences, in which the reward cancels.
     """
     from scipy.linalg import helmert
     from scipy.sparse import block_diag

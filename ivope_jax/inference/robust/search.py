@@ -44,11 +44,10 @@ def _padded(sums: Floats, spread: Floats) -> Any:
 
 def _directions(plane: Floats, signal: Floats, noise: Floats, rows: float) -> Iterator[Floats]:
     """Yield a plane's directions of least signal for their noise, then seeded mixtures that favour those."""
-    from scipy.linalg import eigh
-
-    total = plane.T @ (signal + noise) @ plane
-    shares, vectors = eigh(plane.T @ signal @ plane, total + 1e-14 * np.trace(total) * np.eye(len(total)))
-    directions = (plane @ vectors).T
+    totals, axes = np.linalg.eigh(plane.T @ (signal + noise) @ plane)
+    whitened = plane @ axes / np.sqrt(np.maximum(totals, 1e-14 * totals[-1]))
+    shares, vectors = np.linalg.eigh(whitened.T @ signal @ whitened)
+    directions = (whitened @ vectors).T
     yield from directions[: MANY_STARTS // 4]
     random = np.random.default_rng(0)
     while len(directions) > 1:
@@ -66,7 +65,7 @@ class Search:
             sums, spread = jax.device_put(_padded(*moments))
             self._moments = Moments(sums=sums, spread=spread)
             signal, noise = jax.device_get(pencil(self._moments, self._point(form.two_stage)))
-        # LIML as it stands, and with the moments weighted, for when their noise differs by orders of magnitude.
+        # LIML as it stands, and with the moments weighted, for when their noise differs greatly.
         self._pencils = (signal[:size, :size], noise[:size, :size]), (form.explained, np.eye(size))
 
     def _point(self, entries: Floats) -> Any:

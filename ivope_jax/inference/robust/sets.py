@@ -84,7 +84,7 @@ def _checked(estimates: Estimates, level: Any, homoskedastic: Any) -> float:
         )
     if getattr(estimates.problem.engine.source.summary, "peers", None) is not None:
         raise InputError(
-            'With censored="keep", robust_set covers only discount=0, since a censored row has no residual to '
+            'With censored="keep", robust_set covers only discount=0, as a censored row has no residual to '
             'test. Fit with censored="drop" if that is sound for these logs.'
         )
     return level
@@ -174,9 +174,9 @@ def _search(form: Canonical, level: float, note: Note) -> Search:
 def _count_clusters(clusters: int, moments: int, note: Note) -> None:
     if clusters <= moments:
         raise InputError(
-            f"There are too few clusters for robust_set: {clusters:,}, and it needs more than the {moments:,} "
-            "moments that it tests, one for each instrument level or column and policy. Coarsen the states "
-            "or the instrument, or cluster at a finer level if such groups are independent."
+            f"There are too few clusters for robust_set: {clusters:,}, and it needs more than the "
+            f"{moments:,} moments that it tests, one for each instrument level and policy. Coarsen the "
+            "states or the instrument, or cluster at a finer level if such groups are independent."
         )
     if clusters < max(2 * moments, FEW_CLUSTERS):
         note(

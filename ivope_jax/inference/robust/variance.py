@@ -61,7 +61,7 @@ def _skewness(form: Canonical, point: Floats) -> Floats:
 
 
 def _hidden_squared_skewness(form: Canonical) -> float:
-    """Estimate κ² from the way that the levels' means and variances move together, which cells cannot hide."""
+    """Estimate κ² from how the levels' means and variances move together, which cells cannot hide."""
     regression, (residual, ssd) = form.regression, _standardised(form, form.two_stage)
     if regression.level is None:
         return 0
