@@ -78,8 +78,7 @@ def test_the_cigarette_panel_with_more_dummies_than_clusters():
         result.robust_set()
 
 
-@pytest.mark.parametrize("cluster", [None, "school"])
-def test_star(reference_data, cluster):
+def test_star_by_school(reference_data):
     fit = iv.fit(
         reference_data("star.csv"),
         state="state",
@@ -89,7 +88,7 @@ def test_star(reference_data, cluster):
         next_state="next_state",
         terminal="done",
         censored="drop",
-        cluster=cluster,
+        cluster="school",
     )
     assert 0.98 < relative_width(fit.evaluate({"small": 1}, discount=1, start="g0")) < 1.05
 

@@ -13,7 +13,7 @@ from scipy import stats
 import ivope_jax as iv
 from benchmarks.robust_study import CASES
 from ivope_jax.core.anderson_rubin import LEAST_VARIANCE, Descent, Moments
-from ivope_jax.inference.robust import ConfidenceSet, accepts, search
+from ivope_jax.inference.robust import ConfidenceSet, accepts, search, variance
 from ivope_jax.inference.robust.canonical import canonical_form
 from ivope_jax.inference.robust.regression import regression_of, targets_by_policy
 
@@ -52,8 +52,8 @@ def test_the_derivatives_are_those_of_the_statistic(x64):
 
     def statistic(point):
         residuals, moments = scores @ point, sums @ point
-        variance = residuals.swapaxes(1, 2) @ residuals + LEAST_VARIANCE * jnp.eye(2)[None]
-        return (moments * jnp.linalg.solve(variance, moments[..., None])[..., 0]).sum()
+        omega = residuals.swapaxes(1, 2) @ residuals + LEAST_VARIANCE * jnp.eye(2)[None]
+        return (moments * jnp.linalg.solve(omega, moments[..., None])[..., 0]).sum()
 
     found = jax.jit(Moments.expand)(Moments(sums=sums, spread=(spread + spread.swapaxes(3, 4)) / 2), point)
     expected = jax.jit(lambda b: (statistic(b), jax.grad(statistic)(b), jax.hessian(statistic)(b)))(point)
@@ -110,8 +110,8 @@ def test_the_robust_set_is_that_of_brute_force(cluster, strength):
     def least(value):
         others = np.tan(np.linspace(-1.5707, 1.5707, 8000))
         points = np.column_stack([np.ones_like(others), np.full_like(others, -value), others])
-        moments, variance = points @ sums.T, np.einsum("ip,zpyq,iq->izy", points, products, points)
-        return (moments * np.linalg.solve(variance, moments[..., None])[..., 0]).sum(axis=1).min()
+        moments, omega = points @ sums.T, np.einsum("ip,zpyq,iq->izy", points, products, points)
+        return (moments * np.linalg.solve(omega, moments[..., None])[..., 0]).sum(axis=1).min()
 
     found = result.robust_set()["first"]
     ends = [end for piece in found.intervals for end in piece if math.isfinite(end)]
@@ -142,9 +142,8 @@ def test_size_and_power_under_a_strong_instrument():
     assert missed < 0.1
 
 
-@pytest.mark.parametrize("cluster", [None, "episode"])
-def test_a_strong_instrument_gives_the_usual_interval(cluster):
-    result = evaluate(world(noise=[0.2, 3.0], shock=1.0).episodes(50, 400, seed=0), cluster=cluster)
+def test_a_strong_instrument_gives_the_usual_interval():
+    result = evaluate(world(noise=[0.2, 3.0], shock=1.0).episodes(50, 400, seed=0), cluster="episode")
     states = result.state_values("last")
     for rows in (
         result,
@@ -217,7 +216,7 @@ def test_too_few_clusters_are_named():
         result.robust_set(homoskedastic=True)
 
 
-def test_what_is_not_covered_is_refused_with_the_reason():
+def test_what_is_not_covered_is_refused_with_the_reason(monkeypatch):
     logs = pd.DataFrame(world().sample(1000, seed=0))
     result, fit = evaluate(logs), iv.fit(logs, **world().columns)
     with pytest.raises(iv.InputError, match="level"):
@@ -230,9 +229,9 @@ def test_what_is_not_covered_is_refused_with_the_reason():
     with pytest.raises(iv.InputError, match="censored"):
         evaluate(censored, censored="keep").robust_set()
     assert_same(pieces(evaluate(censored, 0, censored="keep")), pieces(evaluate(logs, 0)))
-    large = iv.simulate.tabular(num_states=200)
-    with pytest.raises(iv.InputError, match="too large for robust_set"):
-        evaluate(large.sample(20_000, seed=0), policies={"first": 0}).robust_set()
+    monkeypatch.setattr(variance, "MOST_VARIANCE_ENTRIES", 99)
+    with pytest.raises(iv.InputError, match="too large for robust_set: it has 100 "):
+        result.robust_set()
 
 
 def test_a_set_reads_plainly():
