@@ -135,7 +135,7 @@ def _newton_step(
 
 @jit()
 def descend(
-    moments: Moments, start: Float[Array, " p"], normal: Float[Array, " p"], critical: Array
+    moments: Moments, start: Float[Array, " p"], normal: Float[Array, " p"], critical: Array | float
 ) -> Descent:
     """Find a local minimum of the statistic among the b with normalᵀb = 0, by trust-region Newton steps.
 

@@ -89,7 +89,7 @@ class Search:
         if angle is not None:
             plane[:2, 1] = math.cos(angle), math.sin(angle)
             plane = plane[:, 1:]
-        kinds = (_directions(plane, *forms, self.form.num_rows) for forms in self._pencils)
+        kinds = (_directions(plane, signal, noise, self.form.num_rows) for signal, noise in self._pencils)
         return chain.from_iterable(zip(*kinds, strict=True))
 
     def accepted(self, angle: float) -> bool:
