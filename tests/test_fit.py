@@ -223,6 +223,33 @@ def test_what_is_not_identified_is_named():
         iv.fit(LOGS, **COLUMNS | {"instrument": "nudge"}).evaluate(policies, **AT)
 
 
+def test_a_state_reached_only_through_confounded_transitions_counts_as_reached():
+    # The frail never take the high dose and always get worse, so no row of that dose shows where they go.
+    frail = (ROWS.state == 3) | (np.arange(3000) % 3 == 0)
+    dose = np.where(frail, ACTIONS[1 + ROWS.instrument % 2], ACTIONS[ROWS.instrument % 3])
+    logs = LOGS | {"dose": dose, "next": np.where(frail, "d", "a"), "done": np.zeros(3000, bool)}
+    for horizon in (None, 3):
+        with pytest.raises(iv.NotIdentifiedError, match=r"\('d', 'high'\)"):
+            iv.fit(logs, **COLUMNS).evaluate({"high": "high"}, discount=0.9, start="a", horizon=horizon)
+
+
+def test_a_date_as_a_feature_is_refused_and_not_ignored():
+    features = np.dstack(
+        [FEATURES[:, :, :5] / FEATURES[:, :, :5].sum(axis=2, keepdims=True), np.zeros((S, A))]
+    )
+    features[:, :, 5] = 1.7e9 + np.arange(S)[:, None]
+    fit = iv.fit(LOGS, **COLUMNS, features=features, states=list("abcd"), actions=list(ACTIONS))
+    with pytest.raises(iv.NotIdentifiedError, match="Subtract a typical value"):
+        fit.evaluate(POLICIES, discount=0, start="d")
+
+
+def test_with_features_a_policy_must_take_an_action_that_was_seen_to_end():
+    logs = LOGS | {"next": STATES[ROWS.next_state % S], "done": LOGS["done"] & (ROWS.action > 0)}
+    fit = iv.fit(logs, **COLUMNS, features=FEATURES, states=list("abcd"), actions=list(ACTIONS))
+    with pytest.raises(iv.NotIdentifiedError, match="'high' the fitted process never ends"):
+        fit.evaluate(POLICIES, discount=1, start="a")
+
+
 def test_unused_labels_and_a_precrossed_instrument_change_nothing(result):
     logs = LOGS | {"both": ROWS.state * 10 + ROWS.instrument}
     labels = {"states": list("zdcba"), "actions": ["none", "other", "high", "low"]}

@@ -12,7 +12,7 @@ from .linalg import neumann_series
 from .matrices import Matrix, squared, times
 from .model import Model
 from .numerics import einsum, matmul, nan_unless
-from .reach import leading_to, moves, stand_in
+from .reach import is_leak, leading_to, moves, stand_in
 from .records import record
 
 
@@ -88,10 +88,10 @@ def _all_followed(model: Model) -> Array:
     return jnp.asarray(True) if model.support is None else ~model.support.unfollowed.any()
 
 
-def _can_end(model: Model, policy_features: Matrix) -> Array:
+def _can_end(model: Model, policy: Any, policy_features: Matrix) -> Array:
     """Without endings, features that miss the constant could still give a finite undiscounted sum."""
     vanishes = (times(squared(policy_features), jnp.ones_like(model.reward_coefficients)) == 0).any()
-    return vanishes if model.support is None else vanishes | model.support.ends
+    return vanishes if model.support is None else vanishes | (model.support.may_end & (policy != 0)).any()
 
 
 def _solve_linear(model: Model, policy: Any, target: Array, discount: Array) -> Solution:
@@ -111,7 +111,7 @@ def _solve_linear(model: Model, policy: Any, target: Array, discount: Array) -> 
         coefficients, occupancy = coefficients * scale, occupancy / scale
         values = times(policy_features, coefficients)
     identified = model.span.contains(occupancy) & ((discount == 0) | _all_followed(model))
-    ends = settled & ((discount < 1) | _can_end(model, policy_features))
+    ends = settled & ((discount < 1) | _can_end(model, policy, policy_features))
     return _solution(model, target, coefficients, discount * values, occupancy, identified, ends)
 
 
@@ -147,52 +147,60 @@ def _solve_tabular(model: Model, policy: Array, target: Array, discount: Array) 
     reward = (acting * model.reward_coefficients.reshape(policy.shape)).sum(axis=1)
     values, visits, settled = neumann_series(step, reward, discount * matmul(target, model.dynamics))
 
+    occupancy = target + (visits[:, None] * acting).ravel()
     future_known = ~(_leads_to(model, target, doubtful) | _starts_unfollowed(model, target))
+    future_known &= is_leak(model, occupancy, visits, unknown)
     return _solution(
         model,
         target,
         model.reward_coefficients + discount * model.expect(values),
         discount * values,
-        target + (visits[:, None] * acting).ravel(),
+        occupancy,
         model.span.contains(target) & ((discount == 0) | future_known),
-        settled & ~_leads_to(model, target, unending),
+        settled & ~_leads_to(model, target, unending) & is_leak(model, occupancy, visits, endless),
     )
 
 
 def _solve_backwards(model: Model, policy: Any, target: Array, discount: Array, horizon: int) -> Solution:
-    by_step = len(policy.shape) == 3
+    by_step, states = len(policy.shape) == 3, policy.shape[-2]
     tabular = model.features is None
 
-    def state_values(
-        policy: Any, coefficients: Array, doubtful: Array, is_last: Array
-    ) -> tuple[Array, Array]:
+    def state_values(policy: Any, coefficients: Array, doubtful: Array, is_last: Array) -> tuple[Array, ...]:
         if not tabular:
-            return times(model.policy_features(policy), coefficients), doubtful
+            return times(model.policy_features(policy), coefficients), doubtful, doubtful
         assert model.support is not None
         unknown = jnp.where(is_last, ~model.span.contains_pieces(policy), unknown_states(model, policy))
         doubtful = unknown | (moves(model.support, policy != 0)[:, :-1] & doubtful[None, :]).any(axis=1)
         values = (policy * coefficients.reshape(policy.shape)).sum(axis=1)
         typical = matmul(stand_in(model.support, ~doubtful), values)
-        return jnp.where(unknown & (model.ridge == 0), typical, values), doubtful
+        return jnp.where(unknown & (model.ridge == 0), typical, values), doubtful, unknown
 
-    def estimate(rewards: Float[Array, "H d"]) -> tuple[Array, tuple[Array, Array, Array]]:
-        def back(carry: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], None]:
+    def estimate(rewards: Float[Array, "H d"], tolls: Float[Array, " S"]) -> tuple[Array, tuple[Array, ...]]:
+        def back(carry: tuple[Array, ...], step: Array) -> tuple[tuple[Array, ...], None]:
+            next_values, doubtful, ever_unknown = carry
             current = jax.tree.map(lambda steps: steps[step], policy) if by_step else policy
-            coefficients = rewards[step] + model.expect(carry[0])
-            values, doubtful = state_values(current, coefficients, carry[1], step == horizon - 1)
-            return (discount * values, doubtful), None
+            coefficients = rewards[step] + model.expect(next_values)
+            values, doubtful, unknown = state_values(current, coefficients, doubtful, step == horizon - 1)
+            return (
+                discount * (values + jnp.where(unknown, tolls, 0)),
+                doubtful,
+                ever_unknown | unknown,
+            ), None
 
-        nothing = (jnp.zeros(policy.shape[-2]), jnp.zeros(policy.shape[-2], bool))
-        (next_values, doubtful), _ = lax.scan(back, nothing, jnp.arange(1, horizon), reverse=True)
-        coefficients = rewards[0] + model.expect(next_values)
-        return matmul(target, coefficients), (coefficients, next_values, doubtful)
+        nothing = (jnp.zeros(states), jnp.zeros(states, bool), jnp.zeros(states, bool))
+        after_first, _ = lax.scan(back, nothing, jnp.arange(1, horizon), reverse=True)
+        coefficients = rewards[0] + model.expect(after_first[0])
+        return matmul(target, coefficients), (coefficients, *after_first)
 
-    # Each step's expected features are the derivative with respect to that step's copy of ŵ.
+    # Each step's expected features are the derivative with respect to that step's copy of ŵ, and the visits
+    # to unknown states are the derivative with respect to a toll on them.
     copies = jnp.tile(model.reward_coefficients, (horizon, 1))
-    occupancies, (coefficients, next_values, doubtful) = jax.grad(estimate, has_aux=True)(copies)
+    (occupancies, visits), results = jax.grad(estimate, (0, 1), has_aux=True)(copies, jnp.zeros(states))
+    (coefficients, next_values, doubtful, unknown), occupancy = results, occupancies.sum(axis=0)
     if tabular:
         future_known = ~(_leads_to(model, target, doubtful) | _starts_unfollowed(model, target))
+        future_known &= is_leak(model, occupancy, visits, unknown)
     else:
         future_known = jax.vmap(model.span.contains)(occupancies).all() & _all_followed(model)
     identified = model.span.contains(target) & ((discount == 0) | (horizon == 1) | future_known)
-    return _solution(model, target, coefficients, next_values, occupancies.sum(axis=0), identified)
+    return _solution(model, target, coefficients, next_values, occupancy, identified)

@@ -75,7 +75,7 @@ class CellList(FiniteSummary):
         return jnp.where(self.next_state > self.num_states, self.at_pairs(typical), values)
 
     def endings(self) -> Array:
-        return jnp.where(self.next_state == self.num_states, self.count, 0).sum()
+        return self.by_pair(jnp.where(self.next_state == self.num_states, self.count, 0)) > 0
 
     def _fits_a_table(self, columns: int, features_per_level: int) -> bool:
         return self.num_levels * columns <= min(LARGEST_TABLE, len(self.count) * features_per_level)

@@ -73,10 +73,9 @@ class FiniteSummary(Summary):
         """Say which pairs have censored rows, and no continuing row to stand in for them."""
         return jnp.zeros((self.num_states, self.num_actions), bool)
 
-    def endings(self) -> Array:
-        """Count the terminal rows."""
-        ends = 1 - self.at_next(jnp.ones(self.num_states))
-        return (self.count * (ends == 1)).sum()
+    @abstractmethod
+    def endings(self) -> Bool[Array, "S A"]:
+        """Say after which pairs an ending was logged."""
 
     def num_blocks(self, features: Array | None) -> int:
         return self.num_states if self.crossed and features is None else 1

@@ -81,6 +81,9 @@ class Grid(FiniteSummary):
         logged = (self.count > 0).reshape(*self._shape_by_state, -1).any(axis=1)
         return logged.reshape(self.num_states, self.num_actions, -1)
 
+    def endings(self) -> Array:
+        return self.by_pair(self.count[:, :, -1:]) > 0
+
     def as_list(self) -> CellList:
         level, pair, next_state = (axis.ravel() for axis in jnp.indices(self.count.shape, jnp.int32))
         return CellList(

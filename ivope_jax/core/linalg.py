@@ -18,20 +18,27 @@ class Span:
     Attributes:
         scale: Multipliers that free the coordinates of their units.
         null: The projector on the null space, in scaled coordinates.
+        slack: The share of a vector's length that round-off may put in the null space.
     """
 
     scale: Float[Array, "B k"]
     null: Float[Array, "B k k"]
+    slack: Array
 
     @staticmethod
-    def of(matrix: Float[Array, "B k k"], size: Float[Array, "B k"]) -> "Span":
+    def of(matrix: Float[Array, "B k k"], size: Float[Array, "B k"], indicators: bool = False) -> "Span":
         """Find the range of a second-moment matrix whose variables have the mean squares `size`."""
         matrix, size = lax.stop_gradient((matrix, size))
         scale = lax.rsqrt(jnp.where(size == 0, 1, size))
         eigenvalues, vectors = jnp.linalg.eigh(scale[:, :, None] * matrix * scale[:, None, :])
         vanishes = eigenvalues < tolerance(0.75) * jnp.maximum(eigenvalues[:, -1:], 1)
+        # A feature far from zero, such as a date, is all but collinear with the constant. Its direction
+        # counts as null and leaks very little, so only the projector's own error may be forgiven.
+        condition = jnp.maximum(eigenvalues.max(), 1) / jnp.where(vanishes, jnp.inf, eigenvalues).min()
         return Span(
-            scale=scale, null=einsum("bik,bjk->bij", jnp.where(vanishes[:, None], vectors, 0), vectors)
+            scale=scale,
+            null=einsum("bik,bjk->bij", jnp.where(vanishes[:, None], vectors, 0), vectors),
+            slack=jnp.minimum(tolerance(0.45), jnp.inf if indicators else tolerance(0.8) * condition),
         )
 
     @property
@@ -56,7 +63,7 @@ class Span:
         )
         leak = einsum("bkmj,bmj->bmk", self.null.reshape(blocks, size, *scaled.shape[1:]), scaled)
         axis = None if together else -1
-        contained = (leak**2).sum(axis) <= tolerance(0.9) * (scaled**2).sum(axis)
+        contained = (leak**2).sum(axis) <= self.slack**2 * (scaled**2).sum(axis)
         return contained if together else contained.ravel()
 
 

@@ -40,7 +40,8 @@ class Margins(Grid):
         return self.logged
 
     def endings(self) -> Array:
-        return self.arrivals[:, -1].sum()
+        # The margins do not say which pairs end, and the estimate being resampled has passed that check.
+        return jnp.full((self.num_states, self.num_actions), self.arrivals[:, -1].sum() > 0)
 
 
 @record

@@ -23,24 +23,25 @@ class Support:
         successors: For tabular fits, the next states seen after each pair. The last is the ending.
         unfollowed: Pairs whose censored rows have no continuing row to stand in for them.
         state_count: Rows in each state.
-        ends: Whether any row is terminal.
+        may_end: Pairs seen to end and, if there are any, the pairs never logged.
     """
 
     successors: Bool[Array, "S A S+1"] | None
     unfollowed: Bool[Array, "S A"]
     state_count: Float[Array, " S"]
-    ends: Bool[Array, ""]
+    may_end: Bool[Array, "S A"]
 
     @staticmethod
     def of(summary: Summary, features: Any) -> "Support | None":
         if not isinstance(summary, FiniteSummary):
             return None
         summary = lax.stop_gradient(summary)
+        count, endings = summary.by_pair(summary.group_count), summary.endings()
         return Support(
             successors=summary.successors() if features is None and summary.has_next else None,
             unfollowed=summary.unfollowed(),
-            state_count=summary.by_pair(summary.group_count).sum(axis=1),
-            ends=summary.endings() > 0,
+            state_count=count.sum(axis=1),
+            may_end=endings | ((count == 0) & endings.any()),
         )
 
 

@@ -22,7 +22,9 @@ def fit(summary: Summary, features: Any, ridge: Array) -> Model:
     """Regress the reward and the next state on φ̂ρ(z): ŵ = (Σ̂ + λI)⁻¹τ̂ and ν̂ = (Σ̂ + λI)⁻¹M̂."""
     explained, weighted = stage_one(summary, features)
     sigma = einsum("blj,blk->bjk", explained, weighted)
-    span = Span.of(sigma, summary.feature_sizes(features).reshape(sigma.shape[:2]))
+    span = Span.of(
+        sigma, summary.feature_sizes(features).reshape(sigma.shape[:2]), indicators=features is None
+    )
     inverse = span.invert(sigma, ridge)
     weights = matmul(explained, inverse)
     # A Newton step wins back the digits that forming Σ̂ loses, which rewards far from zero need.

@@ -47,8 +47,8 @@ def blame(
     logged = np.zeros_like(needed)
     logged[cells.state, cells.action] = True
     tabular = engine.source.features is None
-    if not tabular and known[needed].all():
-        # Shared features carry the policy to states that no logged transition leads to.
+    if known[needed].all() and not unfollowed[needed].any():
+        # Shared features, or confounded transitions, carry the policy where no logged transition leads.
         needed = policy.reshape(-1, *needed.shape).sum(axis=0) > 0
     causes = {
         "the logs have no row for {}": needed & ~known & ~logged,
@@ -57,7 +57,14 @@ def blame(
     }
     found = [cause.format(_pair_names(cells, pairs)) for cause, pairs in causes.items() if pairs.any()]
     advice = "Change the policy or the start, merge rare states, or share strength through features=."
-    if not cells.crossed and len(cells.states) > 1 and num_levels < engine.num_features:
+    if not tabular and _nearly_collinear(engine.source.features[logged]):
+        advice = (
+            "Some features are collinear to within a millionth, as a date is with the constant, and that is "
+            "beyond the precision of the fit. Subtract a typical value from such features."
+        )
+    elif not tabular and unfollowed.any() and steps != 1:
+        advice = "With features= such rows bear on every policy. Remove them, or fit with censored='drop'."
+    elif not cells.crossed and len(cells.states) > 1 and num_levels < engine.num_features:
         advice = (
             f"The instrument has {num_levels:,} levels for {engine.num_features:,} features. If the "
             "confounder is drawn afresh at each step, list the state's columns in instrument= too."
@@ -65,6 +72,13 @@ def blame(
     return (
         "; ".join([*found, f"the first stage has rank {rank:,} of {engine.num_features:,}"]) + f". {advice}"
     )
+
+
+def _nearly_collinear(features: NDArray[np.float64]) -> bool:
+    sample = features[:: len(features) // 20_000 + 1]
+    lengths = np.linalg.norm(sample, axis=0)
+    sizes = np.linalg.svd(sample / np.where(lengths > 0, lengths, 1), compute_uv=False)
+    return bool(((sizes > 1e-13) & (sizes < 1e-5)).any())
 
 
 def _pair_names(cells: Cells, pairs: NDArray[np.bool_]) -> str:
