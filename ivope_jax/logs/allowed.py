@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, listing
 from .cells import Labels
-from .probabilities import as_numbers, code_of, is_array, plain
+from .probabilities import as_numbers, code_of, is_array, unwrap
 
 
 def allowed_table(allowed: Any, states: Labels, actions: Labels) -> NDArray[np.bool_]:
     """Return the (S, A) table, with at least one action in every state."""
-    allowed, codes = plain(allowed), {action: code for code, action in enumerate(actions)}
+    allowed, codes = unwrap(allowed), {action: code for code, action in enumerate(actions)}
     table = np.ones((len(states), len(actions)), bool)
     if isinstance(allowed, Mapping):
         rows = {state: code for code, state in enumerate(states)}
@@ -22,7 +22,7 @@ def allowed_table(allowed: Any, states: Labels, actions: Labels) -> NDArray[np.b
                 f"allowed names unknown states: {listing(unknown)}. The states are {listing(states)}."
             )
         for state, choices in allowed.items():
-            table[rows[plain(state)]] = _row(choices, codes)
+            table[code_of(state, rows)] = _row(choices, codes)
     elif callable(allowed):
         table[:] = [_row(_call(allowed, state), codes) for state in states]
     elif _is_table(allowed):
@@ -68,7 +68,7 @@ def _row(choices: Any, codes: Mapping[Any, int]) -> NDArray[np.bool_]:
         choices = [action for action, flag in zip(choices, flags, strict=True) if flag]
     elif isinstance(choices, str) or code_of(choices, codes) is not None or not isinstance(choices, Iterable):
         choices = [choices]
-    choices = [plain(choice) for choice in choices]
+    choices = [unwrap(choice) for choice in choices]
     # True equals 1, so flags would otherwise pass for the actions 0 and 1.
     if choices and {type(choice) for choice in choices} == {bool} and bool not in map(type, codes):
         return _flags(choices, (len(codes),))
@@ -76,4 +76,4 @@ def _row(choices: Any, codes: Mapping[Any, int]) -> NDArray[np.bool_]:
         raise InputError(
             f"allowed names unknown actions: {listing(unknown)}. The actions are {listing(codes)}."
         )
-    return np.isin(np.arange(len(codes)), [codes[choice] for choice in choices])
+    return np.isin(np.arange(len(codes)), np.array([code_of(choice, codes) for choice in choices]))

@@ -7,7 +7,7 @@ import numpy as np
 
 from .cell_table import VERSION
 from .coding import Coded, rank
-from .options import Lag, Options
+from .options import Lag, Options, names_in
 from .tally import Tally
 
 _ANSWERS = {True: "yes", False: "no", None: "unknown"}
@@ -34,17 +34,30 @@ def cell_columns(tally: Tally, options: Options) -> dict[str, Any]:
     if tally.first is not None:
         columns["first_rows"] = tally.first.astype(np.int64)
     columns["incomplete_rows"] = np.where(np.arange(size) == 0, facts.incomplete, 0)
+    by_episode = options.cluster_column == options.episode and options.cluster_buckets is None
     settings = {
         "reward_min": facts.reward_range[0],
         "reward_max": facts.reward_range[1],
         "crossed": options.crossed,
         "instrument_fixed": None if options.episode is None else _ANSWERS[facts.instrument_fixed],
         "cut_off": None if options.time is None else facts.cut_off,
+        "cluster_is_episode": True if by_episode and tally.first is not None else None,
         "cluster_buckets": options.cluster_buckets,
         "censored": options.censored,
         "cells_version": VERSION,
     }
     return columns | positions | {name: np.full(size, x) for name, x in settings.items() if x is not None}
+
+
+def source_columns(options: Options) -> dict[str, Any]:
+    """Return the input column whose type each column of labels follows. Next states follow the states."""
+    levels = [name._column if isinstance(name, Lag) else name for name in options.level_columns]
+    sources = {"action": options.action} | dict(zip(_level_names(options), levels, strict=True))
+    for role in ("state", "next_state") if options.state is not None else ():
+        sources |= zip(_state_names(role, options), names_in(options.state), strict=True)
+    if options.cluster_column is not None and options.cluster_buckets is None:
+        sources["cluster"] = options.cluster_column
+    return sources
 
 
 def _state_names(role: str, options: Options) -> list[str]:

@@ -15,7 +15,7 @@ from ..errors import InputError, listing
 from .cells import Cells
 from .checked import Pooled
 from .coding import cross, objects
-from .columns import Floats, read_counts, read_labels, read_numbers
+from .columns import Floats, read_counts, read_flags, read_labels, read_numbers
 from .finishing import finish
 from .options import Options, names_in
 from .rows import read_rows
@@ -26,14 +26,14 @@ _REQUIRED = ("cells_version", "action", "count", "reward_mean", "reward_variance
 _OPTIONAL = (
     *("state", "next_state", "instrument", "crossed", "terminal", "cluster", "cluster_buckets", "first_rows"),
     *("reward_min", "reward_max", "censored", "incomplete_rows", "instrument_fixed", "cut_off"),
-    *("state_position", "action_position"),
+    *("state_position", "action_position", "cluster_is_episode"),
 )
 _NO_LABEL = 0
 _PART = re.compile(r"(state|next_state|instrument)_(\d+)(?:_lagged)?")
 
 
 def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, censored: str = "raise") -> Cells:
-    """Read a cell table, or several concatenated. An argument that is given overrides the stored choice."""
+    """Read a cell table, or several concatenated. Arguments off their defaults override its choices."""
     cells = _known_columns(collected(table))
     count = _numbers(cells, "count", read_counts)
     bandit = _columns_of(cells, "state") is None
@@ -54,7 +54,10 @@ def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, cens
     low = _numbers(cells, "reward_min") if "reward_min" in cells.names else mean - reach
     high = _numbers(cells, "reward_max") if "reward_max" in cells.names else mean + reach
     lagged = tuple(name for name in names_in(options.instrument) if name.endswith("_lagged"))
-    pooled = Pooled(mean=mean, variance=variance, bounds=(low, high), first=first, lagged=lagged)
+    remedy = "filter those rows out of the cell table"
+    pooled = Pooled(
+        mean=mean, variance=variance, bounds=(low, high), first=first, lagged=lagged, remedy=remedy
+    )
     with blame("In the cell table"):
         tally = read_rows(cells, options, pooled=pooled)
 
@@ -67,9 +70,27 @@ def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, cens
         incomplete=int(incomplete),
         instrument_fixed=fixed == {"yes"} if fixed else None,
         cut_off=any(_values(cells, "cut_off")),
+        concerns=tally.facts.concerns + _split_concerns(cells, first),
     )
     result = finish(replace(tally, facts=facts), options)
     return replace(result, states=(None,)) if bandit else result
+
+
+def _split_concerns(cells: Table, first: Floats | None) -> tuple[str, ...]:
+    """Warn of episodes that begin more than once, where the table says that its clusters are episodes."""
+    if first is None or not {"cluster", "cluster_is_episode"} <= set(cells.names):
+        return ()
+    episode = read_labels(cells.column("cluster"), "cluster")
+    known, _ = read_flags(cells.column("cluster_is_episode"), "cluster_is_episode")
+    split = np.flatnonzero(np.bincount(episode.codes, first * known) > 1)
+    if not len(split):
+        return ()
+    labels = episode.values()
+    return (
+        f"Some episodes begin more than once in the cell table: {listing([labels[code] for code in split])}. "
+        "If they were split between pieces, iv.FIRST_STATES counts each part as an episode, and next states "
+        "and lags are lost at the cuts: summarise whole episodes. If pieces reuse ids, make them distinct.",
+    )
 
 
 def _known_columns(table: Table) -> Table:

@@ -30,6 +30,7 @@ class Pooled:
         rows: Its size, which any `count=` column multiplies.
         first: How many of its rows begin an episode.
         lagged: Instrument columns in which a blank is the level "no earlier row".
+        remedy: How to leave out incomplete rows, if not with `missing=`.
     """
 
     mean: Floats
@@ -38,6 +39,7 @@ class Pooled:
     rows: Floats | None = None
     first: Floats | None = None
     lagged: tuple[str, ...] = ()
+    remedy: str | None = None
 
 
 class Checked(NamedTuple):
@@ -80,7 +82,10 @@ def read_columns(table: Table, options: Options, whole: bool, pooled: Pooled | N
         masks[options.count] = np.isnan(count)
     skipped = either(empty_rows(table, masks), None if count is None else count == 0)
     required = {name: masks[name] for name in options.required_columns}
-    incomplete = incomplete_rows(table, required, options.missing, skipped=skipped, count=count)
+    remedy = pooled.remedy if pooled else None
+    incomplete = incomplete_rows(
+        table, required, options.missing, skipped=skipped, count=count, remedy=remedy
+    )
     return Checked(coded, reward, reward_range, count, terminal, skipped, incomplete)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from .labels import in_order, is_missing, plain
+from .labels import any_ambiguous, in_order, is_missing, plain
 
 Mask = NDArray[np.bool_]
 
@@ -182,7 +182,10 @@ def _encode_by_sorting(values: NDArray[Any]) -> Coded:
 def _encode_objects(values: list[Any]) -> Coded:
     try:
         distinct = list(dict.fromkeys(values))
+        comparable = not any_ambiguous(distinct)
     except TypeError:  # Lists and arrays become tuples.
+        comparable = False
+    if not comparable:
         values = list(map(plain, values))
         distinct = list(dict.fromkeys(values))
     _refuse_rounded(np.array([value for value in distinct if isinstance(value, float)]))

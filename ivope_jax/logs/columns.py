@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from .coding import Coded, Mask, encode, objects
+from .labels import any_ambiguous
 from .tables import blame
 
 Floats = NDArray[np.float64]
@@ -25,7 +26,7 @@ def read_labels(column: Any, name: Hashable) -> Coded:
         if dependencies.is_pandas_like_series(column):
             return _pandas_labels(column)
         if dependencies.is_pyarrow_chunked_array(column):
-            column = _simple_arrow(column)
+            column = simple_arrow(column)
         return _series_labels(nw.from_native(column, series_only=True))
 
 
@@ -92,6 +93,8 @@ def _pandas_labels(series: Any) -> Coded:
         codes, distinct = series.factorize()
     except (TypeError, NotImplementedError):  # Lists cannot be hashed.
         return encode(objects(series.tolist()))
+    if series.dtype == object and any_ambiguous(distinct.to_numpy()):
+        return encode(objects(series.tolist()))
     if distinct.dtype == "category":
         distinct = distinct.categories.take(distinct.codes)
     labels = encode(distinct.to_numpy())
@@ -100,7 +103,7 @@ def _pandas_labels(series: Any) -> Coded:
     return Coded(lookup[codes], labels.labels, labels.marked or bool(codes.min(initial=0) < 0))
 
 
-def _simple_arrow(column: Any) -> Any:
+def simple_arrow(column: Any) -> Any:
     """Undo dictionary encoding and string views, which most of Arrow's kernels do not take."""
     arrow = dependencies.get_pyarrow()
     encoded = arrow.types.is_dictionary(column.type)

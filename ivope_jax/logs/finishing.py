@@ -67,12 +67,12 @@ def finish(tally: Tally, options: Options) -> Cells:
     )
 
 
-def settle_labels(tally: Tally, options: Options) -> tuple[Tally, list[str]]:
+def settle_labels(tally: Tally, options: Options, *, whole: bool = True) -> tuple[Tally, list[str]]:
     """Give states and next states the same labels, apply the declared ones, and look for typos."""
     if not len(tally.count):
         dropped = f": all {tally.facts.incomplete:,} lack a value" if tally.facts.incomplete else ""
         raise InputError(f"The table is empty. It has no rows to fit{dropped}.")
-    keys, rows = dict(tally.keys), tally.count.sum()
+    keys, rows = dict(tally.keys), tally.count.sum() if whole else np.inf
     limits.check_labels(keys["level"], options.level_columns, rows)
     limits.check_labels(keys["state"], names_in(options.state), rows if options.states is None else np.inf)
     limits.check_labels(keys["action"], [options.action], rows if options.actions is None else np.inf)

@@ -1,7 +1,8 @@
 """What counts as the same label, as no label, and as a likely typo."""
 
 from collections.abc import Collection, Hashable
-from datetime import datetime, time, timedelta
+from contextlib import suppress
+from datetime import datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Any
 from unicodedata import category, normalize
@@ -32,10 +33,20 @@ def plain(value: Any) -> Hashable:
     if not isinstance(value, Hashable):
         raise InputError(f"A {type(value).__name__} cannot be a label. Use text, numbers, dates or tuples.")
     if isinstance(value, datetime) and getattr(value, "nanosecond", None) == 0:
-        return value.to_pydatetime()  # type: ignore[attr-defined]
+        return plain(value.to_pydatetime())  # type: ignore[attr-defined]
+    if isinstance(value, datetime) and _clock_changes(value):
+        # Within one zone Python compares wall clocks. With a fixed offset it compares instants.
+        return value.replace(tzinfo=timezone(value.utcoffset() or timedelta()), fold=0)
     if isinstance(value, timedelta) and getattr(value, "nanoseconds", None) == 0:
         return value.to_pytimedelta()  # type: ignore[attr-defined]
     return value
+
+
+def any_ambiguous(values: Collection[Any]) -> bool:
+    """Tell whether any value holds a time in a repeated hour, and so may equal another until made plain."""
+    if not any(issubclass(kind, datetime | tuple) for kind in set(map(type, values))):
+        return False
+    return any(any_ambiguous(x) if isinstance(x, tuple) else _clock_changes(x) for x in values)
 
 
 def is_missing(label: Any) -> bool:
@@ -69,14 +80,14 @@ def lookalikes(what: str, labels: Collection[Any]) -> list[str]:
     for label in labels:
         twin = seen.setdefault(_spelling(label), label)
         if twin is not label:
-            if _types(twin) != _types(label):
-                raise InputError(
-                    f"The {what} include both {twin!r} and {label!r}: one value stored in two types. "
-                    "Convert the columns that hold them to one type."
-                )
+            _refuse_two_types(what, twin, label)
             # Escapes tell apart text that prints alike.
             show = ascii if normalize("NFC", repr(twin)) == normalize("NFC", repr(label)) else repr
             pairs.append(f"{show(twin)} and {show(label)}")
+    if len(set(map(_types, labels))) > 1:
+        seen.clear()
+        for label in labels:
+            _refuse_two_types(what, seen.setdefault(_parsed(label), label), label)
     if not pairs:
         return []
     more = f" (and {len(pairs) - 3:,} more pairs)" if len(pairs) > 3 else ""
@@ -84,6 +95,31 @@ def lookalikes(what: str, labels: Collection[Any]) -> list[str]:
         f"Some {what} differ only in case, spaces or the like: {'; '.join(pairs[:3])}{more}. "
         "They count as different. If they are the same, clean the column first."
     ]
+
+
+def _clock_changes(value: Any) -> bool:
+    if not isinstance(value, datetime) or value.tzinfo is None:
+        return False
+    wall = datetime.combine(value.date(), value.timetz())
+    return wall.replace(fold=0).utcoffset() != wall.replace(fold=1).utcoffset()
+
+
+def _refuse_two_types(what: str, twin: Any, label: Any) -> None:
+    if _types(twin) != _types(label):
+        raise InputError(
+            f"The {what} include both {twin!r} and {label!r}: one value stored in two types. "
+            "Convert the columns that hold them to one type."
+        )
+
+
+def _parsed(label: Any) -> Hashable:
+    """Read text as a file reader would, which makes "01" the number 1."""
+    if isinstance(label, tuple):
+        return tuple(map(_parsed, label))
+    for number in (int, float) if isinstance(label, str) else ():
+        with suppress(ValueError):
+            return number(label)
+    return label
 
 
 def _by_kind(label: Any) -> tuple[Any, ...]:

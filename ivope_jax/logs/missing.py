@@ -44,6 +44,7 @@ def incomplete_rows(
     *,
     skipped: Mask | None = None,
     count: Floats | None = None,
+    remedy: str | None = None,
 ) -> Mask | None:
     """Return the rows that lack a value, or None if there are none.
 
@@ -53,6 +54,7 @@ def incomplete_rows(
         missing: "drop", or "raise" to make any such row an error.
         skipped: Rows that do not count as rows at all.
         count: The logged rows that each row stands for.
+        remedy: What to advise where the caller has no `missing=`.
     """
     found = {
         name: mask if skipped is None else mask & ~skipped for name, mask in masks.items() if mask is not None
@@ -65,8 +67,9 @@ def incomplete_rows(
             f"column {name!r} lacks a value in {in_rows(count_rows(mask, count))}{table.first_of(mask)}"
             for name, mask in found.items()
         )
+        remedy = remedy or "pass missing='drop' to leave those rows out"
         raise InputError(
-            f"Values are missing: {places}. Fill them in, or pass missing='drop' to leave those rows out. "
+            f"Values are missing: {places}. Fill them in, or {remedy}. "
             "Dropping is safe only if whether a value is missing has nothing to do with the reward."
         )
     return np.logical_or.reduce(list(found.values()))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ivope_jax.errors import InputError, listing
 from ivope_jax.logs.cells import Labels
-from ivope_jax.logs.probabilities import as_numbers, code_of, is_array, normalize, plain
+from ivope_jax.logs.probabilities import as_numbers, code_of, is_array, normalize, unwrap
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ def policy_tables(
     reader = _Reader(states, actions)
     if hasattr(policies, "columns"):
         return (0,), reader.table(policies, "Policy 0")[None]
-    policies = plain(policies)
+    policies = unwrap(policies)
     if is_array(policies):
         tables = reader.stack(policies)
         return tuple(range(len(tables))), tables
@@ -112,7 +112,7 @@ class _Reader:
         return np.stack([self.table(step, f"{who} at step {t}") for t, step in enumerate(policy._steps)])
 
     def table(self, policy: Any, who: str) -> NDArray[np.float64]:
-        policy = plain(policy)
+        policy = unwrap(policy)
         if is_array(policy):
             table = self.array(policy, who)
         elif isinstance(policy, Mapping) and not self.is_mixture(policy):
@@ -125,9 +125,8 @@ class _Reader:
 
     def is_mixture(self, policy: Mapping[Any, Any]) -> bool:
         """Whether the keys can only be actions, as in a bandit's {action: probability}."""
-        keys = [plain(key) for key in policy]
-        return not any(key in self.state_codes for key in keys) and (
-            self.states == (None,) or any(key in self.action_codes for key in keys)
+        return all(code_of(key, self.state_codes) is None for key in policy) and (
+            self.states == (None,) or any(code_of(key, self.action_codes) is not None for key in policy)
         )
 
     def array(self, policy: Any, who: str) -> NDArray[np.float64]:
@@ -149,7 +148,10 @@ class _Reader:
         )
 
     def look_up(self, policy: Mapping[Any, Any], who: str) -> list[Any]:
-        given = {plain(state): choice for state, choice in policy.items()}
+        given = {}
+        for state, choice in policy.items():
+            code = code_of(state, self.state_codes)
+            given[unwrap(state) if code is None else self.states[code]] = choice
         if unknown := [state for state in given if state not in self.state_codes]:
             raise InputError(
                 f"{who} names unknown states: {listing(unknown)}. The states are {listing(self.states)}. "
@@ -180,7 +182,7 @@ class _Reader:
         for state, choice in enumerate(choices):
             action = code_of(choice, self.action_codes)
             if action is None:
-                table[state] = self.row(plain(choice), self.place(who, state))
+                table[state] = self.row(unwrap(choice), self.place(who, state))
             else:
                 table[state, action] = 1
         return table
@@ -197,7 +199,11 @@ class _Reader:
                 )
             return vector
         for label, chance in choice.items() if isinstance(choice, Mapping) else [(choice, 1)]:
-            if isinstance(chance, str) or not hasattr(plain(chance), "__float__") or is_array(plain(chance)):
+            if (
+                isinstance(chance, str)
+                or not hasattr(unwrap(chance), "__float__")
+                or is_array(unwrap(chance))
+            ):
                 raise InputError(f"{who} gives {label!r} the probability {chance!r}. Give a number.")
             action = code_of(label, self.action_codes)
             if action is not None:

@@ -7,17 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ivope_jax.errors import InputError
+from ivope_jax.logs.labels import plain
 
 # Wide enough for a softmax in float32, too narrow for thirds typed as 0.333.
 TOLERANCE = 1e-5
 
 
-def plain(value: Any) -> Any:
+def unwrap(value: Any) -> Any:
     """Unwrap NumPy and JAX scalars, and turn pandas objects into mappings so that their labels count."""
     if isinstance(value, str | int | float | dict):
         return value
-    if isinstance(value, np.datetime64) and isinstance(value.item(), int):
-        return value.astype("datetime64[us]").item()
+    if isinstance(value, np.generic):
+        return plain(value)
     if getattr(value, "ndim", None) == 0:
         return value.item()
     if hasattr(value, "iloc"):
@@ -33,11 +34,25 @@ def is_array(value: Any) -> bool:
 
 
 def code_of(label: Any, codes: Mapping[Hashable, int]) -> int | None:
-    """Look a label up, allowing for values that cannot be hashed."""
-    try:
-        return codes.get(plain(label))
-    except TypeError:
+    """Look a label up as the logs' own were read. Arrays and mappings are not labels."""
+    if type(label) in (str, int):
+        return codes.get(label)
+    if isinstance(label, list | Mapping) or getattr(label, "shape", ()) != ():
         return None
+    try:
+        label = plain(label)
+        return codes[label] if label in codes else codes.get(_single(label))
+    except (TypeError, InputError):
+        return None
+
+
+def _single(label: Hashable) -> Hashable:
+    """Undo the widening of a float32, which Polars and `tolist` hand out as 0.20000000298 for 0.2."""
+    if isinstance(label, tuple):
+        return tuple(map(_single, label))
+    if isinstance(label, float) and abs(label) < 2**24 and float(np.float32(label)) == label:
+        return plain(np.float32(label))
+    return label
 
 
 def as_numbers(values: Any, subject: str, *, copy: bool = True) -> NDArray[np.float64]:

@@ -26,7 +26,7 @@ def read_rows(
     Args:
         table: The logs, or a chunk of them.
         options: The roles of its columns.
-        whole: Whether the table is all of the logs.
+        whole: Whether the table is all of the logs, so that its labels can be weighed against its rows.
         pooled: The rewards, if the rows are groups.
         mesh: Devices to add the rows up on.
     """
@@ -57,7 +57,7 @@ def read_rows(
     facts = Facts(
         reward_range=reward_range,
         incomplete=0 if incomplete is None else count_rows(incomplete, count),
-        instrument_fixed=_instrument_fixed(coded, options, kept) if whole else None,
+        instrument_fixed=_instrument_fixed(coded, options, kept),
         cut_off=bool(links and censored is not None and np.count_nonzero(censored & links.latest) > 1),
         concerns=() if links is None else _episode_concerns(coded, keys, options, links),
     )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ivope_jax.errors import InputError, listing
 from ivope_jax.logs.cells import Labels
-from ivope_jax.logs.probabilities import as_numbers, code_of, is_array, normalize, plain
+from ivope_jax.logs.probabilities import as_numbers, code_of, is_array, normalize, unwrap
 
 
 class LoggedStart(Enum):
@@ -52,7 +52,7 @@ def start_distribution(
                 "iv.fit, or give start as a state or as {state: probability}."
             )
         return first_states / first_states.sum()
-    start = plain(start)
+    start = unwrap(start)
     chances = _from_array(start, states) if is_array(start) else _from_labels(start, states)
     return normalize(chances, lambda: "start")
 

@@ -10,8 +10,9 @@ from ..logs.cells import Cells
 from ..logs.finishing import finish
 from ..logs.options import Options
 from ..logs.rows import read_rows
-from ..logs.tables import as_lazy, as_table, collected, open_table, python_values
+from ..logs.tables import as_lazy, as_table, blame, collected, open_table, python_values
 from ..logs.tally import Tally, merge
+from .agreement import TypeWatch
 from .lazy import tally_lazy
 from .processes import gather
 from .streaming import tally_stream, without_time
@@ -24,6 +25,10 @@ def read(data: Any, options: Options, mesh: Any = None) -> Cells:
     """
     if mesh is not None and mesh.is_multi_process:
         shares = gather(lambda: tally_logs(data, without_time(options), mesh, whole=False))
+        types = TypeWatch(options)
+        for process, share in enumerate(shares):
+            with blame(f"In process {process}"):
+                types.check(share, f"process {process}")
         return finish(merge(shares), options)
     return finish(tally_logs(data, options, mesh), options)
 

@@ -10,6 +10,7 @@ from ..logs.options import Options, names_in
 from ..logs.rows import read_rows
 from ..logs.tables import blame, collected
 from ..logs.tally import Tally, merge
+from .agreement import TypeWatch
 
 _MERGE_AT_CELLS = 2**19
 _MERGE_AT_CHUNKS = 256
@@ -33,11 +34,13 @@ def tally_stream(chunks: Iterable[Any], options: Options, mesh: Any = None) -> T
 
     options = without_time(options)
     tallies: list[Tally] = []
+    types = TypeWatch(options)
     total, rows = len(chunks) if isinstance(chunks, Sized) else None, 0
     with tqdm(desc="Reading logs", total=total, unit=" chunks", delay=1, leave=False) as progress:
         for number, chunk in enumerate(chunks):
             with blame(f"In chunk {number:,} (counting from 0)"):
                 tallies.append(read_rows(collected(chunk), options, whole=False, mesh=mesh))
+                types.check(tallies[-1], f"chunk {number:,}")
                 rows += int(tallies[-1].count.sum())
                 # Merging only once the new cells outnumber the old keeps the total work linear.
                 waiting = sum(len(tally.count) for tally in tallies[1:])

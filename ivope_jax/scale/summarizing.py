@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from ..errors import warn
-from ..logs.cell_layout import cell_columns
+from ..logs.cell_layout import cell_columns, source_columns
 from ..logs.finishing import settle_labels
-from ..logs.frames import library_of, make_frame
+from ..logs.frames import library_of, make_frame, stored_types
 from ..logs.options import Lag, Options
 from .reading import is_stream, tally_logs
 
@@ -44,16 +44,19 @@ def summarize(
     arguments = dict(locals())
     del arguments["data"]
     options = Options(**arguments)
-    library = library_of(data)
+    sources = source_columns(options)
+    library, types = library_of(data), stored_types(data, sources)
 
-    def noting_library(chunks: Iterable[Any]) -> Iterator[Any]:
-        nonlocal library
+    def noting_types(chunks: Iterable[Any]) -> Iterator[Any]:
+        nonlocal library, types
         for chunk in chunks:
-            library = library_of(chunk)
+            library, types = library_of(chunk), stored_types(chunk, sources)
             yield chunk
 
-    tally = tally_logs(noting_library(data) if is_stream(data) else data, replace(options, censored="keep"))
-    tally, concerns = settle_labels(tally, options)
+    # The data may be one day or one site, so only `fit_cells` can tell whether it has rows enough.
+    logs = noting_types(data) if is_stream(data) else data
+    tally = tally_logs(logs, replace(options, censored="keep"), whole=False)
+    tally, concerns = settle_labels(tally, options, whole=False)
     for concern in concerns:
         warn(concern)
-    return make_frame(cell_columns(tally, options), library)
+    return make_frame(cell_columns(tally, options), library, types)

@@ -102,12 +102,13 @@ def test_the_documented_sql_gives_the_same_cells(panel, cells_of, assert_same):
     page = (Path(__file__).parents[2] / "docs" / "cells.md").read_text()
     (sql,) = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
     panel.loc[3, "s2"] = np.nan
+    panel.loc[5, "a"] = panel.loc[9, "z"] = panel.loc[12, "r"] = np.nan
     names = {"unit": "patient", "t": "visit", "s": "stage", "z": "nudge", "a": "dose", "r": "relief"}
     connection = duckdb.connect()
     connection.register("logs", panel.rename(columns=names | {"s2": "next_stage"}))
     table = connection.sql(sql).df().rename(columns=str.upper)
-    expected = cells_of(panel, episode="unit", time="t", censored="keep")
-    assert_same(read_cell_table(table, censored="keep"), expected, "instrument_fixed")
+    expected = cells_of(panel, episode="unit", time="t", censored="keep", missing="drop")
+    assert_same(read_cell_table(table, censored="keep"), expected, "instrument_fixed", "left_out")
 
 
 def test_censoring_can_be_decided_after_summarising(panel, roles, episodes_of, assert_same):

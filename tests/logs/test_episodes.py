@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from ivope_jax.errors import InputError, IVOPEWarning
@@ -158,3 +159,15 @@ def test_an_instrument_assigned_once_is_noticed(panel, cells_of, episodes_of):
     panel["z"] = panel["unit"] % 2
     assert episodes_of(panel).instrument_fixed is cells_of(panel, episode="unit").instrument_fixed is True
     assert cells_of(panel, cluster="unit").instrument_fixed is None
+
+
+def with_python_times(table):
+    return table.assign(t=pd.Series([t.to_pydatetime() for t in table["t"]], dtype=object))
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas, pa.table, with_python_times])
+@pytest.mark.parametrize("minutes", [30, 45, 60])
+def test_times_in_a_repeated_hour_go_by_the_instant(panel, episodes_of, assert_same, kind, minutes):
+    instants = pd.Timestamp("2024-11-03 05:00", tz="UTC") + pd.to_timedelta(panel["t"] * minutes, "min")
+    local = panel.assign(t=instants.dt.tz_convert("America/New_York"))
+    assert_same(episodes_of(kind(local)), episodes_of(panel))

@@ -11,7 +11,10 @@ import pyarrow as pa
 import pytest
 
 from ivope_jax.errors import InputError, IVOPEWarning
+from ivope_jax.logs.allowed import allowed_table
 from ivope_jax.logs.cell_table import read_cell_table
+from ivope_jax.logs.policies import policy_tables
+from ivope_jax.logs.start import start_distribution
 from ivope_jax.scale.summarizing import summarize
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -204,3 +207,23 @@ def test_any_label_survives_a_cell_table(logs, roles, cells_of, assert_same, sto
     elif not isinstance(stored["s"], list | np.ndarray):
         stored = pd.DataFrame(stored)
     assert_same(read_cell_table(summarize(stored, **roles)), cells_of(stored))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series([0.1, 0.2], dtype="float32"),
+        pd.Series([Decimal("0.1"), Decimal("0.2")]),
+        pd.Series(pd.to_timedelta([1, 2], "D").as_unit("ns")),
+        pd.Series(pd.date_range("2024-11-03 05:30", periods=2, freq="h", tz="UTC").tz_convert("US/Eastern")),
+    ],
+)
+def test_a_label_taken_from_the_table_is_found(cells_of, column):
+    table = pd.DataFrame({"s": column, "a": column, "z": 0, "r": 1.0})
+    cells = cells_of(table, next_state=None, terminal=None)
+    counts = {"logged_states": cells.logged_states, "first_states": None}
+    for low, high in (column.array, column.to_numpy(), column.tolist()):
+        assert start_distribution(high, cells.states, discount=0.9, **counts).tolist() == [0, 1]
+        _, tables = policy_tables({"swap": {low: high, high: low}}, cells.states, cells.actions, None)
+        assert tables.tolist() == [[[0, 1], [1, 0]]]
+        assert allowed_table({high: [low]}, cells.states, cells.actions).tolist() == [[1, 1], [1, 0]]

@@ -111,7 +111,7 @@ def test_chunks_may_differ_in_labels_and_types(logs, cells_of, assert_same, monk
     kinds = [pl.from_pandas, pa.record_batch, lambda x: x.astype(float), lambda x: x.to_dict("list")] * 3
     chunks = [late[:0], *(kind(chunk) for kind, chunk in zip(kinds, chunked(late, 50), strict=True))]
     assert_same(cells_of(iter(chunks), cluster="unit"), cells_of(logs, cluster="unit"))
-    with pytest.raises(InputError, match="both 0 and '0'"):
+    with pytest.raises(InputError, match="In chunk 1 .*'1' here but 1 in chunk 0"):
         cells_of([logs, logs.astype({"a": str})])
 
 
