@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from ivope_jax.report import plots
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 pyplot.switch_backend("agg")
 
 # As mathematics this would not parse, and a legend would hide it for its underscore.

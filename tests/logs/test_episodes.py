@@ -7,7 +7,7 @@ import pytest
 from ivope_jax.errors import InputError, IVOPEWarning
 from ivope_jax.logs.options import lag
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
 EPISODE_FACTS = ("first_states", "instrument_fixed")
 

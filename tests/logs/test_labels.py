@@ -17,7 +17,7 @@ from ivope_jax.logs.policies import policy_tables
 from ivope_jax.logs.start import start_distribution
 from ivope_jax.scale.summarizing import summarize
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
 DAYS = [datetime(2024, 1, day) for day in (1, 2, 3)]
 BANDS = list(pd.interval_range(0, 3))

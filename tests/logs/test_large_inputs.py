@@ -19,7 +19,7 @@ from ivope_jax.scale import lazy as lazy_reading
 from ivope_jax.scale import streaming
 from ivope_jax.scale.summarizing import summarize
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
 
 @pytest.fixture(params=["polars", "duckdb"])

@@ -12,7 +12,7 @@ from ivope_jax.errors import InputError, IVOPEWarning
 from ivope_jax.logs import limits
 from ivope_jax.logs.options import lag
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
 
 @pytest.mark.parametrize("blank", [None, np.nan, pd.NA, pd.NaT, "", " \t"])

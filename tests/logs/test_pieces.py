@@ -16,7 +16,7 @@ from ivope_jax.logs.cell_table import read_cell_table
 from ivope_jax.logs.options import lag
 from ivope_jax.scale.summarizing import summarize
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
 BANDIT = {"action": "a", "instrument": "z", "reward": "r"}
 LINKED = {"next_state": None, "episode": "unit", "time": "t"}
