@@ -53,6 +53,5 @@ def peak_gigabytes() -> float:
 
 
 def print_machine() -> None:
-    print(
-        f"jax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores, {platform.machine()}"
-    )
+    device = jax.devices()[0].device_kind
+    print(f"jax {jax.__version__} on {device}, {os.cpu_count()} cores, {platform.machine()}")

@@ -15,11 +15,12 @@ from .inference.concerns import concerns
 from .inference.descriptions import describe_estimates
 from .inference.estimates import Estimates
 from .inference.joint import best, simultaneous_quantile
+from .inference.planning import rows_needed
 from .inference.problem import Names
 from .inference.quantities import Quantities
 from .inference.robust import ConfidenceSet, robust_sets
 from .inference.sensitivity import Sensitivity, sensitivity
-from .inference.value_diagnostics import EvaluationDiagnostics, diagnose_estimates, rows_needed
+from .inference.value_diagnostics import EvaluationDiagnostics, diagnose_estimates
 from .report import plots
 from .report.tables import Report, Reported, Section
 

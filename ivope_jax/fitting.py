@@ -14,7 +14,8 @@ from .inference.arguments import checked_choice, checked_horizon, checked_number
 from .inference.descriptions import describe_fit, describe_start
 from .inference.estimates import Estimates
 from .inference.finite import FiniteProblem
-from .inference.fit_diagnostics import FitDiagnostics, diagnose_fit, plot_first_stage
+from .inference.first_stage_plot import plot_first_stage
+from .inference.fit_diagnostics import FitDiagnostics, diagnose_fit
 from .inference.learning import LearnedPolicy, optimize
 from .inference.problem import Problem
 from .report.tables import Reported, Section

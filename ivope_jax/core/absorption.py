@@ -79,9 +79,9 @@ def earned_and_chance(
 def _bounds(
     model: Model, quantity: Quantity, amounts: Float[Array, " 2"], discount: Array, horizon: int | None
 ) -> tuple[Float[Array, " 2"], Float[Array, " K"]]:
-    earned, chances = jax.vmap(lambda *term: earned_and_chance(model, *term, discount, horizon))(
-        quantity.policies, quantity.targets
-    ).T
+    earned, chances = jax.vmap(
+        lambda policy, target: earned_and_chance(model, policy, target, discount, horizon)
+    )(quantity.policies, quantity.targets).T
     # A negative sign, or a chance that the signed ν̂ puts below zero, swaps the two amounts.
     paid = jnp.sort((quantity.signs * chances)[:, None] * amounts[None, :], axis=1)
     return matmul(quantity.signs, earned) + paid.sum(axis=0), chances

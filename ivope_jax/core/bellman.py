@@ -187,7 +187,7 @@ def _solve_backwards(model: Model, policy: Any, target: Array, discount: Array, 
                 ever_unknown | unknown,
             ), None
 
-        nothing = (jnp.zeros(states), jnp.zeros(states, bool), jnp.zeros(states, bool))
+        nothing: tuple[Array, ...] = (jnp.zeros(states), jnp.zeros(states, bool), jnp.zeros(states, bool))
         after_first, _ = lax.scan(back, nothing, jnp.arange(1, horizon), reverse=True)
         coefficients = rewards[0] + model.expect(after_first[0])
         return matmul(target, coefficients), (coefficients, *after_first)

@@ -30,6 +30,12 @@ def checked_choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
+def checked_level(level: Any) -> float:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"level must lie strictly between 0 and 1, such as 0.95; got {level!r}.")
+    return float(level)
+
+
 def checked_horizon(horizon: Any) -> int | None:
     return None if horizon is None else checked_count("horizon", horizon, high=100_000)
 

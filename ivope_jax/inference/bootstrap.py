@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from ..errors import InputError, warn
 from ..report import plots
 from ..report.tables import Section
-from .arguments import checked_count
+from .arguments import checked_count, checked_level
 from .concerns import concerns
-from .estimates import Estimates, checked_level
+from .estimates import Estimates
 from .replicates import draw, refits
 from .results import Analysis, written
 

@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,17 @@ from numpy.typing import NDArray
 
 from ..core.assessment import Assessment
 from ..errors import InputError, listing
+from .arguments import checked_level
 from .covariances import covariance
 from .problem import Names, Problem
 from .quantities import Quantities
 
 
-def checked_level(level: Any) -> float:
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise InputError(f"level must lie strictly between 0 and 1, such as 0.95; got {level!r}.")
-    return float(level)
+def upper_quantile(tail: float, degrees_of_freedom: int | None) -> float:
+    """Return the point that t, or with None the normal law, exceeds with this chance."""
+    from scipy.special import ndtri, stdtrit
+
+    return -float(ndtri(tail) if degrees_of_freedom is None else stdtrit(degrees_of_freedom, tail))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +63,7 @@ class Estimates:
 
     def quantile(self, level: float) -> float:
         """Return the multiple of a standard error that gives a two-sided interval."""
-        from scipy.special import ndtri, stdtrit
-
-        tail = (1 + checked_level(level)) / 2
-        return float(
-            ndtri(tail) if self.degrees_of_freedom is None else stdtrit(self.degrees_of_freedom, tail)
-        )
+        return upper_quantile((1 - checked_level(level)) / 2, self.degrees_of_freedom)
 
     def interval(self, multiple: float) -> NDArray[np.float64]:
         return self.value[:, None] + multiple * self.std_error[:, None] * np.array([-1.0, 1.0])

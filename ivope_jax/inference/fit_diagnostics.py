@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError, listing
-from ..report import plots
+from ..errors import listing
 from ..report.tables import MOST_ROWS, Reported, Section, number
 from .concerns import FIXED_INSTRUMENT, THIN_LEVEL, block_ranks, count_levels
 from .doubts import WEAK_F
 from .finite import FiniteProblem
+from .first_stage_plot import plot_first_stage
 from .instrument_checks import JTest, NotApplicable, Strength, j_test, silent_levels, strength
 from .problem import Problem
 
 SIGNIFICANCE = 0.05
-MOST_PLOTTED_LEVELS = 2000
 NO_INSTRUMENT = "this fit has no instrument"
 
 
@@ -196,30 +195,3 @@ def read_only(values: Any) -> NDArray[Any]:
     array = np.array(values)
     array.flags.writeable = False
     return array
-
-
-def plot_first_stage(problem: Problem, ax: Any = None) -> Any:
-    """Plot the actions' shares in each instrument level, or in the fullest of very many."""
-    if not isinstance(problem, FiniteProblem):
-        raise InputError(
-            "The first stage can be plotted only for finitely many actions. See fit.diagnostics()."
-        )
-    if not problem.instrumented:
-        raise InputError("A fit with no instrument has no first stage to plot.")
-    cells, width = problem.cells, len(problem.cells.levels)
-    by_state = cells.crossed and len(cells.states) > 1
-    codes, level = np.unique(
-        cells.level + by_state * width * cells.state.astype(np.int64), return_inverse=True
-    )
-    shown = np.sort(np.argsort(-np.bincount(level, cells.count), kind="stable")[:MOST_PLOTTED_LEVELS])
-    kept = np.isin(level, shown)
-    rows = np.zeros((len(shown), len(cells.actions)))
-    np.add.at(rows, (np.searchsorted(shown, level[kept]), cells.action[kept]), cells.count[kept])
-    labels = [
-        f"{cells.states[state]}, {cells.levels[index]}" if by_state else cells.levels[index]
-        for state, index in zip(*np.divmod(codes[shown], width), strict=True)
-    ]
-    ax = plots.first_stage(labels, cells.actions, rows / rows.sum(axis=1, keepdims=True), ax=ax)
-    if len(shown) < len(codes):
-        ax.set_ylabel(f"the fullest {len(shown):,} of {len(codes):,} levels")
-    return ax

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .estimates import Estimates, checked_level
+from .arguments import checked_level
+from .estimates import Estimates, upper_quantile
 
 Floats = NDArray[np.float64]
 
@@ -61,12 +62,6 @@ class Errors:
         return betainc((freedom + 1 - rank) / 2, rank / 2, np.maximum(1 - needed, 0))
 
 
-def _upper_quantile(tail: float, degrees_of_freedom: int | None) -> float:
-    from scipy.special import ndtri, stdtrit
-
-    return -float(ndtri(tail) if degrees_of_freedom is None else stdtrit(degrees_of_freedom, tail))
-
-
 def sup_t_quantile(covariance: Floats, degrees_of_freedom: int | None, level: float) -> float:
     """Return the quantile of the largest absolute t statistic. Every variance must be positive."""
     from scipy.optimize import brentq
@@ -83,9 +78,7 @@ def sup_t_quantile(covariance: Floats, degrees_of_freedom: int | None, level: fl
         return np.average(errors.exceeding(multiple, pooled), weights=sizes) - (1 - level)
 
     # The answer lies between the pointwise quantile and Bonferroni's, whatever the simulation says.
-    least, most = (
-        _upper_quantile((1 - level) / (2 * rows), degrees_of_freedom) for rows in (1, len(lengths))
-    )
+    least, most = (upper_quantile((1 - level) / (2 * rows), degrees_of_freedom) for rows in (1, len(lengths)))
     if excess(least) <= 1e-12:
         return least
     return most if excess(most) >= 0 else brentq(excess, least, most, xtol=1e-6)
@@ -106,8 +99,8 @@ def contenders(
     gaps = np.sqrt(np.maximum(variance + variance[:, None] - 2 * covariance, round_off + round_off[:, None]))
     deficit = ((value - value[:, None]) / gaps).max(axis=1)
 
-    kept = deficit <= max(_upper_quantile(risk, degrees_of_freedom), 0)
-    bonferroni = _upper_quantile(risk / max(len(value) - 1, 1), degrees_of_freedom)
+    kept = deficit <= max(upper_quantile(risk, degrees_of_freedom), 0)
+    bonferroni = upper_quantile(risk / max(len(value) - 1, 1), degrees_of_freedom)
     open_rows = np.flatnonzero(~kept & (deficit <= bonferroni))
     chances = np.zeros(len(value))
     for batches, batch in enumerate(errors.directions(), start=1):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class LearnedPolicy(Reported):
     """A policy and how it was learned. It comes from `Fit.optimize`.
 
-    It is itself a policy that any fit can evaluate, whatever its labels and their order:
+    It is itself a policy that any result of `fit` or `fit_cells` can evaluate, whatever its labels:
     `held_out.evaluate({"learned": learned}, ...)`.
 
     Attributes:
@@ -59,6 +59,8 @@ class LearnedPolicy(Reported):
         In a state that the fit did not have, the policy takes the most logged action, with a warning. If
         `allowed` was given, that is an error.
         """
+        if hasattr(state, "__len__") and not isinstance(state, str | bytes | tuple):
+            raise InputError("A learned policy takes one state's label, so it does not suit a formula fit.")
         code = code_of(state, self._codes)
         if code is not None:
             row = self._policy[code]

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from ..core.direct_effects import bias_per_delta
 from ..report import plots
 from ..report.tables import Section
-from .arguments import checked_number
+from .arguments import checked_level, checked_number
 from .concerns import concerns
-from .estimates import Estimates, checked_level
+from .estimates import Estimates
 from .results import Analysis, written
 
 

@@ -13,10 +13,9 @@ from ..errors import InputError
 from ..report.tables import MOST_ROWS, Reported, Section, number
 from . import policy_checks
 from .allowed_values import allowed_range
-from .arguments import checked_number
 from .concerns import concerns, named
 from .doubts import MOST_BIAS, WEAK_F, relative_bias
-from .estimates import Estimates, checked_level
+from .estimates import Estimates
 from .fit_diagnostics import NO_INSTRUMENT, SIGNIFICANCE, read_only
 from .instrument_checks import NotApplicable, run
 from .policy_checks import Floats
@@ -209,17 +208,3 @@ def diagnose_estimates(estimates: Estimates) -> EvaluationDiagnostics:
         _estimates=estimates,
         **columns,
     )
-
-
-def rows_needed(estimates: Estimates, half_width: Any, level: Any) -> Floats:
-    """Scale the number of rows by the asymptotic variance, keeping the design and the clusters' size."""
-    from scipy.special import ndtri
-
-    width, quantile = checked_number("half_width", half_width), ndtri((1 + checked_level(level)) / 2)
-    if width == 0:
-        raise InputError("half_width must be above 0: no number of rows gives an interval of no width.")
-    factor = (quantile * estimates.std_error / width) ** 2
-    if clusters := estimates.problem.engine.num_clusters:
-        # To first order, t's wider quantile costs this many more clusters, however many there are.
-        factor += (quantile**2 + 1) / 2 / clusters
-    return np.ceil(estimates.problem.num_rows * factor * (1 - 1e-12))

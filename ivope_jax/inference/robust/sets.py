@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ...errors import InputError, listing, warn
-from ..estimates import Estimates, checked_level
+from ..arguments import checked_level
+from ..estimates import Estimates
 from . import variance
 from .canonical import Canonical, canonical_form
 from .confidence_set import WHOLE_LINE, ConfidenceSet, Pieces

@@ -43,6 +43,8 @@ class Chooser:
 
     def ask(self, policy: Any, states: pd.DataFrame, who: str) -> tuple[Choice, ...]:
         """Return the policy's choices in each of the states."""
+        if isinstance(policy, Mapping) and len(policy) > 1 and len(states.columns):
+            _refuse_by_state(policy, who)
         choices = self._answer(policy, states, who)
         if callable(policy) and len(states) > 1:
             self._require_state_by_state(policy, states, choices, who)
@@ -92,6 +94,15 @@ class Chooser:
                     "random or looks at other rows, as a mean or a rank does. A policy may depend on its own "
                     "state only. Write statistics as numbers, and randomness as {action: probabilities}."
                 )
+
+
+def _refuse_by_state(policy: Mapping[Any, Any], who: str) -> None:
+    """`iv.fit` would read {0: 1, 1: 0} as {state: action}, and it is also a valid {action: probability}."""
+    if all(isinstance(value, int | np.integer) for value in policy.values()):
+        raise InputError(
+            f"{who} looks like {{state: action}}, but in a formula fit a mapping is {{action: probability}}. "
+            "Write a rule as a function of the table of states, or a fixed action by itself."
+        )
 
 
 def _same(again: tuple[Choice, ...], here: tuple[Choice, ...], scale: float, length: int) -> bool:

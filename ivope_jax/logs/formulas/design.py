@@ -107,7 +107,12 @@ def _materialize(terms: Terms, spec: ModelSpec, frame: pd.DataFrame) -> Any:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("error", DataMismatchWarning)
         try:
-            return spec.get_model_matrix(factors.for_formulaic(frame, terms.pieces), context=terms.context)
+            data = factors.for_formulaic(frame, terms.pieces)
+            if spec.structure is not None:
+                # pandas objects to categories that training never saw, such as an ending's, even if unused.
+                for name in data.select_dtypes("category"):
+                    data[name] = data[name].cat.remove_unused_categories()
+            return spec.get_model_matrix(data, context=terms.context)
         except DataMismatchWarning as error:
             unlisted = str(error).partition("): ")[2].partition(". They")[0]
             raise InputError(f"The levels= of a C() term must list {unlisted} too.") from None
