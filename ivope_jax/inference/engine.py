@@ -153,9 +153,9 @@ class Engine:
                 entries[0] // 2 if isinstance(grid, Grouped) else grid.num_levels * grid.pairs_per_level
             )
         affordable = BATCH_ENTRIES // (max(entries) * quantities.terms.shape[1])
-        wanted = 4 if len(quantities) <= 16 else 64 if len(quantities) <= 512 else 128
+        wanted = 4 if len(quantities) <= 16 else 64 if len(quantities) <= 512 else 256
         return self.num_devices * next(
-            size for size in (128, 64, 16, 4, 1) if size <= max(min(affordable, wanted), 1)
+            size for size in (256, 64, 16, 4, 1) if size <= max(min(affordable, wanted), 1)
         )
 
     def map(self, function: Callable[[Quantity], Any], quantities: Quantities, by_cell: bool = True) -> Any:
