@@ -1,8 +1,10 @@
 """Fitting and evaluating beside other tools. Name jobs to run only those."""
 
+import compileall
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -145,6 +147,8 @@ def fresh() -> None:
 
     import pandas as pd
 
+    # An installed package has its bytecode, as the peer does.
+    compileall.compile_dir(Path(iv.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         pd.DataFrame(iv.datasets.star()).to_csv(f"{folder}/star.csv", index=False)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -11,40 +11,25 @@ from jax.sharding import Mesh, NamedSharding
 from numpy.typing import NDArray
 
 from ..core import theorem
-from ..core.assessment import Assessment, Estimator, Quantity, assess, prepare, read_influences
+from ..core.assessment import Assessment, Estimator, Quantity
 from ..core.estimators import check
 from ..core.grid import SMALL_GRID, Grid
 from ..core.grouped import Grouped
 from ..core.influences import Influence, scores
 from ..core.jackknife import rows_dropped
+from ..core.leverage import Leverage
 from ..core.model import Model
-from ..core.strength import Leverage
+from .programs import Programs, programs
 from .quantities import Quantities
 
 # Entries in the largest array of one batch, and in one block of the covariance's factor.
 BATCH_ENTRIES = 2**22
 BLOCK_ENTRIES = 2**27
+# A job is tiny if no array of its fit is larger, and it has a few rows at most.
+TINY_ENTRIES = 2**12
+FEW_ROWS = 16
 
-# By default XLA on a CPU hands sums of elementwise terms to a library that is slow at them in float64, and
-# orders the work in a way that doubles its memory. These options may go, so only known releases get them.
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-}
-if jax.__version_info__ < (0, 11):
-    # The older code generator compiles these programs in half the time, and they run as fast.
-    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
-_tuned = partial(jax.jit, compiler_options=_CPU_OPTIONS if jax.__version_info__ < (0, 13) else None)
 _group = jax.jit(Grouped.of)
-_assess = _tuned(assess, static_argnums=5)
-_read_influences = _tuned(read_influences, static_argnums=(4, 5))
-
-
-@_tuned
-def _prepare(estimator: Estimator) -> tuple[Model, Leverage]:
-    model, leverage = prepare(estimator)
-    # Returning the features would copy them.
-    return replace(model, features=None), leverage
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +77,10 @@ class Engine:
             else jax.device_put(batch, NamedSharding(self.mesh, jax.P(*self.mesh.axis_names)))
         )
 
+    def _programs(self, quantities: Quantities | None = None) -> Programs:
+        small = max(leaf.size for leaf in jax.tree.leaves(self.source)) <= TINY_ENTRIES
+        return programs(small and (quantities is None or len(quantities) <= FEW_ROWS))
+
     def _replicate(self, tree: Any) -> Any:
         return jax.device_put(tree, None if self.mesh is None else NamedSharding(self.mesh, jax.P()))
 
@@ -119,7 +108,7 @@ class Engine:
     @cached_property
     def _prepared(self) -> tuple[Model, Leverage]:
         with jax.enable_x64(True):
-            model, leverage = _prepare(self._by_groups)
+            model, leverage = self._programs().prepare(self._by_groups)
         return replace(model, features=self.estimator.features), leverage
 
     @property
@@ -129,7 +118,11 @@ class Engine:
     @cached_property
     def leverage(self) -> Leverage:
         with jax.enable_x64(True):
-            return (self._prepared if self._by_groups is self.estimator else _prepare(self.estimator))[1]
+            return (
+                self._prepared
+                if self._by_groups is self.estimator
+                else self._programs().prepare(self.estimator)
+            )[1]
 
     @property
     def num_features(self) -> int:
@@ -153,7 +146,7 @@ class Engine:
                 entries[0] // 2 if isinstance(grid, Grouped) else grid.num_levels * grid.pairs_per_level
             )
         affordable = BATCH_ENTRIES // (max(entries) * quantities.terms.shape[1])
-        wanted = 4 if len(quantities) <= 16 else 64 if len(quantities) <= 512 else 256
+        wanted = 4 if len(quantities) <= FEW_ROWS else 64 if len(quantities) <= 512 else 256
         return self.num_devices * next(
             size for size in (256, 64, 16, 4, 1) if size <= max(min(affordable, wanted), 1)
         )
@@ -177,7 +170,9 @@ class Engine:
         )
 
         def run(batch: Quantity) -> Assessment:
-            return _assess(estimator, self.model, leverage, batch, quantities.discount, quantities.horizon)
+            return self._programs(quantities).assess(
+                estimator, self.model, leverage, batch, quantities.discount, quantities.horizon
+            )
 
         return self.map(run, quantities, by_cell)
 
@@ -185,7 +180,7 @@ class Engine:
         """Apply `read`, a module-level core function, to each row's influence function."""
 
         def run(batch: Quantity) -> Any:
-            return _read_influences(
+            return self._programs(quantities).read_influences(
                 self.estimator, self.model, batch, quantities.discount, quantities.horizon, read
             )
 
