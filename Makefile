@@ -23,7 +23,7 @@ notebooks: $(VENV)/.dev
 	PATH="$(abspath $(VENV))/bin:$$PATH" jupyter-execute --timeout=900 $(NOTEBOOK_FLAGS) notebooks/*.ipynb
 
 benchmarks: $(VENV)/.dev
-	for job in estimation reading bootstrap formula large; do $(RUN) -m benchmarks.$$job || exit; done
+	for job in estimation reading bootstrap large; do $(RUN) -m benchmarks.$$job || exit; done
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)

@@ -10,12 +10,14 @@ import jax
 from ..core.assessment import Estimator, assess, prepare, read_influences
 from ..core.leverage import Leverage
 from ..core.model import Model
+from ..core.refitting import refitted_terms
 
 
 class Programs(NamedTuple):
     prepare: Callable[[Estimator], tuple[Model, Leverage]]
     assess: Callable[..., Any]
     read_influences: Callable[..., Any]
+    refitted_terms: Callable[..., Any]
 
 
 def _prepare(estimator: Estimator) -> tuple[Model, Leverage]:
@@ -48,4 +50,7 @@ def programs(tiny: bool) -> Programs:
         prepare=jax.jit(_prepare, compiler_options=options),
         assess=jax.jit(assess, static_argnums=5, compiler_options=options),
         read_influences=jax.jit(read_influences, static_argnums=(4, 5), compiler_options=options),
+        refitted_terms=jax.jit(
+            refitted_terms, static_argnames=("horizon", "batch_size"), compiler_options=options
+        ),
     )

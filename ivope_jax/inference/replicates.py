@@ -18,6 +18,7 @@ from ..core.refitting import linearised_errors, refitted_terms
 from ..core.resampling import BATCH_CELLS
 from .engine import BATCH_ENTRIES, Engine
 from .estimates import Estimates
+from .programs import programs
 from .quantities import Quantities
 
 # Entries in the policies, targets or scores of the rows that share one pass over the replicates.
@@ -104,6 +105,8 @@ def _refitting(engine: Engine, terms: Quantities, key: Any, size: int) -> Iterat
     margins: Any = engine.estimator.summary if _margin_entries(engine) else None
     if isinstance(margins, Grid):
         margins = margin_law(margins)
+    # The options that speed up sums on a grid slow down the scatters of clusters.
+    refit: Any = refitted_terms if engine.num_clusters else programs(False).refitted_terms
     for first in range(0, len(terms), length):
         rows = np.minimum(np.arange(first, first + length), len(terms) - 1)
         batch = terms.batch(rows[:1] if shared else rows)
@@ -113,7 +116,7 @@ def _refitting(engine: Engine, terms: Quantities, key: Any, size: int) -> Iterat
         yield (
             slice(first, first + length),
             partial(
-                refitted_terms,
+                refit,
                 engine.estimator,
                 margins,
                 key,
