@@ -108,10 +108,12 @@ class ClusterBasis:
     Attributes:
         excluded: For the instrument beyond the exogenous features.
         surplus: For the instrument beyond all that it explains of the features.
+        second: For all that it explains of the features.
     """
 
     excluded: Float[Array, "Z Z"]
     surplus: Float[Array, "Z Z"]
+    second: Float[Array, "Z Z"]
 
     def _form(self, summary: Summary, left: Array, middle: Array, right: Array) -> Array:
         assert isinstance(summary, RowSummary) and summary.cluster is not None
@@ -122,6 +124,10 @@ class ClusterBasis:
 
     def noise(self, summary: Summary, residual_sums: Array) -> Array:
         return self._form(summary, residual_sums, self.excluded, residual_sums)
+
+    def hidden(self, summary: Summary, weight_sums: Array) -> Array:
+        """Return the variance that stage two takes out of the clusters' weighted sums of unit noise."""
+        return self._form(summary, weight_sums, self.second, weight_sums)
 
     def bias(self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array) -> Array:
         # An instrument made of cluster dummies leaves no sums by cluster to go by.
@@ -162,10 +168,10 @@ class Leverage:
         if summary.cluster is not None and isinstance(summary, CellList):
             clusters = ClusterLevels.of(summary, first, second, exogenous)
         elif summary.cluster is not None and isinstance(summary, RowSummary):
-            excluded, surplus = (
-                summary.gram_inverse(summary.count)
-                - einsum("zj,jk,yk->zy", explained[0], middle[0], explained[0]) / rows
+            whole = summary.gram_inverse(summary.count)
+            given, fitted = (
+                einsum("zj,jk,yk->zy", explained[0], middle[0], explained[0]) / rows
                 for middle in (inverse, model.inverse)
             )
-            clusters = ClusterBasis(excluded=excluded, surplus=surplus)
+            clusters = ClusterBasis(excluded=whole - given, surplus=whole - fitted, second=fitted)
         return Leverage(first=first, second=second, exogenous=exogenous, clusters=clusters)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .bellman import Solution
-from .leverage import ClusterLevels, Leverage, fits_itself
+from .leverage import ClusterBasis, ClusterLevels, Leverage, fits_itself
 from .model import Model
 from .numerics import divide
 from .summary import Summary
@@ -71,8 +71,12 @@ def own_row_bias(
 def own_fit(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
     """Return the share of the estimate's variance that residuals hide, since rows help to fit themselves.
 
-    It is about one over the number of rows, or clusters, behind each coefficient that matters.
+    It is about one over the number of rows, or clusters, behind each coefficient that matters. What comes
+    of the clusters' own fixed effects is hidden entirely.
     """
-    weight = summary.group_count * summary.project(regressor) ** 2
+    fitted = summary.project(regressor)
+    weight = summary.group_count * fitted**2
+    if isinstance(leverage.clusters, ClusterBasis):
+        return divide(leverage.clusters.hidden(summary, summary.group_count * fitted), weight.sum())
     together = leverage.clusters.rows if isinstance(leverage.clusters, ClusterLevels) else 1
     return divide((weight * leverage.second * together).sum(), weight.sum())

@@ -1,5 +1,7 @@
 """The reasons to doubt an evaluation that are cheap enough to check every time."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,9 @@ from .allowed_values import allowed_range
 from .doubts import WEAK_F, Rows, Setting, doubts, rare_events, relative_bias, suits_jackknife
 from .estimates import Estimates
 from .problem import Problem
+
+if TYPE_CHECKING:
+    from .panels import Panel
 
 # Levels that average fewer rows than this are called thin.
 THIN_LEVEL = 30
@@ -62,14 +67,21 @@ def _levels_in_words(problem: Problem) -> str:
     return f"{levels:,} levels" if each >= THIN_LEVEL else f"{levels:,} thin levels ({each:.2g} rows each)"
 
 
+def _has_robust_set(estimates: Estimates) -> bool:
+    quantities = estimates.quantities
+    one_step = quantities.discount == 0 or quantities.horizon == 1
+    return one_step or (quantities.horizon is None and not estimates.problem.kept_censored)
+
+
 def _weak(estimates: Estimates, rows: Rows, setting: Setting) -> str:
     strength = np.asarray(estimates.assessment.strength)[rows]
     least = np.floor(10 * strength.min()) / 10
+    robust = "result.robust_set() for an interval that stays valid, and " * _has_robust_set(estimates)
     text = (
         f"The instrument is weak for {named(estimates, rows)}: the first-stage F is "
         f"{'as low as ' * (len(strength) > 1)}{least:.1f}, where {WEAK_F:g} or more is wanted. The "
-        "estimate and its interval may be far off. Use result.robust_set() for an interval that stays valid, "
-        "and fit.diagnostics() to see where the instrument is weak."
+        f"estimate and its interval may be far off. Use {robust}fit.diagnostics() to see where the "
+        "instrument is weak."
     )
     if not setting.jackknife and setting.surplus_levels >= 4:
         text += f" It has {_levels_in_words(estimates.problem)}: merge some"
@@ -86,6 +98,31 @@ def _biased(estimates: Estimates, rows: Rows) -> str:
         f"{'up to' if rows.sum() > 1 else 'about'} {worst:,.1f} standard errors. "
         'Fit with method="jackknife", which removes this bias, or merge levels.'
     )
+
+
+def _few_rows(estimates: Estimates, rows: Rows) -> str:
+    problem = estimates.problem
+    remedy = "Merge rare states or actions, or share strength through features."
+    if (panel := _panel(problem)) is not None:
+        remedy = "Merge rare categories, or use fewer terms."
+        if panel.cluster_effects:
+            return (
+                f"The standard error of {named(estimates, rows)} is probably too small, perhaps many times "
+                f"over. With {panel.cluster_effects} the clusters have fixed effects of their own, whose "
+                "noise neither clustered errors nor the bootstrap can show. They usually cancel in a "
+                "contrast between policies. Otherwise fit with cluster=False, if the effects are all that "
+                "rows have in common."
+            )
+    units = "clusters" if problem.engine.num_clusters else "rows"
+    return (
+        f"The standard error of {named(estimates, rows)} rests on only a handful of {units}, and is "
+        f"probably too small. {remedy}"
+    )
+
+
+def _panel(problem: Problem) -> "Panel | None":
+    """Return what is known of a formula's fixed effects. Other fits have none, and must not import pandas."""
+    return getattr(problem, "panel", None)
 
 
 def _impossible(estimates: Estimates, rows: Rows, setting: Setting) -> str:
@@ -105,7 +142,6 @@ def concerns(estimates: Estimates) -> list[str]:
     missing = np.isnan(estimates.value)
     # The other statistics describe a ridge's number as if the logs had determined it.
     sound = np.asarray(estimates.assessment.identified)
-    units = "clusters" if problem.engine.num_clusters else "rows"
 
     found = []
     if missing.any():
@@ -120,10 +156,7 @@ def concerns(estimates: Estimates) -> list[str]:
     if (rows := doubted.biased & sound).any():
         found.append(_biased(estimates, rows))
     if (rows := doubted.few_rows & ~doubted.weak & sound).any():
-        found.append(
-            f"The standard error of {named(estimates, rows)} rests on only a handful of {units}, and is "
-            "probably too small. Merge rare states or actions, or share strength through features."
-        )
+        found.append(_few_rows(estimates, rows))
     if (rows := doubted.few_events & sound).any():
         found.append(
             f"The reward is the same in all but {setting.events:,.0f} of the rows, which is too few for "
@@ -134,4 +167,6 @@ def concerns(estimates: Estimates) -> list[str]:
         found.append(_impossible(estimates, rows, setting))
     if problem.instrumented and problem.instrument_fixed:
         found.append(FIXED_INSTRUMENT)
+    if problem.instrumented and (panel := _panel(problem)) is not None and panel.nickell_bias:
+        found.append(panel.nickell_bias)
     return found

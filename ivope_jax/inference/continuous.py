@@ -21,6 +21,7 @@ from ..logs.tables import blame
 from ..logs.to_core import padded_size
 from .continuous_blame import explain
 from .engine import Engine
+from .panels import Panel
 from .problem import Names, Problem
 from .quantities import Quantities
 
@@ -31,12 +32,14 @@ class ContinuousProblem(Problem):
 
     Attributes:
         instrument_names: The columns of the instrument's basis.
+        panel: What its fixed effects do to the estimates.
     """
 
     specification: Specification
     rows: Rows
     features: FeatureMap
     instrument_names: tuple[str, ...]
+    panel: Panel
 
     @staticmethod
     def of(
@@ -82,6 +85,7 @@ class ContinuousProblem(Problem):
                 design=design, conditioning=conditioning, action=specification.action, slots=slots
             ),
             instrument_names=instrument.names,
+            panel=Panel.of(specification, rows, design, instrument),
             engine=Engine(estimator, None if rows.cluster is None else int(rows.cluster.max()) + 1),
             reward_range=rows.reward_range,
             left_out=rows.left_out,
