@@ -7,8 +7,7 @@ import matplotlib.pyplot as plt
 
 import ivope_jax as iv
 
-from . import peers
-from .estimation import AT, NUDGES, WORLD, random_policies
+from .estimation import AT, WORLD, random_policies
 from .harness import timed
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -38,11 +37,10 @@ def rows() -> None:
         return [
             timed(lambda: iv.fit(logs, features=WORLD.features, **WORLD.columns), 5).warm,
             timed(lambda: fit.evaluate(tables, **AT).value, 5).warm,
-            timed(lambda: peers.refit_from_rows(logs, WORLD.features, NUDGES, tables[0], **AT), 0).warm,
         ]
 
     figure, ax = plt.subplots(figsize=(6.4, 3.6), layout="constrained")
-    labels = ["iv.fit", "then evaluate, 10 policies", "NumPy refit, 1 policy"]
+    labels = ["iv.fit", "then evaluate, 10 policies"]
     ax.loglog(sizes, [seconds(size) for size in sizes], "o-", label=labels)
     ax.set(xlabel="rows", ylabel="seconds, warm")
     ax.legend(frameon=False)
