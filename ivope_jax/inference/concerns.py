@@ -104,7 +104,7 @@ def _few_rows(estimates: Estimates, rows: Rows) -> str:
     problem = estimates.problem
     remedy = "Merge rare states or actions, or share strength through features."
     if (panel := _panel(problem)) is not None:
-        remedy = "Merge rare categories, or use fewer terms."
+        remedy = "The bootstrap is no better. Merge rare categories, or use fewer terms."
         if panel.cluster_effects:
             return (
                 f"The standard error of {named(estimates, rows)} is probably too small, perhaps many times "
