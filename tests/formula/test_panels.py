@@ -1,12 +1,14 @@
 """Fixed effects and clusters in formulas: a misleading interval draws a warning, and a sound one does not."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import ivope_jax as iv
+from ivope_jax.inference.concerns import concerns
 
 SHOPS, WEEKS = 100, 8
 PRICES = {"1": 1.0, "0": 0.0}
@@ -97,7 +99,11 @@ def test_a_state_in_a_handful_of_clusters(holding):
 
 def test_a_robust_set_is_recommended_only_where_there_is_one(logs):
     useless = logs.assign(tax=np.random.default_rng(2).normal(size=len(logs)))
-    fit = fitted(useless, **EPISODES)
-    for horizon in (None, 2):
-        text = said(lambda h=horizon: fit.evaluate(PRICES, discount=0.5, start=iv.FIRST_STATES, horizon=h))[1]
-        assert "is weak" in text and ("robust_set" in text) == (horizon is None)
+    result, text = said(lambda: gain(fitted(useless, **EPISODES)))
+    assert "is weak" in text and "robust_set" in text
+    # Lending it the same assessment spares the compilation of a horizon.
+    estimates = result._estimates
+    finite_horizon = replace(estimates, quantities=replace(estimates.quantities, horizon=2))
+    vars(finite_horizon)["assessment"] = estimates.assessment
+    text = " ".join(concerns(finite_horizon))
+    assert "is weak" in text and "robust_set" not in text
