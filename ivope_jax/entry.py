@@ -135,7 +135,7 @@ def _fit(cells: Cells, features: Any, estimator: dict[str, Any], mesh: Mesh | No
     declared = {"states_declared": cells.states_declared, "actions_declared": cells.actions_declared}
     table = feature_table(features, cells.states, cells.actions, **declared)
     with jax.enable_x64(True):
-        # A copy that the caller cannot change, and that JAX can later use where it lies. It is made from a
-        # view, since JAX remembers the float32 form of an array object that 32-bit code has closed over.
-        table = None if table is None else jax.device_get(jax.device_put(table.view(), may_alias=False))
+        # Copied, since `device_put` may alias the caller's array, or reuse the float32 form that 32-bit code
+        # made of it. The round trip leaves it where JAX can use it without a further copy.
+        table = None if table is None else jax.device_get(jax.device_put(table.copy()))
     return Fit(FiniteProblem.of(cells, table, **estimator, mesh=mesh))

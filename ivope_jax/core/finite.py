@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 def by_action(function: Callable[[Array, Array], Any], table: Array, features: Array) -> Any:
     """Stack `function(table[:, a], features[:, a])` over the actions, never copying all the features."""
+    table, features = jnp.asarray(table), jnp.asarray(features)
     return lax.map(lambda action: function(table[:, action], features[:, action]), jnp.arange(table.shape[1]))
 
 
