@@ -65,7 +65,7 @@ def fit_formula(
     try:
         import formulaic  # noqa: F401
     except ImportError as error:
-        raise ImportError("fit_formula needs formulaic: pip install 'ivope_jax[formula]'.") from error
+        raise ImportError("fit_formula needs the formula extra, or: pip install formulaic") from error
     from .inference.continuous import ContinuousProblem
     from .logs.formulas.reading import read_rows
     from .logs.formulas.sources import open_logs

@@ -32,7 +32,7 @@ def test_the_demo_needs_no_extras_and_the_instrument_finds_the_truth():
             assert not naive_low < truth < naive_high
     assert "The best policy is 'high unless mild'. The instrument picks 'high unless mild'" in run.stdout
     assert "naive analysis picks 'always low'" in run.stdout
-    assert "ivope_jax[data]" in run.stdout
+    assert '".[data]"' in run.stdout
 
 
 def test_the_demo_finds_that_small_classes_help(capsys):

@@ -98,5 +98,5 @@ def test_the_best_restart_is_drawn_last():
 
 def test_without_matplotlib_the_message_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"ivope_jax\[plot\]"):
+    with pytest.raises(ImportError, match="plot extra"):
         draw("first_stage", ["a", "b"])

@@ -34,11 +34,12 @@ def _options(tiny: bool) -> dict[str, Any]:
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
         # The default order of work doubles the memory.
         options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-        if tiny:
-            options["xla_backend_optimization_level"] = 0
     if jax.__version_info__ < (0, 11):
         # The older code generator compiles in half the time, and its programs run as fast.
         options["xla_cpu_use_fusion_emitters"] = False
+        # Not with the newer one: unoptimised, jax 0.11.2 was seen to get a second derivative wrong.
+        if tiny:
+            options["xla_backend_optimization_level"] = 0
     return options
 
 

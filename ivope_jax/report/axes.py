@@ -21,7 +21,7 @@ def axes_for(ax: "Axes | None", rows: int = 9) -> "Axes":
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError("Plots need matplotlib: pip install 'ivope_jax[plot]'") from error
+        raise ImportError("Plots need the plot extra, or: pip install matplotlib") from error
     height = min(1.4 + 0.4 * min(rows, 6) + 0.17 * max(rows - 6, 0), 10)
     ax = pyplot.subplots(figsize=(7.5, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)

@@ -26,8 +26,16 @@ def estimate(rows, features, policy, discount, ridge=0.0):
     )
 
 
+@pytest.fixture
+def optimised():
+    """Compile as users do. Unoptimised, jax 0.11.2 gets one of these gradients wrong in its fourth digit."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
 @pytest.mark.parametrize("features", [None, FEATURES], ids=["tabular", "features"])
-def test_gradients_match_finite_differences(x64, features):
+def test_gradients_match_finite_differences(x64, optimised, features):
     rng = np.random.default_rng(0)
     point = {"reward": ROWS.reward, "weight": rng.uniform(0.5, 2, len(ROWS.reward))}
     point |= {"features": features, "policy": POLICY, "discount": 0.9, "ridge": 1e-3}
