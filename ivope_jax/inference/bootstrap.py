@@ -10,7 +10,7 @@ from ..errors import InputError, warn
 from ..report import plots
 from ..report.tables import Section
 from .arguments import checked_count, checked_level
-from .concerns import concerns
+from .concerns import concerns, named
 from .estimates import Estimates
 from .replicates import draw, refits
 from .results import Analysis, written
@@ -73,9 +73,10 @@ class Bootstrap(Analysis):
         if failed.any():
             cause = "a few clusters hold all the rows that identify it" if clusters else "it barely has one"
             found.append(
-                f"{self._named(failed > 0)}: no value in up to {failed.max():,} of {len(self._draws):,} "
-                f"bootstrap replicates, which failed because {cause}. The standard errors and intervals use "
-                "the other replicates, and may be too narrow. Merge rare states, or log more of them."
+                f"{named(self._estimates, failed > 0)}: no value in up to {failed.max():,} of "
+                f"{len(self._draws):,} bootstrap replicates, which failed because {cause}. The standard "
+                "errors and intervals use the other replicates, and may be too narrow. Merge rare states, or "
+                "log more of them."
             )
         if clusters is not None and clusters < FEW_CLUSTERS:
             found.append(

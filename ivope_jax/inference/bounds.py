@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..core.absorption import bound_errors, value_bounds
 from ..errors import InputError, warn
 from ..report.tables import Section
+from .concerns import named
 from .estimates import Estimates
 from .finite import FiniteProblem
 from .results import Analysis, written
@@ -68,13 +69,15 @@ class Bounds(Analysis):
         endless = np.isnan(self.low)
         if endless.any():
             found.append(
-                f"{self._named(endless)}: no bounds, because the fitted process may never end. Lower the "
+                f"{named(self._estimates, endless)}: "
+                "no bounds, because the fitted process may never end. Lower the "
                 "discount, or give horizon=."
             )
         impossible = (np.abs(self._chances - 0.5) > 0.5 + 1e-9).any(axis=1)
         if impossible.any():
             found.append(
-                f"{self._named(impossible)}: the estimated chance of reaching a state that is not identified "
+                f"{named(self._estimates, impossible)}: "
+                "the estimated chance of reaching a state that is not identified "
                 "lies outside 0 to 1, so sampling noise dominates it. Rely on conf_int and not on low and "
                 'high, or fit with transitions="direct" if only the rewards are confounded.'
             )

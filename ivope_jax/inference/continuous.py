@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..core.assessment import Estimator
 from ..core.rows import RowSummary
-from ..errors import InputError, listing, warn
+from ..errors import listing, warn
 from ..logs.formulas import layout
 from ..logs.formulas.choices import read_start
 from ..logs.formulas.conditioning import FEW_DIGITS, Conditioning, condition
@@ -22,7 +22,7 @@ from ..logs.to_core import padded_size
 from .continuous_blame import explain
 from .engine import Engine
 from .panels import Panel
-from .problem import Names, Problem
+from .problem import Names, Problem, refuse_a_future
 from .quantities import Quantities
 
 
@@ -136,11 +136,8 @@ class ContinuousProblem(Problem):
         self, policies: Any, discount: float, start: Any, horizon: int | None
     ) -> tuple[Names, Quantities]:
         future = discount > 0 and horizon != 1
-        if future and self.rows.arrivals is None:
-            raise InputError(
-                f"discount={discount} needs to know what followed each row. Fit with next_state=, or with "
-                "episode= and time=; or evaluate with discount=0."
-            )
+        if self.rows.arrivals is None:
+            refuse_a_future(discount, horizon)
         states = read_start(start, self.rows, self.specification.state, discount)
         following, targets = read_policies(policies, self.features, self.rows, states, horizon, future)
         return following.names, Quantities.single(

@@ -10,14 +10,13 @@ from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ..core.assessment import Estimator
-from ..errors import InputError
 from ..logs.cells import Cells
 from ..logs.policies import policy_tables
 from ..logs.start import start_distribution
 from ..logs.to_core import to_summary, without_instrument
 from .blame import blame
 from .engine import Engine
-from .problem import Names, Problem
+from .problem import Names, Problem, refuse_a_future
 from .quantities import Quantities
 
 
@@ -109,11 +108,8 @@ class FiniteProblem(Problem):
     def start(self, start: Any, discount: float, horizon: int | None) -> NDArray[np.float64]:
         """Read the user's start, after checking that the logs can speak of a future at all."""
         cells = self.cells
-        if cells.next_state is None and discount > 0 and horizon != 1:
-            raise InputError(
-                f"discount={discount} needs to know what followed each row. Fit with next_state=, or with "
-                "episode= and time=; or evaluate with discount=0."
-            )
+        if cells.next_state is None:
+            refuse_a_future(discount, horizon)
         counts: dict[str, Any] = {"logged_states": cells.logged_states, "first_states": cells.first_states}
         return start_distribution(start, cells.states, discount=discount, **counts)
 

@@ -16,6 +16,15 @@ from .quantities import Quantities
 Names = tuple[Hashable, ...]
 
 
+def refuse_a_future(discount: float, horizon: int | None) -> None:
+    """For logs without next states: raise if a value would depend on them."""
+    if discount > 0 and horizon != 1:
+        raise InputError(
+            f"discount={discount} needs to know what followed each row. Fit with next_state=, or with "
+            "episode= and time=; or evaluate with discount=0."
+        )
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Problem(ABC):
     """An engine, and the labels that give its arrays their meaning.

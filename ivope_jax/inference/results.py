@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import listing
 from ..report.tables import MOST_ROWS, Reported, number
 from .estimates import Estimates
 
@@ -22,9 +21,6 @@ class Analysis(Reported):
     def names(self) -> NDArray[np.object_]:
         """The rows' names."""
         return np.fromiter(self._estimates.names, object)
-
-    def _named(self, rows: NDArray[np.bool_]) -> str:
-        return listing(self._estimates.names[row] for row in np.flatnonzero(rows))
 
     def _table(self, *columns: Sequence[str]) -> list[list[object]]:
         return [
