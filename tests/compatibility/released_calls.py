@@ -193,6 +193,17 @@ def unidentified():
 
 
 @call
+def shrunk():
+    logs = TABULAR.sample(4000, seed=5)
+    logs["nudge"] = np.where(logs["state"] == 3, 0, logs["nudge"])
+    result = iv.fit(logs, **TABULAR.columns, ridge=1e-4).evaluate({"1": 1}, discount=0.9, start=0)
+    return {
+        "values": estimates(result),
+        "checks": fields(result.diagnostics(), "amplification spectral_radius"),
+    }
+
+
+@call
 def formulas():
     world, policies = CONTINUOUS, {"flat": 0.5, "rule": lambda rows: 0.3 * rows["state"]}
     logs, columns = world.episodes(400, 6, seed=6), {"features": world.features, **world.columns}
