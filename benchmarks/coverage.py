@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 import ivope_jax as iv
-from ivope_jax.inference.estimates import Estimates
-from ivope_jax.inference.robust import accepts
+from ivope_jax.analyses.robust import accepts
+from ivope_jax.problems.estimates import Estimates
 from ivope_jax.simulate import World, bandit, low_rank, persistent_confounder, tabular
 
 REPLICATES = 320

@@ -14,9 +14,11 @@ from scipy import stats
 from tabulate import tabulate
 
 from ivope_jax import core, simulate
-from ivope_jax.core.assessment import Estimator, Quantity
-from ivope_jax.core.influences import differentiate, variance
-from ivope_jax.core.transition_gap import transition_gap
+from ivope_jax.core.methods.estimator import Estimator, choose_method
+from ivope_jax.core.statistics.transition_gap import transition_gap
+from ivope_jax.core.uncertainty.influence import differentiate, variance
+from ivope_jax.core.values.quantity import Quantity
+from ivope_jax.runtime import programs
 
 DISCOUNT = 0.9
 ESTIMATORS = {
@@ -72,10 +74,16 @@ class Study:
         """Return how often the test of the transitions rejects at 5%."""
         target = (self.world.start[:, None] * self.policy).ravel()
         batch = Quantity(policies=self.policy[None, None], targets=target[None, None], signs=np.ones((1, 1)))
-        plain = {"features": None, "ridge": 0.0, "method": "two_stage", "transitions": "direct"}
-        with jax.enable_x64(True):
-            estimators = (Estimator(summary=summary, **plain) for summary in summaries)
-            gaps = np.array([transition_gap(estimator, batch, DISCOUNT, None) for estimator in estimators])
+        direct = choose_method("two_stage", "direct")
+        estimators = (
+            Estimator(summary=s, features=s.read_features(None), ridge=0.0, method=direct) for s in summaries
+        )
+        gaps = np.array(
+            [
+                programs.run(transition_gap, estimator, batch, DISCOUNT, horizon=None)
+                for estimator in estimators
+            ]
+        )
         return np.mean(np.abs(gaps[:, 0]) > stats.norm.ppf(0.975) * gaps[:, 1])
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 import ivope_jax as iv
-from ivope_jax.logs.policies import policy_tables
+from ivope_jax.data.policies.policies import policy_tables
 
 from . import peers
 from .harness import compare, peak_gigabytes, print_machine, timed

@@ -10,7 +10,7 @@ import numpy as np
 
 import ivope_jax as iv
 from ivope_jax import simulate
-from ivope_jax.inference.robust import accepts
+from ivope_jax.analyses.robust import accepts
 
 USELESS, WEAK, STRONG = 0.0, 0.15, 0.6
 WIDTH_REPEATS = 2

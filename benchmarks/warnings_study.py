@@ -17,9 +17,12 @@ from scipy import stats
 from tabulate import tabulate
 
 from ivope_jax import core, simulate
-from ivope_jax.core import first_stage
-from ivope_jax.core.assessment import Estimator, Quantity, assess, prepare
-from ivope_jax.inference.doubts import Setting, doubts, rare_events
+from ivope_jax.checks import few_rows, impossible_value, many_levels, rare_events, weak_instrument
+from ivope_jax.core.methods.contract import METHODS
+from ivope_jax.core.methods.estimator import Estimator
+from ivope_jax.core.statistics import f_statistics
+from ivope_jax.core.statistics.assessment import assess, prepare
+from ivope_jax.core.values.quantity import Quantity
 
 ROWS, BATCH = 4000, 50
 STRENGTHS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.6, 0.9)
@@ -75,13 +78,11 @@ def analyse(rows: Any, features: Any, quantities: Quantity, discount: Any, width
             rows, num_states=states, num_actions=actions, num_instruments=width, crossed=True
         )
         if rows.cluster is not None:
-            summary = replace(summary, ordered=True)
-        estimator = Estimator(
-            summary=summary, features=features, ridge=0.0, method=method, transitions="instrumented"
-        )
+            summary = replace(summary, instrument=replace(summary.instrument, ordered=True))
+        estimator = Estimator.of(summary, features, 0.0, METHODS[method])
         model, leverage = prepare(estimator)
         surplus = ((summary.group_count * leverage.first).sum() - model.span.rank) / len(model.inverse)
-        by_state = first_stage.by_state(summary, features).robust
+        by_state = f_statistics.by_state(summary, estimator.features).robust
         return assess(estimator, model, leverage, quantities, discount, None), by_state, surplus
 
     return jax.vmap(one)(rows)
@@ -110,15 +111,16 @@ def _warned(design: Design, assessment: Any, rewards: Any, surplus: Any, contras
     allowed = np.array([low - high, high - low] if contrast else [low, high]) / (1 - design.discount)
     features = design.world.features
     size = len(design.world.states) * len(design.world.actions) if features is None else features.shape[-1]
-    setting = Setting(
-        jackknife=design.method == "jackknife",
-        surplus_levels=max(surplus, 0),
-        allowed=tuple(allowed),
-        reward_spread=high - low,
-        events=rare_events(np.ones_like(rewards), rewards, 0, (low, high), size),
+    events = rare_events.count_events(np.ones_like(rewards), rewards, 0, (low, high), size)
+    method = METHODS[design.method]
+    return (
+        np.isnan(assessment.value)  # A value that is not identified raises an error, which is warning enough.
+        | weak_instrument.is_weak(assessment.strength, method, max(surplus, 0))
+        | many_levels.is_biased(assessment, method)
+        | (assessment.own_fit > few_rows.MOST_OWN_FIT)
+        | rare_events.has_few_events(assessment, events, tuple(allowed), (low, high))
+        | impossible_value.is_impossible(assessment, tuple(allowed), (low, high))
     )
-    # A value that is not identified raises an error, which is warning enough.
-    return doubts(assessment, setting).any | np.isnan(assessment.value)
 
 
 def study(design: Design, runs: int, seed: int) -> list[Case]:

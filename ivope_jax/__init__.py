@@ -4,17 +4,17 @@
 """
 
 from . import core, datasets, simulate
-from .entry import fit, fit_cells
-from .entry_formula import fit_formula
+from .api.evaluation import Evaluation
+from .api.fit import fit, fit_cells
+from .api.fit_formula import fit_formula
+from .api.fitted import Fit
+from .api.summarize import summarize
+from .data.policies.policies import by_step
+from .data.policies.start import FIRST_STATES, LOGGED_STATES
+from .data.rows.roles import lag
+from .data.rows.splitting import split
+from .data.tables.arrays import from_arrays
 from .errors import InputError, IVOPEWarning, NotIdentifiedError
-from .evaluation import Evaluation
-from .fitting import Fit
-from .logs.arrays import from_arrays
-from .logs.options import lag
-from .logs.policies import by_step
-from .logs.splitting import split
-from .logs.start import FIRST_STATES, LOGGED_STATES
-from .scale.summarizing import summarize
 
 __all__ = [
     "FIRST_STATES",

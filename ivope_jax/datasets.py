@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ivope_jax.simulate.checks import within
-from ivope_jax.simulate.exact import Planner
-from ivope_jax.simulate.process import Process, tilted
-from ivope_jax.simulate.world import World, standard_columns
+from .simulate.checks import within
+from .simulate.exact import Planner
+from .simulate.process import Process, tilted
+from .simulate.world import World, standard_columns
 
 __all__ = ["icu_sepsis", "star"]
 

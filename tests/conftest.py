@@ -1,12 +1,11 @@
 import gc
 import os
-from pathlib import Path
 
 import jax
-import pandas as pd
 import pytest
 
-REFERENCE_DATA = Path(__file__).parents[2] / "shared" / "data"
+from ivope_jax.checks.contract import CHECKS
+from ivope_jax.core.methods.contract import METHODS
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The suite compiles hundreds of small programs, and runs each of them only briefly.
@@ -31,13 +30,11 @@ def x64():
         yield
 
 
-@pytest.fixture(scope="session")
-def reference_data():
-    """Load a real data set with known results, by file name."""
-
-    def load(name):
-        if not (REFERENCE_DATA / name).exists():
-            pytest.skip(f"the reference data {name} is not beside the checkout")
-        return pd.read_csv(REFERENCE_DATA / name)
-
-    return load
+@pytest.fixture(autouse=True)
+def restore_the_registries():
+    """Forget the methods and checks that a test, or an example in the manual, has registered."""
+    saved = [(registry, dict(registry)) for registry in (METHODS, CHECKS)]
+    yield
+    for registry, entries in saved:
+        registry.clear()
+        registry.update(entries)

@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import inspect
+import re
 import subprocess
 import sys
 import typing
@@ -12,10 +13,7 @@ from pathlib import Path
 import ivope_jax as iv
 
 PACKAGE = Path(iv.__file__).parent
-LAYERS = """
-    __main__ __init__ datasets simulate entry_formula entry fitting evaluation
-    inference report scale logs core errors
-"""
+LAYERS = "__main__ __init__ datasets simulate api analyses checks problems report data runtime core errors"
 
 
 def imported_modules(path):
@@ -39,6 +37,21 @@ def test_imports_point_down():
         < order.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
     ]
     assert not upward
+
+
+def files_with(pattern):
+    sources = {
+        path.relative_to(PACKAGE).as_posix(): path.read_text(encoding="utf-8")
+        for path in PACKAGE.rglob("*.py")
+    }
+    return {name for name, source in sources.items() if re.search(pattern, source)}
+
+
+def test_each_choice_is_made_in_one_place():
+    assert files_with(r"enable_x64\(|compiler_options") == {"runtime/programs.py"}
+    assert files_with(r"jax\.jit\(") == {"runtime/programs.py", "core/numerics/records.py"}
+    assert files_with(r"""[=!]= \(?["'](two_stage|jackknife|efficient)""") == set()
+    assert files_with(r"import narwhals\b(?!\.stable)|from narwhals\b(?!\.stable)") == set()
 
 
 def test_importing_is_light_and_changes_no_setting():

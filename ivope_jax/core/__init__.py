@@ -3,10 +3,10 @@
     rows ──summarize──▶ Summary ──fit──▶ Model ──value──▶ estimate
 
 They follow the caller's float mode. Wrong shapes raise at trace time; bad data gives NaN.
+Begin reading at `equations.py`. The notation is defined in docs/equations.md.
 """
 
-from .ascent import Ascent
-from .equations import (
+from .dense_views import (
     conditional_features,
     feature_moment,
     reward_coefficients,
@@ -15,16 +15,17 @@ from .equations import (
     transition_matrix,
     transition_moment,
 )
-from .estimators import fit
-from .influences import Influence, covariance, influence
-from .learning import optimize
+from .learning.ascent import Ascent
+from .learning.optimize import optimize
+from .methods.estimator import fit
 from .model import Model
-from .resampling import bootstrap
-from .rows import summarize_rows
-from .standard_errors import influence_parts, std_error
-from .summarizing import Transitions, merge, summarize
-from .summary import Summary
-from .values import action_values, state_values, value, value_coefficients
+from .summaries.rows import summarize_rows
+from .summaries.summarize import Transitions, merge, summarize
+from .summaries.summary import Summary
+from .uncertainty.influence import Influence, covariance, influence
+from .uncertainty.resampling import bootstrap
+from .uncertainty.standard_errors import influence_parts, std_error
+from .values.policy_values import action_values, state_values, value, value_coefficients
 
 __all__ = [
     "Ascent",

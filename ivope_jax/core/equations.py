@@ -1,92 +1,107 @@
-"""The paper's intermediate quantities as dense arrays, for reading along. Estimation never forms them all."""
+"""The paper's estimator, equations 20 to 24, in the block and factored forms that every estimate runs.
 
-from dataclasses import replace
+Σ̂ is held as B diagonal blocks of k features, each of which only L of the instrument's levels touch. B̂ and Â
+are linear in the policy's features Φπ, so they are held as the factors M̂ and ν̂, which no policy enters into.
+"""
 
-import chex
-import jax
-import jax.numpy as jnp
+from typing import TYPE_CHECKING, Any
+
 from jax import Array
-from jax.typing import ArrayLike
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from .estimators import as_matrix, fit
-from .finite import FiniteSummary
-from .model import Model
-from .numerics import as_float, einsum, nan_unless
-from .records import jit
-from .summary import Summary
-from .two_stage import stage_one
-from .values import checked_policy
+from .numerics.arithmetic import einsum, matmul
+from .numerics.linalg import neumann_series
+from .numerics.records import record
 
-
-@jit()
-def rho(summary: Summary) -> Float[Array, "Z S A"]:
-    """Return ρ̂(s, a | z), equation 20. If crossed, level z is state × num_instruments + instrument."""
-    if not isinstance(summary, FiniteSummary):
-        raise AssertionError("A per-row summary has no table of states and actions.")
-    shares = summary.regress(summary.by_level_and_pair(summary.group_count), summary.group_count)
-    if summary.crossed:
-        own_state = jnp.repeat(jnp.eye(summary.num_states), summary.num_instruments, axis=0)
-        return own_state[:, :, None] * shares[:, None, :]
-    return shares.reshape(-1, summary.num_states, summary.num_actions)
+if TYPE_CHECKING:
+    from .features.contract import Features
+    from .summaries.dynamics import Dynamics
+    from .summaries.summary import Summary
 
 
-@jit()
-def conditional_features(rho: ArrayLike, features: ArrayLike) -> Float[Array, "Z d"]:
-    """Return φ̂ρ(z) = Σ ρ̂(s, a | z) φ(s, a), equation 21, for `rho` (Z, S, A) and `features` (S, A, d)."""
-    chex.assert_rank([rho, features], 3)
-    return einsum("zsa,sad->zd", as_float(rho), as_float(features))
+@record
+class FirstStage:
+    """The regression of the features on the instrument.
+
+    Attributes:
+        explained: φ̂ρ(z) for each level. With a basis, the coefficients of φ̂ρ on it.
+        weighted: p̂(z) φ̂ρ(z), where p̂(z) is the level's share of the rows. With a basis, the mean of ψφᵀ.
+    """
+
+    explained: Float[Array, "B L k"]
+    weighted: Float[Array, "B L k"]
 
 
-def _stage_one(summary: Summary, features: ArrayLike | None) -> tuple[Array, Array]:
-    summary.check(as_matrix(features))
-    return stage_one(summary, as_matrix(features))
+def rho(summary: "Summary", sums: Float[Array, "Z ..."], count: Array) -> Float[Array, "Z ..."]:
+    """Apply ρ̂(s, a | z), equation 20: turn each level's sum of any g(s, a) into Σ ρ̂(s, a | z) g(s, a).
+
+    `count` is the number of rows in each group, from which ρ̂ is estimated.
+    """
+    return summary.instrument.regress(sums, count)
 
 
-@jit()
-def feature_moment(summary: Summary, features: ArrayLike | None = None) -> Float[Array, "d d"]:
-    """Return Σ̂, the mean of φ̂ρ(z) φ̂ρ(z)ᵀ, equation 23."""
-    explained, weighted = _stage_one(summary, features)
-    blocks, _, size = explained.shape
-    return einsum("blj,blk,bc->bjck", explained, weighted, jnp.eye(blocks)).reshape(blocks * size, -1)
+def conditional_mean(summary: "Summary", variable: Array, count: Array | None = None) -> Array:
+    """Return Ê[variable | z] for each group. A derivative in `count` is a derivative through ρ̂."""
+    count = summary.group_count if count is None else count
+    return summary.instrument.at(rho(summary, summary.instrument.sums(count * variable), count))
 
 
-@jit()
-def reward_moment(summary: Summary, features: ArrayLike | None = None) -> Float[Array, " d"]:
-    """Return τ̂, the mean of φ̂ρ(z) r, equation 23."""
-    explained, _ = _stage_one(summary, features)
-    reward_sums = summary.by_level(summary.by_group(summary.total)).reshape(explained.shape[:2])
-    return einsum("blk,bl->bk", explained, reward_sums).ravel() / summary.num_rows
-
-
-@jit()
-def transition_moment(summary: Summary, features: ArrayLike | None, policy: ArrayLike) -> Float[Array, "d d"]:
-    """Return B̂, the mean of φ̂ρ(z) φπ(s')ᵀ, equation 23."""
-    explained, _ = _stage_one(summary, features)
-    unsolved = replace(fit(summary, features), dynamics=summary.dynamics(explained / summary.num_rows))
-    return _transition(unsolved, policy)
-
-
-def _transition(model: Model, policy: ArrayLike) -> Array:
-    if model.dynamics is None:
-        raise AssertionError("The logs have no next states.")
-    return model.transition(model.policy_features(checked_policy(model, policy, None)))
-
-
-def _identified_coefficients(model: Model) -> Array:
-    units = jnp.broadcast_to(
-        jnp.eye(model.inverse.shape[1])[:, None], (model.inverse.shape[1], *model.span.scale.shape)
+def conditional_features(summary: "Summary", features: "Features") -> FirstStage:
+    """Return φ̂ρ(z) = Σ ρ̂(s, a | z) φ(s, a), equation 21."""
+    sums = features.sums(summary, summary.group_count)
+    blocks = (features.num_blocks(summary), -1, sums.shape[-1])
+    return FirstStage(
+        explained=rho(summary, sums, summary.group_count).reshape(blocks),
+        weighted=sums.reshape(blocks) / summary.num_rows,
     )
-    return jax.vmap(model.span.contains_pieces)(units).T.ravel() | (model.ridge > 0)
 
 
-@jit()
-def reward_coefficients(model: Model) -> Float[Array, " d"]:
-    """Return ŵ = Σ̂⁻¹τ̂, equation 22, with NaN for each entry that is not identified."""
-    return nan_unless(_identified_coefficients(model), model.reward_coefficients)
+def feature_moment(stage: FirstStage) -> Float[Array, "B k k"]:
+    """Return the diagonal blocks of Σ̂ = Σ p̂(z) φ̂ρ(z) φ̂ρ(z)ᵀ, equation 23."""
+    return einsum("blj,blk->bjk", stage.explained, stage.weighted)
 
 
-@jit()
-def transition_matrix(model: Model, policy: ArrayLike) -> Float[Array, "d d"]:
-    """Return Â = Σ̂⁻¹B̂, equation 22, with NaN for each row that is not identified."""
-    return nan_unless(_identified_coefficients(model)[:, None], _transition(model, policy))
+def reward_moment(summary: "Summary", explained: Float[Array, "B L k"]) -> Float[Array, " d"]:
+    """Return τ̂, the mean of φ̂ρ(z) r, equation 23."""
+    rewards = summary.by_level(summary.total).reshape(explained.shape[:2])
+    return einsum("blk,bl->bk", explained / summary.num_rows, rewards).ravel()
+
+
+def transition_moment(summary: "Summary", explained: Float[Array, "B L k"]) -> "Dynamics | None":
+    """Return M̂, the mean of φ̂ρ(z) onehot(s')ᵀ, so that B̂ = M̂Φπ, equation 23. None without next states."""
+    return summary.dynamics(explained / summary.num_rows) if summary.has_next else None
+
+
+def coefficients(
+    summary: "Summary", stage: FirstStage, inverse: Float[Array, "B k k"], ridge: Array
+) -> tuple[Float[Array, " d"], "Dynamics | None"]:
+    """Return ŵ = Σ̂⁻¹τ̂ and ν̂ = Σ̂⁻¹M̂, equation 22, given the inverse of Σ̂ + λI.
+
+    Both moments are linear in φ̂ρ, so Σ̂⁻¹ is applied to φ̂ρ before they are summed. A Newton step can then win
+    back the digits that forming Σ̂ loses, which rewards far from zero need.
+    """
+    solved = matmul(stage.explained, inverse)
+    solved = 2 * solved - matmul(solved, einsum("blj,blk->bjk", stage.weighted, solved) + ridge * inverse)
+    return reward_moment(summary, solved), transition_moment(summary, solved)
+
+
+def transition_matrix(dynamics: "Dynamics", features: "Features", policy: Any) -> Float[Array, "d d"]:
+    """Return Â = Σ̂⁻¹B̂ = ν̂Φπ, equation 22."""
+    return dynamics.times(features.under(policy))
+
+
+def value_coefficients(
+    reward: Float[Array, " d"], step: Float[Array, "d d"], target: Float[Array, " d"], scale: Array
+) -> tuple[Float[Array, " d"], Float[Array, " d"], Bool[Array, ""]]:
+    """Return θ̂ = (I − γÂ)⁻¹ŵ, equation 24, given the step γÂ. `scale` frees the features of their units.
+
+    The same factorisation gives the occupancy (I − γÂᵀ)⁻¹c of a target cᵀθ, and says whether that is finite.
+    """
+    unitless = step * scale[None, :] / scale[:, None]
+    theta, occupancy, finite = neumann_series(unitless, reward / scale, target * scale)
+    return theta * scale, occupancy / scale, finite
+
+
+def backup(reward: Float[Array, " d"], dynamics: "Dynamics", next_values: Array) -> Float[Array, " d"]:
+    """Return θ̂ = ŵ + ν̂ γV̂. This is equation 24 too, once the state values V̂ = Φπθ̂ are known."""
+    return reward + dynamics.expect(next_values)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ivope_jax.errors import InputError
-from ivope_jax.logs.probabilities import as_numbers
+from ..data.policies.probabilities import as_numbers
+from ..errors import InputError
 
 
 def whole(name: str, value: Any) -> int:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ivope_jax.errors import InputError
-from ivope_jax.simulate.process import Floats, Process
+from ..errors import InputError
+from .process import Floats, Process
 
 
 class Planner:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ivope_jax.simulate.checks import within
-from ivope_jax.simulate.process import Process, Table, confounded_landing, tilted
-from ivope_jax.simulate.world import World, standard_columns
+from .checks import within
+from .process import Process, Table, confounded_landing, tilted
+from .world import World, standard_columns
 
 STAGES, DOSES = ("mild", "moderate", "severe"), ("high", "low")
 

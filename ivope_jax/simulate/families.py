@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ivope_jax.errors import InputError
-from ivope_jax.simulate.checks import whole, within
-from ivope_jax.simulate.process import Floats, Process, Table, confounded_landing, tilted
-from ivope_jax.simulate.world import World, standard_columns
+from ..errors import InputError
+from .checks import whole, within
+from .process import Floats, Process, Table, confounded_landing, tilted
+from .world import World, standard_columns
 
 MAX_TABLE_ENTRIES = 2**28
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ivope_jax.errors import InputError
-from ivope_jax.logs.policies import ByStep
-from ivope_jax.logs.probabilities import as_numbers
-from ivope_jax.simulate.checks import whole, within
-from ivope_jax.simulate.process import Floats, Table
+from ..data.policies.policies import ByStep
+from ..data.policies.probabilities import as_numbers
+from ..errors import InputError
+from .checks import whole, within
+from .process import Floats, Table
 
 # The paper's c₀ to c₂ and r₀ to r₃, and the standard deviation of its ζ.
 C0, C1, C2 = 0.2, 0.5, 0.3

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ivope_jax.errors import InputError
-from ivope_jax.logs.cells import Labels
-from ivope_jax.logs.policies import policy_tables
-from ivope_jax.logs.start import LOGGED_STATES, start_distribution
-from ivope_jax.simulate.checks import whole, within
-from ivope_jax.simulate.exact import Planner
-from ivope_jax.simulate.process import Floats, Logger, Process, Table
+from ..data.cells.cells import Labels
+from ..data.policies.policies import policy_tables
+from ..data.policies.start import LOGGED_STATES, start_distribution
+from ..errors import InputError
+from .checks import whole, within
+from .exact import Planner
+from .process import Floats, Logger, Process, Table
 
 
 def standard_columns(*instrument: str) -> dict[str, Any]:

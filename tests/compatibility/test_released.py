@@ -11,7 +11,9 @@ from .released_calls import CALLS, HERE, results, stored_tables
 RELEASED = json.loads((HERE / "released.json").read_text())
 
 # Results of the release that were wrong, each with the reason. They must now differ.
-CORRECTED = {}
+CORRECTED = {
+    "shrunk/checks/amplification": "it left out unidentified states, which a ridge keeps in",
+}
 
 # By a part of the result's name. All other results are pinned to 1e-8.
 TOLERANCES = {

@@ -1,0 +1,1 @@
+"""One analysis for each further method of a fit or an evaluation."""

@@ -1,0 +1,113 @@
+"""The bootstrap of an evaluation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..checks.contract import standing_warnings
+from ..checks.few_clusters import FEW_CLUSTERS
+from ..data.arguments import checked_count, checked_level
+from ..errors import InputError
+from ..problems.estimates import Estimates
+from ..report import plots
+from ..report.tables import Section
+from ..runtime.replicates import draw_replicates
+from .results import Analysis, written
+
+MOST_DRAWS = 2**27
+
+
+class Bootstrap(Analysis):
+    """The estimates of an evaluation on resampled logs. It comes from `Evaluation.bootstrap`.
+
+    Standard errors and intervals use the replicates that did not fail.
+    """
+
+    __slots__ = ("_draws",)
+
+    def __init__(self, estimates: Estimates, draws: NDArray[np.float64]) -> None:
+        super().__init__(estimates)
+        self._draws = draws
+
+    @property
+    def value(self) -> NDArray[np.float64]:
+        """The estimates on the logs themselves."""
+        return self._estimates.value.copy()
+
+    @property
+    def draws(self) -> NDArray[np.float64]:
+        """The estimates in each replicate, of shape (replicates, P). Those that failed are NaN."""
+        return self._draws.copy()
+
+    @property
+    def failed(self) -> NDArray[np.int64]:
+        """For each row, the number of replicates in which it had no answer."""
+        return np.isnan(self._draws).sum(axis=0)
+
+    @property
+    def std_error(self) -> NDArray[np.float64]:
+        """The standard deviation of each row's draws."""
+        return self._over_draws(lambda draws: np.nanstd(draws, axis=0, ddof=1))
+
+    def conf_int(self, level: float = 0.95) -> NDArray[np.float64]:
+        """Return the percentile interval (low, high) of each row."""
+        tail = (1 - checked_level(level)) / 2
+        ends = [self._over_draws(np.nanquantile, q=share, axis=0) for share in (tail, 1 - tail)]
+        return np.column_stack(ends)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the distribution of each row's draws, and return the matplotlib axes."""
+        return plots.draws(self._estimates.names, self._draws, self.value, ax=ax)
+
+    def _over_draws(self, reduce: Callable[..., Any], **options: Any) -> NDArray[np.float64]:
+        enough = len(self._draws) - self.failed >= 2
+        return np.where(enough, reduce(np.where(enough, self._draws, 0), **options), np.nan)
+
+    def _warnings(self) -> list[str]:
+        found = []
+        clusters = self._estimates.problem.engine.num_clusters
+        failed = np.where(np.isnan(self.value), 0, self.failed)
+        if failed.any():
+            cause = "a few clusters hold all the rows that identify it" if clusters else "it barely has one"
+            found.append(
+                f"{self._estimates.named(failed > 0)}: no value in up to {failed.max():,} of "
+                f"{len(self._draws):,} bootstrap replicates, which failed because {cause}. The standard "
+                "errors and intervals use the other replicates, and may be too narrow. Merge rare states, or "
+                "log more of them."
+            )
+        if clusters is not None and clusters < FEW_CLUSTERS:
+            found.append(
+                f"With only {clusters} clusters, percentile intervals are too narrow. The evaluation's own "
+                "conf_int allows for their number."
+            )
+        return found
+
+    def _sections(self) -> Sequence[Section]:
+        estimates, error = self._estimates, self.std_error
+        clusters = estimates.problem.engine.num_clusters
+        refits = estimates.problem.method.resampled_by_refitting
+        facts = {
+            "Replicates": f"{len(self._draws):,}",
+            "Resampled": f"{clusters:,} whole clusters" if clusters else "independent rows",
+            "Each replicate": "refits both stages" if refits else "perturbs the influence values",
+        }
+        header = [estimates.quantities.kind, "value", "std. error", "95% low", "high", "failed"]
+        columns = [written(column, error) for column in (self.value, error, *self.conf_int().T)]
+        rows = self._table(*columns, [f"{count:,}" for count in self.failed])
+        return [Section("Bootstrap", facts, header, rows, [*standing_warnings(estimates), *self._warnings()])]
+
+
+def bootstrap(estimates: Estimates, replicates: Any, seed: Any) -> Bootstrap:
+    replicates = checked_count("replicates", replicates, low=2)
+    seed = checked_count("seed", seed, low=0, high=2**63 - 1)
+    if replicates * len(estimates.names) > MOST_DRAWS:
+        raise InputError(
+            f"{replicates:,} replicates of {len(estimates.names):,} rows would be more than {MOST_DRAWS:,} "
+            "draws. Ask for fewer replicates, or evaluate fewer policies at a time."
+        )
+    if estimates.degrees_of_freedom == 0:
+        raise InputError("One cluster cannot be resampled. Fit with a finer cluster=, or cluster=False.")
+    draws = draw_replicates(estimates.problem.engine, estimates.quantities, estimates.value, replicates, seed)
+    return Bootstrap(estimates, draws)._warned()

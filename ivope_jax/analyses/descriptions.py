@@ -1,0 +1,58 @@
+"""What the reports on a fit and on an evaluation say."""
+
+from typing import Any
+
+from ..checks.contract import findings, standing_warnings
+from ..data.policies.start import LoggedStart
+from ..problems.estimates import Estimates
+from ..problems.problem import Problem
+from ..report.tables import MOST_ROWS, Section, number
+
+TITLES = {
+    "policy": "Policy values",
+    "state": "State values",
+    "action": "Action values",
+    "coefficient": "Coefficients",
+    "contrast": "Contrasts",
+}
+
+
+def _facts(problem: Problem) -> dict[str, object]:
+    source, clusters = problem.engine.source, problem.engine.num_clusters
+    estimator = source.method.label if problem.instrumented else "no instrument"
+    estimator += f", ridge {source.ridge:g}" * bool(source.ridge)
+    rows = f"{problem.num_rows:,}, " + (f"in {clusters:,} clusters" if clusters else "taken as independent")
+    rows += f"; {problem.kept_censored:,} censored and kept" * bool(problem.kept_censored)
+    reasons = {**problem.facts.left_out, "alone in their instrument level": problem.unusable_rows}
+    left_out = "; ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
+    return {"Estimator": estimator, "Rows": rows} | ({"Rows left out": left_out} if left_out else {})
+
+
+def describe_start(start: Any) -> str | None:
+    if start is None:
+        return None
+    if isinstance(start, LoggedStart):
+        return start.value
+    is_table = hasattr(start, "__len__") and not isinstance(start, str | tuple)
+    return "the distribution given" if is_table else repr(start) if isinstance(start, str) else str(start)
+
+
+def describe_fit(problem: Problem) -> Section:
+    return Section("Fit", _facts(problem) | problem.sizes, notes=findings(problem, None, "fit").warnings)
+
+
+def describe_estimates(estimates: Estimates, level: float, naive: bool) -> Section:
+    quantities, problem = estimates.quantities, estimates.problem
+    horizon = f", over {quantities.horizon:,} steps" if quantities.horizon else ""
+    facts = _facts(problem) | {"Discount": f"{quantities.discount:g}{horizon}"}
+    facts |= {"Start": quantities.origin} if quantities.origin else {}
+    header = [quantities.kind, "value", "std. error", f"{100 * level:g}% low", "high"]
+    columns = [estimates.value, estimates.std_error, *estimates.interval(estimates.quantile(level)).T]
+    if naive and problem.instrumented:
+        header += ["no instrument", "its std. error"]
+        columns += [estimates.naive.value, estimates.naive.std_error]
+    rows = [
+        [name, *(number(column[row], estimates.std_error[row]) for column in columns if row < MOST_ROWS)]
+        for row, name in enumerate(estimates.names)
+    ]
+    return Section(TITLES[quantities.kind], facts, header, rows, standing_warnings(estimates))

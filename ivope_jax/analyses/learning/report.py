@@ -1,0 +1,85 @@
+"""What the report on a learned policy says."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.learning.ascent import Ascent
+from ...errors import listing
+from ...problems.estimates import Estimates
+from ...problems.finite import FiniteProblem
+from ...report.tables import MOST_ROWS, Section, number
+from ..descriptions import describe_estimates
+from .action_masks import ActionMasks
+
+OPTIMISM = (
+    "This value is optimistic: the policy was chosen to look good on these very logs. For an honest value "
+    "and interval, learn on one part of iv.split and evaluate on the other."
+)
+
+
+def search_warnings(ascent: Ascent) -> list[str]:
+    if ascent.blocked:
+        return [
+            "The search stopped early, where further gains came from a nearly singular fitted process that "
+            "magnifies its own errors. The policy may not be the best. Try more pessimism."
+        ]
+    if not ascent.converged:
+        return [f"The search had not converged after {ascent.steps:,} steps. Raise steps=."]
+    return []
+
+
+def describe_search(estimates: Estimates, pessimism: float, ascent: Ascent) -> Section:
+    section = describe_estimates(estimates, 0.95, naive=False)
+    error = float(estimates.std_error[0])
+    outcome = "converged" if ascent.converged else "stopped early" if ascent.blocked else "not converged"
+    facts = {
+        "Objective": f"value − {pessimism:g} × standard error",
+        "Search": f"{outcome} after {ascent.steps:,} steps",
+    }
+    # No interval is shown, since it would not cover.
+    return replace(
+        section,
+        title="Learned policy",
+        facts={**section.facts, **facts},
+        header=["policy", "training value (optimistic)", "std. error"],
+        rows=[["learned", number(estimates.value[0], error), number(error, error)]],
+        notes=[OPTIMISM, *search_warnings(ascent), *section.notes],
+    )
+
+
+def describe_policy(
+    problem: FiniteProblem, policy: NDArray[np.float64], masks: ActionMasks, horizon: int | None
+) -> Section:
+    states, actions = problem.cells.states, problem.cells.actions
+
+    def choice(state: int) -> str:
+        order = np.argsort(-policy[state], kind="stable")[: np.count_nonzero(policy[state])]
+        if len(order) == 1:
+            return str(actions[order[0]])
+        shares = [f"{actions[action]} ({policy[state, action]:.1%})" for action in order[:3]]
+        return ", ".join(shares + [f"{len(order) - 3:,} more"] * (len(order) > 3))
+
+    notes = []
+    if horizon is not None and horizon > 1:
+        notes.append(
+            "The policy is stationary: it acts alike at every step of the horizon. To let it change, put the "
+            "step in the state."
+        )
+    if masked := np.flatnonzero(masks.allowed & ~masks.viable & masks.open_states[:, None]).tolist():
+        names = problem.pair_names
+        notes.append(
+            "Never taken, since the logs do not identify them or what follows them: "
+            f"{listing(names[pair] for pair in masked)}."
+        )
+    if closed := np.flatnonzero(~masks.open_states).tolist():
+        notes.append(
+            f"Nothing could be learned in {listing(states[state] for state in closed)}, where the policy "
+            "follows the logs as far as it is allowed. Its value from this start does not rest on them."
+        )
+    rows = [
+        ["all" if states == (None,) else label, choice(state) if state < MOST_ROWS else ""]
+        for state, label in enumerate(states)
+    ]
+    return Section("Actions", header=["state", "action"], rows=rows, notes=notes)

@@ -1,0 +1,136 @@
+"""The ways in: from a user's table to a `Fit`."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from jax.sharding import Mesh
+
+from ..core.methods.contract import Method
+from ..core.methods.estimator import choose_method
+from ..data.arguments import checked_number
+from ..data.cells.cell_table import read_cell_table
+from ..data.cells.cells import Cells
+from ..data.cells.features import read_features
+from ..data.cells.options import Options
+from ..data.sources.reading import gather_cell_tables, read_cells
+from ..data.tables.devices import flat_mesh
+from ..problems.finite import FiniteProblem
+from .fitted import Fit, checked_fit
+
+
+def fit(
+    data: Any,
+    *,
+    action: Any,
+    instrument: Any,
+    reward: Any,
+    state: Any = None,
+    next_state: Any = None,
+    terminal: Any = None,
+    episode: Any = None,
+    time: Any = None,
+    cluster: Any = None,
+    count: Any = None,
+    states: Sequence[Hashable] | None = None,
+    actions: Sequence[Hashable] | None = None,
+    features: Any = None,
+    method: str = "two_stage",
+    transitions: str = "instrumented",
+    ridge: float = 0.0,
+    missing: str = "raise",
+    censored: str = "raise",
+    cluster_buckets: int | None = None,
+    mesh: Mesh | None = None,
+) -> Fit:
+    """Fit logs with finitely many states, actions and instrument levels.
+
+    Args:
+        data: A pandas, Polars or Arrow table, a dict of arrays, a lazy Polars frame, a DuckDB relation, or
+            an iterable of tables. It is read once and never changed.
+        action: The column of actions.
+        instrument: A column, or a list of columns and `lag`s to cross. Nothing else is crossed with it, so
+            the usual choice is `[state, nudge]`.
+        reward: The column of rewards.
+        state: A column, or a list of columns whose labels are then tuples. None for a bandit.
+        next_state: The column, or columns, of next states. Without this or `episode`, only discount 0 can
+            be evaluated.
+        terminal: A boolean column that marks true endings, after which nothing is earned.
+        episode: With `time`, take each row's next state from its episode's next row.
+        time: The column of integer times or dates that orders an episode.
+        cluster: The column that groups dependent rows. None: the episode, if any. False: independent rows.
+        count: A column of how many identical rows each row stands for. It is not a survey weight.
+        states: The state labels in order, unlogged ones included. By default those in use, sorted.
+        actions: The same for actions.
+        features: None for one feature per (state, action); a function `f(state, action)` of labels that
+            returns a vector; or an (S, A, d) array.
+        method: "two_stage" (the paper's), "jackknife" or "efficient".
+        transitions: "instrumented", or "direct" if only the rewards are confounded.
+        ridge: λ in (Σ̂ + λI)⁻¹. Above zero, a value that is not identified is given, with a warning.
+        missing: "raise" or "drop", for rows with a missing value.
+        censored: "raise", "drop" or "keep", for rows that neither end nor have a next state.
+        cluster_buckets: Hash whole clusters into this many groups, to bound the memory.
+        mesh: A `jax.sharding.Mesh` over which rows, policies and bootstrap replicates are split. If it spans
+            several processes, each passes its own rows and all get the same fit.
+
+    Raises:
+        InputError: The data or an argument cannot be used.
+    """
+    chosen, ridge = choose_method(method, transitions), checked_number("ridge", ridge)
+    options = Options(
+        action=action,
+        instrument=instrument,
+        reward=reward,
+        state=state,
+        next_state=next_state,
+        terminal=terminal,
+        episode=episode,
+        time=time,
+        cluster=cluster,
+        count=count,
+        states=states,
+        actions=actions,
+        missing=missing,
+        censored=censored,
+        cluster_buckets=cluster_buckets,
+    )
+    mesh = flat_mesh(mesh)
+    return _fit(read_cells(data, options, mesh), features, chosen, ridge, mesh)
+
+
+def fit_cells(
+    table: Any,
+    *,
+    features: Any = None,
+    method: str = "two_stage",
+    transitions: str = "instrumented",
+    ridge: float = 0.0,
+    states: Sequence[Hashable] | None = None,
+    actions: Sequence[Hashable] | None = None,
+    censored: str = "raise",
+    mesh: Mesh | None = None,
+) -> Fit:
+    """Fit a cell table, with the same results as `fit` on the logs behind it.
+
+    Args:
+        table: What `summarize` or its SQL gives, or several such tables concatenated, in any frame type.
+        features: As in `fit`.
+        method: As in `fit`.
+        transitions: As in `fit`.
+        ridge: As in `fit`.
+        states: As in `fit`. By default, the labels that were declared to `summarize`, or else those in use.
+        actions: The same for actions.
+        censored: "drop" or "keep". By default, the choice that was given to `summarize`.
+        mesh: As in `fit`.
+
+    Raises:
+        InputError: The table or an argument cannot be used.
+    """
+    chosen, ridge, mesh = choose_method(method, transitions), checked_number("ridge", ridge), flat_mesh(mesh)
+    cells = read_cell_table(
+        gather_cell_tables(table, mesh), states=states, actions=actions, censored=censored
+    )
+    return _fit(cells, features, chosen, ridge, mesh)
+
+
+def _fit(cells: Cells, features: Any, method: Method, ridge: float, mesh: Mesh | None) -> Fit:
+    return checked_fit(FiniteProblem.of(cells, read_features(features, cells), method, ridge, mesh))

@@ -1,0 +1,93 @@
+"""The way in for continuous states, actions and instruments, and for covariates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..core.methods.estimator import choose_method
+from ..data.arguments import checked_number
+from .fitted import Fit, checked_fit
+
+
+def fit_formula(
+    data: Any,
+    *,
+    features: str,
+    instrument: str,
+    action: str,
+    reward: str,
+    next_state: Mapping[str, str] | None = None,
+    terminal: str | None = None,
+    episode: str | None = None,
+    time: str | None = None,
+    cluster: Any = None,
+    count: str | None = None,
+    method: str = "two_stage",
+    transitions: str = "instrumented",
+    ridge: float = 0.0,
+    missing: str = "raise",
+    censored: str = "raise",
+    cluster_buckets: int | None = None,
+) -> Fit:
+    """Fit logs whose features and instrument are written as formulas. It needs the `formula` extra.
+
+    The state is the variables of `features` other than the action. In `Fit.evaluate`, a policy is then one
+    action, `{action: probability}`, a function from a table of states to actions or to
+    `{action: probabilities}`, or `by_step` of those. That table is of the same library as `data`. A start is
+    `FIRST_STATES`, `LOGGED_STATES` or a table of states.
+
+    Formulas are formulaic's. They run as Python, and may use the caller's variables and functions.
+
+    Args:
+        data: Logs in any form that `fit` takes. All their rows are held in memory.
+        features: φ(s, a), such as `"price + stock + C(region)"`. It has an intercept unless it starts `0 +`.
+        instrument: The instrument's basis, such as `"tax + stock + C(region)"`. Nothing is added to it, so
+            list the terms of the state that are not confounded. `lag(tax)` is the episode's previous value.
+        action: The column of actions.
+        reward: The column of rewards.
+        next_state: Maps state columns to the columns of their next values. Those that it does not list stay
+            as they are. Without this or `episode`, only discount 0 can be evaluated.
+        terminal: A boolean column that marks true endings, after which nothing is earned.
+        episode: With `time`, take each row's next state from its episode's next row.
+        time: The column of integer times or dates that orders an episode.
+        cluster: The column that groups dependent rows. None: the episode, if any. False: independent rows.
+        count: A column of how many identical rows each row stands for. It is not a survey weight.
+        method: As in `fit`.
+        transitions: As in `fit`.
+        ridge: λ in (Σ̂ + λI)⁻¹, on the features as written.
+        missing: "raise" or "drop", for rows with a missing value.
+        censored: "raise" or "drop", for rows that neither end nor have a next state.
+        cluster_buckets: Hash whole clusters into this many groups.
+
+    Raises:
+        InputError: The data or an argument cannot be used.
+    """
+    try:
+        from formulaic.utils.context import capture_context
+    except ImportError as error:
+        raise ImportError("fit_formula needs the formula extra, or: pip install formulaic") from error
+    from ..data.formulas.reading import read_formula_logs
+    from ..data.formulas.sources import open_logs
+    from ..data.formulas.specification import Specification
+    from ..problems.formula import FormulaProblem
+
+    chosen, ridge = choose_method(method, transitions), checked_number("ridge", ridge)
+    columns, load = open_logs(data)
+    specification = Specification.of(
+        columns,
+        capture_context(1) or {},
+        features=features,
+        instrument=instrument,
+        action=action,
+        reward=reward,
+        next_state=next_state,
+        terminal=terminal,
+        episode=episode,
+        time=time,
+        cluster=cluster,
+        count=count,
+        missing=missing,
+        censored=censored,
+        cluster_buckets=cluster_buckets,
+    )
+    rows = read_formula_logs(load(specification.columns), specification)
+    return checked_fit(FormulaProblem.of(specification, rows, chosen, ridge))

@@ -1,0 +1,175 @@
+"""Logs that have been read and fitted, ready for policies."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..analyses.descriptions import describe_fit, describe_start
+from ..analyses.first_stage_plot import plot_first_stage
+from ..analyses.fit_diagnostics import FitDiagnostics, diagnose_fit
+from ..analyses.learning.learned import LearnedPolicy
+from ..analyses.learning.search import learn
+from ..checks.contract import findings
+from ..core.summaries.summary import Summary
+from ..data.arguments import checked_choice, checked_horizon, checked_number
+from ..errors import NotIdentifiedError, listing, warn
+from ..problems.estimates import Estimates
+from ..problems.finite import FiniteProblem
+from ..problems.problem import Problem
+from ..report.tables import Reported, Section
+from .evaluation import Evaluation
+
+
+class Fit(Reported):
+    """A model of rewards and transitions with the confounding removed. It is immutable.
+
+    It comes from `fit`, `fit_cells` or `fit_formula`.
+    """
+
+    __slots__ = ("_problem",)
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    @property
+    def states(self) -> tuple[Hashable, ...]:
+        """The state labels, in the order that arrays follow. A bandit has the one state None."""
+        return self._finite("states").cells.states
+
+    @property
+    def actions(self) -> tuple[Hashable, ...]:
+        """The action labels, in the order that arrays follow."""
+        return self._finite("actions").cells.actions
+
+    @property
+    def num_rows(self) -> int:
+        """The number of rows used, with `count` applied."""
+        return self._problem.num_rows
+
+    def evaluate(
+        self,
+        policies: Any,
+        *,
+        discount: float,
+        start: Any = None,
+        horizon: int | None = None,
+        unidentified: str = "raise",
+    ) -> Evaluation:
+        """Estimate what each policy would earn, with standard errors.
+
+        Args:
+            policies: A mapping from name to policy, or an (S, A) or (P, S, A) array of probabilities. A
+                policy is an action, a mapping or function from state to an action or to
+                `{action: probability}`, an (S, A) array, or `by_step([...])`. For formula fits, see
+                `fit_formula`.
+            discount: From 0 to 1. With 1, episodes must end or there must be a horizon.
+            start: A state, a mapping from state to probability, an (S,) array, `FIRST_STATES` or
+                `LOGGED_STATES`. It may be left out if there is one state or the discount is 0. It counts
+                as known: its own sampling error is not in the standard errors.
+            horizon: The number of rewards to count; by default all.
+            unidentified: "raise", or "nan" to go on past policies that have no value.
+
+        Raises:
+            InputError: An argument cannot be used.
+            NotIdentifiedError: The logs do not determine a policy's value.
+        """
+        checked_choice("unidentified", unidentified, ("raise", "nan"))
+        discount, horizon = checked_number("discount", discount, high=1), checked_horizon(horizon)
+        names, quantities = self._problem.values(policies, discount, start, horizon)
+        estimates = Estimates(self._problem, names, replace(quantities, origin=describe_start(start)))
+        if unidentified == "raise":
+            _require_values(estimates)
+        return Evaluation(estimates)
+
+    def naive(self) -> "Fit":
+        """Return the fit with no instrument: ordinary off-policy evaluation (LSTD-Q) on the same rows."""
+        return Fit(self._problem.naive)
+
+    def coefficients(self) -> Evaluation:
+        """Return ŵ, the coefficients of the mean reward on the features."""
+        return Evaluation(Estimates(self._problem, *self._problem.reward_coefficients()))
+
+    def diagnostics(self) -> FitDiagnostics:
+        """Return the checks on the instrument that no policy enters into."""
+        return diagnose_fit(self._problem)
+
+    def optimize(
+        self,
+        *,
+        discount: float,
+        start: Any = None,
+        horizon: int | None = None,
+        pessimism: float = 1.0,
+        optimizer: Any = None,
+        steps: int = 300,
+        seed: int = 0,
+        allowed: Any = None,
+    ) -> LearnedPolicy:
+        """Learn the policy that maximises value − pessimism × standard error.
+
+        Its value on these same logs is optimistic. Use `split` to keep some logs for an honest interval.
+
+        Args:
+            discount: As in `evaluate`.
+            start: As in `evaluate`.
+            horizon: As in `evaluate`.
+            pessimism: The price of one standard error.
+            optimizer: Any optax optimiser; by default Rprop.
+            steps: The most gradient steps; it stops once it has converged.
+            seed: Seeds the restarts, which only small fits get.
+            allowed: The actions allowed in each state: a mapping or function from state to a list of
+                actions, or a boolean (S, A) array. States that a mapping leaves out allow every action,
+                and one list holds in all states. Actions that are not identified are never taken.
+        """
+        setting = {"discount": discount, "start": start, "horizon": horizon, "allowed": allowed}
+        search = {"pessimism": pessimism, "optimizer": optimizer, "steps": steps, "seed": seed}
+        return learn(self._finite("optimize"), **setting, **search)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the first stage, as action shares by instrument level, and return the matplotlib axes."""
+        return plot_first_stage(self._problem, ax)
+
+    def to_core(self) -> tuple[Summary, Any]:
+        """Return the summary and the features (None if tabular), for use with `ivope_jax.core`.
+
+        Their leaves are float64 NumPy copies, which JAX rounds to float32 unless 64-bit mode is on.
+        """
+        source = self._problem.engine.source
+        return jax.tree.map(np.array, (source.summary, source.features.array))
+
+    def _sections(self) -> Sequence[Section]:
+        return [describe_fit(self._problem)]
+
+    def _finite(self, wanted: str) -> FiniteProblem:
+        return self._problem.finite(
+            f"{wanted} is for fits with finitely many states and actions, not for formula fits."
+        )
+
+
+def checked_fit(problem: Problem) -> Fit:
+    """Give the warnings that belong to the logs themselves, and return the fit."""
+    for warning in findings(problem, None, "fit").warnings:
+        warn(warning)
+    return Fit(problem)
+
+
+def _require_values(estimates: Estimates) -> None:
+    failed = np.flatnonzero(np.isnan(estimates.value))
+    if not len(failed):
+        return
+    row, names = failed[0], [estimates.names[row] for row in failed]
+    others = f" The same goes for {listing(names[1:])}." if names[1:] else ""
+    if not estimates.assessment.ends[row]:
+        raise NotIdentifiedError(
+            f"Under policy {names[0]!r} the fitted process never ends, so its rewards have no finite sum at "
+            f"discount={estimates.quantities.discount:g}. Lower the discount, give horizon=, or mark true "
+            f"endings with terminal=.{others}"
+        )
+    cause = estimates.problem.explain(estimates.quantities, int(row))
+    if dropped := estimates.problem.unusable_rows:
+        name = estimates.problem.method.name
+        cause += f" The {name} could not use {dropped:,} rows whose level has only one row or one cluster."
+    raise NotIdentifiedError(f"The value of policy {names[0]!r} is not identified: {cause}{others}")

@@ -1,0 +1,36 @@
+"""A standard error that rests on a handful of rows or clusters, whose residuals hide much of their noise."""
+
+import numpy as np
+
+from ..problems.estimates import Estimates
+from .contract import Finding, check
+from .weak_instrument import weak_rows
+
+MOST_OWN_FIT = 1 / 7
+
+
+@check(Estimates, "evaluate")
+def few_rows(estimates: Estimates) -> Finding:
+    rows = (
+        (np.asarray(estimates.assessment.own_fit) > MOST_OWN_FIT)
+        & estimates.identified
+        & ~weak_rows(estimates)
+    )
+    if not rows.any():
+        return Finding()
+    effects = estimates.problem.fixed_effects
+    if effects and effects.of_clusters:
+        return Finding(
+            f"The standard error of {estimates.named(rows)} is probably too small, perhaps many times "
+            f"over. With {effects.of_clusters} the clusters have fixed effects of their own, whose "
+            "noise neither clustered errors nor the bootstrap can show. They usually cancel in a "
+            "contrast between policies. Otherwise fit with cluster=False, if the effects are all that "
+            "rows have in common."
+        )
+    cure = "Merge rare states or actions, or share strength through features."
+    cure = "The bootstrap is no better. Merge rare categories, or use fewer terms." if effects else cure
+    units = "clusters" if estimates.problem.engine.num_clusters else "rows"
+    return Finding(
+        f"The standard error of {estimates.named(rows)} rests on only a handful of {units}, and is "
+        f"probably too small. {cure}"
+    )

@@ -1,0 +1,56 @@
+"""Hansen's test that all of the instrument agrees about the mean rewards."""
+
+import math
+
+from ..core.statistics.hansen import hansen
+from ..problems.problem import Problem
+from .contract import SIGNIFICANCE, Finding, Skipped, check
+
+# Limits on the moments of a test whose variance is a dense matrix, and on the work of adding that up.
+MOST_MOMENTS = 2048
+MOST_WORK = 2e11
+MOST_SET_ASIDE = 0.2
+
+
+@check(Problem, "diagnostics", "j_statistic", needs_instrument=True)
+def overidentification(problem: Problem) -> Finding | Skipped:
+    from scipy.special import betaincc, chdtrc
+
+    engine, levels, restrictions = problem.engine, problem.num_levels, problem.num_levels - problem.rank
+    instrument, clusters = engine.source.summary.instrument, engine.num_clusters
+    if restrictions <= 0:
+        return Skipped("the instrument exactly identifies the features, which leaves nothing to test")
+    if clusters is not None and clusters < 2 * (restrictions + 1):
+        return Skipped(f"{clusters:,} clusters are too few to test {restrictions:,} restrictions")
+    moments = instrument.width
+    if (clusters or not instrument.disjoint) and (
+        moments > MOST_MOMENTS or (clusters or 0) * moments**2 > MOST_WORK
+    ):
+        return Skipped(f"the covariance of the instrument's {moments:,} moments would be too large")
+
+    test = engine.run(hansen, engine.estimator.summary, engine.estimator.features)
+    statistic, freedom, set_aside = float(test.statistic), int(test.degrees_of_freedom), int(test.set_aside)
+    silent = "lie within one cluster" if clusters else "have one row"
+    silent += ", or have rewards that never vary, and so show nothing of their noise"
+    if set_aside > MOST_SET_ASIDE * levels or freedom < 1:
+        return Skipped(f"{set_aside:,} of the {levels:,} levels {silent}")
+    if math.isnan(statistic):
+        return Skipped("the covariance of the instrument's moments is singular")
+    p_value = chdtrc(freedom, statistic)
+    if (
+        clusters is not None
+    ):  # The statistic cannot exceed the number of clusters, so χ² would reject too seldom.
+        p_value = betaincc(freedom / 2, (clusters - freedom) / 2, min(statistic / clusters, 1))
+
+    warning = (
+        f"Hansen's J test rejects (p = {p_value:.2g}): the instrument's levels disagree about the "
+        "mean rewards. It acts on the reward directly, the features miss something, or effects differ "
+        "between the units that different levels move. Try parts of the instrument, or richer features."
+    )
+    return Finding(
+        *([warning] if p_value < SIGNIFICANCE else []),
+        remarks=[f"Hansen's J leaves out {set_aside:,} levels that {silent}."] if set_aside else [],
+        j_statistic=statistic,
+        j_degrees_of_freedom=freedom,
+        j_p_value=float(p_value),
+    )

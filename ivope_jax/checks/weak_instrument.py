@@ -1,0 +1,66 @@
+"""The instrument hardly moves the combination of features that an estimate rests on."""
+
+import math
+
+import numpy as np
+
+from ..core.methods.contract import Method, thin_level_cure
+from ..data.tables.coding import Mask
+from ..data.tables.columns import Floats
+from ..problems.estimates import Estimates
+from ..problems.problem import Problem
+from .contract import Finding, check
+
+WEAK_F = 10.0
+# Mikusheva and Sun's (2022) cutoff for (F − 1) √(K / 2), above which a jackknife with K instruments is sound.
+JACKKNIFE_CUTOFF = 4.14
+# Levels that average fewer rows than this are called thin.
+THIN_LEVEL = 30
+
+
+def strong_together(strength: Floats, surplus_levels: float) -> Mask:
+    """Say where the levels together suffice for a method that thin levels do not bias."""
+    return (strength - 1) * math.sqrt((surplus_levels + 1) / 2) >= JACKKNIFE_CUTOFF
+
+
+def is_weak(strength: Floats, method: Method, surplus_levels: float) -> Mask:
+    return (strength < WEAK_F) & (method.biased_by_thin_levels | ~strong_together(strength, surplus_levels))
+
+
+def weak_rows(estimates: Estimates) -> Mask:
+    strength, problem = np.asarray(estimates.assessment.strength), estimates.problem
+    rows = (strength < WEAK_F) & estimates.identified & problem.instrumented
+    return rows & is_weak(strength, problem.method, _surplus_levels(problem)) if rows.any() else rows
+
+
+def _surplus_levels(problem: Problem) -> float:
+    """Return the instrument's levels beyond the rank of the features, for each block of Σ̂."""
+    return max(problem.num_levels - problem.rank, 0) / max(int(np.count_nonzero(problem.block_ranks)), 1)
+
+
+def levels_in_words(problem: Problem) -> str:
+    levels, each = problem.num_levels, problem.num_rows / problem.num_levels
+    return f"{levels:,} levels" if each >= THIN_LEVEL else f"{levels:,} thin levels ({each:.2g} rows each)"
+
+
+@check(Estimates, "evaluate", "first_stage_f", needs_instrument=True)
+def weak_instrument(estimates: Estimates) -> Finding:
+    problem, strength, rows = (
+        estimates.problem,
+        np.asarray(estimates.assessment.strength),
+        weak_rows(estimates),
+    )
+    if not rows.any():
+        return Finding(first_stage_f=strength)
+    robust = "result.robust_set() for an interval that stays valid, and " * estimates.is_one_regression
+    text = (
+        f"The instrument is weak for {estimates.named(rows)}: the first-stage F is "
+        f"{'as low as ' * int(rows.sum() > 1)}{np.floor(10 * strength[rows].min()) / 10:.1f}, where "
+        f"{WEAK_F:g} or more is wanted. The estimate and its interval may be far off. Use "
+        f"{robust}fit.diagnostics() to see where the instrument is weak."
+    )
+    if problem.method.biased_by_thin_levels and (surplus := _surplus_levels(problem)) >= 4:
+        suited = strong_together(strength[rows], surplus).any()
+        text += f" It has {levels_in_words(problem)}: merge some"
+        text += f", or fit with {thin_level_cure()}, which needs less of each." if suited else "."
+    return Finding(text, first_stage_f=strength)

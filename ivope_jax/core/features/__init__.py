@@ -1,0 +1,1 @@
+"""How to look up φ(s, a): one-hot, in a table, or row by row."""

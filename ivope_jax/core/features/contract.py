@@ -1,0 +1,144 @@
+"""What the estimators may ask of the features."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import chex
+from jax import Array
+from jaxtyping import Bool, Float
+
+from ..numerics.linalg import Span
+from ..numerics.matrices import Matrix, as_matrix, times
+from ..numerics.records import record
+from ..values.identification import Support
+
+if TYPE_CHECKING:
+    from ..summaries.finite import FiniteSummary
+    from ..summaries.summary import Summary
+
+
+@record
+class Features(ABC):
+    """The matrix Φ, with a row φ(s, a) for each group of a summary and d columns.
+
+    The features also say in what form a policy and a start are given.
+    """
+
+    # Whether states and actions are finitely many, and can be listed.
+    finite: ClassVar[bool] = False
+    # Whether each (s, a) has a feature of its own, so that no state shares strength with another.
+    tabular: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def array(self) -> Any:
+        """The features as the public functions take them."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """d."""
+
+    @property
+    @abstractmethod
+    def policy_shape(self) -> tuple[int, ...]:
+        """The shape of a policy at one step. Its first axis runs over the next states."""
+
+    @property
+    def solved_by_state(self) -> bool:
+        """Whether the Bellman equation is smaller as S equations for V̂ than as d equations for θ̂."""
+        return False
+
+    def num_blocks(self, summary: "Summary") -> int:
+        """Return B, the number of diagonal blocks of Σ̂."""
+        return 1
+
+    def read_policy(self, policy: Any, horizon: int | None) -> Any:
+        """Return a policy in the caller's float mode, after checking its shape."""
+        policy, one_step = as_matrix(policy), self.policy_shape
+        if horizon is not None:
+            chex.assert_scalar_positive(horizon)
+        chex.assert_equal(policy.shape, (horizon, *one_step) if len(policy.shape) == 3 else one_step)
+        return policy
+
+    def state_values(self, policy: Any, coefficients: Float[Array, " d"]) -> Array:
+        """Return V = Φπθ."""
+        return times(self.under(policy), coefficients)
+
+    @abstractmethod
+    def under(self, policy: Any) -> Matrix:
+        """Return Φπ, whose rows are φπ(s) = Σₐ π(a|s) φ(s, a)."""
+
+    @abstractmethod
+    def expected(self, policy: Any, start: Array) -> Float[Array, " d"]:
+        """Return Φπᵀ start."""
+
+    @abstractmethod
+    def action_values(self, coefficients: Float[Array, " d"]) -> Float[Array, "S A"]:
+        """Return Q(s, a) = φ(s, a)ᵀθ."""
+
+    @abstractmethod
+    def at(self, summary: Any, coefficients: Float[Array, " d"]) -> Array:
+        """Return Φθ."""
+
+    @abstractmethod
+    def matrix(self, summary: Any) -> Matrix:
+        """Return Φ itself."""
+
+    @abstractmethod
+    def sums(self, summary: Any, count: Array) -> Float[Array, "Z k"]:
+        """Return Ψᵀ diag(count) Φ, each level keeping only the k features of its own block."""
+
+    @abstractmethod
+    def mean_squares(self, summary: Any) -> Float[Array, " d"]:
+        """Return each feature's mean square, against which the rank of Σ̂ is judged."""
+
+    @abstractmethod
+    def second_moment(self, summary: Any) -> Float[Array, "B k k"]:
+        """Return the mean of φφᵀ, in the blocks of Σ̂."""
+
+    @abstractmethod
+    def support(self, summary: Any) -> Support:
+        """Return what the logs showed, by which values are judged to be identified or not."""
+
+
+@record
+class FiniteFeatures(Features):
+    """Features of finitely many pairs (s, a). A policy has the shape (S, A), and a start (S,)."""
+
+    finite = True
+
+    @property
+    def solved_by_state(self) -> bool:
+        return self.policy_shape[0] <= self.width
+
+    def at(self, summary: "FiniteSummary", coefficients: Array) -> Array:
+        return summary.at_pairs(self.action_values(coefficients))
+
+    def expected(self, policy: Array, start: Array) -> Array:
+        chex.assert_shape(start, self.policy_shape[:1])
+        return self.weighted_by((start[:, None] * policy).reshape(1, -1))[0]
+
+    @abstractmethod
+    def weighted_by(self, weights: Float[Array, "m pairs"]) -> Float[Array, "m k"]:
+        """Return Σ weights(s, a) φ(s, a) for each row of weights."""
+
+    @abstractmethod
+    def state_transitions(self, policy: Array, dynamics: Float[Array, "d S"]) -> Float[Array, "S S"]:
+        """Return Φπν̂, the fitted chances of moving between states. It has the non-zero eigenvalues of Â."""
+
+    @abstractmethod
+    def in_blocks(self, summary: Any) -> Float[Array, "S A k"]:
+        """Return each pair's features within its own block of Σ̂."""
+
+    @abstractmethod
+    def action_contrasts(self) -> Float[Array, "S A m"]:
+        """Return a zero-padded basis for what a constant and the features tell apart in each state."""
+
+    @abstractmethod
+    def identified(self, span: Span) -> Bool[Array, "S A"]:
+        """Say for which pairs φ(s, a) lies in the range of Σ̂, so that the logs determine the mean reward."""
+
+    @abstractmethod
+    def norms(self, inverse: Float[Array, "B k k"]) -> Float[Array, "S A"]:
+        """Return φ(s, a)ᵀ inverse φ(s, a)."""

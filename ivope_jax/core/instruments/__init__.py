@@ -1,0 +1,1 @@
+"""How to project on the instrument: by its levels, or on a basis."""

@@ -1,0 +1,73 @@
+"""An instrument given by any basis ψ(z), dense or sparse. Projections are least squares."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from ..numerics.arithmetic import divide, matmul
+from ..numerics.linalg import generalised_inverse
+from ..numerics.matrices import Matrix, cross, quadratic_forms
+from ..numerics.records import jit, record
+from .contract import Instrument
+
+
+@jit()
+def _gram_and_inverse(basis: Matrix, count: Array) -> tuple[Float[Array, "Z Z"], Float[Array, "Z Z"]]:
+    gram = cross(basis, count, basis)
+    return gram, generalised_inverse(gram)
+
+
+def gram_inverse(basis: Matrix, count: Array) -> Float[Array, "Z Z"]:
+    """Return a generalised inverse of Ψᵀ diag(count) Ψ."""
+    return _gram_and_inverse(basis, count)[1]
+
+
+@record
+class Basis(Instrument):
+    """Ψ as it is, with a row for each cell. Redundant columns are harmless."""
+
+    rows: Matrix
+
+    @property
+    def width(self) -> int:
+        return self.rows.shape[1]
+
+    @property
+    def matrix(self) -> Matrix:
+        return self.rows
+
+    def regress(self, sums: Array, count: Array) -> Array:
+        # Derivatives come from the normal equations, so that none passes through the Z × Z matrices.
+        gram, inverse = _gram_and_inverse(*lax.stop_gradient((self.rows, count)))
+
+        def normal_equations(coefficients: Array) -> Array:
+            if coefficients.ndim == 1:
+                return self.sums(count * self.at(coefficients))
+            return self.gram_times(count, coefficients)
+
+        def solve(_: object, right: Array) -> Array:
+            rough = matmul(inverse, right)
+            return rough + matmul(inverse, right - matmul(gram, rough))
+
+        return lax.custom_linear_solve(normal_equations, sums, solve, symmetric=True)
+
+    def leverage(self, count: Array) -> Array:
+        return quadratic_forms(self.rows, gram_inverse(self.rows, count))
+
+    def local_mean(self, sums: Array, count: Array) -> Array:
+        # Rows count by their squared entries in the hat matrix, which for dummies gives the level's mean.
+        inverse = gram_inverse(self.rows, count)
+        middle = matmul(inverse, matmul(self.cross(sums, self.rows), inverse))
+        return divide(quadratic_forms(self.rows, middle), self.leverage(count))
+
+
+def whitened(basis: Float[Array, "n Z"], count: Array) -> Array:
+    """Return orthonormal columns with the same span, which is all that stage one depends on.
+
+    Their Gram matrix then loses no digits, and takes no nearly collinear column for a redundant one.
+    """
+    weighted = lax.stop_gradient(jnp.sqrt(count / count.sum())[:, None] * basis)
+    scale = divide(1, jnp.linalg.norm(weighted, axis=0, keepdims=True))
+    _, sizes, directions = jnp.linalg.svd(jnp.linalg.qr(weighted * scale, mode="r"), full_matrices=False)
+    redundant = sizes <= jnp.finfo(sizes.dtype).eps ** 0.75 * sizes[0]
+    return matmul(basis, scale.T * directions.T * jnp.where(redundant, 0, 1 / sizes)[None, :])

@@ -1,0 +1,76 @@
+"""What the rest of the library may ask of an estimator."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from jax import Array
+
+from ..features.contract import Features
+from ..model import Model
+from ..summaries.summary import Summary
+
+# Entries in the largest matrix that a method may need beyond those of the two-stage fit.
+LARGEST_WORKSPACE = 2**25
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A way to get from a summary to a model. It is a static argument of compiled programs.
+
+    Only `fit` is required. It must be differentiable in the summary's counts and totals, since standard
+    errors come from that derivative.
+
+    Attributes:
+        name: The value of `method=`.
+        follows_theorem: Whether Theorem 4.2 gives its influence function, which is a faster route to it.
+        resampled_by_refitting: Whether a bootstrap replicate fits again. If not, it perturbs the influence
+            function.
+        biased_by_thin_levels: Whether a row's part in its own first stage pulls it towards the confounded
+            answer. The checks on many levels and on weak instruments go by this.
+        instruments_transitions: False if it assumes that only the reward is confounded.
+    """
+
+    name: str
+    follows_theorem: bool = False
+    resampled_by_refitting: bool = True
+    biased_by_thin_levels: bool = True
+    instruments_transitions: bool = True
+
+    @property
+    def label(self) -> str:
+        """Its name in reports."""
+        return self.name.replace("_", "-")
+
+    @abstractmethod
+    def fit(self, summary: Summary, features: Features, ridge: Array) -> Model: ...
+
+    def refusal(self, summary: Summary, features: Features) -> str | None:
+        """Say why it cannot fit these logs, and what to do instead. Only shapes may be read."""
+        return None
+
+    def rows_used(self, summary: Summary, features: Features) -> Summary | None:
+        """Return the rows that it uses, or None if it always uses all."""
+        return None
+
+    def workspace(self, summary: Summary, features: Features) -> int:
+        """Return the entries of the largest array that one policy's standard error needs for its sake."""
+        return 0
+
+    def policy_free(self) -> "Method":
+        """Return the nearest method whose reward coefficients do not depend on the policy."""
+        return self
+
+
+METHODS: dict[str, Method] = {}
+
+
+def register(method: Method) -> Method:
+    """Make a method available as `method=` in every kind of fit."""
+    if METHODS.setdefault(method.name, method) != method:
+        raise ValueError(f"There is already a method named {method.name!r}.")
+    return method
+
+
+def thin_level_cure() -> str:
+    """Return the argument that selects a method which thin levels do not bias, for messages."""
+    return next(f'method="{name}"' for name, method in METHODS.items() if not method.biased_by_thin_levels)

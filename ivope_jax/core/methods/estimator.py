@@ -1,0 +1,83 @@
+"""From the arguments of a fit to a method, and from a summary to a model."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from ...errors import InputError, listing
+from ..features.contract import Features
+from ..model import Model
+from ..numerics.arithmetic import as_float
+from ..numerics.records import jit, record, static
+from ..summaries.summary import Summary
+from .contract import METHODS, Method
+from .direct import Direct
+
+TRANSITIONS = ("instrumented", "direct")
+
+
+def choose_method(method: Any, transitions: Any) -> Method:
+    """Return the method that `method=` and `transitions=` name."""
+    for argument, given, choices in (("method", method, METHODS), ("transitions", transitions, TRANSITIONS)):
+        if not isinstance(given, str) or given not in choices:
+            raise InputError(f"{argument} must be one of {listing(choices)}; got {given!r}.")
+    return Direct.of(METHODS[method]) if transitions == "direct" else METHODS[method]
+
+
+@record
+class Estimator:
+    """Logs, and how to fit them."""
+
+    summary: Summary
+    features: Features
+    ridge: Any
+    method: Method = static()
+
+    @staticmethod
+    def of(summary: Summary, features: Any, ridge: ArrayLike, method: Method) -> "Estimator":
+        """Read the arguments of a public function."""
+        penalty = as_float(ridge)
+        ridge = penalty * jnp.where(penalty >= 0, 1, jnp.nan)
+        return Estimator(
+            summary=summary, features=summary.read_features(features), ridge=ridge, method=method
+        )
+
+    def require_applicable(self) -> None:
+        if refusal := self.method.refusal(self.summary, self.features):
+            raise InputError(refusal)
+
+    def fit(self, summary: Summary) -> Model:
+        """Fit these logs, or a perturbed copy of them."""
+        self.require_applicable()
+        return self.method.fit(summary, self.features, self.ridge)
+
+    def follows_theorem(self, horizon: int | None) -> bool:
+        """Say whether Theorem 4.2 describes its values."""
+        return self.method.follows_theorem and horizon is None and not self.summary.borrows_next_states
+
+
+@jit("method", "transitions")
+def fit(
+    summary: Summary,
+    features: ArrayLike | None = None,
+    *,
+    ridge: ArrayLike = 0.0,
+    method: str = "two_stage",
+    transitions: str = "instrumented",
+) -> Model:
+    """Estimate the linear MDP behind the logs. No policy is involved yet.
+
+    Args:
+        summary: The logs.
+        features: φ of shape (S, A, d), or None for one feature per (s, a).
+        ridge: λ in (Σ̂ + λI)⁻¹. Above zero, values that are not identified are given, shrunk towards zero.
+        method: "two_stage", the paper's estimator; "jackknife", for many thinly filled instrument levels; or
+            "efficient", two-step GMM, for noise that differs between levels. The derivatives of an efficient
+            fit take its weights as fixed.
+        transitions: "instrumented", or "direct" if only the reward is confounded.
+
+    Raises:
+        InputError: The method does not apply to these logs.
+    """
+    return Estimator.of(summary, features, ridge, choose_method(method, transitions)).fit(summary)

@@ -1,0 +1,87 @@
+"""The jackknife: θ̂ = (Σ ζxᵀ)⁻¹ Σ ζr, where ζ is φ predicted without the row itself, or without its cluster.
+
+With Ψ the instrument and W the exogenous features, ζ = (φ from Ψ, left out) − (φ from W, left out) + (φ from
+W). That is UJIVE (Kolesár 2013), and JIVE1 when W is empty. Rows that nothing else predicts are dropped.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from ..features.contract import Features
+from ..instruments import leave_out_basis, leave_out_levels
+from ..model import Model
+from ..numerics.arithmetic import einsum, matmul, tolerance
+from ..numerics.linalg import Span
+from ..summaries.summary import Summary
+from .contract import LARGEST_WORKSPACE, Method, register
+from .two_stage import TWO_STAGE
+
+
+class Jackknife(Method):
+    def fit(self, summary: Summary, features: Features, ridge: Array) -> Model:
+        kept = self.rows_used(summary, features)
+        plain = TWO_STAGE.fit(kept, features, ridge)
+        products = _leave_out(kept).cross_products(kept, features)
+        inverse, span = _invert(products.features / kept.num_rows, plain.span, ridge)
+        reward_coefficients, dynamics = products.solve(inverse / kept.num_rows)
+        return replace(plain, reward_coefficients=reward_coefficients, dynamics=dynamics, span=span)
+
+    def rows_used(self, summary: Summary, features: Features) -> Summary:
+        return _leave_out(summary).predictable(summary, features)
+
+    def refusal(self, summary: Summary, features: Features) -> str | None:
+        if summary.borrows_next_states:
+            return (
+                f"method={self.name!r} does not apply with censored='keep': censored rows borrow the next "
+                "states of other rows, so no row can be left out. Use transitions='direct', or "
+                "censored='drop'."
+            )
+        tables = {} if summary.cluster is None else _leave_out(summary).cluster_tables(summary, features)
+        for name, size in tables.items():
+            if size > LARGEST_WORKSPACE:
+                return (
+                    f"With clusters, method={self.name!r} needs a table of {name} with {size:,} entries, "
+                    f"and the limit is {LARGEST_WORKSPACE:,}. Use fewer features, or method='two_stage' "
+                    "with fewer levels."
+                )
+        return None
+
+    def workspace(self, summary: Summary, features: Features) -> int:
+        return (
+            (summary.cluster is not None)
+            * summary.count.size
+            * features.width
+            // features.num_blocks(summary)
+        )
+
+
+# A resampled row's copies cannot be left out, so refitting would bring the bias back.
+register(Jackknife("jackknife", resampled_by_refitting=False, biased_by_thin_levels=False))
+
+
+def _leave_out(summary: Summary) -> Any:
+    return leave_out_levels if summary.discrete else leave_out_basis
+
+
+def _invert(matrix: Float[Array, "B k k"], span: Span, ridge: Array) -> tuple[Float[Array, "B k k"], Span]:
+    """Invert the mean of ζφᵀ within the range of Σ̂, and return the part of that range where this works.
+
+    Leaving rows out gives the matrix rank where the instrument has none, and in thin levels can cancel rank
+    that it has. Neither may pass for identification.
+    """
+    identity = jnp.eye(matrix.shape[-1])[None]
+    outer = span.scale[:, :, None] * span.scale[:, None, :]
+    inside = identity - span.null
+    left, sizes, right = jnp.linalg.svd(matmul(inside, matmul(outer * lax.stop_gradient(matrix), inside)))
+    vanishes = sizes < tolerance(0.75) * jnp.maximum(sizes[:, :1], 1)
+    null = einsum("bki,bk,bkj->bij", right, vanishes.astype(sizes.dtype), right)
+
+    used = ~vanishes | (ridge > 0)
+    left, right = left * used[:, None, :], right * used[:, :, None]
+    middle = einsum("bik,bij,blj->bkl", left, outer * (matrix + ridge * identity), right)
+    inverse = einsum("bki,bkl,bjl->bij", right, jnp.linalg.inv(middle + identity * ~used[:, None, :]), left)
+    return outer * inverse, replace(span, null=null)

@@ -1,0 +1,1 @@
+"""Arithmetic, linear algebra and pytrees. Nothing here knows of the estimator."""

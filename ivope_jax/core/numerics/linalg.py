@@ -1,0 +1,130 @@
+"""Linear algebra that tests rank, since solvers return plausible numbers for singular systems."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Bool, Float
+
+from .arithmetic import einsum, matmul, tolerance
+from .records import record
+
+
+@record
+class Span:
+    """The range of a positive semi-definite matrix with B diagonal blocks of size k.
+
+    Attributes:
+        scale: Multipliers that free the coordinates of their units.
+        null: The projector on the null space, in scaled coordinates.
+        slack: The share of a vector's length that round-off may put in the null space.
+    """
+
+    scale: Float[Array, "B k"]
+    null: Float[Array, "B k k"]
+    slack: Array
+
+    @staticmethod
+    def of(matrix: Float[Array, "B k k"], size: Float[Array, "B k"], indicators: bool = False) -> "Span":
+        """Find the range of a second-moment matrix whose variables have the mean squares `size`."""
+        matrix, size = lax.stop_gradient((matrix, size))
+        scale = lax.rsqrt(jnp.where(size == 0, 1, size))
+        eigenvalues, vectors = jnp.linalg.eigh(scale[:, :, None] * matrix * scale[:, None, :])
+        vanishes = eigenvalues < tolerance(0.75) * jnp.maximum(eigenvalues[:, -1:], 1)
+        # A feature far from zero, such as a date, is all but collinear with the constant. Its direction
+        # counts as null and leaks very little, so only the projector's own error may be forgiven.
+        condition = jnp.maximum(eigenvalues.max(), 1) / jnp.where(vanishes, jnp.inf, eigenvalues).min()
+        return Span(
+            scale=scale,
+            null=einsum("bik,bjk->bij", jnp.where(vanishes[:, None], vectors, 0), vectors),
+            slack=jnp.minimum(tolerance(0.45), jnp.inf if indicators else tolerance(0.8) * condition),
+        )
+
+    @property
+    def rank(self) -> Array:
+        return jnp.round(self.scale.size - jnp.trace(self.null, axis1=1, axis2=2).sum()).astype(int)
+
+    def invert(self, matrix: Float[Array, "B k k"], ridge: Array | float = 0.0) -> Float[Array, "B k k"]:
+        """Return (matrix + ridge I)⁻¹, or with no ridge a generalised inverse that is exact on the range."""
+        outer = self.scale[:, :, None] * self.scale[:, None, :]
+        scaled = outer * (matrix + ridge * jnp.eye(matrix.shape[-1])[None])
+        return outer * jnp.linalg.inv(scaled + jnp.where(ridge == 0, self.null, 0))
+
+    def contains(self, vector: Float[Array, " d"]) -> Bool[Array, ""]:
+        """Say whether a vector lies in the range, round-off apart."""
+        return self.contains_pieces(vector.reshape(len(self.scale), -1), together=True)
+
+    def contains_each(self, vectors: Float[Array, "m d"]) -> Bool[Array, " m"]:
+        return jax.vmap(self.contains)(vectors)
+
+    def contains_pieces(self, pieces: Float[Array, "m j"], together: bool = False) -> Bool[Array, " m"]:
+        """Cut a vector into equal pieces, and say of each whether it lies in the range on its own."""
+        blocks, size = self.scale.shape
+        scaled = (self.scale * lax.stop_gradient(pieces).reshape(blocks, size)).reshape(
+            blocks, -1, pieces.shape[1]
+        )
+        leak = einsum("bkmj,bmj->bmk", self.null.reshape(blocks, size, *scaled.shape[1:]), scaled)
+        axis = None if together else -1
+        contained = (leak**2).sum(axis) <= self.slack**2 * (scaled**2).sum(axis)
+        return contained if together else contained.ravel()
+
+
+def generalised_inverse(gram: Float[Array, "k k"]) -> Float[Array, "k k"]:
+    """Invert a Gram matrix on its range, judging its rank against its own diagonal."""
+    return Span.of(gram[None], jnp.diagonal(gram)[None]).invert(gram[None])[0]
+
+
+def after(earlier: Array, later: Array) -> Array:
+    """Return `later`, made to wait for `earlier`.
+
+    In jaxlib 0.10 a batched LAPACK call blocks a thread of the pool on which its own parts must run. So two
+    at once can hang a machine with two cores.
+    """
+    return later + 0 * jnp.isnan(earlier).astype(later.dtype).sum()
+
+
+def _lu_solver(matrix: Array) -> Callable[[Array, bool], Array]:
+    """Factor once. `lu_solve` would rebuild the permutation for each vector, at more than the LU's cost."""
+    factors, _, order = lax.linalg.lu(matrix)
+
+    def solve(vector: Array, transposed: bool) -> Array:
+        if not transposed:
+            halfway = solve_triangular(factors, vector[order], lower=True, unit_diagonal=True)
+            return solve_triangular(factors, halfway)
+        halfway = solve_triangular(factors, vector, trans=1)
+        return solve_triangular(factors, halfway, trans=1, lower=True, unit_diagonal=True)[jnp.argsort(order)]
+
+    return solve
+
+
+def neumann_series(step: Array, right: Array, left: Array) -> tuple[Array, Array, Bool[Array, ""]]:
+    """Return (I − step)⁻¹ right, (I − stepᵀ)⁻¹ left, and whether the second is well defined.
+
+    The factors are those of a slightly shrunken step, so that they exist even for an endless process at
+    discount one. One round of refinement removes the shrinkage; if that moves the answer, there is none.
+    """
+    frozen = lax.stop_gradient(step)
+    lu_solve = _lu_solver(jnp.eye(len(step)) - (1 - tolerance(2 / 3)) * frozen)
+
+    def rough_and_correction(vector: Array, transposed: bool) -> tuple[Array, Array]:
+        rough = lu_solve(vector, transposed)
+        residual = vector - rough + (matmul(rough, frozen) if transposed else matmul(frozen, rough))
+        return rough, lu_solve(residual, transposed)
+
+    def solver(transposed: bool) -> Callable[[object, Array], tuple[Array, Array]]:
+        def solve(_: object, vector: Array) -> tuple[Array, Array]:
+            rough, correction = rough_and_correction(vector, transposed)
+            return rough + correction, jnp.abs(correction).sum() <= tolerance(0.2) * jnp.abs(rough).sum()
+
+        return solve
+
+    forward, backward = solver(False), solver(True)
+    from_right, _ = lax.custom_linear_solve(
+        lambda x: x - matmul(step, x), right, forward, backward, has_aux=True
+    )
+    from_left, settled = lax.custom_linear_solve(
+        lambda x: x - matmul(x, step), after(from_right, left), backward, forward, has_aux=True
+    )
+    return from_right, from_left, settled

@@ -1,0 +1,1 @@
+"""The statistics by which checks judge an instrument or an estimate."""

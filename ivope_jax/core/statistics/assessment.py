@@ -1,0 +1,105 @@
+"""Batches of estimates, with all that the checks on every evaluation need."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool
+
+from ..methods.estimator import Estimator
+from ..model import Model
+from ..numerics.arithmetic import safe_sqrt
+from ..numerics.records import record
+from ..summaries.finite import FiniteSummary
+from ..uncertainty import theorem
+from ..uncertainty.influence import Influence
+from ..uncertainty.linearisation import linearise
+from ..values.bellman import Solution
+from ..values.quantity import Quantity
+from . import strength
+from .leverage import Leverage
+
+
+@record
+class Assessment:
+    """An estimate, NaN if there is none, and the numbers by which to judge it.
+
+    Attributes:
+        identified: As in `Solution`, for all terms.
+        ends: As in `Solution`, for all terms.
+        strength: The first-stage F of the combination of features that this estimate rests on.
+        bias: The many-instrument bias of the two-stage estimator, in the value's units.
+        own_fit: The share of the variance that residuals hide, since rows help to fit themselves.
+    """
+
+    value: Array
+    std_error: Array
+    identified: Array
+    ends: Array
+    strength: Array
+    bias: Array
+    own_fit: Array
+
+
+def prepare(estimator: Estimator) -> tuple[Model, Leverage]:
+    """Do the work that no policy enters into."""
+    model = estimator.fit(estimator.summary)
+    return model, Leverage.of(estimator.summary, model)
+
+
+def assess(
+    estimator: Estimator,
+    model: Model,
+    leverage: Leverage,
+    batch: Quantity,
+    discount: Array,
+    horizon: int | None,
+) -> Assessment:
+    """Assess a batch of quantities."""
+    summary, linear = estimator.summary, linearise(estimator, discount, horizon, model)
+
+    def judge_term(solution: Solution, sign: Array) -> tuple[Array, Array]:
+        regressor = sign * theorem.adjoint_regressor(summary, model, solution)
+        return regressor, strength.own_row_bias(summary, model.features, solution, regressor, leverage)
+
+    def assess_one(quantity: Quantity) -> Assessment:
+        solutions, spread = linear.variance(quantity)
+        regressors, biases = jax.vmap(judge_term)(solutions, quantity.signs)
+        missing = jnp.where(solutions.usable.all(), 0, jnp.nan)
+        return Assessment(
+            value=quantity.total(solutions.estimate) + missing,
+            std_error=safe_sqrt(spread) + missing,
+            identified=solutions.identified.all(),
+            ends=solutions.ends.all(),
+            strength=strength.first_stage_f(summary, regressors.sum(axis=0), leverage) + missing,
+            bias=biases.sum() + missing,
+            own_fit=strength.own_fit(summary, regressors.sum(axis=0), leverage) + missing,
+        )
+
+    return jax.vmap(assess_one)(batch)
+
+
+def read_influences(
+    estimator: Estimator,
+    model: Model,
+    batch: Quantity,
+    discount: Array,
+    horizon: int | None,
+    read: Callable[[Influence], Any],
+) -> Any:
+    """Apply `read` to the influence function of each quantity in a batch."""
+    linear = linearise(estimator, discount, horizon, model)
+    return jax.vmap(lambda quantity: read(linear.influence(quantity)[1]))(batch)
+
+
+def rows_dropped(estimator: Estimator) -> Array | None:
+    """Count the rows that the method cannot use; None if it always uses all."""
+    used = estimator.method.rows_used(estimator.summary, estimator.features)
+    return None if used is None else estimator.summary.num_rows - used.num_rows
+
+
+def identified_pairs(summary: FiniteSummary, model: Any) -> tuple[Bool[Array, "S A"], Bool[Array, "S A"]]:
+    """Say for which (s, a) the logs determine the mean reward, and for which they lack the next state."""
+    return model.features.identified(model.span), summary.unfollowed()

@@ -1,0 +1,157 @@
+"""First-stage F statistics that no policy enters into.
+
+With several endogenous features, each statistic is that of their weakest combination: the one with the least
+canonical correlation with the instrument. Its classical form is then Cragg and Donald's.
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from .. import equations
+from ..features.contract import Features, FiniteFeatures
+from ..methods.two_stage import plain_fit
+from ..numerics.arithmetic import divide, einsum, matmul
+from ..numerics.records import record
+from ..summaries.finite import FiniteSummary
+from ..summaries.summary import Summary
+from .leverage import Leverage
+from .strength import first_stage_f
+
+
+@record
+class FStatistics:
+    """Infinite where the instrument determines the features, and NaN where there is nothing to judge.
+
+    Attributes:
+        classical: For independent rows with equal noise.
+        robust: The effective F, which allows for unequal noise and for clusters.
+    """
+
+    classical: Array
+    robust: Array
+
+
+@record
+class CanonicalVariates:
+    """For each block, combinations of features that have mean square one and are uncorrelated, weakest first.
+
+    Attributes:
+        directions: Their coefficients, in columns.
+        exogenous: Whether the instrument explains all of one.
+        endogenous: Whether it does not. A combination that is zero in every row is neither.
+    """
+
+    directions: Float[Array, "B k k"]
+    exogenous: Bool[Array, "B k"]
+    endogenous: Bool[Array, "B k"]
+
+    @staticmethod
+    def of(sigma: Float[Array, "B k k"], moment: Float[Array, "B k k"]) -> "CanonicalVariates":
+        """Solve Σ̂v = explained × moment v, within the range of the features' second moment."""
+        eps = jnp.finfo(sigma.dtype).eps
+        size = jnp.diagonal(moment, axis1=1, axis2=2)
+        scale = lax.rsqrt(jnp.where(size > 0, size, 1))[:, :, None]
+        spread, axes = jnp.linalg.eigh(scale * moment * scale.mT)
+        present = spread > eps**0.75 * jnp.maximum(spread[:, -1:], 1)
+        whitener = scale * axes * jnp.where(present, lax.rsqrt(spread), 0)[:, None, :]
+        # No share can be 2, so this sorts the absent combinations last.
+        absent = 2 * ~present[:, :, None] * jnp.eye(size.shape[1])[None]
+        explained, rotation = jnp.linalg.eigh(matmul(whitener.mT, matmul(sigma, whitener)) + absent)
+        directions = matmul(whitener, rotation)
+        round_off = eps**0.6 + 100 * eps * ((directions / scale) ** 2).sum(axis=1)
+        endogenous = explained < 1 - round_off
+        return CanonicalVariates(
+            directions=directions,
+            exogenous=~endogenous & (explained < 1.5),
+            endogenous=endogenous,
+        )
+
+
+def _statistics(
+    summary: Summary,
+    leverage: Leverage,
+    regressor: Array,
+    exogenous: Array,
+    endogenous: Array,
+    add: Callable[[Array], Array] = jnp.sum,
+) -> FStatistics:
+    """Judge a regressor that is net of the `exogenous` features. `add` is as in `first_stage_f`."""
+    count, fitted = summary.group_count, equations.conditional_mean(summary, regressor)
+    levels = jnp.round(add(count * leverage.first))
+    excluded, spare = levels - exogenous, add(count) - levels
+    signal, unexplained = add(count * fitted**2), add(count * (regressor - fitted) ** 2)
+
+    def settled(f: Array) -> Array:
+        f = jnp.where((excluded > 0) & (signal > 1e-16 * unexplained), f, 0)
+        return jnp.where(spare > 0, jnp.where(endogenous, f, jnp.inf), jnp.nan)
+
+    return FStatistics(
+        classical=settled(divide(signal, excluded) / divide(unexplained, spare)),
+        robust=settled(first_stage_f(summary, regressor, leverage, add)),
+    )
+
+
+def by_state(summary: FiniteSummary, features: FiniteFeatures) -> FStatistics:
+    """Return the F of each state's weakest contrast of actions, for levels that each lie within one state.
+
+    With features, only the contrasts that they make count. A state whose rows show no contrast gives NaN.
+    """
+    one_hot, contrasts = summary.read_features(None), features.action_contrasts()
+    sigma, moment = (
+        matmul(contrasts.mT, matmul(blocks, contrasts))
+        for blocks in (
+            equations.feature_moment(equations.conditional_features(summary, one_hot)),
+            one_hot.second_moment(summary),
+        )
+    )
+    canonical = CanonicalVariates.of(sigma, moment)
+    regressor = summary.at_pairs(einsum("sak,sk->sa", contrasts, canonical.directions[:, :, 0]))
+    statistics = _statistics(
+        summary,
+        Leverage.of(summary, plain_fit(summary, one_hot)),
+        regressor,
+        exogenous=canonical.exogenous.sum(axis=1),
+        endogenous=canonical.endogenous[:, 0],
+        add=lambda groups: summary.by_pair(groups).sum(axis=1),
+    )
+    varies = (canonical.exogenous | canonical.endogenous).sum(axis=1) > 1
+    return FStatistics(
+        classical=jnp.where(varies, statistics.classical, jnp.nan),
+        robust=jnp.where(varies, statistics.robust, jnp.nan),
+    )
+
+
+def by_features(summary: Summary, features: Features, each: bool) -> tuple[FStatistics, FStatistics | None]:
+    """Return the F of the weakest combination of all the features and, if wanted, that of `each` alone.
+
+    Σ̂ must be a single block.
+    """
+    sigma = equations.feature_moment(equations.conditional_features(summary, features))
+    moment = features.second_moment(summary)
+    canonical, leverage = (
+        CanonicalVariates.of(sigma, moment),
+        Leverage.of(summary, plain_fit(summary, features)),
+    )
+    directions, endogenous = canonical.directions[0], canonical.endogenous[0]
+
+    def judge(coefficients: Array) -> FStatistics:
+        regressor = features.at(summary, coefficients)
+        return _statistics(summary, leverage, regressor, canonical.exogenous.sum(), endogenous.any())
+
+    if not each:
+        return judge(directions[:, 0]), None
+    # Row j is feature j net of the exogenous features. The weakest combination comes last.
+    partialled = matmul(matmul(moment[0], directions) * endogenous[None, :], directions.T)
+    wanted = jnp.diagonal((moment - sigma)[0]) > 1e-10 * jnp.diagonal(moment[0])
+    skipped = FStatistics(classical=jnp.full((), jnp.inf), robust=jnp.full((), jnp.inf))
+    both = lax.map(
+        lambda row: lax.cond(row[0], judge, lambda _: skipped, row[1]),
+        (jnp.append(wanted, True), jnp.vstack([partialled, directions[:, 0]])),
+    )
+    return (
+        FStatistics(classical=both.classical[-1], robust=both.robust[-1]),
+        FStatistics(classical=both.classical[:-1], robust=both.robust[:-1]),
+    )

@@ -1,0 +1,123 @@
+"""Hansen's test that all of the instrument agrees on one set of reward coefficients.
+
+With g = Ψᵀ(r − Φŵ), W its variance and M the map that removes what another ŵ could explain,
+J = (Mg)ᵀ (MWMᵀ)⁺ Mg. That is the minimum of two-step GMM, and it needs no inverse of W itself.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from .. import equations
+from ..features.contract import Features
+from ..instruments.levels import levels_of
+from ..methods.two_stage import plain_fit
+from ..model import Model
+from ..numerics.arithmetic import divide, einsum, matmul, pooled_by
+from ..numerics.linalg import Span
+from ..numerics.matrices import SparseRows, column_squares, cross
+from ..numerics.records import record
+from ..summaries.summary import Summary, pool
+from .leverage import fits_itself
+
+CHUNK_ENTRIES = 2**22
+
+
+@record
+class Hansen:
+    """The statistic, which is NaN if the moments' variance is singular.
+
+    Attributes:
+        set_aside: Levels left out, because they show nothing of their own noise: the reward never varies
+            in them, or they lie within one cluster.
+    """
+
+    statistic: Array
+    degrees_of_freedom: Array
+    set_aside: Array
+
+
+def _clustered_variance(summary: Summary, error_sums: Array) -> Float[Array, "Z Z"]:
+    """Add up the outer products of the clusters' moments, a bounded number of clusters at a time."""
+    assert summary.cluster is not None
+    cluster, basis, width = summary.cluster[:, None], summary.instrument.matrix, summary.instrument.width
+    size = min(summary.num_clusters, max(CHUNK_ENTRIES // width, 1))
+
+    def add(chunk: Array, total: Array) -> Array:
+        members = SparseRows(columns=cluster % size, entries=1.0 * (cluster // size == chunk), width=size)
+        moments = cross(members, error_sums, basis)
+        return total + matmul(moments.T, moments)
+
+    return lax.fori_loop(0, -(-summary.num_clusters // size), add, jnp.zeros((width, width)))
+
+
+def _quadratic_form(moments: Array, variance: Array, size: Array, rank: Array) -> Array:
+    """Return gᵀW⁺g, for a W that should have this rank and whose entries have roughly these sizes."""
+    scale = lax.rsqrt(jnp.where(size > 0, size, 1))
+    spread, axes = jnp.linalg.eigh(scale[:, None] * variance * scale[None, :])
+    terms = matmul(scale * moments, axes) ** 2 / jnp.where(spread > 1e-11, spread, jnp.nan)
+    return jnp.where(jnp.arange(len(size)) >= len(size) - rank, terms, 0).sum()
+
+
+def _by_levels(summary: Summary, model: Model, errors: Array, squares: Array) -> Hansen:
+    """Levels share no rows, so W is diagonal unless there are clusters, and a level can be set aside."""
+    add, levels = summary.by_level, levels_of(summary.instrument)
+    count, total, reward_ssd = pool((summary.count, summary.total, summary.ssd), add, levels.at)
+    noise = add(squares)
+    usable = jnp.minimum(reward_ssd, noise) > 1e-22 * (reward_ssd + total * divide(total, count))
+    if summary.cluster is not None:
+        own_share = pooled_by(summary.count, levels.within(summary.cluster)) * levels.leverage(summary.count)
+        usable &= add(summary.count * fits_itself(own_share)) == 0
+
+    sums = equations.conditional_features(summary, model.features).weighted
+    blocks = sums.shape[:2]
+    weight = jnp.where(usable, divide(1, noise), 0)
+    sums *= usable.reshape(*blocks, 1)
+    weighted = sums * weight.reshape(*blocks, 1)
+    normal = einsum("blj,blk->bjk", weighted, sums)
+    span = Span.of(normal, jnp.diagonal(normal, axis1=1, axis2=2))
+
+    def unexplained(columns: Float[Array, "Z m"]) -> Float[Array, "Z m"]:
+        columns = (columns * usable[:, None]).reshape(*blocks, -1)
+        fitted = matmul(sums, matmul(span.invert(normal), matmul(weighted.mT, columns)))
+        return (columns - fitted).reshape(len(usable), -1)
+
+    moments, freedom = unexplained(add(errors)[:, None])[:, 0], usable.sum() - span.rank
+    if summary.cluster is None:
+        statistic = (weight * moments**2).sum()
+    else:
+        variance = unexplained(unexplained(_clustered_variance(summary, errors)).T)
+        statistic = _quadratic_form(moments, variance, noise, freedom)
+    return Hansen(statistic=statistic, degrees_of_freedom=freedom, set_aside=((count > 0) & ~usable).sum())
+
+
+def _by_basis(summary: Summary, model: Model, errors: Array, squares: Array) -> Hansen:
+    instrument, stage = summary.instrument, equations.conditional_features(summary, model.features)
+    remover = jnp.eye(instrument.width) - matmul(stage.weighted, matmul(model.inverse, stage.explained.mT))[0]
+    if summary.cluster is None:
+        variance = instrument.cross(squares, instrument.matrix)
+    else:
+        variance = _clustered_variance(summary, errors)
+    freedom = (
+        jnp.round((summary.count * instrument.leverage(summary.count)).sum()).astype(int) - model.span.rank
+    )
+    statistic = _quadratic_form(
+        matmul(remover, summary.by_level(errors)),
+        matmul(remover, matmul(variance, remover.T)),
+        column_squares(instrument.matrix, summary.count) / summary.num_rows * squares.sum(),
+        freedom,
+    )
+    noisy = squares.sum() > 1e-22 * (summary.total * summary.mean).sum()
+    return Hansen(
+        statistic=jnp.where(noisy, statistic, jnp.nan),
+        degrees_of_freedom=freedom,
+        set_aside=jnp.zeros((), int),
+    )
+
+
+def hansen(summary: Summary, features: Features) -> Hansen:
+    """Test E[r − φᵀw | z] = 0, with the variance taken from the two-stage residuals."""
+    model = plain_fit(summary, features)
+    errors = summary.total - summary.count * features.at(summary, model.reward_coefficients)
+    squares = summary.ssd + errors * divide(errors, summary.count)
+    return (_by_levels if summary.instrument.disjoint else _by_basis)(summary, model, errors, squares)

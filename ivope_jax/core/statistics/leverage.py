@@ -1,0 +1,177 @@
+"""The weight of a row, or of its cluster, in its own fitted values. No policy enters into it.
+
+P is the projection on the instrument. For a regressor x, the terms of xᵀPx that pair a row with itself, or
+with another row of its cluster, are noise and not signal.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from .. import equations
+from ..instruments.basis import gram_inverse
+from ..instruments.levels import levels_of
+from ..model import Model
+from ..numerics.arithmetic import divide, einsum, matmul, pooled_by
+from ..numerics.matrices import cross
+from ..numerics.records import record
+from ..summaries.summary import Summary
+
+# In (Σ̂ + κΩ)⁻¹, with Ω the features' unexplained moment, a large κ leaves only the exogenous directions.
+EXOGENOUS_ONLY = 1e4
+
+
+def fits_itself(leverage: Array) -> Array:
+    return leverage > 1 - 1e-7
+
+
+@record
+class OwnCluster:
+    """The terms that pair rows of one cluster. This base is for independent rows, where there are none."""
+
+    def noise(self, summary: Summary, residual_sums: Array) -> Array:
+        """Return what they add to xᵀPx, by group or in all, given the sums of x's first-stage residuals."""
+        return jnp.zeros_like(residual_sums)
+
+    def bias(self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array) -> Array:
+        """Return what they add to xᵀPe, given what each group's rows would add if they were independent."""
+        return by_rows.sum()
+
+    def hidden(self, summary: Summary, fitted: Array, second: Array) -> Array:
+        """Return the variance that stage two takes out of Σ fitted × noise, for noise of variance one."""
+        return (summary.group_count * fitted**2 * second).sum()
+
+
+@record
+class OwnClusterByLevel(OwnCluster):
+    """For an instrument with levels, P pairs only the rows of one level. Arrays run over the cells.
+
+    Attributes:
+        cluster_level: A code that the cells of one (cluster, level) share.
+        cluster_stratum: Likewise for (cluster, stratum).
+        rows: The number of rows in the cell's (cluster, level).
+        alone: Whether those are all the rows of the level.
+        first: Stage one's leverage, raised to undo the shrinkage of those rows' residuals.
+        exogenous: Likewise, the part of it that is due to exogenous features.
+        surplus: Likewise, the part of it that stage two does not share.
+    """
+
+    cluster_level: Int[Array, " cells"]
+    cluster_stratum: Int[Array, " cells"]
+    rows: Array
+    alone: Array
+    first: Array
+    exogenous: Array
+    surplus: Array
+
+    @staticmethod
+    def of(summary: Summary, first: Array, second: Array, exogenous: Array) -> "OwnClusterByLevel":
+        assert summary.cluster is not None
+        levels = levels_of(summary.instrument)
+        cluster_level = levels.within(summary.cluster)
+        rows = pooled_by(summary.count, cluster_level)
+        alone = fits_itself(rows * first)
+        inflation = 1 / jnp.where(alone, 1, 1 - rows * first)
+        # Summing within a (cluster, stratum) can take out only one exogenous regressor, the stratum's
+        # constant. Any others still count as noise, which understates F and so errs on the safe side.
+        exogenous /= jnp.maximum(levels.stratum_totals(summary.count * exogenous), 1)
+        return OwnClusterByLevel(
+            cluster_level=cluster_level,
+            cluster_stratum=levels.within(summary.cluster, by_stratum=True),
+            rows=rows,
+            alone=alone,
+            first=first * inflation,
+            exogenous=exogenous * inflation,
+            surplus=(first - second) * inflation,
+        )
+
+    def noise(self, summary: Summary, residual_sums: Array) -> Array:
+        common = residual_sums * jnp.sqrt(self.exogenous)
+        own = self.first * residual_sums * pooled_by(residual_sums, self.cluster_level)
+        return own - common * pooled_by(common, self.cluster_stratum)
+
+    def bias(self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array) -> Array:
+        by_clusters = self.surplus * error_sums * pooled_by(residual_sums, self.cluster_level)
+        return jnp.where(self.alone, by_rows, by_clusters).sum()
+
+    def hidden(self, summary: Summary, fitted: Array, second: Array) -> Array:
+        return super().hidden(summary, fitted, second * self.rows)
+
+
+@record
+class OwnClusterOnBasis(OwnCluster):
+    """For any basis, the middles M of three projections ΨMΨᵀ.
+
+    Attributes:
+        excluded: On the instrument beyond the exogenous features.
+        surplus: On the instrument beyond all that it explains of the features.
+        second: On all that it explains of the features.
+    """
+
+    excluded: Float[Array, "Z Z"]
+    surplus: Float[Array, "Z Z"]
+    second: Float[Array, "Z Z"]
+
+    @staticmethod
+    def of(summary: Summary, explained: Array, exogenous: Array, inverse: Array) -> "OwnClusterOnBasis":
+        whole = gram_inverse(summary.instrument.matrix, summary.count)
+        given, fitted = (
+            einsum("zj,jk,yk->zy", explained[0], middle[0], explained[0]) / summary.num_rows
+            for middle in (exogenous, inverse)
+        )
+        return OwnClusterOnBasis(excluded=whole - given, surplus=whole - fitted, second=fitted)
+
+    def _form(self, summary: Summary, left: Array, middle: Array, right: Array) -> Array:
+        sums = [cross(summary.cluster_dummies, values, summary.instrument.matrix) for values in (left, right)]
+        return (matmul(sums[0], middle) * sums[1]).sum()
+
+    def noise(self, summary: Summary, residual_sums: Array) -> Array:
+        return self._form(summary, residual_sums, self.excluded, residual_sums)
+
+    def bias(self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array) -> Array:
+        # An instrument made of cluster dummies leaves no sums by cluster to go by.
+        by_clusters = self._form(summary, residual_sums, self.surplus, error_sums)
+        return jnp.where(jnp.abs(by_clusters) > jnp.abs(by_rows.sum()), by_clusters, by_rows.sum())
+
+    def hidden(self, summary: Summary, fitted: Array, second: Array) -> Array:
+        return self._form(summary, summary.count * fitted, self.second, summary.count * fitted)
+
+
+@record
+class Leverage:
+    """A row's weight in its own fitted value, by group, in three nested regressions.
+
+    Attributes:
+        first: On the instrument.
+        second: On φ̂ρ.
+        exogenous: On the combinations of features that the instrument determines, such as a constant.
+        clusters: What takes their place for clusters.
+    """
+
+    first: Array
+    second: Array
+    exogenous: Array
+    clusters: OwnCluster
+
+    @staticmethod
+    def of(summary: Summary, model: Model) -> "Leverage":
+        instrument, features, count = summary.instrument, model.features, summary.group_count
+        stage = equations.conditional_features(summary, features)
+        first = instrument.leverage(count)
+        second = instrument.fitted_forms(stage.explained, model.inverse) / summary.num_rows
+        if features.tabular and instrument.disjoint:
+            exogenous = divide(1, levels_of(instrument).stratum_totals(count))
+        else:
+            sigma = equations.feature_moment(stage)
+            inverse = model.span.invert(sigma + EXOGENOUS_ONLY * (features.second_moment(summary) - sigma))
+            exogenous = jnp.clip(
+                instrument.fitted_forms(stage.explained, inverse) / summary.num_rows, 0, first
+            )
+
+        if summary.cluster is None:
+            clusters = OwnCluster()
+        elif instrument.disjoint:
+            clusters = OwnClusterByLevel.of(summary, first, second, exogenous)
+        else:
+            clusters = OwnClusterOnBasis.of(summary, stage.explained, inverse, model.inverse)
+        return Leverage(first=first, second=second, exogenous=exogenous, clusters=clusters)

@@ -1,0 +1,73 @@
+"""Whether the instrument is strong enough for one particular estimate.
+
+An estimate cᵀθ̂ rests on the first stage of one regressor, x = adjointᵀφ. With P the projection on the
+instrument, its signal is xᵀPx. A row's own part in P (with clusters, its cluster's) adds noise to that
+signal, and carries the row's confounder into the estimate.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from .. import equations
+from ..features.contract import Features
+from ..numerics.arithmetic import divide
+from ..summaries.summary import Summary
+from ..values.bellman import Solution
+from .leverage import Leverage, fits_itself
+
+# Rows beyond each level's first that must agree before the instrument is believed to determine a regressor.
+CONVINCING_ROWS = 20
+
+
+def _residual(regressor: Array, fitted: Array, leverage: Leverage) -> Array:
+    """A row that fits itself cannot show any of its regressor to be signal, so all of it counts as noise."""
+    return regressor - jnp.where(fits_itself(leverage.first), 0, fitted)
+
+
+def _inflation(leverage: Leverage) -> Array:
+    """Undo the shrinkage of products of residuals."""
+    return 1 / jnp.where(fits_itself(leverage.first), 1, 1 - leverage.first)
+
+
+def first_stage_f(summary: Summary, regressor: Array, leverage: Leverage, add: Any = jnp.sum) -> Array:
+    """Return one regressor's effective F statistic, signal over noise; infinite if the instrument fixes it.
+
+    The noise is what the instrument, beyond the exogenous features, would explain of residuals like these.
+    With clusters it is never taken to be less than without, as levels inside one cluster would show none.
+    `add` sums an array over all groups, or over those of each state.
+    """
+    count, fitted = summary.group_count, equations.conditional_mean(summary, regressor)
+    residual = _residual(regressor, fitted, leverage)
+    excluded = jnp.maximum(leverage.first - leverage.exogenous, 0)
+    noise = add(count * excluded * _inflation(leverage) * residual**2)
+    noise = jnp.maximum(noise, add(leverage.clusters.noise(summary, count * residual)))
+    signal, unexplained = add(count * fitted**2), add(count * (regressor - fitted) ** 2)
+    convincing = (count * (1 - leverage.first)).sum() >= CONVINCING_ROWS
+    determined = (convincing & (unexplained <= 1e-16 * signal)) | (noise <= 1e-16 * signal)
+    return jnp.where(determined, jnp.inf, divide(signal, noise))
+
+
+def own_row_bias(
+    summary: Summary, features: Features, solution: Solution, regressor: Array, leverage: Leverage
+) -> Array:
+    """Return the bias that comes of each row's part, or each cluster's, in its own first stage."""
+    count = summary.group_count
+    error_sums = summary.outcome_sums(solution.next_values) - count * features.at(
+        summary, solution.coefficients
+    )
+    residual = _residual(regressor, equations.conditional_mean(summary, regressor), leverage)
+    by_rows = (leverage.first - leverage.second) * _inflation(leverage) * residual * error_sums
+    return leverage.clusters.bias(summary, count * residual, error_sums, by_rows) / summary.num_rows
+
+
+def own_fit(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
+    """Return the share of the estimate's variance that residuals hide, since rows help to fit themselves.
+
+    It is about one over the number of rows, or clusters, behind each coefficient that matters. What comes
+    of the clusters' own fixed effects is hidden entirely.
+    """
+    fitted = equations.conditional_mean(summary, regressor)
+    hidden = leverage.clusters.hidden(summary, fitted, leverage.second)
+    return divide(hidden, (summary.group_count * fitted**2).sum())

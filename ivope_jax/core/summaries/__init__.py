@@ -1,0 +1,1 @@
+"""Logs reduced to cells, in the layouts that suit their number."""

@@ -1,0 +1,94 @@
+"""The sparse layout: a list of cells, for clusters, censored rows, a basis, and grids too large to hold."""
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Int
+
+from ..numerics.arithmetic import divide, pooled_by, segment_sum
+from ..numerics.records import record
+from .dynamics import Dynamics, StateDynamics
+from .finite import FiniteSummary
+
+
+@record
+class CellList(FiniteSummary):
+    """Cells with explicit keys, which may repeat. Each is its own group. Spare ones have count zero.
+
+    Attributes:
+        next_state: S is an ending, and S + 1 a censored row.
+        peers: With censored rows, a code that the cells of one (z, s, a) share.
+    """
+
+    pair: Int[Array, " cells"]
+    next_state: Int[Array, " cells"]
+    peers: Int[Array, " cells"] | None = None
+
+    @property
+    def borrows_next_states(self) -> bool:
+        return self.has_next and self.peers is not None
+
+    @property
+    def continuing(self) -> Array:
+        return jnp.where(self.next_state < self.num_states, self.count, 0)
+
+    @property
+    def censored(self) -> Array:
+        return jnp.where(self.next_state > self.num_states, self.count, 0)
+
+    def by_pair(self, groups: Array) -> Array:
+        return segment_sum(groups, self.pair, self.num_pairs).reshape(self.num_states, self.num_actions)
+
+    def by_level_and_pair(self, groups: Array) -> Array:
+        return self.instrument.tabulate(groups, self.pair % self.pairs_per_level, self.pairs_per_level)
+
+    def table_sums(self, count: Array, table: Array) -> Array:
+        return self.instrument.table_sums(count, table, self.pair)
+
+    def at_pairs(self, table: Array) -> Array:
+        return table.ravel()[self.pair]
+
+    def at_next(self, next_values: Array) -> Array:
+        if not self.has_next:
+            return jnp.zeros_like(self.count)
+        values = jnp.pad(next_values, (0, 2))[self.next_state]
+        if self.peers is None:
+            return values
+        typical = divide(self.by_pair(self.continuing * values), self.by_pair(self.continuing))
+        return jnp.where(self.next_state > self.num_states, self.at_pairs(typical), values)
+
+    def dynamics(self, coefficients: Array) -> Dynamics:
+        if self.peers is None:
+            return self._arrivals(self.continuing, coefficients)
+        # Censored rows go where their continuing peers went or, lacking those, where their pair's rows went.
+        lenders, borrowers = (pooled_by(rows, self.peers) for rows in (self.continuing, self.censored))
+        size = self.num_pairs // len(coefficients)
+        peerless = jnp.where(lenders == 0, self.censored, 0)
+        by_pair = self.instrument.sums_by_code(coefficients, peerless, self.pair % size, size)
+        share = divide(self.continuing, self.at_pairs(self.by_pair(self.continuing)))
+        from_peers = self._arrivals(self.continuing * (1 + divide(borrowers, lenders)), coefficients)
+        return from_peers + self.uninstrumented()._arrivals(share, by_pair.mT)
+
+    def _arrivals(self, rows: Array, coefficients: Array) -> StateDynamics:
+        """`rows` is zero where there is no next state."""
+        states = self.num_states
+        sums = self.instrument.sums_by_code(
+            coefficients, rows, jnp.minimum(self.next_state, states - 1), states
+        )
+        return StateDynamics(matrix=sums.reshape(-1, states))
+
+    def successors(self) -> Array:
+        logged = jnp.zeros((self.num_pairs, self.num_states + 1), bool)
+        next_state = jnp.where(self.count > 0, self.next_state, self.num_states + 1)
+        logged = logged.at[self.pair, next_state].set(True, mode="drop")
+        return logged.reshape(self.num_states, self.num_actions, -1)
+
+    def endings(self) -> Array:
+        return self.by_pair(jnp.where(self.next_state == self.num_states, self.count, 0)) > 0
+
+    def unfollowed(self) -> Array:
+        if self.peers is None:
+            return super().unfollowed()
+        return (self.by_pair(self.censored) > 0) & (self.by_pair(self.continuing) == 0)
+
+    def as_list(self) -> "CellList":
+        return self

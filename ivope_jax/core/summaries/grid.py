@@ -1,0 +1,109 @@
+"""The dense layout: every cell has its place, so that sums over cells are matrix products."""
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from ..instruments.levels import GridLevels, Levels
+from ..numerics.arithmetic import block_product, divide, einsum, matmul
+from ..numerics.records import record
+from .cell_list import CellList
+from .dynamics import StateDynamics
+from .finite import FiniteSummary
+from .summary import pool
+
+# Up to this many cells, variances come from deviations cell by cell, which cannot cancel.
+SMALL_GRID = 2**14
+
+
+@record
+class Grid(FiniteSummary):
+    """Cells on the axes (level, pair within the level, next state). Groups keep a last axis of length one."""
+
+    instrument: GridLevels
+
+    @property
+    def _shape_by_stratum(self) -> tuple[int, int, int]:
+        return self.instrument.strata, self.instrument.per_stratum, self.pairs_per_level
+
+    @property
+    def variance_entries(self) -> int:
+        return (
+            self.count.size if self.count.size <= SMALL_GRID else self.instrument.width * self.pairs_per_level
+        )
+
+    def by_group(self, cells: Array) -> Array:
+        return cells.sum(axis=2, keepdims=True)
+
+    def by_level_and_pair(self, groups: Array) -> Array:
+        return groups[:, :, 0]
+
+    def by_pair(self, groups: Array) -> Array:
+        return groups.reshape(self._shape_by_stratum).sum(axis=1).reshape(self.num_states, self.num_actions)
+
+    def table_sums(self, count: Array, table: Array) -> Array:
+        return block_product(self.by_level_and_pair(count), table)
+
+    def at_pairs(self, table: Array) -> Array:
+        spread = jnp.broadcast_to(table.reshape(-1, 1, self.pairs_per_level), self._shape_by_stratum)
+        return spread.reshape(-1, self.pairs_per_level, 1)
+
+    def at_next(self, next_values: Array) -> Array:
+        return self._padded(next_values)[None, None, :]
+
+    def _padded(self, next_values: Array) -> Array:
+        return jnp.append(next_values, 0) if self.has_next else jnp.zeros(1)
+
+    def _sum_over_next(self, padded: Array) -> Array:
+        # Under `vmap` over policies this is one matrix product for all of them.
+        return matmul(self.count.reshape(-1, len(padded)), padded).reshape(*self.count.shape[:2], 1)
+
+    def _centred(self, next_values: Array) -> tuple[Array, Array]:
+        values = self._padded(next_values)
+        typical = matmul(self.count.sum(axis=(0, 1)), values) / self.num_rows
+        return typical, values - typical
+
+    def next_sums(self, next_values: Array) -> Array:
+        typical, values = self._centred(next_values)
+        return self._sum_over_next(values) + typical * self.group_count
+
+    def spread_within_groups(self, next_values: Array) -> Array:
+        levels = self.instrument
+        if self.count.size <= SMALL_GRID:
+            outcome = self.total + self.count * self.at_next(next_values)
+            ssd = pool((self.count, outcome, self.ssd), self.by_group, lambda groups: groups)[2]
+            return levels.at(levels.sums(ssd))
+        count, total, ssd = pool((self.count, self.total, self.ssd), self.by_group, lambda groups: groups)
+        deviations = (self.total - self.count * divide(total, count)).sum(axis=1)
+        _, values = self._centred(next_values)
+        between = levels.sums(divide(1, count) * self._sum_over_next(values) ** 2)
+        squares = matmul(self.count.sum(axis=1), values**2)
+        return levels.at(levels.sums(ssd) + 2 * matmul(deviations, values) + squares - between)
+
+    def arrivals(self) -> Float[Array, "Z S+1"]:
+        """Count each level's rows by next state."""
+        return self.count.sum(axis=1)
+
+    def dynamics(self, coefficients: Array) -> StateDynamics:
+        sums = einsum("blk,blt->bkt", coefficients, self.arrivals().reshape(*coefficients.shape[:2], -1))
+        return StateDynamics(matrix=sums[:, :, :-1].reshape(-1, self.num_states))
+
+    def successors(self) -> Array:
+        logged = (self.count > 0).reshape(*self._shape_by_stratum, -1).any(axis=1)
+        return logged.reshape(self.num_states, self.num_actions, -1)
+
+    def endings(self) -> Array:
+        return self.by_pair(self.count[:, :, -1:]) > 0
+
+    def as_list(self) -> CellList:
+        level, pair, next_state = (axis.ravel() for axis in jnp.indices(self.count.shape, jnp.int32))
+        strata, per_stratum, _ = self._shape_by_stratum
+        return CellList(
+            **self.sizes,
+            instrument=Levels(codes=level, strata=strata, per_stratum=per_stratum),
+            pair=pair + level // per_stratum * self.num_actions,
+            next_state=next_state,
+            count=self.count.ravel(),
+            total=self.total.ravel(),
+            ssd=self.ssd.ravel(),
+        )

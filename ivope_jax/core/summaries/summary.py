@@ -1,0 +1,123 @@
+"""What the estimators may ask of summarised logs, however these are laid out.
+
+A *cell* holds rows that differ only in their reward. A *group* holds cells that differ only in their next
+state; a layout may also make each cell its own group. Arrays over groups broadcast against arrays over cells.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from ..features.contract import Features
+from ..instruments.contract import Instrument
+from ..numerics.arithmetic import divide, segment_sum
+from ..numerics.matrices import Matrix, one_hot_rows
+from ..numerics.records import record, static
+from .dynamics import Dynamics
+
+
+@record
+class Summary(ABC):
+    """Logs reduced to all that estimates and their variances depend on. An opaque pytree.
+
+    It comes from `summarize`, `summarize_rows` or `merge`. Its fields and methods are not public.
+    """
+
+    # What a cluster still weighs in a bootstrap replicate that did not draw it.
+    undrawn_weight: ClassVar[float] = 0.0
+
+    # For each cell: its rows, the sum of their rewards, and the sum of the rewards' squared deviations.
+    count: Array
+    total: Array
+    ssd: Array
+    instrument: Instrument
+    cluster: Int[Array, " cells"] | None = None
+    num_clusters: int = static(default=0)
+    has_next: bool = static(default=True)
+
+    @property
+    def num_rows(self) -> Array:
+        return self.count.sum()
+
+    @property
+    def mean(self) -> Array:
+        return divide(self.total, self.count)
+
+    @property
+    def group_count(self) -> Array:
+        return self.by_group(self.count)
+
+    @property
+    def discrete(self) -> bool:
+        """Whether this is the paper's case: finitely many states, actions and instrument levels."""
+        return False
+
+    @property
+    def borrows_next_states(self) -> bool:
+        """Whether censored rows were kept, and take their next states from other rows."""
+        return False
+
+    @property
+    def variance_entries(self) -> int:
+        """The size of the arrays that one value's variance by Theorem 4.2 needs, for independent rows."""
+        return self.count.size
+
+    @property
+    def cluster_dummies(self) -> Matrix:
+        assert self.cluster is not None
+        return one_hot_rows(self.cluster, self.num_clusters)
+
+    def by_group(self, cells: Array) -> Array:
+        return cells
+
+    def by_level(self, cells: Array) -> Float[Array, " Z"]:
+        """Return Ψᵀx."""
+        return self.instrument.sums(self.by_group(cells))
+
+    def by_cluster(self, cells: Array) -> Float[Array, " clusters"]:
+        assert self.cluster is not None
+        return segment_sum(cells, self.cluster, self.num_clusters)
+
+    def next_sums(self, next_values: Array) -> Array:
+        """Add up V(s') over the rows of each group."""
+        return self.count * self.at_next(next_values)
+
+    def outcome_sums(self, next_values: Array) -> Array:
+        """Add up r + V(s') over the rows of each group."""
+        return self.by_group(self.total) + self.next_sums(next_values)
+
+    def spread_within_groups(self, next_values: Array) -> Array:
+        """Return the squared deviations of r + V(s') within groups, in the shape of `instrument.at`."""
+        return self.ssd
+
+    def rescaled(self, factor: Array) -> Self:
+        """Count the rows of each group so many times."""
+        return replace(self, count=self.count * factor, total=self.total * factor, ssd=self.ssd * factor)
+
+    @abstractmethod
+    def at_next(self, next_values: Array) -> Array:
+        """Return V(s') for each cell, which is zero after an ending."""
+
+    @abstractmethod
+    def dynamics(self, coefficients: Float[Array, "B L k"]) -> Dynamics:
+        """Return the sum over the rows of ζ onehot(s')ᵀ, for ζ = Ψ coefficients."""
+
+    @abstractmethod
+    def uninstrumented(self, features: Features) -> "Summary":
+        """Return the same rows with (s, a) as their instrument."""
+
+    @abstractmethod
+    def read_features(self, features: Any) -> Features:
+        """Check the `features` argument of a public function against these logs, and wrap it."""
+
+
+def pool(summaries: tuple[Array, Array, Array], add: Any, spread: Any) -> tuple[Array, Array, Array]:
+    """Pool the cells' (count, total, ssd), given how to `add` cells up and `spread` pools back out."""
+    count, total, ssd = summaries
+    pooled_count, pooled_total = add(count), add(total)
+    deviation = divide(total, count) - spread(divide(pooled_total, pooled_count))
+    return pooled_count, pooled_total, add(ssd + count * jnp.square(deviation))

@@ -1,0 +1,1 @@
+"""Influence functions, standard errors and the bootstrap."""

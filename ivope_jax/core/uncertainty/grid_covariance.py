@@ -1,0 +1,69 @@
+"""Covariances of two-stage estimates on a large grid, without visiting each cell for each pair of them.
+
+Within a group the influence varies only through slope(z) × (r + V(s')). Of the covariance of two such terms,
+one part needs the cells: Σ count × slope slope' × V V'. As slope(z) = adjointᵀφ̂ρ(z), that has only d × S
+terms.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from .. import equations
+from ..methods.estimator import Estimator
+from ..model import Model
+from ..numerics.arithmetic import divide, matmul, safe_sqrt
+from ..summaries.grid import SMALL_GRID, Grid
+from ..summaries.summary import pool
+from ..values.bellman import Solution
+from ..values.quantity import Quantity
+from . import theorem
+
+
+def grid_factor_length(estimator: Estimator, horizon: int | None) -> int | None:
+    """Return the length of each quantity's factors, or None unless this route holds and is the faster."""
+    grid = estimator.summary
+    if not (isinstance(grid, Grid) and grid.has_next and grid.count.size > SMALL_GRID):
+        return None
+    length = (
+        2 * grid.instrument.width * (grid.pairs_per_level + 1) + estimator.features.width * grid.num_states
+    )
+    return length if estimator.follows_theorem(horizon) else None
+
+
+def covariance_factors(
+    grid: Grid, model: Model, batch: Quantity, discount: Array, horizon: None
+) -> tuple[Float[Array, "P m"], Float[Array, "P m"]]:
+    """Return L and R for a batch of quantities, such that their covariance is the symmetric part of L Rᵀ."""
+    explained = equations.conditional_features(grid, model.features).explained
+    count, total, ssd = pool((grid.count, grid.total, grid.ssd), grid.by_group, lambda groups: groups)
+    level_ssd, arrivals = grid.by_level(ssd), grid.arrivals()
+    reward_deviations = (grid.total - grid.count * divide(total, count)).sum(axis=1)
+    root = safe_sqrt(count)
+
+    def factors(solution: Solution, sign: Array) -> tuple[Array, Array]:
+        expansion = theorem.expand(grid, model, solution)
+        between = root * expansion.group_means(grid)
+
+        # Values far from zero would cancel, so they are centred, and an ending is no longer worth zero.
+        ending = -matmul(arrivals.sum(axis=0)[:-1], solution.next_values) / grid.num_rows
+        values = jnp.append(solution.next_values + ending, ending)
+        slope = expansion.slope.ravel()
+        group_means = expansion.slope * divide(grid.next_sums(solution.next_values) + count * ending, root)
+        moment = grid.dynamics(explained * slope.reshape(*explained.shape[:2], 1)).matrix
+        pairs = [
+            (between, between),
+            (slope * (level_ssd + 2 * matmul(reward_deviations, values)), slope),
+            (moment * values[None, :-1], jnp.outer(model.precondition(solution.occupancy), values[:-1])),
+            (slope * ending * arrivals[:, -1], slope * ending),
+            (-group_means, group_means),
+        ]
+        left, right = (jnp.concatenate([part.ravel() for part in side]) for side in zip(*pairs, strict=True))
+        return sign * left / grid.num_rows, sign * right / grid.num_rows
+
+    def of_quantity(quantity: Quantity) -> tuple[Array, Array]:
+        left, right = jax.vmap(factors)(quantity.solve(model, discount, horizon), quantity.signs)
+        return left.sum(axis=0), right.sum(axis=0)
+
+    return jax.vmap(of_quantity)(batch)

@@ -1,0 +1,143 @@
+"""Influence functions and covariances of any statistic, by differentiating it with respect to the rows.
+
+A row adds one to its cell's count and its reward to the cell's total. So the two gradients give the
+influence of every row, and it is affine in the reward.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..numerics.arithmetic import as_float, matmul, safe_sqrt
+from ..numerics.records import jit, record
+from ..summaries.summarize import Transitions, find_cells
+from ..summaries.summary import Summary
+
+Result = TypeVar("Result")
+
+
+@record
+class Influence:
+    """An influence function h, centred, so that estimate − truth ≈ the mean of h over the rows.
+
+    A pytree whose fields are not public.
+    """
+
+    summary: Summary
+    # h at each cell's mean reward, and its derivative in the reward; the statistic's axes come first.
+    offset: Array
+    slope: Array
+
+    def at(self, rows: Transitions | None = None) -> Array:
+        """Return h, with the statistic's axes followed by one for the rows.
+
+        Args:
+            rows: Rows of a finite summary; those in a cell that it lacks give NaN. Leave this out for a
+                summary from `summarize_rows`, to get h at each of its own rows.
+        """
+        if (rows is None) == self.summary.discrete:
+            raise AssertionError(
+                "Pass the rows for a result of summarize, and none for one of summarize_rows."
+            )
+        return self.offset if rows is None else _look_up(self, rows)
+
+
+@jit()
+def _look_up(influence: Any, rows: Transitions) -> Array:
+    cells = influence.summary.as_list()
+    size, (cell, found) = len(cells.count), find_cells(cells, rows)
+    leading = influence.offset.shape[: influence.offset.ndim - influence.summary.count.ndim]
+
+    def at_rows(offset: Array, slope: Array) -> Array:
+        deviation = as_float(rows.reward) - cells.mean[cell]
+        return (offset[cell] + slope[cell] * deviation) * jnp.where(found, 1, jnp.nan)
+
+    flat = (influence.offset.reshape(-1, size), influence.slope.reshape(-1, size))
+    return jax.vmap(at_rows)(*flat).reshape(*leading, -1)
+
+
+def centred(summary: Summary, offset: Array, slope: Array) -> Influence:
+    """Return the influence of one number, given up to a constant."""
+    offset, slope = (jnp.broadcast_to(part, summary.count.shape) for part in (offset, slope))
+    return Influence(
+        summary=summary, offset=offset - (summary.count * offset).sum() / summary.num_rows, slope=slope
+    )
+
+
+def differentiate(
+    statistic: Callable[[Summary], Result], summary: Summary
+) -> tuple[Result, Callable[[Result], Influence]]:
+    """Return the statistic, and the map from a linear combination of its entries to that one's influence."""
+    estimate, pull_back = jax.vjp(
+        lambda count, total: statistic(replace(summary, count=count, total=total)),
+        summary.count,
+        summary.total,
+    )
+
+    def influence_of(combination: Result) -> Influence:
+        by_count, by_total = (summary.num_rows * gradient for gradient in pull_back(combination))
+        return centred(summary, by_count + by_total * summary.mean, by_total)
+
+    return estimate, influence_of
+
+
+def scores(influence: Influence) -> Array:
+    """Return a vector for one number's influence, such that dot products of such vectors are covariances."""
+    summary = influence.summary
+    if summary.cluster is None:
+        parts = [safe_sqrt(summary.count) * influence.offset, safe_sqrt(summary.ssd) * influence.slope]
+        return jnp.concatenate([part.ravel() for part in parts]) / summary.num_rows
+    clusters = (summary.by_cluster(summary.count) > 0).sum()
+    correction = jnp.sqrt(jnp.where(clusters > 1, clusters / (clusters - 1), jnp.nan))
+    return summary.by_cluster(summary.count * influence.offset) * correction / summary.num_rows
+
+
+def variance(influence: Influence) -> Array:
+    """Return the sampling variance of one number."""
+    summary = influence.summary
+    if summary.cluster is not None:
+        return (scores(influence) ** 2).sum()
+    return (
+        summary.count * influence.offset**2 + summary.ssd * influence.slope**2
+    ).sum() / summary.num_rows**2
+
+
+def bias_per_delta(influence: Influence) -> Array:
+    """Return Σ_z |∂ estimate / ∂ mean reward at z|: the largest bias when every |E[ε | z]| ≤ 1."""
+    summary = influence.summary
+    pull = summary.by_group(summary.count * influence.slope) / summary.num_rows
+    return jnp.abs(summary.instrument.by_value(pull)).sum()
+
+
+def _for_each_entry(
+    statistic: Callable[[Summary], Array], summary: Summary, reduce: Callable[[Influence], Array]
+) -> tuple[Array, tuple[int, ...]]:
+    estimate, influence_of = differentiate(statistic, summary)
+
+    def entry(index: Array) -> Array:
+        unit = jnp.zeros(estimate.size, estimate.dtype).at[index].set(1).reshape(estimate.shape)
+        return reduce(influence_of(unit)) * jnp.where(jnp.isnan(estimate.ravel()[index]), jnp.nan, 1)
+
+    batch = max(2**22 // summary.count.size, 1)
+    return lax.map(entry, jnp.arange(estimate.size), batch_size=batch), estimate.shape
+
+
+def influence(statistic: Callable[[Summary], Array], summary: Summary) -> Influence:
+    """Return the influence function of any differentiable function from a summary to an array."""
+    parts, shape = _for_each_entry(statistic, summary, lambda h: jnp.stack([h.offset, h.slope]))
+    offset, slope = (parts[:, part].reshape(shape + summary.count.shape) for part in range(2))
+    return Influence(summary=summary, offset=offset, slope=slope)
+
+
+def covariance(statistic: Callable[[Summary], Array], summary: Summary) -> Array:
+    """Return the sampling covariance of any differentiable function from a summary to an array.
+
+    The result has the statistic's shape twice over, so for a scalar it is the variance. With G clusters the
+    influence is summed within each, and the result is scaled by G / (G − 1). Call it under `jit` for speed.
+    """
+    vectors, shape = _for_each_entry(statistic, summary, scores)
+    return matmul(vectors, vectors.T).reshape(shape + shape)

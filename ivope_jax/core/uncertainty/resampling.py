@@ -1,0 +1,171 @@
+"""The bootstrap, drawn cell by cell or cluster by cluster, so that the rows are never read again."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, PRNGKeyArray
+
+from ..methods.estimator import Estimator
+from ..numerics.arithmetic import as_float, divide, matmul, safe_sqrt, segment_sum
+from ..numerics.records import record
+from ..summaries.summary import Summary
+from ..values.bellman import solve
+from .influence import Result
+from .noise import count_noise, normal_noise
+
+BATCH_CELLS = 2**20
+
+
+def _cell_noise(summary: Summary, key: PRNGKeyArray) -> tuple[Array, Array]:
+    """Return independent standardised draws, for each cell's count and for its rewards."""
+    for_count, for_rewards = jax.random.split(key)
+    return count_noise(for_count, summary.count), normal_noise(for_rewards, summary.count.shape)
+
+
+def times_drawn(summary: Summary, key: PRNGKeyArray) -> Float[Array, " clusters"]:
+    """Draw, with replacement, as many clusters as are in use. `num_clusters` is only a bound."""
+    in_use = summary.by_cluster(summary.count) > 0
+    size, used = len(in_use), in_use.sum().astype(jnp.uint32)
+    # Half the cost of `randint`, and uneven by at most one part in 2³² / used.
+    picks = (jax.random.bits(key, (size,), jnp.uint32) % used).astype(jnp.int32)
+    by_rank = segment_sum(as_float(jnp.arange(size) < used), picks, size)
+    return jnp.where(in_use, by_rank[jnp.cumsum(in_use) - 1], 0)
+
+
+@record
+class Sampler(ABC):
+    """A way to draw bootstrap replicates."""
+
+    # Whether making one from an estimator takes a computation of its own.
+    prepared: ClassVar[bool] = False
+
+    @abstractmethod
+    def map(self, statistic: Callable[[Any], Result], keys: PRNGKeyArray) -> Result:
+        """Return a statistic of the replicate that each key draws."""
+
+    def replicates(self, statistic: Callable[[Any], Result], key: PRNGKeyArray, numbers: Array) -> Result:
+        """Return a statistic of a batch of replicates. Each depends on the key and on its number alone."""
+        return self.map(statistic, jax.vmap(jax.random.fold_in, (None, 0))(key, numbers))
+
+
+@record
+class OneAtATime(Sampler):
+    @abstractmethod
+    def draw(self, key: PRNGKeyArray) -> Any:
+        """Return one replicate."""
+
+    def map(self, statistic: Callable[[Any], Result], keys: PRNGKeyArray) -> Result:
+        return jax.vmap(lambda key: statistic(self.draw(key)))(keys)
+
+
+@record
+class Resampled(OneAtATime):
+    """Copies of the logs, in which whole clusters are drawn, or else each cell's count and rewards."""
+
+    summary: Summary
+
+    @staticmethod
+    def of(estimator: Estimator) -> "Resampled":
+        return Resampled(summary=estimator.summary)
+
+    def draw(self, key: PRNGKeyArray) -> Summary:
+        summary = self.summary
+        if summary.cluster is not None:
+            return summary.rescaled(
+                jnp.maximum(times_drawn(summary, key), summary.undrawn_weight)[summary.cluster]
+            )
+        for_count, for_rewards = _cell_noise(summary, key)
+        # A weight that stands for less than half a row has no resampling law, and could turn negative.
+        spread = jnp.where((summary.count == 0) | (summary.count >= 0.5), safe_sqrt(summary.count), jnp.nan)
+        drawn = summary.rescaled(1 + divide(1, spread) * for_count)
+        return replace(drawn, total=drawn.total + safe_sqrt(summary.ssd) * for_rewards)
+
+
+@record
+class Multipliers(OneAtATime):
+    """The noise behind `Resampled`, whose product with an estimate's `scores` is its linear change."""
+
+    summary: Summary
+
+    def draw(self, key: PRNGKeyArray) -> Array:
+        if self.summary.cluster is not None:
+            return times_drawn(self.summary, key) - 1
+        return jnp.concatenate([noise.ravel() for noise in _cell_noise(self.summary, key)])
+
+
+def bootstrap(
+    statistic: Callable[[Summary], Result],
+    summary: Summary,
+    key: PRNGKeyArray,
+    *,
+    replicates: int,
+    batch_size: int | None = None,
+) -> Result:
+    """Return a statistic of resampled logs, with a leading axis of replicates. Failed ones are NaN.
+
+    Clusters are drawn whole, with replacement. Without clusters, a cell of n rows gets a positive count of
+    mean n and variance n, and its rewards the variance that resampling them would give, so the cost does
+    not depend on the number of rows. Weights count rows: one between 0 and 1/2 gives NaN.
+
+    It is for `method="two_stage"`. Resampling gives a jackknife fit its bias back, and efficient weights
+    need the rewards' true spread, so use `covariance` for those.
+
+    Args:
+        statistic: Any function from a summary to a pytree of arrays. It should call `fit` itself.
+        summary: The logs.
+        key: A PRNG key. Replicate i depends on it and on i alone.
+        replicates: How many to draw.
+        batch_size: How many to hold in memory at once; by default about a million cells' worth.
+
+    Example:
+        `bootstrap(lambda s: value(fit(s), policy, discount=0.9, start=start), summary, key, replicates=999)`
+    """
+    chex.assert_scalar_positive(replicates)
+    if batch_size is None:
+        batch_size = min(max(BATCH_CELLS // summary.count.size, 1), 64)
+    chex.assert_scalar_positive(batch_size)
+    # Whole batches only: a remainder would be a second copy of the statistic to compile.
+    size = min(batch_size, replicates)
+    batches = jnp.arange(replicates + -replicates % size).reshape(-1, size)
+    draws = lax.map(lambda numbers: Resampled(summary=summary).replicates(statistic, key, numbers), batches)
+    return jax.tree.map(lambda leaf: leaf.reshape(batches.size, *leaf.shape[2:])[:replicates], draws)
+
+
+def refitted_terms(
+    estimator: Estimator,
+    sampler: Sampler,
+    key: PRNGKeyArray,
+    policies: Any,
+    targets: Float[Array, "U T d"],
+    discount: Array,
+    numbers: Array,
+    horizon: int | None,
+    batch_size: int,
+) -> Float[Array, "replicates U T"]:
+    """Refit in the given replicates, and estimate T targets cᵀθ under each of U policies.
+
+    The targets of one policy share its factorisation, and `batch_size` policies are solved at once.
+    """
+
+    def refit(logs: Summary) -> Array:
+        model = estimator.fit(logs)
+
+        def under(case: tuple[Any, Array]) -> Array:
+            return jax.vmap(lambda target: solve(model, case[0], target, discount, horizon).value)(case[1])
+
+        return lax.map(under, (policies, targets), batch_size=batch_size)
+
+    return sampler.replicates(refit, key, numbers)
+
+
+def linearised_errors(
+    summary: Summary, key: PRNGKeyArray, scores: Float[Array, "P m"], numbers: Array
+) -> Array:
+    """Return how far the given replicates move each estimate to first order, from its influence `scores`."""
+    return Multipliers(summary=summary).replicates(lambda noise: matmul(noise, scores.T), key, numbers)

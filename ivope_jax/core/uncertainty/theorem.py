@@ -1,0 +1,76 @@
+"""Theorem 4.2 for the two-stage estimator, one target cᵀθ at a time.
+
+With the adjoint (Σ̂ − γB̂)⁻ᵀc held fixed, the theorem's f and its derivative in ρ involve only two numbers for
+each (s, a): adjointᵀφ and θ̂ᵀφ. That makes it far cheaper than differentiating the whole fit.
+"""
+
+import jax
+from jax import Array
+
+from .. import equations
+from ..model import Model
+from ..numerics.arithmetic import divide
+from ..numerics.records import record
+from ..summaries.summary import Summary
+from ..values.bellman import Solution
+
+
+@record
+class Expansion:
+    """The influence function, equation 28: h = slope × (r + γV̂(s') − fitted) + first_stage.
+
+    Attributes:
+        slope: adjointᵀφ̂ρ(z). Its product with the bracket is the paper's f.
+        fitted: θ̂ᵀφ̂ρ(z).
+        first_stage: The term that comes of estimating ρ.
+        next_values: γV̂, by next state.
+        outcome_sums: The sum of r + γV̂(s') in each group.
+    """
+
+    slope: Array
+    fitted: Array
+    first_stage: Array
+    next_values: Array
+    outcome_sums: Array
+
+    def f(self, summary: Summary) -> Array:
+        return self.slope * (summary.mean + summary.at_next(self.next_values) - self.fitted)
+
+    def group_means(self, summary: Summary) -> Array:
+        """Return the mean of h in each group, less its mean over all rows."""
+        count = summary.group_count
+        mean = self.slope * (divide(self.outcome_sums, count) - self.fitted) + self.first_stage
+        return mean - (count * mean).sum() / summary.num_rows
+
+    def variance(self, summary: Summary) -> Array:
+        """Return the variance for independent rows, between and within groups, without visiting each cell."""
+        between = (summary.group_count * self.group_means(summary) ** 2).sum()
+        within = (self.slope**2 * summary.spread_within_groups(self.next_values)).sum()
+        return (between + within) / summary.num_rows**2
+
+
+def adjoint_regressor(summary: Summary, model: Model, solution: Solution) -> Array:
+    """Return adjointᵀφ by group: the one combination of features whose first stage the estimate rests on."""
+    return model.features.at(summary, model.precondition(solution.occupancy))
+
+
+def expand(summary: Summary, model: Model, solution: Solution) -> Expansion:
+    """Return the influence function of the solution's estimate."""
+    count, outcome_sums = summary.group_count, summary.outcome_sums(solution.next_values)
+    adjoint = adjoint_regressor(summary, model, solution)
+    action_values = model.features.at(summary, solution.coefficients)
+
+    def summed_f(counts_behind_rho: Array) -> tuple[Array, tuple[Array, Array]]:
+        slope = equations.conditional_mean(summary, adjoint, counts_behind_rho)
+        fitted = equations.conditional_mean(summary, action_values, counts_behind_rho)
+        return (slope * (outcome_sums - count * fitted)).sum(), (slope, fitted)
+
+    # A row moves the counts behind ρ̂ by g, so this gradient is the theorem's ∇ρE[f] · ∇d · g.
+    first_stage, (slope, fitted) = jax.grad(summed_f, has_aux=True)(count)
+    return Expansion(
+        slope=slope,
+        fitted=fitted,
+        first_stage=first_stage,
+        next_values=solution.next_values,
+        outcome_sums=outcome_sums,
+    )

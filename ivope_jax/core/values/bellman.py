@@ -1,0 +1,149 @@
+"""A policy's Bellman equation θ = ŵ + γÂθ in a fitted model, equation 24."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from .. import equations
+from ..model import Model
+from ..numerics.arithmetic import matmul, nan_unless
+from ..numerics.linalg import neumann_series
+from ..numerics.records import record
+from .identification import Path, Valueless
+
+
+@record
+class Solution:
+    """The solution for one target cᵀθ. Its numbers are finite, and meaningless, when a flag is false.
+
+    Attributes:
+        estimate: cᵀθ̂.
+        coefficients: θ̂.
+        next_values: γV̂(s'), by next state.
+        occupancy: The discounted sum of expected features, (I − γÂᵀ)⁻¹c. Its product with ŵ is the estimate.
+        identified: Whether the logs determine the target without a ridge.
+        ends: Whether the discounted sum exists.
+        usable: Whether there is an answer, perhaps thanks to a ridge.
+    """
+
+    estimate: Array
+    coefficients: Float[Array, " d"]
+    next_values: Array
+    occupancy: Float[Array, " d"]
+    identified: Bool[Array, ""]
+    ends: Bool[Array, ""]
+    usable: Bool[Array, ""]
+
+    @staticmethod
+    def of(
+        model: Model, path: Path, coefficients: Array, next_values: Array, identified: Array, ends: Array
+    ) -> "Solution":
+        return Solution(
+            estimate=matmul(path.target, coefficients),
+            coefficients=coefficients,
+            next_values=next_values,
+            occupancy=path.occupancies.sum(axis=0),
+            identified=identified,
+            ends=ends,
+            usable=(identified | (model.ridge > 0)) & ends,
+        )
+
+    @property
+    def value(self) -> Array:
+        return nan_unless(self.usable, self.estimate)
+
+
+def solve(
+    model: Model, policy: Any, target: Float[Array, " d"], discount: Array, horizon: int | None
+) -> Solution:
+    """Solve for the target cᵀθ. With a horizon the policy may have a leading axis of steps."""
+    model = model.given(policy, discount, horizon)
+    myopic = jnp.logical_or(discount == 0, horizon == 1)
+    if model.dynamics is None:
+        return _solve_one_step(model, target, myopic)
+    if horizon is not None:
+        return _solve_backwards(model, policy, target, discount, horizon, myopic)
+    valueless = model.support.valueless(model, policy, discount)
+    route = _by_state if model.features.solved_by_state else _by_feature
+    coefficients, values, path, finite = route(model, policy, target, discount, valueless)
+    identified = model.support.identifies(model, path, valueless, myopic)
+    ends = finite & model.support.ends(model, path, valueless, policy, discount)
+    return Solution.of(model, path, coefficients, discount * values, identified, ends)
+
+
+def _by_feature(
+    model: Model, policy: Any, target: Array, discount: Array, valueless: Valueless
+) -> tuple[Array, Array, Path, Array]:
+    """Solve the d equations for θ̂, as the paper does."""
+    step = discount * equations.transition_matrix(model.dynamics, model.features, policy)
+    scale = model.span.scale.ravel()
+    coefficients, occupancy, finite = equations.value_coefficients(
+        model.reward_coefficients, step, target, scale
+    )
+    values = model.features.state_values(policy, coefficients)
+    return coefficients, values, Path(target=target, occupancies=occupancy[None], visits=0 * values), finite
+
+
+def _by_state(
+    model: Any, policy: Array, target: Array, discount: Array, valueless: Valueless
+) -> tuple[Array, Array, Path, Array]:
+    """Multiply through by Φπ, and solve the S equations V̂ = Φπŵ + γΦπν̂V̂."""
+    features, reward, acting = model.features, model.reward_coefficients, valueless.acting(policy)
+    step = discount * features.state_transitions(policy, model.dynamics.matrix)
+    step = jnp.where(valueless.omitted[:, None], valueless.stand_in[None, :], step)
+    arrivals = discount * matmul(target, model.dynamics.matrix)
+    values, visits, finite = neumann_series(step, features.state_values(acting, reward), arrivals)
+    path = Path(target=target, occupancies=(target + features.expected(acting, visits))[None], visits=visits)
+    return equations.backup(reward, model.dynamics, discount * values), values, path, finite
+
+
+def _solve_one_step(model: Model, target: Array, myopic: Array) -> Solution:
+    """Without next states, only the first reward is known."""
+    nothing = jnp.zeros(model.features.policy_shape[0])
+    path = Path(target=target, occupancies=target[None], visits=nothing)
+    identified = model.span.contains(target) & myopic
+    solution = Solution.of(model, path, model.reward_coefficients, nothing, identified, jnp.asarray(True))
+    return replace(solution, usable=solution.usable & myopic)
+
+
+def _solve_backwards(
+    model: Model, policy: Any, target: Array, discount: Array, horizon: int, myopic: Array
+) -> Solution:
+    """Back up the values from the last step to the first."""
+    states = model.features.policy_shape[0]
+
+    def estimate(rewards: Float[Array, "H d"], tolls: Float[Array, " S"]) -> tuple[Array, tuple[Any, ...]]:
+        def back(carry: tuple[Array, Valueless], step: Array) -> tuple[tuple[Array, Valueless], None]:
+            next_values, later = carry
+            current = policy_at(policy, step)
+            now = model.support.valueless_at_step(model, current, later, step == horizon - 1)
+            values = model.features.state_values(
+                current, equations.backup(rewards[step], model.dynamics, next_values)
+            )
+            values = jnp.where(now.omitted, matmul(now.stand_in, values), values) + jnp.where(
+                now.unknown, tolls, 0
+            )
+            return (discount * values, replace(now, unknown=now.unknown | later.unknown)), None
+
+        last = (jnp.zeros(states), Valueless.none(states))
+        (next_values, valueless), _ = lax.scan(back, last, jnp.arange(1, horizon), reverse=True)
+        coefficients = equations.backup(rewards[0], model.dynamics, next_values)
+        return matmul(target, coefficients), (coefficients, next_values, valueless)
+
+    # Each step's expected features are the derivative with respect to that step's copy of ŵ, and the visits
+    # to unknown states are the derivative with respect to a toll on them.
+    copies = jnp.tile(model.reward_coefficients, (horizon, 1))
+    (occupancies, visits), results = jax.grad(estimate, (0, 1), has_aux=True)(copies, jnp.zeros(states))
+    coefficients, next_values, valueless = results
+    path = Path(target=target, occupancies=occupancies, visits=visits)
+    identified = model.support.identifies(model, path, valueless, myopic)
+    return Solution.of(model, path, coefficients, next_values, identified, jnp.asarray(True))
+
+
+def policy_at(policy: Any, step: Array | int) -> Any:
+    """Return what a policy, which may change by step, does at one step."""
+    return jax.tree.map(lambda steps: steps[step], policy) if len(policy.shape) == 3 else policy

@@ -1,0 +1,223 @@
+"""Which values the logs determine. This is the one place that decides which states have no value.
+
+ν̂ is signed, and leaks a little mass into every state. So it cannot tell which states a policy reaches, and
+the logged transitions are consulted instead.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from ..numerics.arithmetic import divide, tolerance
+from ..numerics.matrices import squared, times
+from ..numerics.records import record
+
+if TYPE_CHECKING:
+    from ..model import Model
+    from ..summaries.finite import FiniteSummary
+
+
+@record
+class Valueless:
+    """The states that have no value under one policy. Each array has an entry for every state.
+
+    Attributes:
+        unknown: The logs do not determine what the policy's action does there.
+        endless: At discount one, no logged path leads from there to an ending.
+        before_unknown: A logged path leads to an unknown state. Those count among them.
+        before_endless: Likewise for the endless states.
+        omitted: The Bellman equation leaves the state out. A ridge keeps the unknown ones in.
+        stand_in: The mix of sound states whose value stands in for that of an omitted one. Only ν̂'s leak gets
+            there from an identified value. It has mean zero, so any stand-in is valid; one on the scale of
+            the other values adds the least noise.
+    """
+
+    unknown: Bool[Array, " S"]
+    endless: Bool[Array, " S"]
+    before_unknown: Bool[Array, " S"]
+    before_endless: Bool[Array, " S"]
+    omitted: Bool[Array, " S"]
+    stand_in: Float[Array, " S"]
+
+    @staticmethod
+    def none(states: int) -> "Valueless":
+        no = jnp.zeros(states, bool)
+        return Valueless(
+            unknown=no,
+            endless=no,
+            before_unknown=no,
+            before_endless=no,
+            omitted=no,
+            stand_in=jnp.zeros(states),
+        )
+
+    def acting(self, policy: Float[Array, "S A"]) -> Float[Array, "S A"]:
+        """Return the policy with no action in the omitted states."""
+        return jnp.where(self.omitted[:, None], 0, policy)
+
+
+@record
+class Support(ABC):
+    """What the logs showed, as opposed to what the signed ν̂ suggests."""
+
+    def valueless(self, model: "Model", policy: Any, discount: Array) -> Valueless:
+        """Find the states that have no value when there is no horizon."""
+        return Valueless.none(policy.shape[0])
+
+    def valueless_at_step(self, model: "Model", policy: Any, later: Valueless, is_last: Array) -> Valueless:
+        """Find the states that have no value at one step of a horizon, given those of the step after."""
+        return later
+
+    @abstractmethod
+    def identifies(self, model: "Model", path: "Path", valueless: Valueless, myopic: Array) -> Array:
+        """Say whether the logs determine a target. If it is `myopic`, only its first reward counts."""
+
+    @abstractmethod
+    def ends(self, model: "Model", path: "Path", valueless: Valueless, policy: Any, discount: Array) -> Array:
+        """Say whether the logs bear out a finite discounted sum."""
+
+
+@record
+class Path:
+    """Where the fitted process goes from a target.
+
+    Attributes:
+        target: c, the expected features at the start.
+        occupancies: The discounted expected features at each step of a horizon, or their sum in one row.
+        visits: The discounted visits to each state after the start; only those to valueless states are read.
+    """
+
+    target: Float[Array, " d"]
+    occupancies: Float[Array, "steps d"]
+    visits: Float[Array, " S"]
+
+
+@record
+class SharedSupport(Support):
+    """With shared features, a lack of identification belongs to directions of φ and not to states.
+
+    Attributes:
+        all_followed: Whether every pair with censored rows also has continuing ones. One that has none spoils
+            all the transitions.
+        may_end: Pairs seen to end and, if there are any, the pairs never logged. None for per-row logs.
+    """
+
+    all_followed: Bool[Array, ""]
+    may_end: Bool[Array, "S A"] | None
+
+    @staticmethod
+    def of(summary: "FiniteSummary") -> "SharedSupport":
+        endings, unlogged = summary.endings(), summary.by_pair(summary.group_count) == 0
+        return SharedSupport(
+            all_followed=~summary.unfollowed().any(), may_end=endings | (unlogged & endings.any())
+        )
+
+    def identifies(self, model: "Model", path: Path, valueless: Valueless, myopic: Array) -> Array:
+        return model.span.contains_each(path.occupancies).all() & (myopic | self.all_followed)
+
+    def ends(self, model: "Model", path: Path, valueless: Valueless, policy: Any, discount: Array) -> Array:
+        # Without endings, features that miss the constant could still give a finite undiscounted sum.
+        vanishes = (times(squared(model.features.under(policy)), jnp.ones_like(path.target)) == 0).any()
+        return (discount < 1) | vanishes | (self.may_end is not None and (self.may_end & (policy != 0)).any())
+
+
+@record
+class TabularSupport(Support):
+    """The graph of the logged transitions.
+
+    Attributes:
+        successors: The next states seen after each pair. The last is the ending.
+        unfollowed: Pairs whose censored rows have no continuing row to stand in for them.
+        state_count: Rows in each state.
+    """
+
+    successors: Bool[Array, "S A S+1"]
+    unfollowed: Bool[Array, "S A"]
+    state_count: Float[Array, " S"]
+
+    @staticmethod
+    def of(summary: "FiniteSummary") -> "TabularSupport":
+        count = summary.by_pair(summary.group_count)
+        successors = summary.successors() if summary.has_next else jnp.zeros((*count.shape, 1), bool)
+        return TabularSupport(
+            successors=successors, unfollowed=summary.unfollowed(), state_count=count.sum(axis=1)
+        )
+
+    def moves(self, weights: Array) -> Bool[Array, "S S+1"]:
+        """Say which next states, the ending included, were logged after the pairs that have any weight."""
+        return ((weights != 0).reshape(*self.unfollowed.shape, 1) & self.successors).any(axis=1)
+
+    def leads_to(self, weights: Array, states: Bool[Array, " S"]) -> Bool[Array, " S"]:
+        """Say from which states those pairs were seen to move into some given states."""
+        return (self.moves(weights)[:, :-1] & states[None, :]).any(axis=1)
+
+    def unknown(self, model: "Model", policy: Array, is_last: Any = False) -> Bool[Array, " S"]:
+        """Say where the logs do not determine an action's reward or, before the last step, its next state."""
+        unfollowed = ((policy != 0) & self.unfollowed).any(axis=1) & jnp.logical_not(is_last)
+        return ~model.span.contains_pieces(policy) | unfollowed
+
+    def stand_in(self, sound: Bool[Array, " S"]) -> Float[Array, " S"]:
+        count = jnp.where(sound, self.state_count, 0)
+        return divide(count, count.sum())
+
+    def valueless(self, model: "Model", policy: Array, discount: Array) -> Valueless:
+        logged, unknown = self.moves(policy), self.unknown(model, policy)
+        endless = ~leading_to(logged[:, :-1], logged[:, -1] | unknown | (discount < 1))
+        before = jax.vmap(leading_to, (None, 0))(logged[:, :-1], jnp.stack([unknown, endless]))
+        return Valueless(
+            unknown=unknown,
+            endless=endless,
+            before_unknown=before[0],
+            before_endless=before[1],
+            omitted=endless | (unknown & (model.ridge == 0)),
+            stand_in=self.stand_in(~before.any(axis=0)),
+        )
+
+    def valueless_at_step(self, model: "Model", policy: Array, later: Valueless, is_last: Array) -> Valueless:
+        unknown = self.unknown(model, policy, is_last)
+        before = unknown | self.leads_to(policy, later.before_unknown)
+        omitted = unknown & (model.ridge == 0)
+        return replace(
+            later, unknown=unknown, before_unknown=before, omitted=omitted, stand_in=self.stand_in(~before)
+        )
+
+    def identifies(self, model: "Model", path: Path, valueless: Valueless, myopic: Array) -> Array:
+        lost = self.leads_to(path.target, valueless.before_unknown).any()
+        lost |= ((path.target != 0) & self.unfollowed.ravel()).any()
+        future_known = ~lost & self._only_leaks(model, path, valueless.unknown)
+        return model.span.contains(path.target) & (myopic | future_known)
+
+    def ends(self, model: "Model", path: Path, valueless: Valueless, policy: Array, discount: Array) -> Array:
+        trapped = self.leads_to(path.target, valueless.before_endless).any()
+        return ~trapped & self._only_leaks(model, path, valueless.endless)
+
+    def _only_leaks(self, model: "Model", path: Path, states: Bool[Array, " S"]) -> Bool[Array, ""]:
+        """Say whether the fitted visits to some states are within four standard errors of none.
+
+        With confounded transitions, the rows that never take an action can show where it leads, though no row
+        that took it went there. The visits estimate an outcome of 0 or 1, whose standard deviation is at most
+        ½.
+        """
+        blocks, occupancy = len(model.inverse), path.occupancies.sum(axis=0)
+        feeds = (self.successors[:, :, :-1] & states[None, None, :]).reshape(blocks, -1).any(axis=1)
+        spread = (occupancy * model.precondition(occupancy)).reshape(blocks, -1).sum(axis=1)
+        largest_error = jnp.sqrt(jnp.abs(jnp.where(feeds, spread, 0).sum()) / self.state_count.sum()) / 2
+        arrivals = jnp.where(states, path.visits, 0)
+        round_off = tolerance(0.5) * jnp.abs(path.visits).sum()
+        largest = jnp.maximum(jnp.abs(arrivals.sum()), jnp.abs(arrivals).max())
+        return ~states.any() | (largest <= 4 * largest_error + round_off)
+
+
+def leading_to(edges: Bool[Array, "S S"], goal: Bool[Array, " S"]) -> Bool[Array, " S"]:
+    """Say which states are in the goal or have a path to it."""
+
+    def grow(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        wider = carry[0] | (edges & carry[0][None, :]).any(axis=1)
+        return wider, (wider != carry[0]).any()
+
+    return lax.while_loop(lambda carry: carry[1], grow, (goal, goal.any() & ~goal.all()))[0]

@@ -1,0 +1,46 @@
+"""What is to be estimated: a policy's value, or a contrast of values."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from ..features.contract import Features
+from ..model import Model
+from ..numerics.arithmetic import as_float
+from ..numerics.records import record
+from .bellman import Solution, policy_at, solve
+
+
+@record
+class Quantity:
+    """A signed sum of K terms cᵀθ, each with its own policy: one for a value, two for a contrast."""
+
+    policies: Any
+    targets: Float[Array, "K d"]
+    signs: Float[Array, " K"]
+
+    @staticmethod
+    def value_of(features: Features, policy: Any, start: ArrayLike, horizon: int | None) -> "Quantity":
+        """Return one policy's value from a start, after checking their shapes."""
+        policy = features.read_policy(policy, horizon)
+        target = features.expected(policy_at(policy, 0), as_float(start))
+        return Quantity(
+            policies=jax.tree.map(lambda x: x[None], policy), targets=target[None], signs=jnp.ones(1)
+        )
+
+    def solve(self, model: Model, discount: Array, horizon: int | None) -> Solution:
+        """Return the solution of each term, along a leading axis."""
+        return jax.vmap(lambda policy, target: solve(model, policy, target, discount, horizon))(
+            self.policies, self.targets
+        )
+
+    def total(self, terms: Float[Array, " K"]) -> Array:
+        return (self.signs * terms).sum()
+
+    def estimate(self, model: Model, discount: Array, horizon: int | None) -> Array:
+        """Return the sum, or NaN if it has no answer."""
+        return self.total(self.solve(model, discount, horizon).value)

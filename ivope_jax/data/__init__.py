@@ -1,0 +1,1 @@
+"""From users' tables, formulas and policies to checked arrays."""

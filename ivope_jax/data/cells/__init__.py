@@ -1,0 +1,1 @@
+"""Logs with finitely many states and actions, grouped into cells."""

@@ -1,0 +1,60 @@
+"""The record that every way of reading logs ends in."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..rows.facts import Facts
+
+Labels = tuple[Hashable, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Cells:
+    """Checked logs, grouped by (cluster, state, level, action, next state), with the labels of the codes.
+
+    The arrays from `state` to `ssd` have one entry per occupied cell. Labels are plain Python values.
+
+    Attributes:
+        states: Labels of the state codes. A bandit has the one state `None`.
+        levels: Labels of the instrument levels in use; when `crossed`, of the columns other than the state.
+        crossed: Whether the instrument is the pair (state, level).
+        next_state: With S states, S marks an ending and S + 1 a censored row that was kept.
+            None if the logs say nothing of what followed a row.
+        cluster: Codes below `num_clusters`, each in use. None for independent rows.
+        count: Rows in the cell, at least one.
+        mean: Their mean reward.
+        ssd: The sum of their rewards' squared deviations from that mean.
+        logged_states: Rows in each state, counted before censoring.
+        first_states: Episodes that begin in each state, counted before censoring. None without episodes.
+        basis: If the instrument is a basis, its row for each level. The levels then have no labels.
+        states_declared: Whether the user gave the states' order; likewise `actions_declared`.
+    """
+
+    states: Labels
+    actions: Labels
+    levels: Labels
+    crossed: bool
+    state: NDArray[np.int32]
+    action: NDArray[np.int32]
+    level: NDArray[np.int32]
+    next_state: NDArray[np.int32] | None
+    cluster: NDArray[np.int32] | None
+    num_clusters: int
+    count: NDArray[np.float64]
+    mean: NDArray[np.float64]
+    ssd: NDArray[np.float64]
+    logged_states: NDArray[np.float64]
+    first_states: NDArray[np.float64] | None
+    facts: Facts
+    basis: Any = None
+    states_declared: bool = False
+    actions_declared: bool = False
+
+    @property
+    def full_level(self) -> NDArray[np.int64]:
+        """Each cell's level, counting each state's apart if they are crossed."""
+        return self.level + self.crossed * len(self.levels) * self.state.astype(np.int64)

@@ -1,0 +1,103 @@
+"""From a tally to the cells of a fit: settle the labels, and apply the choice on censoring."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...errors import InputError, listing
+from ..rows.roles import names_in
+from ..tables.coding import Coded, align, objects
+from ..tables.grouping import group
+from ..tables.labels import lookalikes
+from . import limits
+from .cells import Cells
+from .options import Options
+from .tally import Tally
+
+
+def finish(tally: Tally, options: Options) -> Cells:
+    """Turn the tally of all the logs into cells."""
+    tally = settle_labels(tally, options)
+    state = tally.keys["state"]
+    logged_states = np.bincount(state.codes, tally.count, len(state.labels))
+    first_states = None if tally.first is None else np.bincount(state.codes, tally.first, len(state.labels))
+
+    following, dropped = tally.keys.get("next_state"), 0
+    if options.censored == "drop" and following and (censored := following.missing()) is not None:
+        dropped, tally = int(tally.count[censored].sum()), tally.take(~censored)
+        shrunk = {role: key.compact() for role, key in tally.keys.items() if role in ("cluster", "level")}
+        tally = replace(tally, keys={**tally.keys, **shrunk})
+
+    keys = tally.keys
+    num_clusters = len(keys["cluster"].labels) if "cluster" in keys else 0
+    any_ending = bool(dropped and following and (following.codes == following.ended).any())
+    facts = tally.facts.settled(
+        options, kept=len(tally.count), dropped=dropped, any_ending=any_ending, clusters=num_clusters
+    )
+    codes = {role: key.codes.astype(np.int32, copy=False) for role, key in keys.items()}
+    return Cells(
+        states=tuple(state.values()),
+        actions=tuple(keys["action"].values()),
+        levels=() if options.basis else tuple(keys["level"].values()),
+        crossed=options.crossed,
+        state=codes["state"],
+        action=codes["action"],
+        level=codes["level"],
+        next_state=codes.get("next_state"),
+        cluster=codes.get("cluster"),
+        num_clusters=num_clusters,
+        count=tally.count,
+        mean=tally.mean,
+        ssd=tally.ssd,
+        logged_states=logged_states.astype(np.float64),
+        first_states=None if first_states is None else first_states.astype(np.float64),
+        facts=facts,
+        basis=options.basis and tally.basis[keys["level"].labels],
+        states_declared=options.states is not None,
+        actions_declared=options.actions is not None,
+    )
+
+
+def settle_labels(tally: Tally, options: Options, *, whole: bool = True) -> Tally:
+    """Give states and next states the same labels, apply the declared ones, and look for typos."""
+    tally.facts.require_rows(len(tally.count) > 0)
+    keys, rows = dict(tally.keys), tally.count.sum() if whole else np.inf
+    if options.basis is None:
+        limits.check_labels(keys["level"], options.level_columns, rows)
+    limits.check_labels(keys["state"], names_in(options.state), rows if options.states is None else np.inf)
+    limits.check_labels(keys["action"], [options.action], rows if options.actions is None else np.inf)
+    if "next_state" in keys:
+        keys["state"], keys["next_state"] = align([keys["state"], keys["next_state"]])
+
+    facts = tally.facts
+    units = "episodes" if options.cluster is None else "clusters"
+    kinds = {"state": "states", "action": "actions", "level": "instrument levels", "cluster": units}
+    for role, what in kinds.items():
+        if role in keys and keys[role].labels.dtype == object:
+            facts = facts.with_warnings(lookalikes(what, keys[role].values()))
+
+    in_order = True
+    for roles, option in ((["state", "next_state"], "states"), (["action"], "actions")):
+        if (declared := getattr(options, option)) is not None:
+            positions = _positions(keys[roles[0]], declared, option)
+            keys.update({role: keys[role].relabel(positions) for role in roles if role in keys})
+            in_order &= bool((np.diff(positions.codes) > 0).all())
+    if in_order:
+        return replace(tally, keys=keys, facts=facts)
+    cells = group(list(keys.values()), tally.mean, tally.count, tally.ssd, tally.first)
+    keys = {role: replace(keys[role], codes=codes) for role, codes in zip(keys, cells.codes, strict=True)}
+    return replace(
+        tally, keys=keys, count=cells.count, mean=cells.mean, ssd=cells.ssd, first=cells.first, facts=facts
+    )
+
+
+def _positions(column: Coded, declared: tuple[Any, ...], option: str) -> Coded:
+    position = {label: index for index, label in enumerate(declared)}
+    labels = column.values()
+    if unknown := [label for label in labels if label not in position]:
+        raise InputError(
+            f"The logs hold {listing(unknown)}, which {option}= does not list. It lists {listing(declared)}. "
+            "Add them, or correct the logs."
+        )
+    return Coded(np.array([position[label] for label in labels]), objects(declared))

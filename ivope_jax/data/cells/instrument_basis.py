@@ -1,0 +1,26 @@
+"""An `instrument=` for `iv.fit` that is a basis computed from the rows, and not a set of levels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..rows.screening import Screened
+from ..tables.coding import Coded
+from ..tables.columns import read_numbers
+
+
+@dataclass(frozen=True)
+class InstrumentBasis:
+    """A constant and some numeric columns. Subclasses compute other bases.
+
+    Attributes:
+        columns: Those that it reads, which every row must fill.
+    """
+
+    columns: tuple[str, ...]
+
+    def matrix(self, rows: Screened, state: Coded) -> Any:
+        """Return ψ for every row of the table, dense or SciPy sparse. Incomplete rows are not read."""
+        numbers = [read_numbers(rows.columns.raw[name], name) for name in self.columns]
+        return np.column_stack([np.ones(len(state.codes)), *numbers])

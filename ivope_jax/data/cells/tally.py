@@ -1,0 +1,88 @@
+"""Logs grouped into cells, before anything is decided about censoring. Tallies can be merged."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..rows.facts import Facts
+from ..tables.coding import Coded, align
+from ..tables.columns import Floats
+from ..tables.grouping import group
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Tally:
+    """Distinct cells, in the order of their keys.
+
+    Attributes:
+        keys: "cluster" if there are clusters, "state", "level", "action", and "next_state" if the logs say
+            what followed. That has labels of its own, and is blank in censored cells.
+        count: The rows in each cell.
+        mean: Their mean reward.
+        ssd: The sum of their rewards' squared deviations from that mean.
+        first: How many of them begin an episode. None without episodes.
+        basis: If the instrument is one, its rows, whose numbers are the labels of "level".
+    """
+
+    keys: Mapping[str, Coded]
+    count: Floats
+    mean: Floats
+    ssd: Floats
+    first: Floats | None
+    facts: Facts
+    basis: Any = None
+
+    def take(self, cells: Any) -> "Tally":
+        """Select cells by position or by mask."""
+        return replace(
+            self,
+            keys={role: key.take(cells) for role, key in self.keys.items()},
+            count=self.count[cells],
+            mean=self.mean[cells],
+            ssd=self.ssd[cells],
+            first=None if self.first is None else self.first[cells],
+        )
+
+
+def tally_rows(
+    keys: Mapping[str, Coded],
+    reward: Floats,
+    facts: Facts,
+    count: Floats | None = None,
+    ssd: Floats | None = None,
+    first: Floats | None = None,
+    *,
+    mesh: Any = None,
+) -> Tally:
+    """Group checked rows, or cells, into distinct cells, and keep only the labels in use."""
+    if not len(reward):
+        unused = {role: key.compact() for role, key in keys.items()}
+        return Tally(keys=unused, count=reward, mean=reward, ssd=reward, first=first, facts=facts)
+    groups = group(list(keys.values()), reward, count, ssd, first, mesh=mesh)
+    grouped = {
+        role: replace(key, codes=codes).compact()
+        for (role, key), codes in zip(keys.items(), groups.codes, strict=True)
+    }
+    return Tally(
+        keys=grouped, count=groups.count, mean=groups.mean, ssd=groups.ssd, first=groups.first, facts=facts
+    )
+
+
+def merge_tallies(tallies: Sequence[Tally]) -> Tally:
+    """Join the tallies of chunks, matching their cells by label. Chunks know nothing of episodes."""
+    keys = {}
+    for role in tallies[0].keys:
+        parts = align([tally.keys[role] for tally in tallies])
+        codes = np.concatenate([part.codes for part in parts])
+        keys[role] = Coded(codes, parts[0].labels, any(part.marked for part in parts))
+    lows, highs = zip(*(tally.facts.reward_range for tally in tallies), strict=True)
+    facts = Facts(
+        reward_range=(min(lows), max(highs)),
+        incomplete=sum(tally.facts.incomplete for tally in tallies),
+    ).with_warnings(warning for tally in tallies for warning in tally.facts.warnings)
+    mean, count, ssd = (
+        np.concatenate([getattr(tally, name) for tally in tallies]) for name in ("mean", "count", "ssd")
+    )
+    return tally_rows(keys, mean, facts, count, ssd)

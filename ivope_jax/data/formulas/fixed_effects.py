@@ -1,0 +1,127 @@
+"""The fixed effects in a fit's formulas, and how they lie among its clusters and episodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from . import factors
+from .design import Design
+from .reading import FormulaLogs
+from .specification import Specification
+from .variables import distinct_rows, stack, take
+
+Codes = NDArray[np.integer]
+
+
+@dataclass(frozen=True, eq=False)
+class FixedEffects:
+    """The terms that are made of categories alone.
+
+    Attributes:
+        of_clusters: The term of the features that gives the clusters effects of their own, if any.
+        in_instrument: For each such term of the instrument that reads only the state: the columns that it
+            reads, and the group of every cell.
+        state: The state columns that the instrument reads, now or at a lag.
+    """
+
+    logs: FormulaLogs
+    of_clusters: str | None
+    in_instrument: dict[str, tuple[set[str], Codes]]
+    state: tuple[str, ...]
+
+    @staticmethod
+    def of(
+        specification: Specification, logs: FormulaLogs, features: Design, instrument: Design
+    ) -> "FixedEffects":
+        state, own = set(specification.state), None
+        if (cluster := logs.cluster) is not None:
+            effects = _categorical_terms(features, logs, state)
+            own = next((term for term, (_, groups) in effects if _determines(groups, cluster)), None)
+        used = specification.roles.instrument_columns
+        terms = dict(_categorical_terms(instrument, logs, state)) if (logs.successor >= 0).any() else {}
+        return FixedEffects(logs, own, terms, tuple(name for name in specification.state if name in used))
+
+    def of_episodes(self, more_than: float) -> tuple[str, int, list[str]] | None:
+        """Find a term of the instrument whose many groups hold whole episodes, beside a moving state.
+
+        Returns:
+            The term, its number of groups, and the state columns of the instrument that move at random.
+        """
+        logs, many = self.logs, {term: x for term, x in self.in_instrument.items() if x[1].max() > more_than}
+        if not many or logs.arrivals is None:
+            return None
+        continuing = np.flatnonzero(logs.successor >= 0)
+        steps = stack(
+            take(logs.cells.frame, continuing, self.state), take(logs.arrivals, logs.successor[continuing])
+        )
+        pairs = {name: _halves(steps[name].values) for name in self.state}
+        held = {name for name, (now, later) in pairs.items() if (now == later).all()}
+        moving = [name for name, pair in pairs.items() if name not in held and not _is_clock(*pair)]
+        for term, (columns, groups) in many.items():
+            if (
+                moving
+                and columns <= held
+                and _holds_episodes(groups, logs, continuing, [pairs[name] for name in moving])
+            ):
+                return term, int(groups.max()) + 1, moving
+        return None
+
+
+def _kinds(*columns: Any) -> int:
+    return len(distinct_rows(columns, len(columns[0]))[0])
+
+
+def _determines(known: Any, other: Any) -> bool:
+    return _kinds(known, other) == _kinds(known)
+
+
+def _categorical_terms(
+    design: Design, logs: FormulaLogs, state: set[str]
+) -> Iterator[tuple[str, tuple[set[str], Codes]]]:
+    frame, categories, reads = (
+        logs.cells.frame,
+        {},
+        {piece.name: piece.variables for piece in design.terms.pieces},
+    )
+    for piece in design.terms.pieces:
+        encoding = design.spec.encoder_state.get(piece.name, (None, {}))[1]
+        if "categories" in encoding and state.issuperset(piece.variables):
+            categories[piece.name] = factors.evaluate(piece, frame, design.spec.transform_state)
+    for term in design.terms.formula:
+        names = [factor.expr for factor in term.factors]
+        if categories.keys() >= set(names):
+            groups = distinct_rows((categories[name] for name in names), len(frame))[1]
+            yield str(term), ({column for name in names for column in reads[name]}, groups)
+
+
+def _halves(values: Any) -> list[NDArray[Any]]:
+    """Split a column into the values before and after each step, in a form that can be compared."""
+    return np.split(values.codes if isinstance(values, pd.Categorical) else values, 2)
+
+
+def _is_clock(now: NDArray[Any], later: NDArray[Any]) -> bool:
+    """Say whether a variable moves as a date does, with no shock."""
+    return 2 * _kinds(now) <= len(now) and _determines(now, later)
+
+
+def _holds_episodes(
+    groups: Codes, rows: FormulaLogs, continuing: Codes, moving: list[list[NDArray[Any]]]
+) -> bool:
+    """Say whether a row's next step is in its own group, as with shops and not with years."""
+    cluster = rows.cluster
+    if cluster is not None and (_determines(groups, cluster) or _determines(cluster, groups)):
+        return True
+    own = groups[continuing]
+
+    def share_found_in(other: Codes) -> float:
+        columns = (np.concatenate(pair) for pair in ([own, other], *moving))
+        logged, reached = np.split(distinct_rows(columns, 2 * len(own))[1], 2)
+        return float(np.isin(reached, logged).mean())
+
+    # A state with few values is found in any group. Where clusters speak against episodes, allow for that.
+    by_chance = 0 if cluster is None else share_found_in((own + 1) % (groups.max() + 1))
+    return share_found_in(own) - by_chance > 0.25

@@ -1,0 +1,168 @@
+"""From a table to the rows of a formula fit: read its variables, screen the rows, and pool equal ones."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ...errors import InputError
+from ..rows.facts import Facts
+from ..rows.missing import count_rows
+from ..rows.screening import Columns, range_of
+from ..tables.coding import Coded
+from ..tables.columns import Floats
+from ..tables.tables import Table
+from . import consistency
+from .sources import backend_of
+from .specification import Specification
+from .variables import (
+    Style,
+    columns_of,
+    distinct_rows,
+    frame_of,
+    is_numeric,
+    kind_of,
+    read_variable,
+    sum_by,
+    take,
+)
+
+NO_EARLIER_ROW = "(no earlier row)"
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """Distinct rows, and how many logged rows each stands for."""
+
+    frame: pd.DataFrame
+    count: Floats
+
+    @staticmethod
+    def of(frame: pd.DataFrame, count: Floats) -> "Weighted":
+        rows, kinds = distinct_rows(columns_of(frame), len(frame))
+        return Weighted(take(frame, rows), sum_by(kinds, count))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FormulaLogs:
+    """Checked logs, in cells of rows that differ only in their reward.
+
+    Attributes:
+        cells: The formulas' variables in each cell.
+        total: The sum of each cell's rewards.
+        ssd: The sum of their squared deviations from the cell's mean.
+        cluster: Codes without gaps, or None for independent rows.
+        arrivals: The distinct next states. None if the logs say nothing of what followed a row.
+        successor: For each cell its row of `arrivals`, or -1 after an ending.
+        logged: The states and actions of all complete rows, censored ones included.
+        first: The states in which episodes begin, or None without episodes.
+    """
+
+    cells: Weighted
+    total: Floats
+    ssd: Floats
+    cluster: NDArray[np.int32] | None
+    arrivals: pd.DataFrame | None
+    successor: NDArray[np.intp]
+    logged: Weighted
+    first: Weighted | None
+    style: Style
+    facts: Facts
+
+
+def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs:
+    """Check the logs and pool them."""
+    state, logs = specification.state, Columns.read(table, specification.roles)
+    raw, reward, length = logs.raw, logs.reward, len(logs.reward)
+    Facts().require_rows(length > 0)
+    columns = {name: _read(raw, name, specification.uses(name)) for name in specification.variables}
+    lags = specification.instrument.lags
+    to_lag = {name: _read(raw, source, specification.uses(name)) for name, (source, _) in lags.items()}
+    moves = specification.moves or {}
+    moved = {
+        name: read_variable(raw[to], to, isinstance(columns[name], np.ndarray)) for name, to in moves.items()
+    }
+    by_column = {moves[name]: x for name, x in moved.items()} | {
+        lags[name][0]: x for name, x in to_lag.items()
+    }
+    rows = logs.screen({name: pd.isna(column) for name, column in (by_column | columns).items()})
+
+    links, complete = rows.links, np.arange(length)[rows.complete]
+    rows.facts.require_rows(len(complete) > 0)
+    for name, (_, steps) in lags.items():
+        assert links is not None
+        columns |= _lagged(to_lag[name], name, links.earlier(steps))
+    frame = frame_of(columns, length)
+    count = np.ones(length) if logs.count is None else logs.count
+    kept = complete if rows.censored is None else complete[~rows.censored[complete]]
+    cluster = (every_row := rows.clusters()) and every_row.take(kept).compact()
+    facts = rows.facts.settled(
+        specification.roles,
+        kept=len(kept),
+        dropped=0 if rows.censored is None else count_rows(rows.censored, count),
+        any_ending=logs.terminal is not None and logs.terminal[complete].any(),
+        clusters=len(cluster.labels) if cluster else None,
+    )
+
+    # The table of next states, and each row's place in it.
+    arrivals, following = None, np.full(length, -1)
+    if specification.moves is not None or links:
+        arrivals = frame_of({name: columns[name] for name in state} | moved, length)
+        following = links.following if links and specification.moves is None else np.arange(length)
+        following = following if logs.terminal is None else np.where(logs.terminal, -1, following)
+    facts = facts.with_warnings(
+        consistency.typos(frame, logs.units)
+        + consistency.next_states(frame, kept, arrivals, following, links, specification, table.names)
+    )
+    successor = np.full(len(kept), -1)
+    if arrivals is not None:
+        continues = following[kept] >= 0
+        arrivals = take(arrivals, following[kept][continues])
+        examples, successor[continues] = distinct_rows(columns_of(arrivals), len(arrivals))
+        arrivals = take(arrivals, examples)
+
+    def among(chosen: NDArray[np.intp], names: tuple[str, ...]) -> Weighted:
+        return Weighted.of(take(frame, chosen, names), count[chosen])
+
+    excluded = [name for name in specification.variables if name not in specification.features.variables]
+    kinds = (distinct_rows([columns[name]], length) for name in excluded)
+    fixed = rows.fixed_within_episodes(Coded(codes, examples) for examples, codes in kinds)
+    return FormulaLogs(
+        **_pooled(take(frame, kept), successor, cluster, reward[kept], count[kept]),
+        arrivals=arrivals,
+        logged=among(complete, specification.features.variables),
+        first=among(complete[links.first[complete]], state) if links else None,
+        style=Style(backend_of(table), {name: kind_of(raw[name]) for name in state}),
+        facts=replace(facts, reward_range=range_of(reward[kept]), instrument_fixed=fixed),
+    )
+
+
+def _read(raw: dict[Any, Any], name: str, uses: set[str]) -> Any:
+    return read_variable(raw[name], name, is_numeric(raw[name], name, uses))
+
+
+def _lagged(column: Any, name: str, earlier: NDArray[np.int64]) -> dict[str, Any]:
+    """Return a column's earlier values. Rows with none get a stand-in, and a dummy that marks them."""
+    if (earlier < 0).all():
+        raise InputError(f"No episode is long enough for {name}. Use a shorter lag.")
+    labelled = isinstance(column, pd.Categorical)
+    values = (column.add_categories([NO_EARLIER_ROW]) if labelled else column)[earlier]
+    values[earlier < 0] = NO_EARLIER_ROW if labelled else np.nanmin(column)
+    return {name: values, f"no {name}": (earlier < 0).astype(np.float64)}
+
+
+def _pooled(
+    frame: pd.DataFrame, successor: NDArray[np.intp], cluster: Coded | None, reward: Floats, count: Floats
+) -> dict[str, Any]:
+    keys = [*columns_of(frame), successor, *([] if cluster is None else [cluster.codes])]
+    rows, cell = distinct_rows(keys, len(frame))
+    size, total = sum_by(cell, count), sum_by(cell, count * reward)
+    return {
+        "cells": Weighted(take(frame, rows), size),
+        "total": total,
+        "ssd": sum_by(cell, count * (reward - (total / size)[cell]) ** 2),
+        "successor": successor[rows],
+        "cluster": None if cluster is None else cluster.codes[rows].astype(np.int32),
+    }

@@ -1,0 +1,105 @@
+"""What the user asked for: two formulas, and the roles of the other columns."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...errors import InputError, listing
+from ..rows.roles import Lag, Roles, names_in
+from ..tables.tables import require_columns
+from .terms import Terms, parse
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Specification:
+    """Checked arguments of `fit_formula`.
+
+    Attributes:
+        moves: For each state variable that changes, the column of its next value. None without `next_state`.
+    """
+
+    features: Terms
+    instrument: Terms
+    moves: Mapping[str, Any] | None
+    roles: Roles
+
+    @staticmethod
+    def of(
+        columns: tuple[Hashable, ...],
+        scope: Mapping[str, Any],
+        *,
+        features: Any,
+        instrument: Any,
+        next_state: Any,
+        **options: Any,
+    ) -> "Specification":
+        if next_state is not None and not isinstance(next_state, Mapping):
+            raise InputError(
+                "next_state= maps each state column that changes to the column of its next value, as in "
+                f"{{'stock': 'next_stock'}}; got {next_state!r}."
+            )
+        moves = None if next_state is None else dict(next_state)
+        basis, terms = (
+            parse("instrument", instrument, columns, scope),
+            parse("features", features, columns, scope),
+        )
+        state = tuple(name for name in terms.variables if name != options["action"])
+        roles = Roles(
+            instrument=(*basis.columns, *(Lag(*lag) for lag in basis.lags.values())),
+            state=state,
+            next_state=None if moves is None else tuple(moves.get(name, name) for name in state),
+            **options,
+        )
+        specification = Specification(features=terms, instrument=basis, moves=moves, roles=roles)
+        require_columns(specification.columns, columns)
+        specification._check()
+        return specification
+
+    @property
+    def action(self) -> str:
+        return self.roles.action
+
+    @property
+    def state(self) -> tuple[str, ...]:
+        return names_in(self.roles.state)
+
+    @property
+    def held(self) -> tuple[str, ...]:
+        """The state variables that `next_state` leaves as they are."""
+        return () if self.moves is None else tuple(name for name in self.state if name not in self.moves)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that the formulas read in the row itself."""
+        return tuple(dict.fromkeys(self.features.columns + self.instrument.columns))
+
+    @property
+    def columns(self) -> tuple[Any, ...]:
+        """All the columns that are read."""
+        return tuple(dict.fromkeys((*self.roles.columns, self.roles.reward)))
+
+    def uses(self, variable: str) -> set[str]:
+        return self.features.uses(variable) | self.instrument.uses(variable)
+
+    def _check(self) -> None:
+        action, reward = self.action, self.roles.reward
+        if action not in self.features.variables:
+            raise InputError(
+                f"features= does not use the action {action!r}, so no policy would matter. Add it."
+            )
+        if action in self.instrument.variables:
+            raise InputError(
+                f"instrument= contains the action {action!r}, which would bring the confounding back. List "
+                "only what moves the action from outside, and the state. For the estimate with no "
+                "instrument, call .naive() on the fit."
+            )
+        if reward in self.variables:
+            raise InputError(
+                f"The reward {reward!r} cannot appear in a formula. To put the last reward in the state, "
+                "give that a column of its own."
+            )
+        if strangers := [name for name in self.moves or () if name not in self.state]:
+            raise InputError(
+                f"next_state= gives a next value for {listing(strangers)}, but its keys must be among the "
+                f"state's columns, those of features= other than the action: {listing(self.state) or 'none'}."
+            )

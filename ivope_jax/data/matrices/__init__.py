@@ -1,0 +1,1 @@
+"""Arrays on the host, in the forms that the core takes."""

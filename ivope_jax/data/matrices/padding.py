@@ -1,0 +1,34 @@
+"""Lengths are padded to one of a few, so that new logs seldom need a new compilation."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..tables.columns import Floats
+
+
+def padded_size(size: int, least: int = 1024) -> int:
+    """Round a length up to one of a few."""
+    step = 2 ** math.ceil(math.log2(max(size, least)))
+    step = step if step <= 2**14 else step // 16
+    return -(-max(size, 1) // step) * step
+
+
+def padded(values: NDArray[Any], mode: Any = "constant") -> NDArray[Any]:
+    """Add spare rows, of zeros or, in the mode "edge", copies of the last."""
+    return np.pad(values, [(0, padded_size(len(values)) - len(values))] + [(0, 0)] * (values.ndim - 1), mode)
+
+
+def padded_moments(
+    count: Floats, total: Floats, ssd: Floats, cluster: NDArray[np.int32] | None
+) -> dict[str, Any]:
+    """Return the fields that every list of cells has. Spare cells have no rows."""
+    moments: dict[str, Any] = {"count": padded(count), "total": padded(total), "ssd": padded(ssd)}
+    if cluster is not None:
+        moments |= {
+            "cluster": padded(cluster, "edge"),
+            "num_clusters": padded_size(int(cluster.max()) + 1, 128),
+        }
+    return moments

@@ -1,0 +1,1 @@
+"""Policies and starts as users write them, for finitely many states."""

@@ -1,0 +1,1 @@
+"""The pass over the logged rows that every kind of fit shares."""

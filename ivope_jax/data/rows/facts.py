@@ -1,0 +1,74 @@
+"""What was seen in the rows and cannot be seen in the cells. Checks judge it later."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...errors import InputError
+from .roles import Roles
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """Facts about the logs, or about a chunk of them. The last four wait for `settled`.
+
+    Attributes:
+        reward_range: The least and the greatest reward.
+        incomplete: Rows left out for missing values.
+        instrument_fixed: Whether episodes have several steps and none sees the instrument change, the state
+            apart. None where the logs cannot tell.
+        cut_off: Whether the logs stop at a fixed step or date.
+        warnings: What looked wrong in single columns or rows, in words.
+        dropped: Censored rows that were left out.
+        endings_cut_off: Whether some episodes end, while others were cut off and dropped.
+        can_keep_censored: Whether this kind of fit has `censored="keep"`.
+        cluster_buckets: The option of that name.
+    """
+
+    reward_range: tuple[float, float] = (np.inf, -np.inf)
+    incomplete: int = 0
+    instrument_fixed: bool | None = None
+    cut_off: bool = False
+    warnings: tuple[str, ...] = ()
+    dropped: int = 0
+    endings_cut_off: bool = False
+    can_keep_censored: bool = True
+    cluster_buckets: int | None = None
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """Rows left out, by a reason that completes "12 rows left out: ..."."""
+        reasons = {"missing values": self.incomplete, "censored, with no next state": self.dropped}
+        return {reason: rows for reason, rows in reasons.items() if rows}
+
+    def with_warnings(self, more: Iterable[str]) -> "Facts":
+        """Add warnings, saying each thing once."""
+        return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *more))))
+
+    def require_rows(self, any_rows: bool) -> None:
+        if not any_rows:
+            lacking = f": all {self.incomplete:,} lack a value" if self.incomplete else ""
+            raise InputError(f"The table is empty. It has no rows to fit{lacking}.")
+
+    def settled(
+        self, roles: Roles, *, kept: int, dropped: int, any_ending: bool, clusters: int | None
+    ) -> "Facts":
+        """Note what is left of all the logs once censored rows are dropped, and refuse too little."""
+        if not kept:
+            raise InputError(
+                "Every row is censored, so censored='drop' leaves none. Check terminal=, next_state= and "
+                "time=. To evaluate single steps at discount=0, leave out next_state=, episode= and time=."
+            )
+        if clusters == 1:
+            raise InputError(
+                f"Column {roles.cluster_column!r} puts all rows in one cluster, which gives no standard "
+                "error. Name a finer cluster=, or pass cluster=False if the rows can count as independent."
+            )
+        return replace(
+            self,
+            dropped=dropped,
+            endings_cut_off=bool(dropped and self.cut_off and any_ending),
+            can_keep_censored=roles.can_keep_censored,
+            cluster_buckets=roles.cluster_buckets,
+        )

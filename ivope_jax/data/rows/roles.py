@@ -1,0 +1,176 @@
+"""Which column plays which role, and what to do about incomplete rows."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal
+
+from ...errors import InputError, listing
+
+
+@dataclass(frozen=True, repr=False)
+class Lag:
+    """An instrument column, read some steps earlier in the episode. Made by `lag`."""
+
+    _column: Hashable
+    _steps: int
+
+    def __repr__(self) -> str:
+        return f"lag({self._column!r})" if self._steps == 1 else f"lag({self._column!r}, {self._steps})"
+
+
+def lag(column: str, steps: int = 1) -> Lag:
+    """Name a column's earlier value in the same episode, for use inside `instrument=`.
+
+    Rows with no such earlier row, at the start of an episode or after a gap, form a level of their own.
+
+    Args:
+        column: The column to look back at.
+        steps: How many steps back.
+
+    Example:
+        `instrument=[iv.lag("nudge"), "nudge"]` crosses the previous nudge with the present one.
+    """
+    _check_name("The column of iv.lag", column)
+    if not is_whole(steps, least=1):
+        raise InputError(f"iv.lag looks back a whole number of steps, 1 or more, not {steps!r}.")
+    return Lag(column, int(steps))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """The options that every kind of fit has. Lists of columns are kept as tuples."""
+
+    action: str
+    instrument: Any
+    reward: str
+    state: str | Sequence[str] | None = None
+    next_state: str | Sequence[str] | None = None
+    terminal: str | None = None
+    episode: str | None = None
+    time: str | None = None
+    cluster: str | Literal[False] | None = None
+    count: str | None = None
+    missing: str = "raise"
+    censored: str = "raise"
+    cluster_buckets: int | None = None
+
+    def __post_init__(self) -> None:
+        for role in ("instrument", "state", "next_state"):
+            if isinstance(getattr(self, role), list):
+                object.__setattr__(self, role, tuple(getattr(self, role)))
+        self._check_names()
+        self._check_choices()
+        self._check_combinations()
+
+    @property
+    def can_keep_censored(self) -> bool:
+        """Whether there are rows with the same state, action and instrument to lend their next states."""
+        return False
+
+    @property
+    def lags(self) -> tuple[Lag, ...]:
+        return tuple(name for name in names_in(self.instrument) if isinstance(name, Lag))
+
+    @property
+    def instrument_columns(self) -> tuple[Any, ...]:
+        """The table's columns that the instrument reads, now or at a lag."""
+        return tuple(name._column if isinstance(name, Lag) else name for name in names_in(self.instrument))
+
+    @property
+    def cluster_column(self) -> str | None:
+        """The column that groups dependent rows, if any."""
+        if self.cluster is False:
+            return None
+        return self.episode if self.cluster is None else self.cluster
+
+    @property
+    def variable_columns(self) -> tuple[Any, ...]:
+        """The columns of states, instruments and actions, which each kind of fit reads in its own way."""
+        states = names_in(self.state) + names_in(self.next_state)
+        return tuple(dict.fromkeys((*states, *self.instrument_columns, self.action)))
+
+    @property
+    def unit_columns(self) -> tuple[Any, ...]:
+        """The columns that identify episodes, steps and clusters."""
+        return tuple(
+            dict.fromkeys(names_in(self.episode) + names_in(self.time) + names_in(self.cluster_column))
+        )
+
+    @property
+    def columns(self) -> tuple[Any, ...]:
+        """All the columns that are read, other than the reward."""
+        others = self.unit_columns + names_in(self.terminal) + names_in(self.count)
+        return tuple(dict.fromkeys(self.variable_columns + others))
+
+    @property
+    def required_columns(self) -> tuple[Any, ...]:
+        """The columns that every row must fill. A blank next state is censoring, not a missing value."""
+        present = (name for name in names_in(self.instrument) if name not in self.lags)
+        variables = (*names_in(self.state), *present, self.action, *self.unit_columns, self.reward)
+        return tuple(dict.fromkeys((*variables, *names_in(self.terminal), *names_in(self.count))))
+
+    def _check_names(self) -> None:
+        for role in ("action", "reward"):
+            _check_name(f"{role}=", getattr(self, role))
+        for role in ("terminal", "episode", "time", "count", "cluster"):
+            name = getattr(self, role)
+            if name is not None and not (role == "cluster" and name is False):
+                _check_name(f"{role}=", name)
+        for role in ("instrument", "state", "next_state"):
+            for name in names_in(getattr(self, role)):
+                if not (role == "instrument" and isinstance(name, Lag)):
+                    _check_name(f"Each entry of {role}=", name)
+
+    def _check_choices(self) -> None:
+        if self.missing not in ("raise", "drop"):
+            raise InputError(f"missing= is 'raise' or 'drop', not {self.missing!r}.")
+        if self.censored not in ("raise", "drop", "keep"):
+            raise InputError(f"censored= is 'raise', 'drop' or 'keep', not {self.censored!r}.")
+        if self.cluster_buckets is not None and not is_whole(self.cluster_buckets, least=2):
+            raise InputError(f"cluster_buckets= is a whole number, 2 or more, not {self.cluster_buckets!r}.")
+
+    def _check_combinations(self) -> None:
+        if self.censored == "keep" and not self.can_keep_censored:
+            raise InputError(
+                "censored='keep' borrows next states from rows with the same state, action and instrument, "
+                "which continuous logs do not have. Pass censored='drop', or bin the states and use iv.fit."
+            )
+        if self.next_state is not None and len(names_in(self.next_state)) != len(names_in(self.state)):
+            raise InputError(
+                f"state= names {listing(names_in(self.state))} but next_state= names "
+                f"{listing(names_in(self.next_state))}. Give one next-state column for each state column."
+            )
+        if self.time is not None and self.episode is None:
+            raise InputError(
+                "time= needs episode=, the column that says which rows belong together. For one long "
+                "trajectory, name a constant column and pass cluster=False."
+            )
+        if self.episode is not None and self.time is None and self.next_state is None:
+            raise InputError(
+                "episode= needs time=, the column that orders an episode's rows, or else next_state=. "
+                "The order of the table is never used. If the rows only share a unit, pass cluster= instead."
+            )
+        if self.lags and self.time is None:
+            raise InputError("iv.lag needs episode= and time=, to find the earlier row.")
+        if self.cluster_buckets is not None and self.cluster_column is None:
+            raise InputError("cluster_buckets= needs cluster= or episode=, the clusters to put in buckets.")
+
+
+def names_in(option: Any) -> tuple[Any, ...]:
+    """Return the columns that an option names: none, one or several."""
+    if option is None:
+        return ()
+    return tuple(option) if isinstance(option, list | tuple) else (option,)
+
+
+def is_whole(number: Any, *, least: int) -> bool:
+    """Tell whether an argument is an integer, not a boolean, of at least the given size."""
+    return isinstance(number, Integral) and not isinstance(number, bool) and int(number) >= least
+
+
+def _check_name(what: str, name: Any) -> None:
+    if isinstance(name, Lag):
+        raise InputError(f"{name!r} can only be used inside instrument=.")
+    if isinstance(name, bool) or not isinstance(name, str | Integral):
+        raise InputError(f"{what} must be the name of one column of the table, not a {type(name).__name__}.")

@@ -1,0 +1,216 @@
+"""The one pass for missing values, episodes, lags, censoring and clusters.
+
+    logs = Columns.read(table, roles)      the rewards, counts, endings and units
+    ...                                    the kind of fit reads its states, actions and instruments
+    rows = logs.screen(their blanks)       which rows are complete, how they link, and which are censored
+
+A mask is None if it would select no row.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...errors import InputError
+from ..tables.coding import Coded, Mask
+from ..tables.columns import Floats, read_counts, read_flags, read_labels, read_numbers
+from ..tables.grouping import in_threads
+from ..tables.tables import Table
+from .episodes import Links, link, never_changes
+from .facts import Facts
+from .hashing import into_buckets
+from .missing import count_rows, either, empty_rows, in_rows, incomplete_rows
+from .roles import Roles, names_in
+
+LARGEST_REWARD = 1e140  # Sums of squares stay finite.
+
+Blanks = Mapping[Any, Mask | None]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pooled:
+    """What the rows of a table stand for when each is already a group of logged rows.
+
+    Attributes:
+        mean: The group's mean reward.
+        variance: The mean squared deviation from that.
+        bounds: A lower and an upper bound on its rewards.
+        rows: Its size, which any `count=` column multiplies.
+        first: How many of its rows begin an episode.
+        lagged: Instrument columns in which a blank is the level "no earlier row".
+        remedy: How to leave out incomplete rows, if not with `missing=`.
+    """
+
+    mean: Floats
+    variance: Floats
+    bounds: tuple[Floats, Floats]
+    rows: Floats | None = None
+    first: Floats | None = None
+    lagged: tuple[str, ...] = ()
+    remedy: str | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Columns:
+    """A table's columns at full length.
+
+    Attributes:
+        raw: All that the roles name, as the table holds them.
+        reward_range: NaN if any reward is missing.
+        units: The episodes, times and clusters, by column.
+        blanks: The missing values of the columns that have been read.
+    """
+
+    table: Table
+    roles: Roles
+    pooled: Pooled | None
+    raw: dict[Any, Any]
+    reward: Floats
+    reward_range: tuple[float, float]
+    count: Floats | None
+    terminal: Mask | None
+    units: dict[Any, Coded]
+    blanks: Blanks
+
+    @staticmethod
+    def read(table: Table, roles: Roles, pooled: Pooled | None = None) -> "Columns":
+        raw = table.columns(roles.columns + (() if pooled else (roles.reward,)))
+        reward = pooled.mean if pooled else read_numbers(raw[roles.reward], roles.reward)
+        names = roles.unit_columns
+        units = dict(
+            zip(names, in_threads(lambda name: read_labels(raw[name], name), names, len(reward)), strict=True)
+        )
+        blanks = {name: unit.missing() for name, unit in units.items()}
+        reward_range = _checked_range(reward, table, roles)
+        blanks[roles.reward] = np.isnan(reward) if np.isnan(reward_range[0]) else None
+        terminal, count = None, pooled.rows if pooled else None
+        if roles.terminal is not None:
+            terminal, blanks[roles.terminal] = read_flags(raw[roles.terminal], roles.terminal)
+        if roles.count is not None:
+            count = read_counts(raw[roles.count], roles.count) * (1 if count is None else count)
+            blanks[roles.count] = np.isnan(count)
+        return Columns(
+            table=table, roles=roles, pooled=pooled, raw=raw, reward=reward, reward_range=reward_range,
+            count=count, terminal=terminal, units=units, blanks=blanks,
+        )  # fmt: skip
+
+    def screen(self, variables: Blanks) -> "Screened":
+        """Apply `missing=` and `censored="raise"`, given the blanks of the `variable_columns`."""
+        table, roles, count, blanks = self.table, self.roles, self.count, {**variables, **self.blanks}
+        skipped = either(empty_rows(table, blanks), None if count is None else count == 0)
+        links = None
+        if roles.time is not None:
+            links = link(
+                self.units[roles.episode], self.units[roles.time], roles.time, self.terminal, skipped
+            )
+
+        required = {name: blanks[name] for name in roles.required_columns}
+        for lag in roles.lags:  # A value that is missing now is also missing as a later row's lag.
+            if links and (blank := blanks[lag._column]) is not None:
+                required[lag] = np.append(blank, False)[links.earlier(lag._steps)]
+        remedy = self.pooled.remedy if self.pooled else None
+        incomplete = incomplete_rows(
+            table, required, roles.missing, skipped=skipped, count=count, remedy=remedy
+        )
+        left_out = either(skipped, incomplete)
+        complete: Any = slice(None) if left_out is None else ~left_out
+
+        censored = self._lacking_next_state(blanks, links)
+        if censored is not None and (excused := either(left_out, self.terminal)) is not None:
+            censored = either(censored & ~excused)
+        if censored is not None and roles.censored == "raise":
+            raise _censoring_error(count_rows(censored, count), table.first_of(censored), roles, links)
+
+        reward_range = self.reward_range
+        if self.pooled:
+            reward_range = (
+                range_of(self.pooled.bounds[0][complete])[0],
+                range_of(self.pooled.bounds[1][complete])[1],
+            )
+        elif left_out is not None:
+            reward_range = range_of(self.reward[complete])
+        facts = Facts(
+            reward_range=reward_range,
+            incomplete=0 if incomplete is None else count_rows(incomplete, count),
+            cut_off=bool(links and censored is not None and np.count_nonzero(censored & links.latest) > 1),
+            warnings=links.warnings if links else (),
+        )
+        return Screened(columns=self, links=links, complete=complete, censored=censored, facts=facts)
+
+    def _lacking_next_state(self, blanks: Blanks, links: Links | None) -> Mask | None:
+        if self.roles.next_state is not None:
+            return either(*(blanks[name] for name in names_in(self.roles.next_state)))
+        if links is None:
+            return None
+        stateless = either(*(blanks[name] for name in names_in(self.roles.state)))
+        return either(links.following < 0, None if stateless is None else stateless[links.following])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Screened:
+    """What the pass found. Arrays still have an entry for every row of the table.
+
+    Attributes:
+        links: None without `time=`.
+        complete: A mask or a slice that selects the rows that have all their values.
+        censored: The complete rows that neither end nor have a next state.
+    """
+
+    columns: Columns
+    links: Links | None
+    complete: Any
+    censored: Mask | None
+    facts: Facts
+
+    def clusters(self) -> Coded | None:
+        """Return each row's cluster, or its bucket."""
+        roles = self.columns.roles
+        cluster = self.columns.units.get(roles.cluster_column)
+        return into_buckets(cluster, roles.cluster_buckets) if cluster and roles.cluster_buckets else cluster
+
+    def fixed_within_episodes(self, instruments: Iterable[Coded]) -> bool | None:
+        """Tell whether some columns stay the same within every episode. None if the logs cannot tell."""
+        episode = self.columns.units.get(self.columns.roles.episode)
+        if episode is None:
+            return None
+        return never_changes(
+            episode.take(self.complete), [column.take(self.complete) for column in instruments]
+        )
+
+
+def _checked_range(reward: Floats, table: Table, roles: Roles) -> tuple[float, float]:
+    low, high = range_of(reward)
+    if (
+        not (low >= -LARGEST_REWARD and high <= LARGEST_REWARD)
+        and (wrong := np.abs(reward) > LARGEST_REWARD).any()
+    ):
+        raise InputError(
+            f"Column {roles.reward!r} holds the reward {reward[wrong][0]}{table.first_of(wrong)}. A "
+            f"reward cannot be infinite or beyond ±{LARGEST_REWARD:g}. Correct or remove such rows."
+        )
+    return low, high
+
+
+def range_of(reward: Floats) -> tuple[float, float]:
+    """Return the least and the greatest value, or infinities if there is none."""
+    step = 2**17  # The second pass over a block finds it in the cache.
+    blocks = [reward[start : start + step] for start in range(0, len(reward), step)]
+    ends = np.array([(np.inf, -np.inf), *((block.min(), block.max()) for block in blocks)])
+    return float(ends[:, 0].min()), float(ends[:, 1].max())
+
+
+def _censoring_error(rows: int, where: str, roles: Roles, links: Links | None) -> InputError:
+    gaps = ""
+    if links and links.gaps and roles.next_state is None:
+        gaps = f" A gap in column {roles.time!r} follows {in_rows(links.gaps)}."
+    mark = "name a column that marks them with terminal=" if roles.terminal is None else "mark them terminal"
+    keep = "censored='keep', which counts their rewards and lets similar rows stand in for their next "
+    keep += "states, or "
+    return InputError(
+        f"The logs are censored in {in_rows(rows)}{where}: there is no next state, and no terminal mark."
+        f"{gaps} If nothing more could be earned after those rows, {mark}. If the logs merely stop, pass "
+        f"{keep * roles.can_keep_censored}censored='drop', which leaves them out and is biased when logs "
+        "stop at a fixed step."
+    )

@@ -1,0 +1,84 @@
+"""Split logs in two without dividing any episode or cluster."""
+
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from ...errors import InputError, warn
+from ..tables.columns import read_labels
+from ..tables.labels import lookalikes
+from ..tables.tables import Table, as_lazy, open_table, take_rows
+from .missing import count_rows, empty_rows, in_rows
+from .roles import is_whole
+
+
+def split(data: Any, *, by: str | None, fraction: float = 0.5, seed: int = 0) -> tuple[Any, Any]:
+    """Split logs at random into a part to learn from and a part to evaluate on.
+
+    The parts depend on the seed and on the labels in `by`, not on the order of the rows or the frame type.
+
+    Args:
+        data: A pandas, Polars or Arrow table, or a dict of arrays.
+        by: The column of episodes or clusters, each of which stays whole. Name the coarsest one that rows
+            depend on. None splits single rows, by position, which is right only if they are independent.
+        fraction: The share of the episodes or clusters that goes into the first part.
+        seed: Seeds the draw.
+
+    Returns:
+        The two parts, in the input's frame type and row order.
+
+    Example:
+        `train, held_out = iv.split(logs, by="patient", fraction=0.7, seed=1)`
+    """
+    if not isinstance(fraction, Real) or not 0 < fraction < 1:
+        raise InputError(f"fraction= is a number strictly between 0 and 1, not {fraction!r}.")
+    if not is_whole(seed, least=0):
+        raise InputError(f"seed= is a whole number, 0 or more, not {seed!r}.")
+    if as_lazy(data) is not None:
+        raise InputError("iv.split needs the table in memory. Collect it, or split its cell table.")
+    table = open_table(data)
+    unit, units = _units(table, by)
+    size = round(float(fraction) * units)
+    if not 0 < size < units:
+        what = "rows" if by is None else f"distinct values of {by!r}"
+        raise InputError(f"With {units:,} {what}, fraction={fraction} leaves one part empty.")
+    chosen = np.append(np.random.default_rng(seed).permutation(units) < size, [False, False])[unit]
+    return _select(table, np.flatnonzero(chosen)), _select(table, np.flatnonzero(~chosen))
+
+
+def _units(table: Table, by: str | None) -> tuple[np.ndarray, int]:
+    if by is None:
+        rows = len(table.column(table.names[0])) if table.names else 0
+        return np.arange(rows), rows
+    if isinstance(by, list | tuple):
+        raise InputError("by= names one column: the coarsest unit whose rows must stay together.")
+    unit = read_labels(table.column(by), by).compact()
+    if (missing := unit.missing()) is not None:
+        empty = empty_rows(table, {by: missing})
+        if (missing := missing if empty is None else missing & ~empty).any():
+            raise InputError(
+                f"Column {by!r} lacks a value in {in_rows(count_rows(missing, None))}"
+                f"{table.first_of(missing)}, so their part is unknown. Fill them in or remove those rows."
+            )
+    for warning in lookalikes(f"values of {by!r}", unit.values()) if unit.labels.dtype == object else ():
+        warn(warning)
+    return unit.codes, len(unit.labels)
+
+
+def _select(table: Table, rows: np.ndarray) -> Any:
+    if nw.dependencies.is_polars_dataframe(table.native) or isinstance(table.native, np.ndarray):
+        return table.native[rows]
+    if hasattr(table.native, "take"):
+        return table.native.take(rows)
+    columns = {name: table.native[name] for name in table.names}
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise InputError(f"The columns must have the same number of rows, but they have {lengths}.")
+    return {
+        name: [column[row] for row in rows]
+        if isinstance(column, list | tuple | range)
+        else take_rows(column, rows)
+        for name, column in columns.items()
+    }

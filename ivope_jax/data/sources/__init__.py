@@ -1,0 +1,1 @@
+"""Logs too large for one table or one process."""

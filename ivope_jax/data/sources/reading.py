@@ -1,0 +1,71 @@
+"""Read logs of any kind: one table, a lazy frame, or a stream of tables."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ...errors import InputError
+from ..cells.cells import Cells
+from ..cells.finishing import finish
+from ..cells.options import Options
+from ..cells.reading import tally_table
+from ..cells.tally import Tally, merge_tallies
+from ..tables.tables import as_lazy, as_table, collected, located, open_table, python_values
+from .agreement import TypeWatch
+from .lazy import tally_lazy
+from .processes import gather
+from .streaming import tally_stream, without_time
+
+
+def read_cells(data: Any, options: Options, mesh: Any = None) -> Cells:
+    """Check the logs and group them into cells.
+
+    If the mesh spans several processes, `data` is this process's share of the logs.
+    """
+    if mesh is not None and mesh.is_multi_process:
+        shares = gather(lambda: tally_logs(data, without_time(options), mesh, whole=False))
+        types = TypeWatch(options)
+        for process, share in enumerate(shares):
+            with located(f"In process {process}"):
+                types.check(share, f"process {process}")
+        return finish(merge_tallies(shares), options)
+    return finish(tally_logs(data, options, mesh), options)
+
+
+def tally_logs(data: Any, options: Options, mesh: Any = None, whole: bool = True) -> Tally:
+    """Check the logs, or a share of them, and group them."""
+    if options.basis and not (whole and as_table(data)):
+        raise InputError(
+            "This instrument is computed row by row, so it needs all the logs in one table in memory, and "
+            "has no cell table. Load the logs whole, and pass them to iv.fit."
+        )
+    if is_stream(data):
+        return tally_stream(data, options, mesh)
+    if (lazy := as_lazy(data)) is not None:
+        return tally_lazy(lazy, options, whole)
+    return tally_table(open_table(data), options, whole=whole, mesh=mesh)
+
+
+def gather_cell_tables(table: Any, mesh: Any) -> Any:
+    """Concatenate the processes' cell tables, if the mesh spans several."""
+    if mesh is None or not mesh.is_multi_process:
+        return table
+
+    def own_columns() -> dict[Any, list[Any]]:
+        own = collected(table)
+        return {name: python_values(column) for name, column in own.columns(own.names).items()}
+
+    shares = gather(own_columns)
+    if any(share.keys() != shares[0].keys() for share in shares):
+        raise InputError(
+            "The processes' cell tables have different columns. Make them with the same options."
+        )
+    return {name: [value for share in shares for value in share[name]] for name in shares[0]}
+
+
+def is_stream(data: Any) -> bool:
+    """Tell whether the logs come as an iterable of tables."""
+    if as_table(data) is not None or as_lazy(data) is not None:
+        return False
+    return isinstance(data, Iterable) and not isinstance(data, str | bytes | np.ndarray)

@@ -1,0 +1,62 @@
+"""Tally a stream of tables, holding one chunk and the cells at a time."""
+
+from collections.abc import Iterable, Sized
+from dataclasses import replace
+from typing import Any
+
+from ...errors import InputError
+from ..cells import limits
+from ..cells.options import Options
+from ..cells.reading import tally_table
+from ..cells.tally import Tally, merge_tallies
+from ..rows.roles import names_in
+from ..tables.tables import collected, located
+from .agreement import TypeWatch
+
+_MERGE_AT_CELLS = 2**19
+_MERGE_AT_CHUNKS = 256
+
+
+def without_time(options: Options) -> Options:
+    """Refuse the options that need an episode's rows side by side, and drop the time column."""
+    if options.time is not None and (options.next_state is None or options.lags):
+        raise InputError(
+            "On streamed or lazy input, episode= cannot supply next states or lags, because an episode's "
+            "rows may lie in different chunks or processes. Add those columns first and pass next_state=, or "
+            "load the table whole. If each chunk holds whole episodes, call iv.summarize on each, "
+            "concatenate the results and call iv.fit_cells."
+        )
+    return replace(options, time=None)
+
+
+def tally_stream(chunks: Iterable[Any], options: Options, mesh: Any = None) -> Tally:
+    """Read each chunk once. A progress bar appears if that takes more than a second."""
+    from tqdm import tqdm
+
+    options = without_time(options)
+    tallies: list[Tally] = []
+    types = TypeWatch(options)
+    total, rows = len(chunks) if isinstance(chunks, Sized) else None, 0
+    with tqdm(desc="Reading logs", total=total, unit=" chunks", delay=1, leave=False) as progress:
+        for number, chunk in enumerate(chunks):
+            with located(f"In chunk {number:,} (counting from 0)"):
+                tallies.append(tally_table(collected(chunk), options, whole=False, mesh=mesh))
+                types.check(tallies[-1], f"chunk {number:,}")
+                rows += int(tallies[-1].count.sum())
+                # Merging only once the new cells outnumber the old keeps the total work linear.
+                waiting = sum(len(tally.count) for tally in tallies[1:])
+                if waiting > max(_MERGE_AT_CELLS, len(tallies[0].count)) or len(tallies) > _MERGE_AT_CHUNKS:
+                    tallies = [_merged(tallies, options)]
+            progress.set_postfix_str(f"{rows:,} rows", refresh=False)
+            progress.update()
+    if not tallies:
+        raise InputError("The stream of tables is empty. A generator can be read only once.")
+    return _merged(tallies, options)
+
+
+def _merged(tallies: list[Tally], options: Options) -> Tally:
+    tally = merge_tallies(tallies)
+    limits.check_labels(tally.keys["state"], names_in(options.state))
+    limits.check_labels(tally.keys["level"], options.level_columns)
+    limits.check_labels(tally.keys["action"], [options.action])
+    return tally

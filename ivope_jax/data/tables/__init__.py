@@ -1,0 +1,1 @@
+"""Columns of any dataframe library as numbers and integer codes."""

@@ -1,1 +1,0 @@
-"""Runs the core in float64 on labelled problems, and explains what comes back."""

@@ -1,1 +1,0 @@
-"""From users' tables and labels to checked integer codes."""

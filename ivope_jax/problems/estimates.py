@@ -1,0 +1,145 @@
+"""Named estimates with their sampling distribution: what every further analysis starts from."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.statistics.assessment import Assessment
+from ..core.statistics.error_rate import discounted_visits
+from ..data.arguments import checked_level
+from ..data.tables.coding import Mask
+from ..data.tables.columns import Floats
+from ..errors import InputError, listing
+from ..runtime.quantities import Quantities
+from .problem import Names, Problem
+from .value_range import Range
+
+
+def upper_quantile(tail: float, degrees_of_freedom: int | None) -> float:
+    """Return the point that t, or with None the normal law, exceeds with this chance."""
+    from scipy.special import ndtri, stdtrit
+
+    return -float(ndtri(tail) if degrees_of_freedom is None else stdtrit(degrees_of_freedom, tail))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """The rows of an evaluation. Those without an answer are NaN throughout."""
+
+    problem: Problem
+    names: Names
+    quantities: Quantities
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        """The core's assessment of each row, with NumPy leaves."""
+        return self.problem.engine.assess(self.quantities)
+
+    @property
+    def value(self) -> NDArray[np.float64]:
+        return np.asarray(self.assessment.value)
+
+    @property
+    def std_error(self) -> NDArray[np.float64]:
+        return np.asarray(self.assessment.std_error)
+
+    @property
+    def identified(self) -> Mask:
+        """The rows that the logs determine without a ridge."""
+        return np.asarray(self.assessment.identified)
+
+    @property
+    def instrumented(self) -> bool:
+        return self.problem.instrumented
+
+    @property
+    def is_one_regression(self) -> bool:
+        """Whether each term is a coefficient of one linear IV regression on the rows, as robust sets need."""
+        quantities = self.quantities
+        return not quantities.looks_ahead or (quantities.horizon is None and not self.problem.kept_censored)
+
+    @cached_property
+    def findings(self) -> dict[str, Any]:
+        """What each check has found, by its name."""
+        return {}
+
+    @cached_property
+    def allowed_range(self) -> Range | None:
+        """The range that every row must lie in, or None if the rows are not values."""
+        problem, quantities = self.problem, self.quantities
+        if not problem.features.tabular and "coefficient" in (quantities.kind, quantities.term_kind):
+            return None
+        low, high = problem.facts.reward_range
+        if quantities.looks_ahead:
+            low, high = problem.step_rewards.total(quantities.discount, quantities.horizon)
+        width = (high - low) * quantities.terms.shape[1] / 2
+        return (-width, width) if quantities.kind == "contrast" else (low, high)
+
+    def worst_over_policies(self, statistic: Callable[..., Any], **static: Any) -> Floats:
+        """Apply a core function of (model, policy, discount) to each row. A contrast gets its larger."""
+        engine, quantities = self.problem.engine, self.quantities
+
+        def compute(owner: int) -> Any:
+            return engine.run(
+                statistic, engine.model, quantities.policies[owner], quantities.discount, **static
+            )
+
+        return for_each_distinct(quantities.owner[quantities.terms], compute).max(axis=1) + 0 * self.value
+
+    def visits(self, term: int) -> Floats:
+        """Return the discounted visits to each (s, a) behind one term of a finite problem."""
+        engine, quantities = self.problem.engine, self.quantities
+        policy, start = quantities.policies[quantities.owner[term]], quantities.start
+        if start is None:
+            start = 1.0 * (np.arange(policy.shape[-2]) == term)
+        return engine.run(
+            discounted_visits, engine.model, policy, start, quantities.discount, horizon=quantities.horizon
+        )
+
+    def named(self, rows: Mask) -> str:
+        """Quote some rows' names for a message."""
+        return listing(self.names[row] for row in np.flatnonzero(rows))
+
+    @cached_property
+    def covariance(self) -> NDArray[np.float64]:
+        missing = 0 * self.value
+        return self.problem.engine.covariance(self.quantities) + missing + missing[:, None]
+
+    @cached_property
+    def naive(self) -> "Estimates":
+        return (
+            Estimates(self.problem.naive, self.names, self.quantities) if self.problem.instrumented else self
+        )
+
+    @property
+    def degrees_of_freedom(self) -> int | None:
+        """Those of the t distribution that intervals use; None for the normal."""
+        clusters = self.problem.engine.num_clusters
+        return None if clusters is None else clusters - 1
+
+    def quantile(self, level: float) -> float:
+        """Return the multiple of a standard error that gives a two-sided interval."""
+        return upper_quantile((1 - checked_level(level)) / 2, self.degrees_of_freedom)
+
+    def interval(self, multiple: float) -> NDArray[np.float64]:
+        return self.value[:, None] + multiple * self.std_error[:, None] * np.array([-1.0, 1.0])
+
+    @cached_property
+    def _rows(self) -> dict[Hashable, int]:
+        return {name: row for row, name in enumerate(self.names)}
+
+    def row(self, name: Any) -> int:
+        try:
+            return self._rows[name]
+        except (KeyError, TypeError):
+            raise InputError(f"No row is named {name!r}. The names are {listing(self.names)}.") from None
+
+
+def for_each_distinct(indices: NDArray[np.intp], compute: Callable[[int], Any]) -> Floats:
+    """Compute something for each distinct index, and lay the results out like the indices."""
+    distinct, place = np.unique(indices, return_inverse=True)
+    return np.array([compute(index) for index in distinct])[place.reshape(indices.shape)]

@@ -1,0 +1,187 @@
+"""Problems with finitely many states and actions."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from numpy.typing import NDArray
+
+from ..core.features.contract import FiniteFeatures
+from ..core.methods.contract import Method
+from ..core.methods.estimator import Estimator
+from ..core.methods.two_stage import TWO_STAGE
+from ..core.statistics import f_statistics
+from ..core.statistics.assessment import identified_pairs
+from ..core.statistics.f_statistics import FStatistics
+from ..core.summaries.summary import Summary
+from ..core.values.bellman import policy_at
+from ..data.cells.cells import Cells
+from ..data.cells.to_core import to_summary, without_instrument
+from ..data.policies.policies import policy_tables
+from ..data.policies.start import start_distribution
+from ..data.tables.coding import Mask
+from ..errors import InputError
+from ..runtime import programs
+from ..runtime.engine import Engine
+from ..runtime.quantities import Quantities
+from .problem import FirstStageF, Names, Problem
+from .unidentified_pairs import explain_pairs
+from .value_range import StepRewards
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FiniteProblem(Problem):
+    """Policies are (S, A) or (H, S, A) tables, and a start is an (S,) array."""
+
+    first_stage_unit = "state"
+
+    cells: Cells
+
+    @staticmethod
+    def of(
+        cells: Cells, features: FiniteFeatures, method: Method, ridge: float, mesh: Mesh | None
+    ) -> "FiniteProblem":
+        summary = programs.shared_with_device(to_summary(cells, features))
+        estimator = Estimator(summary=summary, features=features, ridge=np.float64(ridge), method=method)
+        engine = Engine(estimator, None if cells.cluster is None else cells.num_clusters, mesh)
+        return FiniteProblem(cells=cells, engine=engine, facts=cells.facts)
+
+    def finite(self, refusal: str) -> "FiniteProblem":
+        return self
+
+    @property
+    def has_next_states(self) -> bool:
+        return self.cells.next_state is not None
+
+    @property
+    def kept_censored(self) -> int:
+        cells = self.cells
+        return (
+            0 if cells.next_state is None else round(cells.count[cells.next_state > len(cells.states)].sum())
+        )
+
+    @property
+    def pair_names(self) -> Names:
+        cells = self.cells
+        return cells.actions if cells.states == (None,) else tuple(product(cells.states, cells.actions))
+
+    @property
+    def feature_names(self) -> Names:
+        return self.pair_names if self.features.tabular else tuple(range(self.features.width))
+
+    @cached_property
+    def num_levels(self) -> int:
+        return super().num_levels if self.cells.basis is not None else len(np.unique(self.cells.full_level))
+
+    @cached_property
+    def step_rewards(self) -> StepRewards:
+        return StepRewards.of(self.cells, self.features.tabular)
+
+    @property
+    def sizes(self) -> dict[str, object]:
+        sizes: dict[str, object] = {
+            "States × actions": f"{len(self.cells.states):,} × {len(self.cells.actions):,}",
+            "Features": "one per state and action" if self.features.tabular else f"{self.features.width:,}",
+        }
+        if self.cells.basis is not None:
+            return sizes | {"Instrument columns": f"{self.cells.basis.shape[1]:,}"}
+        return sizes | ({"Instrument levels": f"{self.num_levels:,}"} if self.instrumented else {})
+
+    def without_instrument(self) -> "FiniteProblem":
+        features: Any = self.features
+        cells = without_instrument(self.cells)
+        plain = FiniteProblem.of(cells, features, TWO_STAGE, self.engine.source.ridge, self.engine.mesh)
+        return replace(plain, instrumented=False)
+
+    def any_policy(self) -> NDArray[np.float64]:
+        return np.full(self.features.policy_shape, 1 / len(self.cells.actions))
+
+    def start(self, start: Any, discount: float, horizon: int | None) -> NDArray[np.float64]:
+        """Read the user's start, after checking that the logs can speak of a future at all."""
+        self.require_next_states(discount, horizon)
+        counts: dict[str, Any] = {
+            "logged_states": self.cells.logged_states,
+            "first_states": self.cells.first_states,
+        }
+        return start_distribution(start, self.cells.states, discount=discount, **counts)
+
+    def values(
+        self, policies: Any, discount: float, start: Any, horizon: int | None
+    ) -> tuple[Names, Quantities]:
+        names, tables = policy_tables(policies, self.cells.states, self.cells.actions, horizon)
+        start = self.start(start, discount, horizon)
+        first = tables[:, 0] if tables.ndim == 4 else tables
+
+        def targets(terms: NDArray[np.intp]) -> NDArray[np.float64]:
+            mass = first[terms] * start[:, None]
+            if self.features.tabular:
+                return mass.reshape(len(terms), -1)
+            # einsum, since a threaded BLAS call would spin against the batch that is running.
+            return np.einsum("psa,sad->pd", mass, self.features.array)
+
+        setting = {"discount": discount, "horizon": horizon, "start": start}
+        return names, Quantities.single(
+            kind="policy", policies=tables, owner=np.arange(len(names)), targets=targets, **setting
+        )
+
+    def _targets_in(self, states: NDArray[np.intp], chances: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return Σₐ chances(a) φ(s, a) for each of some states."""
+        if self.features.tabular:
+            own_state = states[:, None] == np.arange(len(self.cells.states))
+            return (own_state[:, :, None] * chances[:, None, :]).reshape(len(states), -1)
+        return np.einsum("sa,sad->sd", chances, self.features.array[states])
+
+    def state_values(self, quantities: Quantities, row: int) -> tuple[Names, Quantities]:
+        first = policy_at(quantities.policy(row), 0)
+        rows = quantities.of_policy(
+            row, "state", len(first), lambda states: self._targets_in(states, first[states])
+        )
+        return self.cells.states, rows
+
+    def action_values(self, quantities: Quantities, row: int) -> tuple[Names, Quantities]:
+        names, actions = self.pair_names, len(self.cells.actions)
+
+        def targets(pairs: NDArray[np.intp]) -> NDArray[np.float64]:
+            return self._targets_in(pairs // actions, 1.0 * (pairs[:, None] % actions == np.arange(actions)))
+
+        return names, quantities.of_policy(row, "action", len(names), targets)
+
+    def identified_pairs(self) -> tuple[Mask, Mask]:
+        """Say for which (s, a) the logs determine the mean reward, and for which they lack the next state."""
+        return self.engine.run(identified_pairs, self.engine.estimator.summary, self.engine.model)
+
+    def first_stage_f(self) -> FirstStageF:
+        engine, states, estimator = self.engine, self.cells.states, self.engine.estimator
+        by_state, skipped = self._levels_by_state()
+        unknown: Any = np.full(len(states), np.nan)
+        each = FStatistics(classical=unknown, robust=unknown)
+        if not skipped:
+            each = engine.run(f_statistics.by_state, by_state, estimator.features)
+        if not skipped and self.features.num_blocks(estimator.summary) == len(states):
+            # Σ̂ has a block for each state, so the weakest combination of all lies within one.
+            return FirstStageF(states, each, jax.tree.map(np.fmin.reduce, each))
+        joint, _ = engine.run(f_statistics.by_features, estimator.summary, estimator.features, each=False)
+        return FirstStageF(states, each, joint, skipped)
+
+    def _levels_by_state(self) -> tuple[Summary | None, str | None]:
+        """Return the logs with the state in the instrument, or the reason why that cannot be."""
+        summary = self.engine.estimator.summary
+        if self.cells.basis is not None:
+            return None, "the instrument is a basis that the states share"
+        if summary.instrument.num_strata == len(self.cells.states):
+            return summary, None
+        try:
+            return to_summary(
+                replace(self.cells, crossed=True, next_state=None), summary.read_features(None)
+            ), None
+        except InputError:
+            return None, "the table of levels by states and actions would be too large"
+
+    def explain(self, quantities: Quantities, row: int) -> str:
+        return explain_pairs(
+            self, quantities.policy(row), quantities.start, quantities.horizon if quantities.discount else 1
+        )

@@ -1,0 +1,177 @@
+"""Problems whose features and instrument are given by formulas."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.features.per_row import PerRow
+from ..core.instruments.basis import Basis
+from ..core.methods.contract import Method
+from ..core.methods.estimator import Estimator
+from ..core.methods.two_stage import TWO_STAGE
+from ..core.statistics import f_statistics
+from ..core.summaries.rows import RowSummary
+from ..data.formulas.choices import read_start
+from ..data.formulas.design import Design
+from ..data.formulas.expectations import FeatureMap, NextFeatures, read_policies
+from ..data.formulas.fixed_effects import FixedEffects
+from ..data.formulas.reading import FormulaLogs
+from ..data.formulas.specification import Specification
+from ..data.matrices import layout
+from ..data.matrices.conditioning import FEW_DIGITS, Conditioning, condition, conditioned_basis
+from ..data.matrices.padding import padded_moments
+from ..data.tables.tables import located
+from ..errors import listing
+from ..runtime.engine import Engine
+from ..runtime.quantities import Quantities
+from .problem import FirstStageF, Names, Problem
+from .unidentified_terms import explain_terms
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FormulaProblem(Problem):
+    """A policy is its expected features at each row's next state, and a start is its expected features there.
+
+    Attributes:
+        instrument_names: The columns of the instrument's basis.
+    """
+
+    first_stage_unit = "feature"
+
+    specification: Specification
+    rows: FormulaLogs
+    feature_map: FeatureMap
+    instrument_names: tuple[str, ...]
+
+    @staticmethod
+    def of(specification: Specification, rows: FormulaLogs, method: Method, ridge: float) -> "FormulaProblem":
+        cells, count = rows.cells.frame, rows.cells.count
+        with located("features="):
+            # Censored rows take part, since their states are other rows' next states.
+            design = Design.of(specification.features, rows.logged.frame, rows.logged.count)
+            features = design.matrix(cells)
+        with located("instrument="):
+            instrument = Design.of(specification.instrument, cells, count)
+            basis = instrument.matrix(cells)
+
+        # Exogenous features come first, so that they stay exogenous.
+        order = np.argsort([name not in instrument.names for name in design.names], kind="stable")
+        conditioning = condition(features, count, order)
+        basis, basis_conditioning = conditioned_basis(basis, count)
+        warnings = _few_digits(design, conditioning) + _few_digits(instrument, basis_conditioning)
+        if ridge:  # It penalises the coefficients as written, so the coordinates must stay.
+            warnings += _ridge_warnings(design, conditioning)
+            conditioning = Conditioning(None, {})
+
+        features = conditioning.apply(features)
+        slots = layout.choose_slots(layout.slots_needed(features), features.shape[1])
+        estimator = Estimator(
+            summary=RowSummary(
+                instrument=Basis(rows=basis), **padded_moments(count, rows.total, rows.ssd, rows.cluster)
+            ),
+            features=PerRow(rows=layout.to_core(features, slots)),
+            ridge=np.float64(ridge),
+            method=method,
+        )
+        return FormulaProblem(
+            specification=specification,
+            rows=rows,
+            feature_map=FeatureMap(
+                design=design, conditioning=conditioning, action=specification.action, slots=slots
+            ),
+            instrument_names=instrument.names,
+            fixed_effects=FixedEffects.of(specification, rows, design, instrument),
+            engine=Engine(estimator, None if rows.cluster is None else int(rows.cluster.max()) + 1),
+            facts=rows.facts.with_warnings(warnings),
+        )
+
+    @property
+    def has_next_states(self) -> bool:
+        return self.rows.arrivals is not None
+
+    @property
+    def feature_names(self) -> Names:
+        return self.feature_map.design.names
+
+    @property
+    def sizes(self) -> dict[str, object]:
+        specification, action = self.specification, self.rows.cells.frame[self.specification.action]
+        logged = f"from {action.min():.6g} to {action.max():.6g}" if action.dtype == float else None
+        sizes: dict[str, object] = {
+            "Action": f"{specification.action}, logged {logged or f'at {action.nunique():,} levels'}",
+            "State": ", ".join(specification.state) or "none",
+            "Features": f"{len(self.feature_names):,}",
+        }
+        if specification.held:
+            sizes["Held fixed from step to step"] = ", ".join(specification.held)
+        return sizes | (
+            {"Instrument columns": f"{len(self.instrument_names):,}"} if self.instrumented else {}
+        )
+
+    def without_instrument(self) -> "FormulaProblem":
+        source = self.engine.source
+        plain = replace(source, summary=source.summary.uninstrumented(source.features), method=TWO_STAGE)
+        return replace(self, engine=replace(self.engine, source=plain), instrumented=False)
+
+    def any_policy(self) -> Any:
+        return NextFeatures(
+            features=self.feature_map, rows=self.rows, names=(None,), plans=((None,),), steps=None
+        )[0]
+
+    def coefficient_targets(self, terms: NDArray[np.intp]) -> NDArray[np.float64]:
+        return np.asarray(self.feature_map.conditioning.apply(super().coefficient_targets(terms)))
+
+    def values(
+        self, policies: Any, discount: float, start: Any, horizon: int | None
+    ) -> tuple[Names, Quantities]:
+        future = discount > 0 and horizon != 1
+        self.require_next_states(discount, horizon)
+        states = read_start(start, self.rows, self.specification.state, discount)
+        following, targets = read_policies(policies, self.feature_map, self.rows, states, horizon, future)
+        return following.names, Quantities.single(
+            kind="policy",
+            policies=following,
+            owner=np.arange(len(targets)),
+            targets=targets.__getitem__,
+            discount=discount,
+            horizon=horizon,
+            start=targets,
+        )
+
+    def first_stage_f(self) -> FirstStageF:
+        estimator = self.engine.estimator
+        joint, each = self.engine.run(
+            f_statistics.by_features, estimator.summary, estimator.features, each=True
+        )
+        endogenous = np.flatnonzero(~np.isinf(each.classical))
+        names = tuple(self.feature_names[column] for column in endogenous)
+        return FirstStageF(names, jax.tree.map(lambda values: values[endogenous], each), joint)
+
+    def explain(self, quantities: Quantities, row: int) -> str:
+        return explain_terms(self, quantities, row)
+
+
+def _unexplained_below(design: Design, conditioning: Conditioning, size: float) -> str:
+    return listing(design.names[column] for column, left in conditioning.unexplained.items() if left < size)
+
+
+def _few_digits(design: Design, conditioning: Conditioning) -> list[str]:
+    if not (names := _unexplained_below(design, conditioning, FEW_DIGITS)):
+        return []
+    return [
+        f"In {design.terms.role}=, the other columns give {names} to ten digits or more, so what is left may "
+        "be round-off, and results may be inaccurate. Remove what is redundant, or centre the variables, as "
+        "center() and poly() do."
+    ]
+
+
+def _ridge_warnings(design: Design, conditioning: Conditioning) -> list[str]:
+    if not (names := _unexplained_below(design, conditioning, 1e-5)):
+        return []
+    return [
+        f"In features=, {names} is nearly a combination of other columns. With a ridge the columns are used "
+        "as written, so results may be inaccurate. Centre the variables, as center() and poly() do."
+    ]

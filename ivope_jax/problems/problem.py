@@ -1,0 +1,175 @@
+"""What checks and analyses may ask of fitted logs, whether their labels are finite or given by formulas."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.features.contract import Features
+from ..core.methods.contract import Method
+from ..core.statistics.assessment import rows_dropped
+from ..core.statistics.f_statistics import FStatistics
+from ..data.rows.facts import Facts
+from ..errors import InputError
+from ..runtime.engine import Engine
+from ..runtime.quantities import Quantities
+from .value_range import StepRewards
+
+if TYPE_CHECKING:
+    from ..data.formulas.fixed_effects import FixedEffects
+    from .finite import FiniteProblem
+
+Names = tuple[Hashable, ...]
+
+
+@dataclass(frozen=True)
+class FirstStageF:
+    """The F of each named state or endogenous feature, and that of all the features together.
+
+    Attributes:
+        skipped: Why there is no F for each, if so.
+    """
+
+    names: Names
+    each: FStatistics
+    joint: FStatistics
+    skipped: str | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Problem(ABC):
+    """An engine, and the labels that give its arrays their meaning.
+
+    Attributes:
+        instrumented: False for the naive fit.
+        fixed_effects: Those of a formula.
+    """
+
+    # What `FirstStageF` has an entry for.
+    first_stage_unit: ClassVar[str]
+
+    engine: Engine
+    facts: Facts
+    instrumented: bool = True
+    fixed_effects: "FixedEffects | None" = None
+
+    @property
+    def features(self) -> Features:
+        return self.engine.source.features
+
+    @property
+    def method(self) -> Method:
+        return self.engine.source.method
+
+    @property
+    def num_rows(self) -> int:
+        return round(float(self.engine.source.summary.count.sum()))
+
+    @property
+    def kept_censored(self) -> int:
+        """The number of censored rows whose next states are borrowed."""
+        return 0
+
+    @cached_property
+    def unusable_rows(self) -> int:
+        """The rows that the method drops, since nothing else in their level predicts them."""
+        return round(float(self.engine.run(rows_dropped, self.engine.estimator) or 0))
+
+    @cached_property
+    def num_levels(self) -> int:
+        """The instrument's levels in use, or the rank of its basis: the trace of its projection."""
+        leverage = np.asarray(self.engine.leverage.first)
+        return round(float(np.nansum(self.engine.source.summary.group_count * leverage)))
+
+    @cached_property
+    def block_ranks(self) -> NDArray[np.int64]:
+        """The rank of each diagonal block of Σ̂."""
+        null = np.asarray(self.engine.model.span.null)
+        return np.round(null.shape[1] - np.trace(null, axis1=1, axis2=2)).astype(np.int64)
+
+    @property
+    def rank(self) -> int:
+        return int(self.block_ranks.sum())
+
+    @cached_property
+    def step_rewards(self) -> StepRewards:
+        return StepRewards(self.facts.reward_range, self.facts.reward_range)
+
+    @cached_property
+    def findings(self) -> dict[str, Any]:
+        """What each check has found, by its name."""
+        return {}
+
+    @cached_property
+    def naive(self) -> "Problem":
+        """The same logs and features with no instrument."""
+        return self.without_instrument() if self.instrumented else self
+
+    def finite(self, refusal: str) -> "FiniteProblem":
+        """Return this problem if it has finitely many states and actions, and otherwise refuse."""
+        raise InputError(refusal)
+
+    def require_next_states(self, discount: float, horizon: int | None) -> None:
+        """Raise if a value would depend on next states that the logs lack."""
+        if discount > 0 and horizon != 1 and not self.has_next_states:
+            raise InputError(
+                f"discount={discount} needs to know what followed each row. Fit with next_state=, or with "
+                "episode= and time=; or evaluate with discount=0."
+            )
+
+    def coefficient_targets(self, terms: NDArray[np.intp]) -> NDArray[np.float64]:
+        """Return the c that picks out each of some coefficients."""
+        return (terms[:, None] == np.arange(self.features.width)).astype(float)
+
+    def value_coefficients(self, quantities: Quantities, row: int) -> tuple[Names, Quantities]:
+        names = self.feature_names
+        return names, quantities.of_policy(row, "coefficient", len(names), self.coefficient_targets)
+
+    def reward_coefficients(self) -> tuple[Names, Quantities]:
+        names = self.feature_names
+        return names, Quantities.single(
+            kind="coefficient",
+            policies=[self.any_policy()],
+            owner=np.zeros(len(names), np.intp),
+            targets=self.coefficient_targets,
+            discount=0.0,
+            horizon=None,
+        )
+
+    @property
+    @abstractmethod
+    def has_next_states(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def feature_names(self) -> Names: ...
+
+    @property
+    @abstractmethod
+    def sizes(self) -> dict[str, object]:
+        """Lines for reports, on the sizes particular to this kind of problem."""
+
+    @abstractmethod
+    def without_instrument(self) -> "Problem":
+        """Return the same problem with (s, a) as its instrument."""
+
+    @abstractmethod
+    def values(
+        self, policies: Any, discount: float, start: Any, horizon: int | None
+    ) -> tuple[Names, Quantities]:
+        """Read the user's policies and start."""
+
+    @abstractmethod
+    def any_policy(self) -> Any:
+        """Return some policy in the core's form, for quantities that do not depend on it."""
+
+    @abstractmethod
+    def first_stage_f(self) -> FirstStageF: ...
+
+    @abstractmethod
+    def explain(self, quantities: Quantities, row: int) -> str:
+        """Say why a policy's value is not identified, and what to do about it."""

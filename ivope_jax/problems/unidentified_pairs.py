@@ -1,0 +1,75 @@
+"""Which states and actions keep a policy's value from being identified, in words."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..data.cells.cells import Cells
+from ..data.cells.graph import Moves
+from ..data.tables.coding import Mask
+from ..data.tables.columns import Floats
+from ..errors import listing
+
+if TYPE_CHECKING:
+    from .finite import FiniteProblem
+
+
+def _needed_pairs(cells: Cells, policy: Floats, start: Floats, steps: int | None) -> Mask:
+    """Say which pairs the policy can take, going by the logged transitions."""
+    moves, present = Moves.of(cells), start > 0
+    if policy.ndim == 2:
+        return moves.reached(policy > 0, present, (steps or math.inf) - 1)[:, None] & (policy > 0)
+    needed = np.zeros(policy.shape[1:], bool)
+    for current in policy[:steps]:
+        taken = present[:, None] & (current > 0)
+        needed, present = needed | taken, moves.after(taken)
+    return needed
+
+
+def explain_pairs(problem: "FiniteProblem", policy: Floats, start: Floats, steps: int | None) -> str:
+    """Name the pairs at fault, each with its cause, and the remedies."""
+    cells, shared, width = problem.cells, not problem.features.tabular, problem.features.width
+    known, unfollowed = problem.identified_pairs()
+    needed = _needed_pairs(cells, policy, start, steps)
+    logged = np.zeros_like(needed)
+    logged[cells.state, cells.action] = True
+    if known[needed].all() and not unfollowed[needed].any():
+        # Shared features, or confounded transitions, carry the policy where no logged transition leads.
+        needed = policy.reshape(-1, *needed.shape).sum(axis=0) > 0
+    causes = {
+        "the logs have no row for {}": needed & ~known & ~logged,
+        "the instrument does not tell {} apart from the other rows": needed & ~known & logged,
+        "rows of {} are censored, and none continues": unfollowed & (needed | shared) & (steps != 1),
+    }
+    found = [cause.format(_pair_names(cells, pairs)) for cause, pairs in causes.items() if pairs.any()]
+    advice = "Change the policy or the start, merge rare states, or share strength through features=."
+    if shared and _nearly_collinear(problem.features.array[logged]):
+        advice = (
+            "Some features are collinear to within a millionth, as a date is with the constant, and that is "
+            "beyond the precision of the fit. Subtract a typical value from such features."
+        )
+    elif shared and unfollowed.any() and steps != 1:
+        advice = "With features= such rows bear on every policy. Remove them, or fit with censored='drop'."
+    elif cells.basis is None and not cells.crossed and len(cells.states) > 1 and problem.num_levels < width:
+        advice = (
+            f"The instrument has {problem.num_levels:,} levels for {width:,} features. If the "
+            "confounder is drawn afresh at each step, list the state's columns in instrument= too."
+        )
+    return "; ".join([*found, f"the first stage has rank {problem.rank:,} of {width:,}"]) + f". {advice}"
+
+
+def _nearly_collinear(features: NDArray[np.float64]) -> bool:
+    sample = features[:: len(features) // 20_000 + 1]
+    lengths = np.linalg.norm(sample, axis=0)
+    sizes = np.linalg.svd(sample / np.where(lengths > 0, lengths, 1), compute_uv=False)
+    return bool(((sizes > 1e-13) & (sizes < 1e-5)).any())
+
+
+def _pair_names(cells: Cells, pairs: NDArray[np.bool_]) -> str:
+    if cells.states == (None,):
+        return "action " + listing(cells.actions[action] for action in np.flatnonzero(pairs))
+    return "(state, action) " + listing(
+        ((cells.states[s], cells.actions[a]) for s, a in np.argwhere(pairs)), 12
+    )

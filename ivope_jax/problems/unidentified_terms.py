@@ -1,0 +1,59 @@
+"""Which terms keep a formula fit from identifying a policy's value, in words."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from formulaic.parser.types import Term
+
+from ..core.numerics.linalg import Span
+from ..data.formulas.expectations import FeatureMap
+from ..data.formulas.specification import Specification
+from ..errors import listing
+from ..runtime.engine import Engine
+from ..runtime.quantities import Quantities
+
+if TYPE_CHECKING:
+    from .formula import FormulaProblem
+
+
+def explain_terms(problem: "FormulaProblem", quantities: Quantities, row: int) -> str:
+    """Say whether the logs or the instrument fall short, and where."""
+    specification, features, naive = problem.specification, problem.feature_map, problem.naive
+    rank, logged_rank = problem.rank, naive.rank
+    plain = np.isnan(naive.engine.assess(quantities.select([row])).value[0])
+    names = _undetermined((naive if plain else problem).engine, features)
+    if plain or rank == logged_rank:
+        return (
+            f"the logged features have rank {logged_rank:,} of {features.width:,}, and the policy or the "
+            f"start goes where no logged row does. The logs cannot tell the effects of {listing(names, 10)} "
+            "apart. Simplify features=, or keep to the states and actions that were logged."
+        )
+    absent = [
+        str(term)
+        for term in specification.features.formula
+        if term not in specification.instrument.formula and not _acts(specification, term)
+    ]
+    advice = (
+        f"Terms of the state that are not confounded are their own instruments: add {listing(absent)} to "
+        "instrument=."
+        if absent
+        else f"Each feature that involves {specification.action!r} needs its own instrument column that "
+        "moves it: add the matching products or powers of the instrument, or simplify features=."
+    )
+    return (
+        f"the first stage has rank {rank:,} of {logged_rank:,}, and does not tell the effects of "
+        f"{listing(names, 10)} apart. {advice}"
+    )
+
+
+def _acts(specification: Specification, term: Term) -> bool:
+    acting = {
+        piece.name for piece in specification.features.pieces if specification.action in piece.variables
+    }
+    return any(factor.expr in acting for factor in term.factors)
+
+
+def _undetermined(engine: Engine, features: FeatureMap) -> list[str]:
+    units = features.conditioning.apply(np.eye(features.width))
+    known = engine.run(Span.contains_each, engine.model.span, units)
+    return [name for name, ok in zip(features.design.names, known, strict=True) if not ok]

@@ -1,0 +1,88 @@
+"""What an evaluation's rows stand for, held compactly and expanded a batch at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.values.quantity import Quantity
+
+Kind = Literal["policy", "state", "action", "coefficient", "contrast"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Quantities:
+    """Rows that are each a signed sum of K terms cᵀθ.
+
+    Attributes:
+        kind: What the rows are.
+        policies: The policies in the core's form, as a sequence or along an array's first axis.
+        owner: For each term, the index of its policy.
+        targets: Gives the c of the terms with the given indices, of shape (terms, d).
+        terms: For each row, the indices of its terms.
+        signs: Their signs.
+        start: The start in the problem's own form, for rows that are policies' values.
+        origin: The start in words, where the user gave one.
+        term_kind: For contrasts, what their terms are.
+    """
+
+    kind: Kind
+    policies: Sequence[Any] | NDArray[np.float64]
+    owner: NDArray[np.intp]
+    targets: Callable[[NDArray[np.intp]], NDArray[np.float64]]
+    terms: NDArray[np.intp]
+    signs: NDArray[np.float64]
+    discount: float
+    horizon: int | None
+    start: Any = None
+    origin: str | None = None
+    term_kind: Kind | None = None
+
+    @classmethod
+    def single(cls, *, owner: NDArray[np.intp], **fields: Any) -> "Quantities":
+        """Return one row for each term."""
+        rows = np.arange(len(owner))[:, None]
+        return cls(owner=owner, terms=rows, signs=np.ones(rows.shape), **fields)
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether any reward after the first counts."""
+        return self.discount > 0 and self.horizon != 1
+
+    def of_policy(
+        self, row: int, kind: Kind, size: int, targets: Callable[[NDArray[np.intp]], NDArray[np.float64]]
+    ) -> "Quantities":
+        """Return `size` new rows under the policy of an old one."""
+        owner = np.full(size, self.owner[self.terms[row, 0]])
+        setting = {"discount": self.discount, "horizon": self.horizon}
+        return Quantities.single(kind=kind, policies=self.policies, owner=owner, targets=targets, **setting)
+
+    def policy(self, row: int) -> Any:
+        """Return the policy of a row's first term."""
+        return self.policies[self.owner[self.terms[row, 0]]]
+
+    def select(self, rows: Any) -> "Quantities":
+        return replace(self, terms=self.terms[rows], signs=self.signs[rows])
+
+    def contrast(self, rows: Sequence[int], baseline: int) -> "Quantities":
+        left, right = self.select(list(rows)), self.select([baseline] * len(rows))
+        terms, signs = np.hstack([left.terms, right.terms]), np.hstack([left.signs, -right.signs])
+        return replace(self, kind="contrast", term_kind=self.term_kind or self.kind, terms=terms, signs=signs)
+
+    def batch(self, rows: Any = slice(None)) -> Quantity:
+        """Expand some rows, into NumPy leaves whose axes start with (rows, K)."""
+        terms = self.terms[rows]
+        owners = self.owner[terms.ravel()]
+        if isinstance(self.policies, np.ndarray):
+            policies = self.policies[owners]
+        else:
+            policies = jax.tree.map(lambda *parts: np.stack(parts), *(self.policies[i] for i in owners))
+        expanded = (policies, self.targets(terms.ravel()))
+        policies, targets = jax.tree.map(lambda x: x.reshape(terms.shape + x.shape[1:]), expanded)
+        return Quantity(policies=policies, targets=targets, signs=self.signs[rows])

@@ -1,0 +1,109 @@
+"""Runs bootstrap replicates for all the rows of an evaluation, in bounded memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.uncertainty.margins import fastest_sampler
+from ..core.uncertainty.resampling import BATCH_CELLS, linearised_errors, refitted_terms
+from . import programs
+from .engine import BATCH_ENTRIES, Engine
+from .quantities import Quantities
+
+# Entries in the policies, targets or scores of the rows that share one pass over the replicates.
+PASS_ENTRIES = 2**25
+
+# The columns that a pass fills, and its function from a batch of replicates' numbers to their draws.
+Pass = tuple[slice, Callable[[Any], Any]]
+
+
+def draw_replicates(
+    engine: Engine, quantities: Quantities, value: NDArray[np.float64], replicates: int, seed: int
+) -> NDArray[np.float64]:
+    """Return the (replicates, P) draws. They are NaN where a replicate, or the estimate, has no answer."""
+    # Each term is drawn once, so a contrast is exactly the difference of its rows.
+    used, place = np.unique(quantities.terms, return_inverse=True)
+    terms = replace(quantities, terms=used[:, None], signs=np.ones((len(used), 1)))
+    refits, key = engine.source.method.resampled_by_refitting, programs.launch(_key, np.int64(seed))
+    sampler, entries = fastest_sampler(engine.source)
+    size = _replicates_at_once(engine, entries)
+    passes = _refitting(engine, sampler, terms, key, size) if refits else _linearised(engine, terms, key)
+    by_term = _run(engine, passes, np.empty((replicates, len(used))), size)
+    place = place.reshape(quantities.terms.shape)
+    total = sum(by_term[:, column] * signs for column, signs in zip(place.T, quantities.signs.T, strict=True))
+    return total + (0 * value if refits else value)
+
+
+def _key(seed: Any) -> Any:
+    return jax.random.key(seed, impl="threefry2x32")
+
+
+def _power_of_two(most: float) -> int:
+    return 2 ** int(np.log2(max(most, 1)))
+
+
+def _replicates_at_once(engine: Engine, entries: int) -> int:
+    model = engine.model
+    affordable = BATCH_CELLS / max(
+        entries, *(leaf.size for leaf in jax.tree.leaves((model.dynamics, model.inverse)))
+    )
+    if not engine.source.method.instruments_transitions:
+        # Its two regressions may run at once, which large batches must not: see `linalg.after`.
+        affordable = min(affordable, 2**15 / (model.inverse.size * model.inverse.shape[-1]))
+    return min(_power_of_two(affordable), 32) * engine.num_devices
+
+
+def _refitting(engine: Engine, kind: Any, terms: Quantities, key: Any, size: int) -> Iterator[Pass]:
+    policy, width = terms.policy(0), engine.source.features.width
+    shared = terms.kind != "policy" and len(np.unique(terms.owner[terms.terms])) == 1
+    if shared:
+        most = BATCH_ENTRIES / (size * max(policy.shape[-2], width) * (terms.horizon or 1))
+    else:
+        most = PASS_ENTRIES / (width + sum(leaf.size for leaf in jax.tree.leaves(policy)))
+    # Few distinct lengths mean few compiled programs.
+    length = min(_power_of_two(most), len(terms) + -len(terms) % (4 if len(terms) <= 16 else 64), 1024)
+    affordable = 1 if shared else _power_of_two(BATCH_ENTRIES / (size * engine.solve_entries(terms.horizon)))
+    options = {
+        "horizon": terms.horizon,
+        "batch_size": length if length <= affordable else math.gcd(length, affordable),
+        # The options that speed up sums on a grid slow down the scatters of clusters.
+        "tuning": "default" if engine.num_clusters else "tuned",
+    }
+    sampler = programs.launch(kind.of, engine.estimator) if kind.prepared else kind.of(engine.estimator)
+    for first in range(0, len(terms), length):
+        rows = np.minimum(np.arange(first, first + length), len(terms) - 1)
+        batch = terms.batch(rows[:1] if shared else rows)
+        targets = terms.targets(terms.terms[rows, 0])[None] if shared else batch.targets
+        cases = programs.to_device((jax.tree.map(lambda x: x[:, 0], batch.policies), targets))
+        arrays = (engine.estimator, sampler, key, *cases, terms.discount)
+        yield slice(first, first + length), partial(engine.run, refitted_terms, *arrays, **options)
+
+
+def _linearised(engine: Engine, terms: Quantities, key: Any) -> Iterator[Pass]:
+    length = max(PASS_ENTRIES // engine.score_entries, 1)
+    for first in range(0, len(terms), length):
+        rows = slice(first, first + length)
+        scores = programs.to_device(engine.read_influences(terms.select(rows)))
+        yield rows, partial(engine.run, linearised_errors, engine.estimator.summary, key, scores)
+
+
+def _run(
+    engine: Engine, passes: Iterator[Pass], draws: NDArray[np.float64], size: int
+) -> NDArray[np.float64]:
+    from tqdm import tqdm
+
+    shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    with tqdm(desc="Bootstrap", total=draws.size, bar_format=shape, delay=3, leave=False) as progress:
+        for columns, replicate in passes:
+            for first in range(0, len(draws), size):
+                block = draws[first : first + size, columns]
+                drawn = replicate(engine.shard(np.arange(first, first + size)))
+                block[:] = drawn.reshape(size, -1)[: len(block), : block.shape[1]]
+                progress.update(block.size)
+    return draws

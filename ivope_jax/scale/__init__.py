@@ -1,1 +1,0 @@
-"""Logs too large for one table or one device."""
