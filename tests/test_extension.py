@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ivope_jax as iv
-from ivope_jax.checks.contract import CHECKS, Finding, Skipped, check
+from ivope_jax.checks.contract import Finding, Skipped, check
 from ivope_jax.core.methods.contract import METHODS, Method, register
 from ivope_jax.core.methods.two_stage import TWO_STAGE
 from ivope_jax.problems.estimates import Estimates
@@ -72,7 +72,13 @@ def test_a_name_cannot_be_taken_twice():
     with pytest.raises(ValueError, match="already a method"):
         register(Halved("two_stage"))
     with pytest.raises(ValueError, match="already a check"):
-        check(Problem, "fit")(CHECKS["few_clusters"].rule)
+
+        @check(Problem, "fit")
+        def few_clusters(problem):
+            return Finding()
+
+    with pytest.raises(ValueError, match="after the fit"):
+        check(Estimates, "fit")(evaluated)
 
 
 def test_new_checks_reach_warnings_reports_and_diagnostics():

@@ -108,7 +108,7 @@ class EvaluationDiagnostics(Reported):
         facts = {
             "Sound": f"F ≥ {WEAK_F:g}, bias within ±{MOST_BIAS:g}, radius below 1, amplification near 1",
             "The observed rewards allow": f"any number, as {why}" if why else allowed,
-            **other_skipped_checks(self.skipped),
+            **other_skipped_checks(self),
         }
         caution = (
             "The rate shows how the error scales. It omits constants and logarithms, and is not a bound."

@@ -16,7 +16,7 @@ def plot_first_stage(problem: Problem, ax: Any = None) -> Any:
     refusal = (
         "The first stage can be plotted only for finitely many actions and levels. See fit.diagnostics()."
     )
-    cells = problem.finite(refusal).cells
+    cells = problem.require_finite(refusal).cells
     if cells.basis is not None:
         raise InputError(refusal)
     if not problem.instrumented:

@@ -75,7 +75,7 @@ class FitDiagnostics(Reported):
             ),
             "Hansen's J": fact("j_statistic", f"{j}, p = {self.j_p_value:.3g}"),
             "Fixed within episodes": fact("instrument_fixed", "yes" if self.instrument_fixed else "no"),
-            **other_skipped_checks(self.skipped),
+            **other_skipped_checks(self),
         }
         if "first_stage_f" in self.skipped:
             facts[f"F by {kind}"] = fact("first_stage_f", "")

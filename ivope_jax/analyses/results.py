@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..checks.contract import CHECKS, Finding
+from ..checks.contract import Finding
 from ..errors import warn
 from ..problems.estimates import Estimates
 from ..report.tables import MOST_ROWS, Reported, number
@@ -59,14 +59,13 @@ def diagnostic_fields(result: type, found: Finding, defaults: Mapping[str, Any])
 
     names = {field.name for field in fields(result)}
     shown = {name: frozen(value) for name, value in {**defaults, **found.statistics}.items() if name in names}
-    skipped = {name: reason for name, reason in found.skipped.items() if name in names or name in CHECKS}
-    return shown | {"warnings": found.warnings, "skipped": skipped, "_remarks": found.remarks}
+    return shown | {"warnings": found.warnings, "skipped": dict(found.skipped), "_remarks": found.remarks}
 
 
-def other_skipped_checks(skipped: Mapping[str, str]) -> dict[str, str]:
-    """Return lines for the skipped checks that have no field of their own."""
+def other_skipped_checks(result: Any) -> dict[str, str]:
+    """Return lines for the skipped checks that have no field of their own in a diagnostics result."""
     return {
-        name.replace("_", " ").capitalize(): f"does not apply, as {why}"
-        for name, why in skipped.items()
-        if name in CHECKS
+        name.replace("_", " ").capitalize(): f"does not apply, as {reason}"
+        for name, reason in result.skipped.items()
+        if not hasattr(result, name)
     }

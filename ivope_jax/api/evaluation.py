@@ -84,13 +84,15 @@ class Evaluation(Reported):
     def state_values(self, name: Hashable) -> "Evaluation":
         """Return the named policy's value from each state, with their joint law (Corollary 4.1)."""
         policy, refusal = self._policy(name), "state_values needs finitely many states."
-        problem = self._estimates.problem.finite(f"{refusal} Evaluate from each start of interest instead.")
+        problem = self._estimates.problem.require_finite(
+            f"{refusal} Evaluate from each start of interest instead."
+        )
         return self._derive(*problem.state_values(*policy))
 
     def action_values(self, name: Hashable) -> "Evaluation":
         """Return Q̂ under the named policy, in rows named (state, action); a bandit's by action alone."""
         policy, refusal = self._policy(name), "action_values needs finitely many states and actions."
-        problem = self._estimates.problem.finite(f"{refusal} See coefficients instead.")
+        problem = self._estimates.problem.require_finite(f"{refusal} See coefficients instead.")
         return self._derive(*problem.action_values(*policy))
 
     def coefficients(self, name: Hashable) -> "Evaluation":

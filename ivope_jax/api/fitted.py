@@ -144,7 +144,7 @@ class Fit(Reported):
         return [describe_fit(self._problem)]
 
     def _finite(self, wanted: str) -> FiniteProblem:
-        return self._problem.finite(
+        return self._problem.require_finite(
             f"{wanted} is for fits with finitely many states and actions, not for formula fits."
         )
 

@@ -20,7 +20,7 @@ def confounded_transitions(estimates: Estimates) -> Finding | Skipped:
         return Skipped('it is for fits with transitions="direct"')
     if not estimates.quantities.looks_ahead:
         return Skipped("transitions do not enter into these values")
-    if problem.method.policy_free().refusal(engine.source.summary, problem.features):
+    if problem.method.for_transition_test().refusal(engine.source.summary, problem.features):
         return Skipped("the method cannot instrument the transitions of these logs")
     difference, std_error = (
         engine.map(transition_gap, estimates.quantities, engine.estimator) + 0 * estimates.value

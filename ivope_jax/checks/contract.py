@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from itertools import product
+from typing import Any, Literal, get_args
 
 from ..problems.estimates import Estimates
 from ..problems.problem import Problem
@@ -76,6 +77,7 @@ class Check:
 
 
 CHECKS: dict[str, Check] = {}
+_POSSIBLE = set(product((Problem, Estimates), get_args(Occasion))) - {(Estimates, "fit")}
 
 
 def check(
@@ -85,7 +87,9 @@ def check(
 
     def register(rule: Callable[[Any], Finding | Skipped]) -> Check:
         name = rule.__name__
-        if name in CHECKS:
+        if (subject, occasion) not in _POSSIBLE:
+            raise ValueError("A check judges a Problem, or else Estimates on an occasion after the fit.")
+        if name in CHECKS and CHECKS[name].rule.__module__ != rule.__module__:
             raise ValueError(f"There is already a check named {name!r}.")
         CHECKS[name] = Check(
             name=name,
@@ -103,20 +107,23 @@ def check(
 def findings(problem: Problem, estimates: Estimates | None, *occasions: Occasion) -> Finding:
     """Run the checks that belong to some occasions, and join what they find.
 
-    The diagnostics of a fit and those of its estimates are asked for apart, so only one kind is run.
+    The diagnostics of a fit and those of its estimates are asked for apart, so only one kind is run, and only
+    that kind's statistics are returned. Estimates also get the warnings that their fit has given.
     """
     subjects, diagnosed = {Problem: problem, Estimates: estimates}, Estimates if estimates else Problem
-    each = [
-        one(subjects[one.subject])
+    checks = [
+        one
         for one in CHECKS.values()
         if one.occasion in occasions
         and (one.subject is diagnosed or (estimates and one.occasion != "diagnostics"))
     ]
+    each = [one(subjects[one.subject]) for one in checks]
+    own = [found for one, found in zip(checks, each, strict=True) if one.subject is diagnosed]
     return Finding(
         *(warning for found in each for warning in found.warnings),
-        skipped={name: reason for found in each for name, reason in found.skipped.items()},
+        skipped={name: reason for found in own for name, reason in found.skipped.items()},
         remarks=(remark for found in each for remark in found.remarks),
-        **{name: value for found in each for name, value in found.statistics.items()},
+        **{name: value for found in own for name, value in found.statistics.items()},
     )
 
 

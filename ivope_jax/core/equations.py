@@ -98,8 +98,8 @@ def value_coefficients(
     The same factorisation gives the occupancy (I − γÂᵀ)⁻¹c of a target cᵀθ, and says whether that is finite.
     """
     unitless = step * scale[None, :] / scale[:, None]
-    theta, occupancy, finite = neumann_series(unitless, reward / scale, target * scale)
-    return theta * scale, occupancy / scale, finite
+    theta, occupancy, converges = neumann_series(unitless, reward / scale, target * scale)
+    return theta * scale, occupancy / scale, converges
 
 
 def backup(reward: Float[Array, " d"], dynamics: "Dynamics", next_values: Array) -> Float[Array, " d"]:

@@ -28,7 +28,7 @@ from ..errors import InputError
 from ..runtime import programs
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities
-from .problem import FirstStageF, Names, Problem
+from .problem import Names, Problem, StrengthTable
 from .unidentified_pairs import explain_pairs
 from .value_range import StepRewards
 
@@ -50,7 +50,7 @@ class FiniteProblem(Problem):
         engine = Engine(estimator, None if cells.cluster is None else cells.num_clusters, mesh)
         return FiniteProblem(cells=cells, engine=engine, facts=cells.facts)
 
-    def finite(self, refusal: str) -> "FiniteProblem":
+    def require_finite(self, refusal: str) -> "FiniteProblem":
         return self
 
     @property
@@ -154,7 +154,7 @@ class FiniteProblem(Problem):
         """Say for which (s, a) the logs determine the mean reward, and for which they lack the next state."""
         return self.engine.run(identified_pairs, self.engine.estimator.summary, self.engine.model)
 
-    def first_stage_f(self) -> FirstStageF:
+    def first_stage_f(self) -> StrengthTable:
         engine, states, estimator = self.engine, self.cells.states, self.engine.estimator
         by_state, skipped = self._levels_by_state()
         unknown: Any = np.full(len(states), np.nan)
@@ -163,9 +163,9 @@ class FiniteProblem(Problem):
             each = engine.run(f_statistics.by_state, by_state, estimator.features)
         if not skipped and self.features.num_blocks(estimator.summary) == len(states):
             # Σ̂ has a block for each state, so the weakest combination of all lies within one.
-            return FirstStageF(states, each, jax.tree.map(np.fmin.reduce, each))
+            return StrengthTable(states, each, jax.tree.map(np.fmin.reduce, each))
         joint, _ = engine.run(f_statistics.by_features, estimator.summary, estimator.features, each=False)
-        return FirstStageF(states, each, joint, skipped)
+        return StrengthTable(states, each, joint, skipped)
 
     def _levels_by_state(self) -> tuple[Summary | None, str | None]:
         """Return the logs with the state in the instrument, or the reason why that cannot be."""

@@ -26,8 +26,8 @@ from ..data.matrices.padding import padded_moments
 from ..data.tables.tables import located
 from ..errors import listing
 from ..runtime.engine import Engine
-from ..runtime.quantities import Quantities
-from .problem import FirstStageF, Names, Problem
+from ..runtime.quantities import Quantities, looks_ahead
+from .problem import Names, Problem, StrengthTable
 from .unidentified_terms import explain_terms
 
 
@@ -42,16 +42,16 @@ class FormulaProblem(Problem):
     first_stage_unit = "feature"
 
     specification: Specification
-    rows: FormulaLogs
+    logs: FormulaLogs
     feature_map: FeatureMap
     instrument_names: tuple[str, ...]
 
     @staticmethod
-    def of(specification: Specification, rows: FormulaLogs, method: Method, ridge: float) -> "FormulaProblem":
-        cells, count = rows.cells.frame, rows.cells.count
+    def of(specification: Specification, logs: FormulaLogs, method: Method, ridge: float) -> "FormulaProblem":
+        cells, count = logs.cells.frame, logs.cells.count
         with located("features="):
             # Censored rows take part, since their states are other rows' next states.
-            design = Design.of(specification.features, rows.logged.frame, rows.logged.count)
+            design = Design.of(specification.features, logs.logged.frame, logs.logged.count)
             features = design.matrix(cells)
         with located("instrument="):
             instrument = Design.of(specification.instrument, cells, count)
@@ -70,7 +70,7 @@ class FormulaProblem(Problem):
         slots = layout.choose_slots(layout.slots_needed(features), features.shape[1])
         estimator = Estimator(
             summary=RowSummary(
-                instrument=Basis(rows=basis), **padded_moments(count, rows.total, rows.ssd, rows.cluster)
+                instrument=Basis(rows=basis), **padded_moments(count, logs.total, logs.ssd, logs.cluster)
             ),
             features=PerRow(rows=layout.to_core(features, slots)),
             ridge=np.float64(ridge),
@@ -78,19 +78,19 @@ class FormulaProblem(Problem):
         )
         return FormulaProblem(
             specification=specification,
-            rows=rows,
+            logs=logs,
             feature_map=FeatureMap(
                 design=design, conditioning=conditioning, action=specification.action, slots=slots
             ),
             instrument_names=instrument.names,
-            fixed_effects=FixedEffects.of(specification, rows, design, instrument),
-            engine=Engine(estimator, None if rows.cluster is None else int(rows.cluster.max()) + 1),
-            facts=rows.facts.with_warnings(warnings),
+            fixed_effects=FixedEffects.of(specification, logs, design, instrument),
+            engine=Engine(estimator, None if logs.cluster is None else int(logs.cluster.max()) + 1),
+            facts=logs.facts.with_warnings(warnings),
         )
 
     @property
     def has_next_states(self) -> bool:
-        return self.rows.arrivals is not None
+        return self.logs.arrivals is not None
 
     @property
     def feature_names(self) -> Names:
@@ -98,7 +98,7 @@ class FormulaProblem(Problem):
 
     @property
     def sizes(self) -> dict[str, object]:
-        specification, action = self.specification, self.rows.cells.frame[self.specification.action]
+        specification, action = self.specification, self.logs.cells.frame[self.specification.action]
         logged = f"from {action.min():.6g} to {action.max():.6g}" if action.dtype == float else None
         sizes: dict[str, object] = {
             "Action": f"{specification.action}, logged {logged or f'at {action.nunique():,} levels'}",
@@ -118,7 +118,7 @@ class FormulaProblem(Problem):
 
     def any_policy(self) -> Any:
         return NextFeatures(
-            features=self.feature_map, rows=self.rows, names=(None,), plans=((None,),), steps=None
+            features=self.feature_map, rows=self.logs, names=(None,), plans=((None,),), steps=None
         )[0]
 
     def coefficient_targets(self, terms: NDArray[np.intp]) -> NDArray[np.float64]:
@@ -127,10 +127,10 @@ class FormulaProblem(Problem):
     def values(
         self, policies: Any, discount: float, start: Any, horizon: int | None
     ) -> tuple[Names, Quantities]:
-        future = discount > 0 and horizon != 1
+        future = looks_ahead(discount, horizon)
         self.require_next_states(discount, horizon)
-        states = read_start(start, self.rows, self.specification.state, discount)
-        following, targets = read_policies(policies, self.feature_map, self.rows, states, horizon, future)
+        states = read_start(start, self.logs, self.specification.state, discount)
+        following, targets = read_policies(policies, self.feature_map, self.logs, states, horizon, future)
         return following.names, Quantities.single(
             kind="policy",
             policies=following,
@@ -141,14 +141,14 @@ class FormulaProblem(Problem):
             start=targets,
         )
 
-    def first_stage_f(self) -> FirstStageF:
+    def first_stage_f(self) -> StrengthTable:
         estimator = self.engine.estimator
         joint, each = self.engine.run(
             f_statistics.by_features, estimator.summary, estimator.features, each=True
         )
         endogenous = np.flatnonzero(~np.isinf(each.classical))
         names = tuple(self.feature_names[column] for column in endogenous)
-        return FirstStageF(names, jax.tree.map(lambda values: values[endogenous], each), joint)
+        return StrengthTable(names, jax.tree.map(lambda values: values[endogenous], each), joint)
 
     def explain(self, quantities: Quantities, row: int) -> str:
         return explain_terms(self, quantities, row)

@@ -16,18 +16,19 @@ from ..core.statistics.f_statistics import FStatistics
 from ..data.rows.facts import Facts
 from ..errors import InputError
 from ..runtime.engine import Engine
-from ..runtime.quantities import Quantities
+from ..runtime.quantities import Quantities, looks_ahead
 from .value_range import StepRewards
 
 if TYPE_CHECKING:
     from ..data.formulas.fixed_effects import FixedEffects
     from .finite import FiniteProblem
 
+
 Names = tuple[Hashable, ...]
 
 
 @dataclass(frozen=True)
-class FirstStageF:
+class StrengthTable:
     """The F of each named state or endogenous feature, and that of all the features together.
 
     Attributes:
@@ -49,7 +50,7 @@ class Problem(ABC):
         fixed_effects: Those of a formula.
     """
 
-    # What `FirstStageF` has an entry for.
+    # What `StrengthTable` has an entry for.
     first_stage_unit: ClassVar[str]
 
     engine: Engine
@@ -109,13 +110,13 @@ class Problem(ABC):
         """The same logs and features with no instrument."""
         return self.without_instrument() if self.instrumented else self
 
-    def finite(self, refusal: str) -> "FiniteProblem":
+    def require_finite(self, refusal: str) -> "FiniteProblem":
         """Return this problem if it has finitely many states and actions, and otherwise refuse."""
         raise InputError(refusal)
 
     def require_next_states(self, discount: float, horizon: int | None) -> None:
         """Raise if a value would depend on next states that the logs lack."""
-        if discount > 0 and horizon != 1 and not self.has_next_states:
+        if looks_ahead(discount, horizon) and not self.has_next_states:
             raise InputError(
                 f"discount={discount} needs to know what followed each row. Fit with next_state=, or with "
                 "episode= and time=; or evaluate with discount=0."
@@ -168,7 +169,7 @@ class Problem(ABC):
         """Return some policy in the core's form, for quantities that do not depend on it."""
 
     @abstractmethod
-    def first_stage_f(self) -> FirstStageF: ...
+    def first_stage_f(self) -> StrengthTable: ...
 
     @abstractmethod
     def explain(self, quantities: Quantities, row: int) -> str:

@@ -52,8 +52,7 @@ class Quantities:
 
     @property
     def looks_ahead(self) -> bool:
-        """Whether any reward after the first counts."""
-        return self.discount > 0 and self.horizon != 1
+        return looks_ahead(self.discount, self.horizon)
 
     def of_policy(
         self, row: int, kind: Kind, size: int, targets: Callable[[NDArray[np.intp]], NDArray[np.float64]]
@@ -86,3 +85,8 @@ class Quantities:
         expanded = (policies, self.targets(terms.ravel()))
         policies, targets = jax.tree.map(lambda x: x.reshape(terms.shape + x.shape[1:]), expanded)
         return Quantity(policies=policies, targets=targets, signs=self.signs[rows])
+
+
+def looks_ahead(discount: float, horizon: int | None) -> bool:
+    """Say whether any reward after the first counts."""
+    return discount > 0 and horizon != 1

@@ -138,3 +138,13 @@ def test_wrong_shapes_raise_at_trace_time():
     ):
         with pytest.raises(AssertionError):
             wrong()
+
+
+def test_a_summary_made_in_32_bits_serves_a_horizon_in_64():
+    _, policy, start = random_problem()
+    setting = {"discount": 0.9, "start": start, "horizon": 3}
+    with jax.enable_x64(False):
+        summary = core.summarize(random_rows(), **SIZES)
+        rough = core.value(core.fit(summary), policy.copy(), **setting)
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(core.value(core.fit(summary), policy, **setting), rough, rtol=1e-4)

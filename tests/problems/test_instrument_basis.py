@@ -28,6 +28,11 @@ class Dummies(InstrumentBasis):
         return sparse.eye_array(12, format="csr")[3 * state.codes + nudge]
 
 
+class Shifted(InstrumentBasis):
+    def matrix(self, rows, state):
+        return sparse.coo_matrix(np.ones((len(state.codes) + 1, 1)))
+
+
 def both(logs=LOGS, **options):
     return [
         iv.fit(logs, **WORLD.columns | options | change)
@@ -106,6 +111,11 @@ def test_a_continuous_instrument_is_linearmodels_regression():
 def test_what_a_basis_cannot_do_is_refused():
     options = WORLD.columns | {"instrument": Dummies(("nudge",))}
     for call, message in [
+        (lambda: iv.fit(LOGS, **options | {"instrument": Shifted(("nudge",))}), "has shape"),
+        (
+            lambda: iv.fit(LOGS.assign(x=np.inf), **options | {"instrument": InstrumentBasis(("x",))}),
+            "not finite",
+        ),
         (lambda: iv.fit([LOGS], **options), "all the logs in one table"),
         (lambda: iv.summarize(LOGS, **options), "no cell table"),
         (lambda: iv.fit(LOGS, **options, censored="keep"), "censored='drop'"),

@@ -180,7 +180,7 @@ def _regressors_by_pair(
 
     features, states, actions = engine.source.features, cells.num_states, cells.num_actions
     each = [engine.run(_valueless, engine.model, policy, discount) for policy in policies] if discount else []
-    without_value = [found.unknown | found.endless for found in each]
+    without_value = [found.lacking for found in each]
     places = np.flatnonzero(cells.count)
     if features.num_blocks(cells) > 1 and not whole:
         state, next_state = cells.pair[places] // actions, cells.next_state[places]
@@ -197,7 +197,7 @@ def _regressors_by_pair(
     state, logged = cells.pair[places] // actions, table[cells.pair[places]]
     rows = np.bincount(state, cells.count[places], states)
     following = (
-        _next_pairs(policy, cut, np.where(found.before_unknown | found.before_endless, 0, rows))
+        _next_pairs(policy, cut, rows * found.sound)
         for policy, cut, found in zip(policies, without_value, each, strict=False)
     )
     regressors = [logged - discount * (acting @ table)[cells.next_state[places]] for acting in following]

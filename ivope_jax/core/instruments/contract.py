@@ -47,7 +47,7 @@ class Instrument(ABC):
 
     @abstractmethod
     def local_mean(self, sums: Array, count: Array) -> Array:
-        """Average a variable, given its sums by group, over rows with a like instrument."""
+        """Return a variable's mean in each group's level, given its sums by group, or a basis's analogue."""
 
     def sums(self, groups: Array) -> Float[Array, " Z"]:
         """Return Ψᵀx."""

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from ..numerics.records import record
 
 MOST_HALVINGS = 8
-# The search has converged when this many steps span this share of all that it has gained.
+# The search has converged once the objective's range over this many steps is below this share of its gain.
 WINDOW, TOLERANCE = 10, 1e-4
 
 

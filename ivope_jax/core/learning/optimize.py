@@ -118,7 +118,7 @@ def climb(
         solutions, spread = linear.variance(quantity)
         return quantity.total(solutions.value) - as_float(pessimism) * safe_sqrt(spread)
 
-    def danger(params: Any) -> Array:
+    def magnification(params: Any) -> Array:
         return amplification(linear.model, as_matrix(apply(params)), gamma, horizon)
 
     def limit(first: Array) -> Array:
@@ -127,7 +127,7 @@ def climb(
     # The gradients are exact, so their signs suffice; and signs do not fade as a softmax saturates.
     optimizer = optax.rprop(0.1, max_step_size=0.5) if optimizer is None else optimizer
     params = jax.tree.map(as_float, params)
-    return ascend(objective, danger, limit, params, optimizer, steps, unit=_reward_spread(summary))
+    return ascend(objective, magnification, limit, params, optimizer, steps, unit=_reward_spread(summary))
 
 
 def _reward_spread(summary: Summary) -> Array:

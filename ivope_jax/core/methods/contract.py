@@ -56,8 +56,8 @@ class Method(ABC):
         """Return the entries of the largest array that one policy's standard error needs for its sake."""
         return 0
 
-    def policy_free(self) -> "Method":
-        """Return the nearest method whose reward coefficients do not depend on the policy."""
+    def for_transition_test(self) -> "Method":
+        """Return the nearest method that instruments transitions, and fits rewards apart from the policy."""
         return self
 
 
@@ -66,8 +66,9 @@ METHODS: dict[str, Method] = {}
 
 def register(method: Method) -> Method:
     """Make a method available as `method=` in every kind of fit."""
-    if METHODS.setdefault(method.name, method) != method:
+    if type(METHODS.get(method.name, method)).__module__ != type(method).__module__:
         raise ValueError(f"There is already a method named {method.name!r}.")
+    METHODS[method.name] = method
     return method
 
 

@@ -45,9 +45,8 @@ class Direct(Method):
     def workspace(self, summary: Summary, features: Features) -> int:
         return self.rewards.workspace(_rewards_only(summary), features)
 
-    def policy_free(self) -> Method:
-        """Return the method with instrumented transitions that this one is tested against."""
-        return self.rewards.policy_free()
+    def for_transition_test(self) -> Method:
+        return self.rewards.for_transition_test()
 
 
 def _rewards_only(summary: Summary) -> Summary:

@@ -68,7 +68,7 @@ class Efficient(Method):
     def workspace(self, summary: Summary, features: Features) -> int:
         return summary.has_next * features.width * max(features.width, summary.instrument.width)
 
-    def policy_free(self) -> Method:
+    def for_transition_test(self) -> Method:
         return TWO_STAGE
 
 

@@ -40,8 +40,7 @@ class Jackknife(Method):
                 "states of other rows, so no row can be left out. Use transitions='direct', or "
                 "censored='drop'."
             )
-        tables = {} if summary.cluster is None else _leave_out(summary).cluster_tables(summary, features)
-        for name, size in tables.items():
+        for name, size in _cluster_tables(summary, features).items():
             if size > LARGEST_WORKSPACE:
                 return (
                     f"With clusters, method={self.name!r} needs a table of {name} with {size:,} entries, "
@@ -51,12 +50,7 @@ class Jackknife(Method):
         return None
 
     def workspace(self, summary: Summary, features: Features) -> int:
-        return (
-            (summary.cluster is not None)
-            * summary.count.size
-            * features.width
-            // features.num_blocks(summary)
-        )
+        return max(_cluster_tables(summary, features).values(), default=0)
 
 
 # A resampled row's copies cannot be left out, so refitting would bring the bias back.
@@ -65,6 +59,10 @@ register(Jackknife("jackknife", resampled_by_refitting=False, biased_by_thin_lev
 
 def _leave_out(summary: Summary) -> Any:
     return leave_out_levels if summary.discrete else leave_out_basis
+
+
+def _cluster_tables(summary: Summary, features: Features) -> dict[str, int]:
+    return {} if summary.cluster is None else _leave_out(summary).cluster_tables(summary, features)
 
 
 def _invert(matrix: Float[Array, "B k k"], span: Span, ridge: Array) -> tuple[Float[Array, "B k k"], Span]:

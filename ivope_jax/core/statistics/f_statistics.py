@@ -57,7 +57,7 @@ class CanonicalVariates:
         spread, axes = jnp.linalg.eigh(scale * moment * scale.mT)
         present = spread > eps**0.75 * jnp.maximum(spread[:, -1:], 1)
         whitener = scale * axes * jnp.where(present, lax.rsqrt(spread), 0)[:, None, :]
-        # No share can be 2, so this sorts the absent combinations last.
+        # Explained shares are at most 1, so the value 2 sorts the absent combinations last.
         absent = 2 * ~present[:, :, None] * jnp.eye(size.shape[1])[None]
         explained, rotation = jnp.linalg.eigh(matmul(whitener.mT, matmul(sigma, whitener)) + absent)
         directions = matmul(whitener, rotation)

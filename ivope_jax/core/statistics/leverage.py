@@ -100,7 +100,7 @@ class OwnClusterByLevel(OwnCluster):
 
 @record
 class OwnClusterOnBasis(OwnCluster):
-    """For any basis, the middles M of three projections ΨMΨᵀ.
+    """For any basis: three projections, each stored as the Z × Z matrix M in ΨMΨᵀ.
 
     Attributes:
         excluded: On the instrument beyond the exogenous features.

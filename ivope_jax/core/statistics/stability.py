@@ -70,7 +70,7 @@ def amplification_limit(first: ArrayLike, discount: ArrayLike) -> Array:
 def _by_norm(model: Model, policy: Float[Array, "S A"], discount: Array) -> Array:
     chain, ones = _transitions(model, policy, discount), jnp.ones(len(policy))
     goes_on = model.features.action_values(model.dynamics.expect(ones))
-    # The yardstick is a true MDP close by, in which no negative chance of ending cancels a positive one.
+    # Compare with a true MDP close by: negative probabilities are clipped to zero, and the rest rescaled.
     ending = (policy * jnp.minimum(jnp.abs(1 - goes_on), 1)).sum(axis=1, keepdims=True)
     positive = jnp.maximum(chain, 0)
     proper = (1 - ending) * divide(positive, positive.sum(axis=1, keepdims=True))

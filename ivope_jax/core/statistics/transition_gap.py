@@ -21,7 +21,7 @@ def transition_gap(
 
     Both sides estimate the reward alike, so that only the transitions differ.
     """
-    method = estimator.method.policy_free()
+    method = estimator.method.for_transition_test()
     sides = [replace(estimator, method=side) for side in (Direct.of(method), method)]
 
     def one(quantity: Quantity) -> tuple[Array, Array]:

@@ -191,7 +191,7 @@ def merge(*summaries: Summary, max_cells: int | None = None) -> Summary:
 
     A cluster code means the same cluster in all of them. `max_cells` is as in `summarize`.
     """
-    parts: list[Any] = [part for part in summaries if part.discrete]
+    parts: list[Any] = [part for part in summaries if isinstance(part, Summary) and part.discrete]
     if len(parts) < max(len(summaries), 1):
         raise AssertionError(
             "merge takes one or more results of summarize. Concatenate per-row arrays instead."

@@ -69,9 +69,9 @@ def solve(
         return _solve_backwards(model, policy, target, discount, horizon, myopic)
     valueless = model.support.valueless(model, policy, discount)
     route = _by_state if model.features.solved_by_state else _by_feature
-    coefficients, values, path, finite = route(model, policy, target, discount, valueless)
+    coefficients, values, path, converges = route(model, policy, target, discount, valueless)
     identified = model.support.identifies(model, path, valueless, myopic)
-    ends = finite & model.support.ends(model, path, valueless, policy, discount)
+    ends = converges & model.support.ends(model, path, valueless, policy, discount)
     return Solution.of(model, path, coefficients, discount * values, identified, ends)
 
 
@@ -81,11 +81,16 @@ def _by_feature(
     """Solve the d equations for θ̂, as the paper does."""
     step = discount * equations.transition_matrix(model.dynamics, model.features, policy)
     scale = model.span.scale.ravel()
-    coefficients, occupancy, finite = equations.value_coefficients(
+    coefficients, occupancy, converges = equations.value_coefficients(
         model.reward_coefficients, step, target, scale
     )
     values = model.features.state_values(policy, coefficients)
-    return coefficients, values, Path(target=target, occupancies=occupancy[None], visits=0 * values), finite
+    return (
+        coefficients,
+        values,
+        Path(target=target, occupancies=occupancy[None], visits=0 * values),
+        converges,
+    )
 
 
 def _by_state(
@@ -96,9 +101,9 @@ def _by_state(
     step = discount * features.state_transitions(policy, model.dynamics.matrix)
     step = jnp.where(valueless.omitted[:, None], valueless.stand_in[None, :], step)
     arrivals = discount * matmul(target, model.dynamics.matrix)
-    values, visits, finite = neumann_series(step, features.state_values(acting, reward), arrivals)
+    values, visits, converges = neumann_series(step, features.state_values(acting, reward), arrivals)
     path = Path(target=target, occupancies=(target + features.expected(acting, visits))[None], visits=visits)
-    return equations.backup(reward, model.dynamics, discount * values), values, path, finite
+    return equations.backup(reward, model.dynamics, discount * values), values, path, converges
 
 
 def _solve_one_step(model: Model, target: Array, myopic: Array) -> Solution:
@@ -116,7 +121,7 @@ def _solve_backwards(
     """Back up the values from the last step to the first."""
     states = model.features.policy_shape[0]
 
-    def estimate(rewards: Float[Array, "H d"], tolls: Float[Array, " S"]) -> tuple[Array, tuple[Any, ...]]:
+    def estimate(rewards: Float[Array, "H d"], bonus: Float[Array, " S"]) -> tuple[Array, tuple[Any, ...]]:
         def back(carry: tuple[Array, Valueless], step: Array) -> tuple[tuple[Array, Valueless], None]:
             next_values, later = carry
             current = policy_at(policy, step)
@@ -125,7 +130,7 @@ def _solve_backwards(
                 current, equations.backup(rewards[step], model.dynamics, next_values)
             )
             values = jnp.where(now.omitted, matmul(now.stand_in, values), values) + jnp.where(
-                now.unknown, tolls, 0
+                now.unknown, bonus, 0
             )
             return (discount * values, replace(now, unknown=now.unknown | later.unknown)), None
 
@@ -134,8 +139,9 @@ def _solve_backwards(
         coefficients = equations.backup(rewards[0], model.dynamics, next_values)
         return matmul(target, coefficients), (coefficients, next_values, valueless)
 
-    # Each step's expected features are the derivative with respect to that step's copy of ŵ, and the visits
-    # to unknown states are the derivative with respect to a toll on them.
+    # Each step's expected features are the derivative with respect to that step's copy of ŵ. Likewise, with a
+    # dummy reward in each unknown state, the derivative with respect to it is the discounted number of
+    # visits.
     copies = jnp.tile(model.reward_coefficients, (horizon, 1))
     (occupancies, visits), results = jax.grad(estimate, (0, 1), has_aux=True)(copies, jnp.zeros(states))
     coefficients, next_values, valueless = results

@@ -48,9 +48,9 @@ def _for_ever(model: Any, policy: Array, acting: Array, discount: Array) -> Arra
     step = jnp.where(endless[:, None], support.stand_in(~trapped)[None, :], step)
     step = jnp.where(unknown[:, None], 0, step)
     arrivals = discount * matmul(acting, dynamics)
-    _, visits, finite = neumann_series(step, jnp.zeros_like(arrivals), arrivals)
+    _, visits, converges = neumann_series(step, jnp.zeros_like(arrivals), arrivals)
     totals, _ = _step(model, jnp.where(endless, 0, visits)[:, None] * policy, unknown)
-    return totals + jnp.where(finite & ~support.leads_to(acting, trapped).any(), 0, jnp.nan)
+    return totals + jnp.where(converges & ~support.leads_to(acting, trapped).any(), 0, jnp.nan)
 
 
 def earned_and_chance(

@@ -1,7 +1,7 @@
 """Which values the logs determine. This is the one place that decides which states have no value.
 
-ν̂ is signed, and leaks a little mass into every state. So it cannot tell which states a policy reaches, and
-the logged transitions are consulted instead.
+Fitted transition probabilities can be negative, and are slightly off zero even for moves that never happen.
+We call that ν̂'s leak. So the logged transitions, and not ν̂, say which states a policy reaches.
 """
 
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from ..numerics.arithmetic import divide, tolerance
+from ..numerics.arithmetic import as_float, divide, tolerance
 from ..numerics.matrices import squared, times
 from ..numerics.records import record
 
@@ -55,6 +55,16 @@ class Valueless:
             omitted=no,
             stand_in=jnp.zeros(states),
         )
+
+    @property
+    def lacking(self) -> Bool[Array, " S"]:
+        """The states to which the logs give no value, whatever the ridge."""
+        return self.unknown | self.endless
+
+    @property
+    def sound(self) -> Bool[Array, " S"]:
+        """The states that do not lead to those."""
+        return ~(self.before_unknown | self.before_endless)
 
     def acting(self, policy: Float[Array, "S A"]) -> Float[Array, "S A"]:
         """Return the policy with no action in the omitted states."""
@@ -163,7 +173,7 @@ class TabularSupport(Support):
 
     def stand_in(self, sound: Bool[Array, " S"]) -> Float[Array, " S"]:
         count = jnp.where(sound, self.state_count, 0)
-        return divide(count, count.sum())
+        return as_float(divide(count, count.sum()))
 
     def valueless(self, model: "Model", policy: Array, discount: Array) -> Valueless:
         logged, unknown = self.moves(policy), self.unknown(model, policy)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import InputError, listing
 from ..rows.screening import Screened
 from ..tables.coding import Coded
 from ..tables.columns import read_numbers
@@ -24,3 +25,18 @@ class InstrumentBasis:
         """Return ψ for every row of the table, dense or SciPy sparse. Incomplete rows are not read."""
         numbers = [read_numbers(rows.columns.raw[name], name) for name in self.columns]
         return np.column_stack([np.ones(len(state.codes)), *numbers])
+
+    def checked_matrix(self, rows: Screened, state: Coded) -> Any:
+        from scipy import sparse
+
+        given = self.matrix(rows, state)
+        matrix = sparse.csr_array(given, dtype=float) if sparse.issparse(given) else np.asarray(given, float)
+        if matrix.ndim != 2 or matrix.shape[0] != len(state.codes):
+            raise InputError(
+                f"The instrument's basis has shape {matrix.shape} for {len(state.codes):,} rows."
+            )
+        if not np.isfinite(abs(matrix).sum(axis=1)[rows.complete]).all():
+            raise InputError(
+                f"The instrument's basis from {listing(self.columns)} is not finite in every row."
+            )
+        return matrix

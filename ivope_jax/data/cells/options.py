@@ -14,7 +14,7 @@ from .instrument_basis import InstrumentBasis
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Roles):
-    """Declared labels are kept as tuples.
+    """`Roles`, and the options that only `iv.fit` has. Declared labels are kept as tuples.
 
     Attributes:
         basis: Set if that is what `instrument=` was. `instrument` then lists the columns that it reads.

@@ -37,9 +37,9 @@ def tally_table(
     rows = logs.screen({name: column.missing() for name, column in coded.items()})
     keys, kept = _keys(coded, rows, options), rows.complete
     instruments = (coded[name] for name in options.instrument_columns if name not in names_in(options.state))
-    facts = replace(rows.facts, instrument_fixed=rows.fixed_within_episodes(instruments))
+    facts = replace(rows.facts, instrument_fixed=rows.fixed_within_episodes(instruments, kept))
     facts = facts.with_warnings(_episode_warnings(keys, rows, options))
-    basis = options.basis and options.basis.matrix(rows, keys["state"])
+    basis = options.basis and options.basis.checked_matrix(rows, keys["state"])
     keys = {
         role: Coded(key.codes[kept], key.labels, key.marked and role == "next_state")
         for role, key in keys.items()

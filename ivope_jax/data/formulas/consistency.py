@@ -42,10 +42,10 @@ def next_states(
         for name in specification.state
         if _is_computed(sample, name, specification.action)
     ]
-    if specification.moves is None or arrivals is None:
+    if specification.next_columns is None or arrivals is None:
         return warnings
     for name in specification.held:
-        if sources := [source for source in specification.moves if _is_computed(sample, name, source)]:
+        if sources := [source for source in specification.next_columns if _is_computed(sample, name, source)]:
             warnings.append(
                 f"Column {name!r} looks computed from {sources[0]!r}, which next_state= changes while "
                 f"{name!r} stays as it is. Write the computation in features=, or list both in next_state=."
@@ -59,7 +59,7 @@ def next_states(
         rows = kept[(following[kept] >= 0) & (links.following[kept] >= 0)]
         stated, found = take(arrivals, rows), take(frame, links.following[rows], specification.state)
         checked = specification.held if links.dated else specification.state
-        purposely = [name for name, source in specification.moves.items() if name == source]
+        purposely = [name for name, source in specification.next_columns.items() if name == source]
         if differing := [n for n in checked if n not in purposely and _differ(stated[n], found[n])]:
             warnings.append(
                 f"By next_state=, the next value of {listing(differing)} is not that of the episode's next "

@@ -74,46 +74,46 @@ class FormulaLogs:
 
 def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs:
     """Check the logs and pool them."""
-    state, logs = specification.state, Columns.read(table, specification.roles)
-    raw, reward, length = logs.raw, logs.reward, len(logs.reward)
+    state, given = specification.state, Columns.read(table, specification.roles)
+    raw, reward, length = given.raw, given.reward, len(given.reward)
     Facts().require_rows(length > 0)
     columns = {name: _read(raw, name, specification.uses(name)) for name in specification.variables}
     lags = specification.instrument.lags
     to_lag = {name: _read(raw, source, specification.uses(name)) for name, (source, _) in lags.items()}
-    moves = specification.moves or {}
+    moves = specification.next_columns or {}
     moved = {
         name: read_variable(raw[to], to, isinstance(columns[name], np.ndarray)) for name, to in moves.items()
     }
     by_column = {moves[name]: x for name, x in moved.items()} | {
         lags[name][0]: x for name, x in to_lag.items()
     }
-    rows = logs.screen({name: pd.isna(column) for name, column in (by_column | columns).items()})
+    screened = given.screen({name: pd.isna(column) for name, column in (by_column | columns).items()})
 
-    links, complete = rows.links, np.arange(length)[rows.complete]
-    rows.facts.require_rows(len(complete) > 0)
+    links, complete = screened.links, np.arange(length)[screened.complete]
+    screened.facts.require_rows(len(complete) > 0)
     for name, (_, steps) in lags.items():
         assert links is not None
         columns |= _lagged(to_lag[name], name, links.earlier(steps))
     frame = frame_of(columns, length)
-    count = np.ones(length) if logs.count is None else logs.count
-    kept = complete if rows.censored is None else complete[~rows.censored[complete]]
-    cluster = (every_row := rows.clusters()) and every_row.take(kept).compact()
-    facts = rows.facts.settled(
+    count = np.ones(length) if given.count is None else given.count
+    kept = complete if screened.censored is None else complete[~screened.censored[complete]]
+    cluster = (every_row := screened.clusters()) and every_row.take(kept).compact()
+    facts = screened.facts.settled(
         specification.roles,
         kept=len(kept),
-        dropped=0 if rows.censored is None else count_rows(rows.censored, count),
-        any_ending=logs.terminal is not None and logs.terminal[complete].any(),
+        dropped=0 if screened.censored is None else count_rows(screened.censored, count),
+        any_ending=given.terminal is not None and given.terminal[complete].any(),
         clusters=len(cluster.labels) if cluster else None,
     )
 
     # The table of next states, and each row's place in it.
     arrivals, following = None, np.full(length, -1)
-    if specification.moves is not None or links:
+    if specification.next_columns is not None or links:
         arrivals = frame_of({name: columns[name] for name in state} | moved, length)
-        following = links.following if links and specification.moves is None else np.arange(length)
-        following = following if logs.terminal is None else np.where(logs.terminal, -1, following)
+        following = links.following if links and specification.next_columns is None else np.arange(length)
+        following = following if given.terminal is None else np.where(given.terminal, -1, following)
     facts = facts.with_warnings(
-        consistency.typos(frame, logs.units)
+        consistency.typos(frame, given.units)
         + consistency.next_states(frame, kept, arrivals, following, links, specification, table.names)
     )
     successor = np.full(len(kept), -1)
@@ -128,7 +128,7 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
 
     excluded = [name for name in specification.variables if name not in specification.features.variables]
     kinds = (distinct_rows([columns[name]], length) for name in excluded)
-    fixed = rows.fixed_within_episodes(Coded(codes, examples) for examples, codes in kinds)
+    fixed = screened.fixed_within_episodes((Coded(codes, examples) for examples, codes in kinds), kept)
     return FormulaLogs(
         **_pooled(take(frame, kept), successor, cluster, reward[kept], count[kept]),
         arrivals=arrivals,

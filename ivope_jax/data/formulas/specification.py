@@ -15,12 +15,12 @@ class Specification:
     """Checked arguments of `fit_formula`.
 
     Attributes:
-        moves: For each state variable that changes, the column of its next value. None without `next_state`.
+        next_columns: Where each state variable that changes has its next value. None without `next_state`.
     """
 
     features: Terms
     instrument: Terms
-    moves: Mapping[str, Any] | None
+    next_columns: Mapping[str, Any] | None
     roles: Roles
 
     @staticmethod
@@ -50,7 +50,7 @@ class Specification:
             next_state=None if moves is None else tuple(moves.get(name, name) for name in state),
             **options,
         )
-        specification = Specification(features=terms, instrument=basis, moves=moves, roles=roles)
+        specification = Specification(features=terms, instrument=basis, next_columns=moves, roles=roles)
         require_columns(specification.columns, columns)
         specification._check()
         return specification
@@ -66,7 +66,11 @@ class Specification:
     @property
     def held(self) -> tuple[str, ...]:
         """The state variables that `next_state` leaves as they are."""
-        return () if self.moves is None else tuple(name for name in self.state if name not in self.moves)
+        return (
+            ()
+            if self.next_columns is None
+            else tuple(name for name in self.state if name not in self.next_columns)
+        )
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -98,7 +102,7 @@ class Specification:
                 f"The reward {reward!r} cannot appear in a formula. To put the last reward in the state, "
                 "give that a column of its own."
             )
-        if strangers := [name for name in self.moves or () if name not in self.state]:
+        if strangers := [name for name in self.next_columns or () if name not in self.state]:
             raise InputError(
                 f"next_state= gives a next value for {listing(strangers)}, but its keys must be among the "
                 f"state's columns, those of features= other than the action: {listing(self.state) or 'none'}."

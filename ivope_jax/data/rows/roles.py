@@ -134,7 +134,7 @@ class Roles:
         if self.censored == "keep" and not self.can_keep_censored:
             raise InputError(
                 "censored='keep' borrows next states from rows with the same state, action and instrument, "
-                "which continuous logs do not have. Pass censored='drop', or bin the states and use iv.fit."
+                "which takes finitely many of each. Pass censored='drop', or bin them and use iv.fit."
             )
         if self.next_state is not None and len(names_in(self.next_state)) != len(names_in(self.state)):
             raise InputError(

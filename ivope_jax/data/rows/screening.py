@@ -170,14 +170,12 @@ class Screened:
         cluster = self.columns.units.get(roles.cluster_column)
         return into_buckets(cluster, roles.cluster_buckets) if cluster and roles.cluster_buckets else cluster
 
-    def fixed_within_episodes(self, instruments: Iterable[Coded]) -> bool | None:
-        """Tell whether some columns stay the same within every episode. None if the logs cannot tell."""
+    def fixed_within_episodes(self, instruments: Iterable[Coded], rows: Any) -> bool | None:
+        """Tell whether some columns stay the same in every episode's `rows`. None if the logs cannot tell."""
         episode = self.columns.units.get(self.columns.roles.episode)
         if episode is None:
             return None
-        return never_changes(
-            episode.take(self.complete), [column.take(self.complete) for column in instruments]
-        )
+        return never_changes(episode.take(rows), [column.take(rows) for column in instruments])
 
 
 def _checked_range(reward: Floats, table: Table, roles: Roles) -> tuple[float, float]:

@@ -137,3 +137,9 @@ def test_doubtful_logs(shops):
         shops.fit(logs.assign(region=logs.region.where(logs.shop != 0, "East")))
     with pytest.warns(iv.IVOPEWarning, match="only 8 clusters"):
         shops.fit(cluster_buckets=8)
+
+
+@pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+def test_an_instrument_that_changes_only_in_dropped_rows_is_fixed(shops):
+    logs = shops.logs.assign(tax=shops.logs.shop + shops.logs.done)
+    assert shops.fit(logs, terminal=None, censored="drop").diagnostics().instrument_fixed
