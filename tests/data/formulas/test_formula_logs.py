@@ -139,7 +139,7 @@ def test_doubtful_logs(shops):
         shops.fit(cluster_buckets=8)
 
 
-@pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 def test_an_instrument_that_changes_only_in_dropped_rows_is_fixed(shops):
     logs = shops.logs.assign(tax=shops.logs.shop + shops.logs.done)
-    assert shops.fit(logs, terminal=None, censored="drop").diagnostics().instrument_fixed
+    with pytest.warns(iv.IVOPEWarning, match="left out 60 rows"):
+        assert shops.fit(logs, terminal=None, censored="drop").diagnostics().instrument_fixed
