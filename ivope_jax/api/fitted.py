@@ -67,8 +67,8 @@ class Fit(Reported):
                 `fit_formula`.
             discount: From 0 to 1. With 1, episodes must end or there must be a horizon.
             start: A state, a mapping from state to probability, an (S,) array, `FIRST_STATES` or
-                `LOGGED_STATES`. It may be left out if there is one state or the discount is 0. It counts
-                as known: its own sampling error is not in the standard errors.
+                `LOGGED_STATES`. It may be left out if there is one state or the discount is 0. Standard
+                errors include the sampling error of a start that is counted from the logs.
             horizon: The number of rewards to count; by default all.
             unidentified: "raise", or "nan" to go on past policies that have no value.
 

@@ -18,11 +18,12 @@ from ..core.statistics import f_statistics
 from ..core.statistics.assessment import identified_pairs
 from ..core.statistics.f_statistics import FStatistics
 from ..core.summaries.summary import Summary
+from ..core.uncertainty.starts import LoggedStarts
 from ..core.values.bellman import policy_at
 from ..data.cells.cells import Cells
 from ..data.cells.to_core import to_summary, without_instrument
 from ..data.policies.policies import policy_tables
-from ..data.policies.start import start_distribution
+from ..data.policies.start import FIRST_STATES, is_counted, start_distribution
 from ..data.tables.coding import Mask
 from ..errors import InputError
 from ..runtime import programs
@@ -109,11 +110,19 @@ class FiniteProblem(Problem):
         }
         return start_distribution(start, self.cells.states, discount=discount, **counts)
 
+    def _logged_starts(self, start: Any) -> LoggedStarts | None:
+        if not is_counted(start):
+            return None
+        cells, first = self.cells, start is FIRST_STATES
+        return cells.start_rows.to_core(
+            self.engine.source.summary, cells.start_row_state, len(cells.states), first
+        )
+
     def values(
         self, policies: Any, discount: float, start: Any, horizon: int | None
     ) -> tuple[Names, Quantities]:
         names, tables = policy_tables(policies, self.cells.states, self.cells.actions, horizon)
-        start = self.start(start, discount, horizon)
+        logged, start = self._logged_starts(start), self.start(start, discount, horizon)
         first = tables[:, 0] if tables.ndim == 4 else tables
 
         def targets(terms: NDArray[np.intp]) -> NDArray[np.float64]:
@@ -123,7 +132,7 @@ class FiniteProblem(Problem):
             # einsum, since a threaded BLAS call would spin against the batch that is running.
             return np.einsum("psa,sad->pd", mass, self.features.array)
 
-        setting = {"discount": discount, "horizon": horizon, "start": start}
+        setting = {"discount": discount, "horizon": horizon, "start": start, "logged_starts": logged}
         return names, Quantities.single(
             kind="policy", policies=tables, owner=np.arange(len(names)), targets=targets, **setting
         )

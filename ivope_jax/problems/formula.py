@@ -14,15 +14,17 @@ from ..core.methods.estimator import Estimator
 from ..core.methods.two_stage import TWO_STAGE
 from ..core.statistics import f_statistics
 from ..core.summaries.rows import RowSummary
+from ..core.uncertainty.starts import LoggedStarts
 from ..data.formulas.choices import read_start
 from ..data.formulas.design import Design
 from ..data.formulas.expectations import FeatureMap, NextFeatures, read_policies
 from ..data.formulas.fixed_effects import FixedEffects
-from ..data.formulas.reading import FormulaLogs
+from ..data.formulas.reading import FormulaLogs, Weighted
 from ..data.formulas.specification import Specification
 from ..data.matrices import layout
 from ..data.matrices.conditioning import FEW_DIGITS, Conditioning, condition, conditioned_basis
-from ..data.matrices.padding import padded_moments
+from ..data.matrices.padding import padded_moments, padded_size
+from ..data.policies.start import FIRST_STATES, is_counted
 from ..data.tables.tables import located
 from ..errors import listing
 from ..runtime.engine import Engine
@@ -130,7 +132,10 @@ class FormulaProblem(Problem):
         future = looks_ahead(discount, horizon)
         self.require_next_states(discount, horizon)
         states = read_start(start, self.logs, self.specification.state, discount)
-        following, targets = read_policies(policies, self.feature_map, self.logs, states, horizon, future)
+        following, at_start, targets = read_policies(
+            policies, self.feature_map, self.logs, states, horizon, future
+        )
+        logged = self._logged_starts(states, start is FIRST_STATES) if is_counted(start) else None
         return following.names, Quantities.single(
             kind="policy",
             policies=following,
@@ -139,7 +144,17 @@ class FormulaProblem(Problem):
             discount=discount,
             horizon=horizon,
             start=targets,
+            logged_starts=logged,
+            start_policies=at_start if logged else None,
         )
+
+    def _logged_starts(self, states: Weighted, first: bool) -> LoggedStarts | None:
+        rows, state = self.logs.start_rows, np.zeros_like(self.logs.logged.kinds)
+        if first and rows.first is not None:
+            state[rows.first > 0] = states.kinds
+        else:
+            state = states.kinds[self.logs.logged.kinds]
+        return rows.to_core(self.engine.source.summary, state, padded_size(len(states.count)), first)
 
     def first_stage_f(self) -> StrengthTable:
         estimator = self.engine.estimator

@@ -17,6 +17,7 @@ from ..core.statistics.leverage import Leverage
 from ..core.summaries.grouped import Grouped
 from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_length
 from ..core.uncertainty.influence import Influence, scores
+from ..core.uncertainty.starts import start_scores
 from . import programs
 from .programs import Tuning
 from .quantities import Quantities
@@ -157,6 +158,7 @@ class Engine:
         estimator, leverage = (
             (self.estimator, self.leverage) if by_cell else (self._by_groups, self._prepared[1])
         )
+        estimator = replace(estimator, starts=self._place(quantities.logged_starts))
         tuning = self._tuning(len(quantities))
         return self.map(assess, quantities, estimator, self.model, leverage, by_cell=by_cell, tuning=tuning)
 
@@ -165,6 +167,11 @@ class Engine:
         tuning = self._tuning(len(quantities))
         return self.map(read_influences, quantities, self.estimator, self.model, read=read, tuning=tuning)
 
+    def start_scores(self, quantities: Quantities) -> NDArray[np.float64]:
+        """Return the scores of quantities whose start was counted from the logs."""
+        starts, tuning = self._place(quantities.logged_starts), self._tuning(len(quantities))
+        return self.map(start_scores, quantities, starts, self.model, tuning=tuning)
+
     @property
     def score_entries(self) -> int:
         """The length of one quantity's `scores`."""
@@ -172,15 +179,25 @@ class Engine:
 
     def covariance(self, quantities: Quantities) -> NDArray[np.float64]:
         """Return the symmetric part of L Rᵀ, for factors that are built a block of rows at a time."""
-        on_grid = grid_factor_length(self.source, quantities.horizon)
+        on_grid, starts = grid_factor_length(self.source, quantities.horizon), quantities.logged_starts
 
-        def factors(rows: slice) -> tuple[NDArray[np.float64], ...]:
-            chosen = quantities.select(rows)
+        def of_fit(chosen: Quantities) -> tuple[NDArray[np.float64], ...]:
             if on_grid:
                 return self.map(covariance_factors, chosen, self.estimator.summary, self.model, by_cell=False)
             return (self.read_influences(chosen),) * 2
 
-        length = max(BLOCK_ENTRIES // (4 * on_grid if on_grid else self.score_entries), 1)
+        def factors(rows: slice) -> tuple[NDArray[np.float64], ...]:
+            left, right = of_fit(chosen := quantities.select(rows))
+            if starts is None:
+                return left, right
+            added = self.start_scores(chosen)
+            if not starts.shared:
+                return np.hstack([left, added]), np.hstack([right, added])
+            added[:, : starts.shared] += left
+            return added, added
+
+        entries = (4 * on_grid if on_grid else self.score_entries) + (starts.num_units if starts else 0)
+        length = max(BLOCK_ENTRIES // entries, 1)
         blocks = [slice(first, first + length) for first in range(0, len(quantities), length)]
         matrix = np.empty((len(quantities), len(quantities)))
         for index, rows in enumerate(blocks):

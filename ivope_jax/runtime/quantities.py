@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.uncertainty.starts import LoggedStarts
 from ..core.values.quantity import Quantity
 
 Kind = Literal["policy", "state", "action", "coefficient", "contrast"]
@@ -25,6 +26,8 @@ class Quantities:
         terms: For each row, the indices of its terms.
         signs: Their signs.
         start: The start in the problem's own form, for rows that are policies' values.
+        logged_starts: The rows that it was counted from, if it was.
+        start_policies: As in `Quantity`, for each policy.
         origin: The start in words, where the user gave one.
         term_kind: For contrasts, what their terms are.
     """
@@ -38,6 +41,8 @@ class Quantities:
     discount: float
     horizon: int | None
     start: Any = None
+    logged_starts: LoggedStarts | None = None
+    start_policies: Sequence[Any] | None = None
     origin: str | None = None
     term_kind: Kind | None = None
 
@@ -78,13 +83,15 @@ class Quantities:
         """Expand some rows, into NumPy leaves whose axes start with (rows, K)."""
         terms = self.terms[rows]
         owners = self.owner[terms.ravel()]
-        if isinstance(self.policies, np.ndarray):
-            policies = self.policies[owners]
-        else:
-            policies = jax.tree.map(lambda *parts: np.stack(parts), *(self.policies[i] for i in owners))
-        expanded = (policies, self.targets(terms.ravel()))
-        policies, targets = jax.tree.map(lambda x: x.reshape(terms.shape + x.shape[1:]), expanded)
-        return Quantity(policies=policies, targets=targets, signs=self.signs[rows])
+
+        def stacked(policies: Any) -> Any:
+            if policies is None or isinstance(policies, np.ndarray):
+                return None if policies is None else policies[owners]
+            return jax.tree.map(lambda *parts: np.stack(parts), *(policies[owner] for owner in owners))
+
+        expanded = (stacked(self.policies), stacked(self.start_policies), self.targets(terms.ravel()))
+        policies, at_start, targets = jax.tree.map(lambda x: x.reshape(terms.shape + x.shape[1:]), expanded)
+        return Quantity(policies=policies, start_policies=at_start, targets=targets, signs=self.signs[rows])
 
 
 def looks_ahead(discount: float, horizon: int | None) -> bool:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..core.uncertainty.margins import fastest_sampler
 from ..core.uncertainty.resampling import BATCH_CELLS, linearised_errors, refitted_terms
+from ..core.uncertainty.starts import start_errors
 from . import programs
 from .engine import BATCH_ENTRIES, Engine
 from .quantities import Quantities
@@ -35,6 +36,8 @@ def draw_replicates(
     size = _replicates_at_once(engine, entries)
     passes = _refitting(engine, sampler, terms, key, size) if refits else _linearised(engine, terms, key)
     by_term = _run(engine, passes, np.empty((replicates, len(used))), size)
+    if terms.logged_starts is not None:
+        by_term += _run(engine, _restarted(engine, terms, key), np.empty_like(by_term), size)
     place = place.reshape(quantities.terms.shape)
     total = sum(by_term[:, column] * signs for column, signs in zip(place.T, quantities.signs.T, strict=True))
     return total + (0 * value if refits else value)
@@ -91,6 +94,16 @@ def _linearised(engine: Engine, terms: Quantities, key: Any) -> Iterator[Pass]:
         rows = slice(first, first + length)
         scores = programs.to_device(engine.read_influences(terms.select(rows)))
         yield rows, partial(engine.run, linearised_errors, engine.estimator.summary, key, scores)
+
+
+def _restarted(engine: Engine, terms: Quantities, key: Any) -> Iterator[Pass]:
+    """A value is linear in its start, so resampling that needs no refit."""
+    assert terms.logged_starts is not None
+    length, shared = max(PASS_ENTRIES // terms.logged_starts.num_units, 1), terms.logged_starts.shared
+    for first in range(0, len(terms), length):
+        rows = slice(first, first + length)
+        scores = programs.to_device(engine.start_scores(terms.select(rows)))
+        yield rows, partial(engine.run, start_errors, engine.estimator.summary, key, scores, shared=shared)
 
 
 def _run(

@@ -12,6 +12,7 @@ RELEASED = json.loads((HERE / "released.json").read_text())
 
 # Results of the release that were wrong, each with the reason. They must now differ.
 CORRECTED = {
+    "episodes/first states/std_error": "it took a start that was counted from the logs to be known",
     "shrunk/checks/amplification": "it left out unidentified states, which a ridge keeps in",
 }
 

@@ -64,7 +64,7 @@ def learn(
     ascent, policy = task.search(logging, masks, limit, optimizer, steps, rng)
     policy = task.tidied(policy, masks, limit)
 
-    estimates = task.estimates(policy[None], ("learned",))
+    estimates = Estimates(problem, ("learned",), problem.values(policy[None], discount, start, horizon)[1])
     for warning in (*search_warnings(ascent), *findings(problem, estimates, "evaluate").warnings):
         warn(warning)
     return LearnedPolicy(

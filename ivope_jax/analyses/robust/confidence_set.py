@@ -36,3 +36,22 @@ class ConfidenceSet:
             return f"{'(' if math.isinf(low) else '['}{left}, {right}{')' if math.isinf(high) else ']'}"
 
         return f"ConfidenceSet({' or '.join(written(*piece) for piece in self._pieces) or 'empty'})"
+
+
+def widened(pieces: Pieces, estimate: float, margin: float) -> Pieces:
+    """Add an independent error: in quadrature to the piece that holds the estimate, and whole to others."""
+    if not margin:
+        return pieces
+    wider: list[tuple[float, float]] = []
+    for low, high in pieces:
+        if low <= estimate <= high:
+            low, high = (
+                estimate - math.hypot(estimate - low, margin),
+                estimate + math.hypot(high - estimate, margin),
+            )
+        else:
+            low, high = low - margin, high + margin
+        if wider and low <= wider[-1][1]:
+            low, high = min(low, wider[-1][0]), max(high, wider.pop()[1])
+        wider.append((low, high))
+    return tuple(wider)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ...errors import InputError, listing, warn
 from ...problems.estimates import Estimates
 from . import variance  # keep
 from .canonical import CanonicalForm, canonical_form
-from .confidence_set import WHOLE_LINE, ConfidenceSet, Pieces
+from .confidence_set import WHOLE_LINE, ConfidenceSet, Pieces, widened
 from .regression import MOST_FEATURES, Regression, refuse_beyond, regression_of, targets_by_policy
 from .search import MANY_STARTS, Search
 
@@ -30,7 +31,7 @@ def robust_sets(estimates: Estimates, level: Any, homoskedastic: bool) -> dict[H
 
     level = _checked(estimates, level, homoskedastic)
     notes: dict[str, dict[Hashable, None]] = defaultdict(dict)
-    sets = {}
+    sets, margins = {}, _start_margins(estimates, level) * (not homoskedastic)
     for row, name in enumerate(tqdm(estimates.names, "Robust sets", delay=3, leave=False, disable=None)):
 
         def note(message: str, name: Hashable = name) -> None:
@@ -38,7 +39,8 @@ def robust_sets(estimates: Estimates, level: Any, homoskedastic: bool) -> dict[H
 
         test = _test(estimates, row, level, homoskedastic, note)
         hints = estimates.value[row] + HINTS * estimates.std_error[row]
-        sets[name] = ConfidenceSet(test.pieces(hints) if isinstance(test, Search) else test)
+        pieces = test.pieces(hints) if isinstance(test, Search) else test
+        sets[name] = ConfidenceSet(widened(pieces, estimates.value[row], margins[row]))
         if not sets[name].intervals:
             note(
                 "no value fits all the instrument's levels, so the set is empty. Either the instrument is "
@@ -49,10 +51,20 @@ def robust_sets(estimates: Estimates, level: Any, homoskedastic: bool) -> dict[H
     return sets
 
 
+def _start_margins(estimates: Estimates, level: float) -> NDArray[np.float64]:
+    """Return the half-width that the error of a logged start adds."""
+    if estimates.quantities.logged_starts is None:
+        return np.zeros(len(estimates.names))
+    known = replace(
+        estimates, quantities=replace(estimates.quantities, logged_starts=None, start_policies=None)
+    )
+    return estimates.quantile(level) * np.sqrt(np.fmax(estimates.std_error**2 - known.std_error**2, 0))
+
+
 def accepts(
     estimates: Estimates, values: ArrayLike, level: float = 0.95, homoskedastic: bool = False
 ) -> NDArray[np.bool_]:
-    """Say whether each row's set holds one value, without finding the set and without warnings."""
+    """Say whether each row's set holds one value, for a known start and without finding the set."""
     level = _checked(estimates, level, homoskedastic)
 
     def holds(row: int, value: float) -> bool:

@@ -27,12 +27,17 @@ def choose_method(method: Any, transitions: Any) -> Method:
 
 @record
 class Estimator:
-    """Logs, and how to fit them."""
+    """Logs, and how to fit them.
+
+    Attributes:
+        starts: A `LoggedStarts`, if the start of the values was counted from these logs.
+    """
 
     summary: Summary
     features: Features
     ridge: Any
     method: Method = static()
+    starts: Any = None
 
     @staticmethod
     def of(summary: Summary, features: Any, ridge: ArrayLike, method: Method) -> "Estimator":

@@ -13,7 +13,8 @@ from ..summaries.summary import Summary
 from ..values.bellman import Solution
 from ..values.quantity import Quantity
 from . import theorem
-from .influence import Influence, centred, differentiate, variance
+from .influence import Influence, centred, differentiate, scores, variance
+from .starts import LoggedStarts
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +25,25 @@ class Linearisation(ABC):
     model: Model
     discount: Array
     horizon: int | None
+    starts: LoggedStarts | None
 
     @abstractmethod
     def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:
         """Return the solution of each of a quantity's terms, and the influence function of their sum."""
 
     def variance(self, quantity: Quantity) -> tuple[Solution, Array]:
+        """Return the solutions, and the variance of their sum with that of a logged start."""
+        starts, features = self.starts, self.model.features
+        if starts is None:
+            return self.variance_from_known_start(quantity)
+        if not starts.shared:
+            solutions, known = self.variance_from_known_start(quantity)
+            return solutions, known + (starts.scores(features, quantity, solutions) ** 2).sum()
+        solutions, influence = self.influence(quantity)
+        both = starts.scores(features, quantity, solutions).at[: starts.shared].add(scores(influence))
+        return solutions, (both**2).sum()
+
+    def variance_from_known_start(self, quantity: Quantity) -> tuple[Solution, Array]:
         solutions, influence = self.influence(quantity)
         return solutions, variance(influence)
 
@@ -46,9 +60,9 @@ class ByTheorem(Linearisation):
         offsets, slopes = jax.vmap(term)(solutions, quantity.signs)
         return solutions, centred(self.summary, offsets.sum(axis=0), slopes.sum(axis=0))
 
-    def variance(self, quantity: Quantity) -> tuple[Solution, Array]:
+    def variance_from_known_start(self, quantity: Quantity) -> tuple[Solution, Array]:
         if len(quantity.signs) > 1 or self.summary.cluster is not None:
-            return super().variance(quantity)
+            return super().variance_from_known_start(quantity)
         solutions = quantity.solve(self.model, self.discount, None)
         only = jax.tree.map(lambda terms: terms[0], solutions)
         return solutions, theorem.expand(self.summary, self.model, only).variance(self.summary)
@@ -75,6 +89,6 @@ def linearise(
     """Take the fastest route that holds. Pass the `model` if it has been fitted already."""
     summary = estimator.summary
     if estimator.follows_theorem(horizon):
-        return ByTheorem(summary, model or estimator.fit(summary), discount, horizon)
+        return ByTheorem(summary, model or estimator.fit(summary), discount, horizon, estimator.starts)
     fitted, pull_back = differentiate(estimator.fit, summary)
-    return ByGradient(summary, fitted, discount, horizon, pull_back)
+    return ByGradient(summary, fitted, discount, horizon, estimator.starts, pull_back)

@@ -22,6 +22,8 @@ class Quantity:
     policies: Any
     targets: Float[Array, "K d"]
     signs: Float[Array, " K"]
+    # With per-row features and a start counted from the logs, each term's Φπ over the start states.
+    start_policies: Any = None
 
     @staticmethod
     def value_of(features: Features, policy: Any, start: ArrayLike, horizon: int | None) -> "Quantity":

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..rows.facts import Facts
+from ..rows.start_rows import StartRows
 
 Labels = tuple[Hashable, ...]
 
@@ -30,6 +31,7 @@ class Cells:
         ssd: The sum of their rewards' squared deviations from that mean.
         logged_states: Rows in each state, counted before censoring.
         first_states: Episodes that begin in each state, counted before censoring. None without episodes.
+        start_rows: The cells before censoring, whose states are `start_row_state`.
         basis: If the instrument is a basis, its row for each level. The levels then have no labels.
         states_declared: Whether the user gave the states' order; likewise `actions_declared`.
     """
@@ -49,6 +51,8 @@ class Cells:
     ssd: NDArray[np.float64]
     logged_states: NDArray[np.float64]
     first_states: NDArray[np.float64] | None
+    start_rows: StartRows
+    start_row_state: NDArray[Any]
     facts: Facts
     basis: Any = None
     states_declared: bool = False

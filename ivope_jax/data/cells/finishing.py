@@ -7,6 +7,7 @@ import numpy as np
 
 from ...errors import InputError, listing
 from ..rows.roles import names_in
+from ..rows.start_rows import StartRows, clusters_in_fit_first
 from ..tables.coding import Coded, align, objects
 from ..tables.grouping import group
 from ..tables.labels import lookalikes
@@ -23,9 +24,11 @@ def finish(tally: Tally, options: Options) -> Cells:
     logged_states = np.bincount(state.codes, tally.count, len(state.labels))
     first_states = None if tally.first is None else np.bincount(state.codes, tally.first, len(state.labels))
 
-    following, dropped = tally.keys.get("next_state"), 0
+    every, cluster = tally, tally.keys.get("cluster")
+    following, dropped, place = tally.keys.get("next_state"), 0, cluster.codes if cluster else None
     if options.censored == "drop" and following and (censored := following.missing()) is not None:
         dropped, tally = int(tally.count[censored].sum()), tally.take(~censored)
+        place = clusters_in_fit_first(cluster, ~censored) if cluster else None
         shrunk = {role: key.compact() for role, key in tally.keys.items() if role in ("cluster", "level")}
         tally = replace(tally, keys={**tally.keys, **shrunk})
 
@@ -52,6 +55,8 @@ def finish(tally: Tally, options: Options) -> Cells:
         ssd=tally.ssd,
         logged_states=logged_states.astype(np.float64),
         first_states=None if first_states is None else first_states.astype(np.float64),
+        start_rows=StartRows(count=every.count, first=every.first, place=place),
+        start_row_state=state.codes,
         facts=facts,
         basis=options.basis and tally.basis[keys["level"].labels],
         states_declared=options.states is not None,

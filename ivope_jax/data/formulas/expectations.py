@@ -115,10 +115,30 @@ class NextFeatures(Sequence[Any]):
         return {name: value for name, value in vars(self).items() if name != "_matrix"}
 
 
+@dataclass(frozen=True, eq=False)
+class StartFeatures(Sequence[Any]):
+    """Each policy's expected features in the start states. Those too large to keep are built again."""
+
+    features: FeatureMap
+    states: pd.DataFrame
+    choices: list[tuple[Choice, ...]]
+    kept: list[HostMatrix | None]
+    slots: int | None
+
+    def __len__(self) -> int:
+        return len(self.choices)
+
+    def __getitem__(self, index: Any) -> Any:
+        kept = self.kept[index]
+        return layout.to_core(
+            self.features.expected(self.states, self.choices[index]) if kept is None else kept, self.slots
+        )
+
+
 def read_policies(
     policies: Any, features: FeatureMap, rows: FormulaLogs, start: Weighted, horizon: int | None, future: bool
-) -> tuple[NextFeatures, NDArray[np.float64]]:
-    """Ask each policy once. Return the policies in the core's form, and their expected start features."""
+) -> tuple[NextFeatures, StartFeatures, NDArray[np.float64]]:
+    """Ask each policy once. Return its features at the next states and the start, and the latter's mean."""
     if not isinstance(policies, Mapping) or not policies:
         raise InputError(
             "policies must map names to policies, as in "
@@ -147,14 +167,21 @@ def read_policies(
         # The first step acts on the start alone, never on a next state.
         return chooser.ask(first, start.frame, f"{who} at step 0"), (None, *(asked.get(id(x)) for x in rest))
 
-    plans, targets = [], []
+    plans, targets, openings, kept, slots = [], [], [], [], 1
     for name, policy in policies.items():
         first, afterwards = plan(policy, f"Policy {name!r}")
         with located(f"Policy {name!r}, at the start"):
-            targets.append(start.count / start.count.sum() @ features.expected(start.frame, first))
+            expected = features.expected(start.frame, first)
+        targets.append(start.count / start.count.sum() @ expected)
+        openings.append(first)
+        kept.append(expected if expected.size * len(policies) <= CACHED_ENTRIES else None)
+        slots = max(slots, layout.slots_needed(expected))
         plans.append(afterwards)
     steps = horizon if any(len(afterwards) > 1 for afterwards in plans) else None
     size = (steps or 1) * len(rows.successor) * (features.slots or features.width)
     layout.check_size(size, "The next features of one policy at all its steps")
     lazy = NextFeatures(features=features, rows=rows, names=tuple(policies), plans=tuple(plans), steps=steps)
-    return lazy, np.array(targets)
+    at_start = StartFeatures(
+        features, start.frame, openings, kept, layout.choose_slots(slots, features.width)
+    )
+    return lazy, at_start, np.array(targets)

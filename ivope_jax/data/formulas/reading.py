@@ -11,6 +11,7 @@ from ...errors import InputError
 from ..rows.facts import Facts
 from ..rows.missing import count_rows
 from ..rows.screening import Columns, range_of
+from ..rows.start_rows import StartRows, clusters_in_fit_first
 from ..tables.coding import Coded
 from ..tables.columns import Floats
 from ..tables.tables import Table
@@ -34,15 +35,20 @@ NO_EARLIER_ROW = "(no earlier row)"
 
 @dataclass(frozen=True, eq=False)
 class Weighted:
-    """Distinct rows, and how many logged rows each stands for."""
+    """Distinct rows, and how many logged rows each stands for.
+
+    Attributes:
+        kinds: For each row that they were made from, its place among them.
+    """
 
     frame: pd.DataFrame
     count: Floats
+    kinds: NDArray[np.intp]
 
     @staticmethod
     def of(frame: pd.DataFrame, count: Floats) -> "Weighted":
         rows, kinds = distinct_rows(columns_of(frame), len(frame))
-        return Weighted(take(frame, rows), sum_by(kinds, count))
+        return Weighted(take(frame, rows), sum_by(kinds, count), kinds)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,6 +64,7 @@ class FormulaLogs:
         successor: For each cell its row of `arrivals`, or -1 after an ending.
         logged: The states and actions of all complete rows, censored ones included.
         first: The states in which episodes begin, or None without episodes.
+        start_rows: The rows behind `logged`.
     """
 
     cells: Weighted
@@ -68,6 +75,7 @@ class FormulaLogs:
     successor: NDArray[np.intp]
     logged: Weighted
     first: Weighted | None
+    start_rows: StartRows
     style: Style
     facts: Facts
 
@@ -129,8 +137,14 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     excluded = [name for name in specification.variables if name not in specification.features.variables]
     kinds = (distinct_rows([columns[name]], length) for name in excluded)
     fixed = screened.fixed_within_episodes((Coded(codes, examples) for examples, codes in kinds), kept)
+    pooled = _pooled(take(frame, kept), successor, cluster, reward[kept], count[kept])
+    place = np.full(length, -1)
+    place[kept] = pooled["cells"].kinds
+    place = clusters_in_fit_first(every_row, kept) if every_row else place
+    first = (count * links.first)[complete] if links else None
     return FormulaLogs(
-        **_pooled(take(frame, kept), successor, cluster, reward[kept], count[kept]),
+        **pooled,
+        start_rows=StartRows(count=count[complete], first=first, place=place[complete]),
         arrivals=arrivals,
         logged=among(complete, specification.features.variables),
         first=among(complete[links.first[complete]], state) if links else None,
@@ -160,7 +174,7 @@ def _pooled(
     rows, cell = distinct_rows(keys, len(frame))
     size, total = sum_by(cell, count), sum_by(cell, count * reward)
     return {
-        "cells": Weighted(take(frame, rows), size),
+        "cells": Weighted(take(frame, rows), size, cell),
         "total": total,
         "ssd": sum_by(cell, count * (reward - (total / size)[cell]) ** 2),
         "successor": successor[rows],

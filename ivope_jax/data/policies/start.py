@@ -29,6 +29,11 @@ LOGGED_STATES = LoggedStart.LOGGED_STATES
 """Start in the state of a logged row drawn at random."""
 
 
+def is_counted(start: Any) -> bool:
+    """Say whether a start is counted from the logs, and so has a sampling error."""
+    return start is None or isinstance(start, LoggedStart)
+
+
 def start_distribution(
     start: Any,
     states: Labels,

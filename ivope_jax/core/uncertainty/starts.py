@@ -1,0 +1,70 @@
+"""The sampling error of a start distribution that was counted from the logs.
+
+A value is Σ p̂(s) V̂(s), so each row that was counted adds V̂(s) − value to the influence function.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from ..features.contract import Features
+from ..model import Model
+from ..numerics.arithmetic import matmul, segment_sum
+from ..numerics.records import record, static
+from ..summaries.summary import Summary
+from ..values.bellman import Solution, policy_at
+from ..values.quantity import Quantity
+from .resampling import linearised_errors
+
+
+@record
+class LoggedStarts:
+    """The counted rows, as a list of (state, unit, weight).
+
+    The first `shared` units are the entries of an influence function's `scores`, with which their noise is
+    correlated. The others are independent of the fit.
+
+    Attributes:
+        chance: p̂, over the start states.
+    """
+
+    chance: Float[Array, " m"]
+    state: Int[Array, " entries"]
+    unit: Int[Array, " entries"]
+    weight: Float[Array, " entries"]
+    shared: int = static()
+    num_units: int = static()
+
+    def scores(self, features: Features, quantity: Quantity, solutions: Solution) -> Float[Array, " units"]:
+        """Return a vector whose sum of squares is the variance that the start adds on its own."""
+        policies = quantity.start_policies
+        if policies is None:
+            policies = jax.vmap(lambda policy: policy_at(policy, 0))(quantity.policies)
+        values = matmul(quantity.signs, jax.vmap(features.state_values)(policies, solutions.coefficients))
+        # A state that no row starts in may have no value, and its number means nothing.
+        deviation = jnp.where(self.chance > 0, values - matmul(self.chance, values), 0)
+        return segment_sum(self.weight * deviation[self.state], self.unit, self.num_units)
+
+
+def start_scores(
+    starts: LoggedStarts, model: Model, batch: Quantity, discount: Array, horizon: int | None
+) -> Array:
+    """Return the `scores` of each quantity in a batch."""
+    return jax.vmap(lambda one: starts.scores(model.features, one, one.solve(model, discount, horizon)))(
+        batch
+    )
+
+
+def start_errors(
+    summary: Summary, key: PRNGKeyArray, scores: Float[Array, "P units"], numbers: Array, shared: int
+) -> Array:
+    """Return how far resampling the start moves each estimate, in step with the fit's replicates."""
+
+    def own_noise(number: Array) -> Array:
+        return jax.random.normal(
+            jax.random.fold_in(jax.random.fold_in(key, number), 2**31), scores[0, shared:].shape
+        )
+
+    apart = matmul(jax.vmap(own_noise)(numbers), scores[:, shared:].T)
+    return apart + linearised_errors(summary, key, scores[:, :shared], numbers) if shared else apart
