@@ -9,6 +9,7 @@ from .api.fit import fit, fit_cells
 from .api.fit_formula import fit_formula
 from .api.fitted import Fit
 from .api.summarize import summarize
+from .data.cells.randomized import randomized
 from .data.policies.policies import by_step
 from .data.policies.start import FIRST_STATES, LOGGED_STATES
 from .data.rows.roles import lag
@@ -32,6 +33,7 @@ __all__ = [
     "fit_cells",
     "from_arrays",
     "lag",
+    "randomized",
     "simulate",
     "split",
     "summarize",

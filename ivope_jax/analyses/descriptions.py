@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..checks.contract import findings, standing_warnings
+from ..checks.contract import findings
 from ..data.policies.start import LoggedStart
 from ..problems.estimates import Estimates
 from ..problems.problem import Problem
@@ -51,8 +51,9 @@ def describe_estimates(estimates: Estimates, level: float, naive: bool) -> Secti
     if naive and problem.instrumented:
         header += ["no instrument", "its std. error"]
         columns += [estimates.naive.value, estimates.naive.std_error]
+    found = findings(problem, estimates, "fit", "evaluate")
     rows = [
         [name, *(number(column[row], estimates.std_error[row]) for column in columns if row < MOST_ROWS)]
         for row, name in enumerate(estimates.names)
     ]
-    return Section(TITLES[quantities.kind], facts, header, rows, standing_warnings(estimates))
+    return Section(TITLES[quantities.kind], facts, header, rows, [*found.warnings, *found.remarks])

@@ -48,8 +48,8 @@ def fit(
         data: A pandas, Polars or Arrow table, a dict of arrays, a lazy Polars frame, a DuckDB relation, or
             an iterable of tables. It is read once and never changed.
         action: The column of actions.
-        instrument: A column, or a list of columns and `lag`s to cross. Nothing else is crossed with it, so
-            the usual choice is `[state, nudge]`.
+        instrument: `randomized(...)`, for a nudge that was randomised at each step. Or a column, or a list of
+            columns and `lag`s to cross, such as `[state, nudge]`, which trusts the state too.
         reward: The column of rewards.
         state: A column, or a list of columns whose labels are then tuples. None for a bandit.
         next_state: The column, or columns, of next states. Without this or `episode`, only discount 0 can

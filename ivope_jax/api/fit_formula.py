@@ -12,7 +12,7 @@ def fit_formula(
     data: Any,
     *,
     features: str,
-    instrument: str,
+    instrument: Any,
     action: str,
     reward: str,
     next_state: Mapping[str, str] | None = None,
@@ -42,6 +42,7 @@ def fit_formula(
         features: φ(s, a), such as `"price + stock + C(region)"`. It has an intercept unless it starts `0 +`.
         instrument: The instrument's basis, such as `"tax + stock + C(region)"`. Nothing is added to it, so
             list the terms of the state that are not confounded. `lag(tax)` is the episode's previous value.
+            Or `randomized(...)`, which trusts a nudge's randomisation alone.
         action: The column of actions.
         reward: The column of rewards.
         next_state: Maps state columns to the columns of their next values. Those that it does not list stay
@@ -55,7 +56,7 @@ def fit_formula(
         transitions: As in `fit`.
         ridge: λ in (Σ̂ + λI)⁻¹, on the features as written.
         missing: "raise" or "drop", for rows with a missing value.
-        censored: "raise" or "drop", for rows that neither end nor have a next state.
+        censored: "raise", "drop" or "keep", for rows that neither end nor have a next state.
         cluster_buckets: Hash whole clusters into this many groups.
 
     Raises:

@@ -56,7 +56,7 @@ def summarize(
 
     # The data may be one day or one site, so only `fit_cells` can tell whether it has rows enough.
     logs = noting_types(data) if is_stream(data) else data
-    tally = tally_logs(logs, options if options.basis else replace(options, censored="keep"), whole=False)
+    tally = tally_logs(logs, replace(options, censored="keep"), whole=False)
     tally = settle_labels(tally, options, whole=False)
     for warning in tally.facts.warnings:
         warn(warning)

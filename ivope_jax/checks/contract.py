@@ -13,6 +13,8 @@ Occasion = Literal["fit", "evaluate", "diagnostics"]
 
 # The level of the tests that diagnostics run.
 SIGNIFICANCE = 0.05
+# That of the tests which every fit or evaluation runs, of which there are several.
+AUTOMATIC_LEVEL = 0.005
 
 
 @dataclass(frozen=True, init=False)
@@ -122,7 +124,7 @@ def findings(problem: Problem, estimates: Estimates | None, *occasions: Occasion
     return Finding(
         *(warning for found in each for warning in found.warnings),
         skipped={name: reason for found in own for name, reason in found.skipped.items()},
-        remarks=(remark for found in each for remark in found.remarks),
+        remarks=(remark for found in own for remark in found.remarks),
         **{name: value for found in own for name, value in found.statistics.items()},
     )
 

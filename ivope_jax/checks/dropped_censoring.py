@@ -13,15 +13,13 @@ def dropped_censoring(problem: Problem) -> Finding:
     share = facts.dropped and facts.dropped / (facts.dropped + problem.num_rows)
     what = f"censored='drop' left out {in_rows(facts.dropped)} ({share:.1%})"
     if facts.endings_cut_off:
-        cure = "Give the terminal rows of that step a missing reward, and pass missing='drop'."
-        cure = "Use censored='keep'." if facts.can_keep_censored else cure
         return Finding(
             f"{what}, and the logs stop at a fixed step. Terminal rows at that step stay and the others go, "
-            f"so episodes seem to end sooner than they do and values are biased. {cure}"
+            f"so episodes seem to end sooner than they do and values are biased. Use censored='keep'."
         )
     if share > MOST_DROPPED:
         return Finding(
             f"{what}. Values are biased if those differ from the rows that stay, as when terminal rows can "
-            "never be censored." + " Compare with censored='keep'." * facts.can_keep_censored
+            "never be censored. Compare with censored='keep'."
         )
     return Finding()

@@ -4,7 +4,7 @@ import math
 
 from ..core.statistics.hansen import hansen
 from ..problems.problem import Problem
-from .contract import SIGNIFICANCE, Finding, Skipped, check
+from .contract import AUTOMATIC_LEVEL, SIGNIFICANCE, Finding, Skipped, check
 
 # Limits on the moments of a test whose variance is a dense matrix, and on the work of adding that up.
 MOST_MOMENTS = 2048
@@ -12,7 +12,7 @@ MOST_WORK = 2e11
 MOST_SET_ASIDE = 0.2
 
 
-@check(Problem, "diagnostics", "j_statistic", needs_instrument=True)
+@check(Problem, "evaluate", "j_statistic", needs_instrument=True)
 def overidentification(problem: Problem) -> Finding | Skipped:
     from scipy.special import betaincc, chdtrc
 
@@ -28,7 +28,7 @@ def overidentification(problem: Problem) -> Finding | Skipped:
     ):
         return Skipped(f"the covariance of the instrument's {moments:,} moments would be too large")
 
-    test = engine.run(hansen, engine.estimator.summary, engine.estimator.features)
+    test = engine.run(hansen, engine.estimator.summary, engine.estimator.features, tuning=engine.tuning())
     statistic, freedom, set_aside = float(test.statistic), int(test.degrees_of_freedom), int(test.set_aside)
     silent = "lie within one cluster" if clusters else "have one row"
     silent += ", or have rewards that never vary, and so show nothing of their noise"
@@ -42,15 +42,25 @@ def overidentification(problem: Problem) -> Finding | Skipped:
     ):  # The statistic cannot exceed the number of clusters, so χ² would reject too seldom.
         p_value = betaincc(freedom / 2, (clusters - freedom) / 2, min(statistic / clusters, 1))
 
-    warning = (
-        f"Hansen's J test rejects (p = {p_value:.2g}): the instrument's levels disagree about the "
-        "mean rewards. It acts on the reward directly, the features miss something, or effects differ "
-        "between the units that different levels move. Try parts of the instrument, or richer features."
-    )
     return Finding(
-        *([warning] if p_value < SIGNIFICANCE else []),
+        *([_rejection(p_value)] if p_value < AUTOMATIC_LEVEL else []),
         remarks=[f"Hansen's J leaves out {set_aside:,} levels that {silent}."] if set_aside else [],
         j_statistic=statistic,
         j_degrees_of_freedom=freedom,
         j_p_value=float(p_value),
+    )
+
+
+@check(Problem, "diagnostics")
+def marginal_overidentification(problem: Problem) -> Finding:
+    """Diagnostics are asked for, so they also report a rejection at the usual level."""
+    p_value = overidentification(problem).statistics.get("j_p_value", 1.0)
+    return Finding(_rejection(p_value)) if AUTOMATIC_LEVEL <= p_value < SIGNIFICANCE else Finding()
+
+
+def _rejection(p_value: float) -> str:
+    return (
+        f"Hansen's J test rejects (p = {p_value:.2g}): the instrument's levels disagree about the "
+        "mean rewards. It acts on the reward directly, the features miss something, or effects differ "
+        "between the units that different levels move. Try parts of the instrument, or richer features."
     )

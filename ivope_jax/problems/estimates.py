@@ -16,6 +16,7 @@ from ..data.tables.columns import Floats
 from ..errors import InputError, listing
 from ..runtime.quantities import Quantities
 from .problem import Names, Problem
+from .residual_tests import ResidualTests, residual_tests
 from .value_range import Range
 
 
@@ -60,7 +61,9 @@ class Estimates:
     def is_one_regression(self) -> bool:
         """Whether each term is a coefficient of one linear IV regression on the rows, as robust sets need."""
         quantities = self.quantities
-        return not quantities.looks_ahead or (quantities.horizon is None and not self.problem.kept_censored)
+        return not quantities.looks_ahead or (
+            quantities.horizon is None and not self.problem.engine.source.summary.borrows_next_states
+        )
 
     @cached_property
     def findings(self) -> dict[str, Any]:
@@ -78,6 +81,15 @@ class Estimates:
             low, high = problem.step_rewards.total(quantities.discount, quantities.horizon)
         width = (high - low) * quantities.terms.shape[1] / 2
         return (-width, width) if quantities.kind == "contrast" else (low, high)
+
+    @property
+    def residual_tests(self) -> ResidualTests:
+        """Those of the problem, at a discount that stands for these estimates' own and their horizon."""
+        horizon, known = self.quantities.horizon, self.problem.residual_tests
+        discount = min(self.quantities.discount * (1 - 1 / horizon if horizon else 1), 0.99)
+        if discount not in known:
+            known[discount] = residual_tests(self.problem, discount)
+        return known[discount]
 
     def worst_over_policies(self, statistic: Callable[..., Any], **static: Any) -> Floats:
         """Apply a core function of (model, policy, discount) to each row. A contrast gets its larger."""

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
 
-from ..core.features.contract import FiniteFeatures
+from ..core.features.contract import Features, FiniteFeatures
 from ..core.methods.contract import Method
 from ..core.methods.estimator import Estimator
 from ..core.methods.two_stage import TWO_STAGE
@@ -21,7 +21,7 @@ from ..core.summaries.summary import Summary
 from ..core.uncertainty.starts import LoggedStarts
 from ..core.values.bellman import policy_at
 from ..data.cells.cells import Cells
-from ..data.cells.to_core import to_summary, without_instrument
+from ..data.cells.to_core import one_cell_for_each_row, to_summary, without_instrument
 from ..data.policies.policies import policy_tables
 from ..data.policies.start import FIRST_STATES, is_counted, start_distribution
 from ..data.tables.coding import Mask
@@ -49,7 +49,7 @@ class FiniteProblem(Problem):
         summary = programs.shared_with_device(to_summary(cells, features))
         estimator = Estimator(summary=summary, features=features, ridge=np.float64(ridge), method=method)
         engine = Engine(estimator, None if cells.cluster is None else cells.num_clusters, mesh)
-        return FiniteProblem(cells=cells, engine=engine, facts=cells.facts)
+        return FiniteProblem(cells=cells, engine=engine, facts=cells.facts, history=cells.history)
 
     def require_finite(self, refusal: str) -> "FiniteProblem":
         return self
@@ -158,6 +158,16 @@ class FiniteProblem(Problem):
             return self._targets_in(pairs // actions, 1.0 * (pairs[:, None] % actions == np.arange(actions)))
 
         return names, quantities.of_policy(row, "action", len(names), targets)
+
+    def by_row(self) -> tuple[Summary, Features, Any]:
+        cells, counts = one_cell_for_each_row(self.cells), np.zeros(self.features.policy_shape)
+        np.add.at(counts, (cells.state, cells.action), cells.count)
+        logging = counts + (counts.sum(axis=1, keepdims=True) == 0)
+        return (
+            to_summary(cells, self.features, in_order=True),
+            self.features,
+            logging / logging.sum(axis=1, keepdims=True),
+        )
 
     def identified_pairs(self) -> tuple[Mask, Mask]:
         """Say for which (s, a) the logs determine the mean reward, and for which they lack the next state."""

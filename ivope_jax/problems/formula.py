@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.features.contract import Features
 from ..core.features.per_row import PerRow
 from ..core.instruments.basis import Basis
 from ..core.methods.contract import Method
@@ -14,6 +15,7 @@ from ..core.methods.estimator import Estimator
 from ..core.methods.two_stage import TWO_STAGE
 from ..core.statistics import f_statistics
 from ..core.summaries.rows import RowSummary
+from ..core.summaries.summary import Summary
 from ..core.uncertainty.starts import LoggedStarts
 from ..data.formulas.choices import read_start
 from ..data.formulas.design import Design
@@ -23,7 +25,7 @@ from ..data.formulas.reading import FormulaLogs, Weighted
 from ..data.formulas.specification import Specification
 from ..data.matrices import layout
 from ..data.matrices.conditioning import FEW_DIGITS, Conditioning, condition, conditioned_basis
-from ..data.matrices.padding import padded_moments, padded_size
+from ..data.matrices.padding import padded, padded_moments, padded_size
 from ..data.policies.start import FIRST_STATES, is_counted
 from ..data.tables.tables import located
 from ..errors import listing
@@ -35,18 +37,13 @@ from .unidentified_terms import explain_terms
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FormulaProblem(Problem):
-    """A policy is its expected features at each row's next state, and a start is its expected features there.
-
-    Attributes:
-        instrument_names: The columns of the instrument's basis.
-    """
+    """A policy is its expected features at each row's next state, and a start is its mean features."""
 
     first_stage_unit = "feature"
 
     specification: Specification
     logs: FormulaLogs
     feature_map: FeatureMap
-    instrument_names: tuple[str, ...]
 
     @staticmethod
     def of(specification: Specification, logs: FormulaLogs, method: Method, ridge: float) -> "FormulaProblem":
@@ -57,22 +54,26 @@ class FormulaProblem(Problem):
             features = design.matrix(cells)
         with located("instrument="):
             instrument = Design.of(specification.instrument, cells, count)
-            basis = instrument.matrix(cells)
+            basis = instrument.matrix(cells) if logs.basis is None else logs.basis
 
         # Exogenous features come first, so that they stay exogenous.
         order = np.argsort([name not in instrument.names for name in design.names], kind="stable")
         conditioning = condition(features, count, order)
         basis, basis_conditioning = conditioned_basis(basis, count)
-        warnings = _few_digits(design, conditioning) + _few_digits(instrument, basis_conditioning)
+        warnings = _few_digits(design, conditioning)
+        warnings += _few_digits(instrument, basis_conditioning) if logs.basis is None else []
         if ridge:  # It penalises the coefficients as written, so the coordinates must stay.
             warnings += _ridge_warnings(design, conditioning)
             conditioning = Conditioning(None, {})
 
         features = conditioning.apply(features)
         slots = layout.choose_slots(layout.slots_needed(features), features.shape[1])
+        followed: Any = None if logs.followed is None else padded(1.0 * logs.followed)
         estimator = Estimator(
             summary=RowSummary(
-                instrument=Basis(rows=basis), **padded_moments(count, logs.total, logs.ssd, logs.cluster)
+                instrument=Basis(rows=basis),
+                followed=followed,
+                **padded_moments(count, logs.total, logs.ssd, logs.cluster),
             ),
             features=PerRow(rows=layout.to_core(features, slots)),
             ridge=np.float64(ridge),
@@ -84,7 +85,7 @@ class FormulaProblem(Problem):
             feature_map=FeatureMap(
                 design=design, conditioning=conditioning, action=specification.action, slots=slots
             ),
-            instrument_names=instrument.names,
+            history=logs.history,
             fixed_effects=FixedEffects.of(specification, logs, design, instrument),
             engine=Engine(estimator, None if logs.cluster is None else int(logs.cluster.max()) + 1),
             facts=logs.facts.with_warnings(warnings),
@@ -93,6 +94,10 @@ class FormulaProblem(Problem):
     @property
     def has_next_states(self) -> bool:
         return self.logs.arrivals is not None
+
+    @property
+    def kept_censored(self) -> int:
+        return self.logs.kept_censored
 
     @property
     def feature_names(self) -> Names:
@@ -110,7 +115,9 @@ class FormulaProblem(Problem):
         if specification.held:
             sizes["Held fixed from step to step"] = ", ".join(specification.held)
         return sizes | (
-            {"Instrument columns": f"{len(self.instrument_names):,}"} if self.instrumented else {}
+            {"Instrument columns": f"{self.engine.source.summary.instrument.width:,}"}
+            if self.instrumented
+            else {}
         )
 
     def without_instrument(self) -> "FormulaProblem":
@@ -155,6 +162,23 @@ class FormulaProblem(Problem):
         else:
             state = states.kinds[self.logs.logged.kinds]
         return rows.to_core(self.engine.source.summary, state, padded_size(len(states.count)), first)
+
+    def by_row(self) -> tuple[Summary, Features, Any]:
+        history, cells, source = self.history, self.logs.history_cells, self.engine.source
+        assert history is not None and history.unit is not None and cells is not None
+        rows, actions = history.rows, self.logs.cells.frame[self.specification.action]
+        typical = actions.median() if actions.dtype == float and actions.nunique() > 2 else actions.mode()[0]
+        typical = actions[(actions - typical).abs().idxmin()] if actions.dtype == float else typical
+        start = Weighted.of(self.logs.cells.frame[list(self.specification.state)][:1], np.ones(1))
+        policy = read_policies({"typical": typical}, self.feature_map, self.logs, start, None, True)[0][0]
+        instrument, features, policy = jax.tree.map(
+            lambda leaf: padded(leaf[cells], "edge"), (source.summary.instrument, source.features, policy)
+        )
+        count = history.count[rows]
+        if history.nudges:
+            instrument = Basis(rows=conditioned_basis(history.nudges.crossed[rows], count)[0])
+        moments = padded_moments(count, count * history.reward[rows], 0 * count, history.unit[rows])
+        return RowSummary(instrument=instrument, **moments), features, policy
 
     def first_stage_f(self) -> StrengthTable:
         estimator = self.engine.estimator

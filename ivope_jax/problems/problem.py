@@ -13,7 +13,9 @@ from ..core.features.contract import Features
 from ..core.methods.contract import Method
 from ..core.statistics.assessment import rows_dropped
 from ..core.statistics.f_statistics import FStatistics
+from ..core.summaries.summary import Summary
 from ..data.rows.facts import Facts
+from ..data.rows.history import History
 from ..errors import InputError
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities, looks_ahead
@@ -48,6 +50,7 @@ class Problem(ABC):
     Attributes:
         instrumented: False for the naive fit.
         fixed_effects: Those of a formula.
+        history: The rows in their episodes, or their randomisation. None if the logs have neither.
     """
 
     # What `StrengthTable` has an entry for.
@@ -57,6 +60,7 @@ class Problem(ABC):
     facts: Facts
     instrumented: bool = True
     fixed_effects: "FixedEffects | None" = None
+    history: History | None = None
 
     @property
     def features(self) -> Features:
@@ -72,7 +76,7 @@ class Problem(ABC):
 
     @property
     def kept_censored(self) -> int:
-        """The number of censored rows whose next states are borrowed."""
+        """The number of censored rows that count for their rewards."""
         return 0
 
     @cached_property
@@ -103,6 +107,11 @@ class Problem(ABC):
     @cached_property
     def findings(self) -> dict[str, Any]:
         """What each check has found, by its name."""
+        return {}
+
+    @cached_property
+    def residual_tests(self) -> dict[float, Any]:
+        """The `ResidualTests` that have been run, by discount."""
         return {}
 
     @cached_property
@@ -167,6 +176,10 @@ class Problem(ABC):
     @abstractmethod
     def any_policy(self) -> Any:
         """Return some policy in the core's form, for quantities that do not depend on it."""
+
+    @abstractmethod
+    def by_row(self) -> tuple[Summary, Features, Any]:
+        """Return the `history` as cells that trust the state, their features, and a typical policy."""
 
     @abstractmethod
     def first_stage_f(self) -> StrengthTable: ...

@@ -76,7 +76,8 @@ class Engine:
         """Run a core function as `programs.launch` does, and return NumPy."""
         return self.fetch(programs.launch(function, *arrays, **options))
 
-    def _tuning(self, quantities: int = 0) -> Tuning:
+    def tuning(self, quantities: int = 0) -> Tuning:
+        """Choose the compiler options for a program on these logs and so many quantities."""
         small = max(leaf.size for leaf in jax.tree.leaves(self.source)) <= TINY_ENTRIES
         return "tiny" if small and quantities <= FEW_QUANTITIES else "tuned"
 
@@ -93,7 +94,7 @@ class Engine:
 
     @cached_property
     def _prepared(self) -> tuple[Model, Leverage]:
-        model, leverage = programs.launch(_prepare, self._by_groups, tuning=self._tuning())
+        model, leverage = programs.launch(_prepare, self._by_groups, tuning=self.tuning())
         return replace(model, features=self.estimator.features), leverage
 
     @property
@@ -104,7 +105,7 @@ class Engine:
     def leverage(self) -> Leverage:
         if self._by_groups is self.estimator:
             return self._prepared[1]
-        return programs.launch(Leverage.of, self.estimator.summary, self.model, tuning=self._tuning())
+        return programs.launch(Leverage.of, self.estimator.summary, self.model, tuning=self.tuning())
 
     def solve_entries(self, horizon: int | None) -> int:
         """Return the size of the largest array in one policy's Bellman equation."""
@@ -117,6 +118,8 @@ class Engine:
         """Choose among a few sizes, so that few programs are compiled."""
         source, cells = self.source, self.source.summary.count.size
         entries = [self.solve_entries(quantities.horizon)]
+        if not source.summary.instrument.disjoint:  # The F of each estimate sums the basis by cluster.
+            entries.append(source.summary.num_clusters * source.summary.instrument.width)
         if not source.follows_theorem(quantities.horizon):
             entries += [leaf.size for leaf in jax.tree.leaves(self.model.dynamics)]
             entries.append(source.method.workspace(source.summary, source.features))
@@ -159,17 +162,17 @@ class Engine:
             (self.estimator, self.leverage) if by_cell else (self._by_groups, self._prepared[1])
         )
         estimator = replace(estimator, starts=self._place(quantities.logged_starts))
-        tuning = self._tuning(len(quantities))
+        tuning = self.tuning(len(quantities))
         return self.map(assess, quantities, estimator, self.model, leverage, by_cell=by_cell, tuning=tuning)
 
     def read_influences(self, quantities: Quantities, read: Callable[[Influence], Any] = scores) -> Any:
         """Apply `read`, a module-level core function, to each quantity's influence function."""
-        tuning = self._tuning(len(quantities))
+        tuning = self.tuning(len(quantities))
         return self.map(read_influences, quantities, self.estimator, self.model, read=read, tuning=tuning)
 
     def start_scores(self, quantities: Quantities) -> NDArray[np.float64]:
         """Return the scores of quantities whose start was counted from the logs."""
-        starts, tuning = self._place(quantities.logged_starts), self._tuning(len(quantities))
+        starts, tuning = self._place(quantities.logged_starts), self.tuning(len(quantities))
         return self.map(start_scores, quantities, starts, self.model, tuning=tuning)
 
     @property

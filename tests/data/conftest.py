@@ -63,7 +63,11 @@ def assert_same():
             name: getattr(cells.facts, name)
             for name in ("reward_range", "left_out", "instrument_fixed", "warnings")
         }
-        return vars(cells) | dict.fromkeys(["facts", "start_rows", "start_row_state"]) | facts
+        return (
+            vars(cells)
+            | dict.fromkeys(["facts", "start_rows", "start_row_state", "history", "row_keys"])
+            | facts
+        )
 
     def compare(left, right, *skipped):
         left, right = fields(left), fields(right)

@@ -96,9 +96,10 @@ def regression_of(
     if not summary.instrument.disjoint:
         refuse_beyond(MOST_FEATURES, summary.instrument.width, "instrument columns")
     if problem.features.finite:
-        summary = engine.run(_listed, engine.estimator.summary)
+        summary = _followed(engine.run(_listed, engine.estimator.summary), discount)
         places, state, regressors = _regressors_by_pair(engine, summary, policies, targets, discount, whole)
     else:
+        summary = _followed(summary, discount)
         places = np.flatnonzero(summary.count)
         state, logged = np.zeros_like(places), _host_matrix(problem.features.array)[places]
         regressors = [
@@ -164,6 +165,11 @@ def _instrument(
     return eye_array(len(owner), format="csr")[level], level, pool
 
 
+def _followed(summary: Any, discount: float) -> Any:
+    """A row that counts for its reward alone has no Bellman residual."""
+    return summary.rescaled(summary.followed) if discount and summary.followed is not None else summary
+
+
 def _listed(summary: FiniteSummary) -> CellList:
     return summary.as_list()
 
@@ -200,7 +206,10 @@ def _regressors_by_pair(
         _next_pairs(policy, cut, rows * found.sound)
         for policy, cut, found in zip(policies, without_value, each, strict=False)
     )
-    regressors = [logged - discount * (acting @ table)[cells.next_state[places]] for acting in following]
+    regressors = [
+        logged - discount * (acting @ table)[np.minimum(cells.next_state[places], states)]
+        for acting in following
+    ]
     return places, state, regressors or [logged]
 
 

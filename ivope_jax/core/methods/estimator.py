@@ -1,5 +1,6 @@
 """From the arguments of a fit to a method, and from a summary to a model."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from ...errors import InputError, listing
 from ..features.contract import Features
 from ..model import Model
 from ..numerics.arithmetic import as_float
+from ..numerics.linalg import after
 from ..numerics.records import jit, record, static
 from ..summaries.summary import Summary
 from .contract import METHODS, Method
@@ -55,11 +57,18 @@ class Estimator:
     def fit(self, summary: Summary) -> Model:
         """Fit these logs, or a perturbed copy of them."""
         self.require_applicable()
-        return self.method.fit(summary, self.features, self.ridge)
+        if summary.followed is None:
+            return self.method.fit(summary, self.features, self.ridge)
+        rewards = self.method.fit(replace(summary, has_next=False), self.features, self.ridge)
+        followed = summary.rescaled(after(rewards.reward_coefficients, summary.followed))
+        moves = self.method.fit(followed, self.features, self.ridge)
+        support = moves.support.limited(self.features, rewards.span, moves.span)
+        return replace(rewards.without_policy(), dynamics=moves.dynamics, support=support)
 
     def follows_theorem(self, horizon: int | None) -> bool:
         """Say whether Theorem 4.2 describes its values."""
-        return self.method.follows_theorem and horizon is None and not self.summary.borrows_next_states
+        complete = self.summary.followed is None and not self.summary.borrows_next_states
+        return self.method.follows_theorem and horizon is None and complete
 
 
 @jit("method", "transitions")

@@ -57,6 +57,7 @@ def own_row_bias(
     error_sums = summary.outcome_sums(solution.next_values) - count * features.at(
         summary, solution.coefficients
     )
+    error_sums *= 1 if summary.followed is None else summary.followed
     residual = _residual(regressor, equations.conditional_mean(summary, regressor), leverage)
     by_rows = (leverage.first - leverage.second) * _inflation(leverage) * residual * error_sums
     return leverage.clusters.bias(summary, count * residual, error_sums, by_rows) / summary.num_rows

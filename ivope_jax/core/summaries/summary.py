@@ -38,6 +38,8 @@ class Summary(ABC):
     cluster: Int[Array, " cells"] | None = None
     num_clusters: int = static(default=0)
     has_next: bool = static(default=True)
+    # If given, 1 for the cells that transitions are fitted on, and 0 for those that count for rewards alone.
+    followed: Array | None = None
 
     @property
     def num_rows(self) -> Array:

@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from ..numerics.arithmetic import as_float, divide, tolerance
+from ..numerics.linalg import Span
 from ..numerics.matrices import squared, times
 from ..numerics.records import record
 
@@ -84,6 +85,10 @@ class Support(ABC):
         return later
 
     @abstractmethod
+    def limited(self, features: Any, rewards: Span, transitions: Span) -> "Support":
+        """Allow for transitions that were fitted on fewer rows than the rewards, so may have less rank."""
+
+    @abstractmethod
     def identifies(self, model: "Model", path: "Path", valueless: Valueless, myopic: Array) -> Array:
         """Say whether the logs determine a target. If it is `myopic`, only its first reward counts."""
 
@@ -127,6 +132,9 @@ class SharedSupport(Support):
             all_followed=~summary.unfollowed().any(), may_end=endings | (unlogged & endings.any())
         )
 
+    def limited(self, features: Any, rewards: Span, transitions: Span) -> Support:
+        return replace(self, all_followed=self.all_followed & (transitions.rank >= rewards.rank))
+
     def identifies(self, model: "Model", path: Path, valueless: Valueless, myopic: Array) -> Array:
         return model.span.contains_each(path.occupancies).all() & (myopic | self.all_followed)
 
@@ -157,6 +165,10 @@ class TabularSupport(Support):
         return TabularSupport(
             successors=successors, unfollowed=summary.unfollowed(), state_count=count.sum(axis=1)
         )
+
+    def limited(self, features: Any, rewards: Span, transitions: Span) -> Support:
+        fewer = (transitions.rank < rewards.rank) & ~features.identified(transitions)
+        return replace(self, unfollowed=self.unfollowed | fewer)
 
     def moves(self, weights: Array) -> Bool[Array, "S S+1"]:
         """Say which next states, the ending included, were logged after the pairs that have any weight."""

@@ -1,6 +1,6 @@
 """The record that every way of reading logs ends in."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..rows.facts import Facts
+from ..rows.history import History
 from ..rows.start_rows import StartRows
+from ..tables.coding import Coded, Mask
 
 Labels = tuple[Hashable, ...]
 
@@ -33,6 +35,8 @@ class Cells:
         first_states: Episodes that begin in each state, counted before censoring. None without episodes.
         start_rows: The cells before censoring, whose states are `start_row_state`.
         basis: If the instrument is a basis, its row for each level. The levels then have no labels.
+        followed: With a basis and kept censored rows, the cells that transitions are fitted on.
+        row_keys: As in `Tally`.
         states_declared: Whether the user gave the states' order; likewise `actions_declared`.
     """
 
@@ -55,6 +59,9 @@ class Cells:
     start_row_state: NDArray[Any]
     facts: Facts
     basis: Any = None
+    followed: Mask | None = None
+    history: History | None = None
+    row_keys: Mapping[str, Coded] | None = None
     states_declared: bool = False
     actions_declared: bool = False
 

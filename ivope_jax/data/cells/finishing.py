@@ -59,6 +59,9 @@ def finish(tally: Tally, options: Options) -> Cells:
         start_row_state=state.codes,
         facts=facts,
         basis=options.basis and tally.basis[keys["level"].labels],
+        followed=None if tally.followed is None else tally.followed[keys["level"].labels][codes["level"]],
+        history=tally.history,
+        row_keys=tally.row_keys,
         states_declared=options.states is not None,
         actions_declared=options.actions is not None,
     )

@@ -1,11 +1,13 @@
 """An `instrument=` for `iv.fit` that is a basis computed from the rows, and not a set of levels."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ...errors import InputError, listing
+from ..rows.nudges import Nudges
 from ..rows.screening import Screened
 from ..tables.coding import Coded
 from ..tables.columns import read_numbers
@@ -21,12 +23,18 @@ class InstrumentBasis:
 
     columns: tuple[str, ...]
 
+    @property
+    def instruments(self) -> tuple[str, ...]:
+        """Those of its columns that move the action."""
+        return self.columns
+
     def matrix(self, rows: Screened, state: Coded) -> Any:
         """Return ψ for every row of the table, dense or SciPy sparse. Incomplete rows are not read."""
         numbers = [read_numbers(rows.columns.raw[name], name) for name in self.columns]
         return np.column_stack([np.ones(len(state.codes)), *numbers])
 
-    def checked_matrix(self, rows: Screened, state: Coded) -> Any:
+    def build(self, rows: Screened, state: Coded, coded: Mapping[Any, Coded]) -> tuple[Any, Nudges | None]:
+        """Return the checked `matrix`, and the randomisation behind it if there is one."""
         from scipy import sparse
 
         given = self.matrix(rows, state)
@@ -39,4 +47,4 @@ class InstrumentBasis:
             raise InputError(
                 f"The instrument's basis from {listing(self.columns)} is not finite in every row."
             )
-        return matrix
+        return matrix, None

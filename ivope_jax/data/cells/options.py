@@ -39,10 +39,6 @@ class Options(Roles):
         super().__post_init__()
 
     @property
-    def can_keep_censored(self) -> bool:
-        return self.basis is None
-
-    @property
     def crossed(self) -> bool:
         """Whether the instrument's levels include every state column."""
         return self.basis is None and set(names_in(self.state)) <= set(names_in(self.instrument))

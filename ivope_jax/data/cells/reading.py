@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..rows.episodes import with_none
+from ..rows.history import History
+from ..rows.loss import with_losses
 from ..rows.missing import count_rows, in_rows
 from ..rows.roles import Lag, names_in
 from ..rows.screening import Columns, Pooled, Screened
@@ -36,10 +38,22 @@ def tally_table(
     coded = _read_labels(logs, options, whole)
     rows = logs.screen({name: column.missing() for name, column in coded.items()})
     keys, kept = _keys(coded, rows, options), rows.complete
-    instruments = (coded[name] for name in options.instrument_columns if name not in names_in(options.state))
+    basis, nudges = options.basis.build(rows, keys["state"], coded) if options.basis else (None, None)
+    names = options.basis.instruments if options.basis else options.instrument_columns
+    instruments = [coded[name] for name in names if name not in names_in(options.state)]
     facts = replace(rows.facts, instrument_fixed=rows.fixed_within_episodes(instruments, kept))
-    facts = facts.with_warnings(_episode_warnings(keys, rows, options))
-    basis = options.basis and options.basis.checked_matrix(rows, keys["state"])
+    facts = with_losses(facts, rows, instruments, keys["state"], nudges).with_warnings(
+        _episode_warnings(keys, rows, options)
+    )
+    history = History.of(rows, coded, nudges) if whole and (nudges or not options.basis) else None
+    by_row: dict[str, Any] = {
+        "basis": basis,
+        "followed": rows.followed()
+        if options.basis and options.censored == "keep" and rows.censored is not None
+        else None,
+        "history": history,
+        "row_keys": history and {role: key.take(history.rows) for role, key in keys.items()},
+    }
     keys = {
         role: Coded(key.codes[kept], key.labels, key.marked and role == "next_state")
         for role, key in keys.items()
@@ -47,7 +61,7 @@ def tally_table(
     first = rows.links.first.astype(np.float64) if rows.links else pooled.first if pooled else None
     ssd = pooled.variance * logs.count if pooled and logs.count is not None else None
     moments = (None if column is None else column[kept] for column in (logs.count, ssd, first))
-    return replace(tally_rows(keys, logs.reward[kept], facts, *moments, mesh=mesh), basis=basis)
+    return replace(tally_rows(keys, logs.reward[kept], facts, *moments, mesh=mesh), **by_row)
 
 
 def _read_labels(logs: Columns, options: Options, whole: bool) -> dict[Any, Coded]:

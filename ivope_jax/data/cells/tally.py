@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..rows.facts import Facts
-from ..tables.coding import Coded, align
+from ..rows.history import History
+from ..tables.coding import Coded, Mask, align
 from ..tables.columns import Floats
 from ..tables.grouping import group
 
@@ -24,6 +25,8 @@ class Tally:
         ssd: The sum of their rewards' squared deviations from that mean.
         first: How many of them begin an episode. None without episodes.
         basis: If the instrument is one, its rows, whose numbers are the labels of "level".
+        followed: Which of those rows transitions are fitted on, if not all.
+        row_keys: The keys of the rows of `history`.
     """
 
     keys: Mapping[str, Coded]
@@ -33,6 +36,9 @@ class Tally:
     first: Floats | None
     facts: Facts
     basis: Any = None
+    followed: Mask | None = None
+    history: History | None = None
+    row_keys: Mapping[str, Coded] | None = None
 
     def take(self, cells: Any) -> "Tally":
         """Select cells by position or by mask."""
@@ -80,6 +86,8 @@ def merge_tallies(tallies: Sequence[Tally]) -> Tally:
     lows, highs = zip(*(tally.facts.reward_range for tally in tallies), strict=True)
     facts = Facts(
         reward_range=(min(lows), max(highs)),
+        lost_next_states=sum(tally.facts.lost_next_states for tally in tallies),
+        uneven_loss=min(tally.facts.uneven_loss for tally in tallies) * len(tallies),
         incomplete=sum(tally.facts.incomplete for tally in tallies),
     ).with_warnings(warning for tally in tallies for warning in tally.facts.warnings)
     mean, count, ssd = (

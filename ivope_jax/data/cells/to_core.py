@@ -15,7 +15,7 @@ from ...core.summaries.finite import FiniteSummary
 from ...core.summaries.grid import Grid
 from ...errors import InputError
 from ..matrices.padding import padded, padded_moments
-from .cells import Cells
+from .cells import Cells, Labels
 
 ALWAYS_A_GRID = 2**16
 LARGEST_GRID = 2**23
@@ -28,8 +28,33 @@ def without_instrument(cells: Cells) -> Cells:
     return replace(cells, level=cells.action, levels=cells.actions, crossed=True, basis=None)
 
 
-def to_summary(cells: Cells, features: Features) -> FiniteSummary:
-    """Return a summary whose leaves are NumPy arrays."""
+def one_cell_for_each_row(cells: Cells) -> Cells:
+    """Return the rows of the `history` in their order, in its units, and with the state trusted."""
+    history, keys = cells.history, cells.row_keys
+    assert history is not None and keys is not None and history.unit is not None
+
+    def codes(role: str, labels: Labels) -> NDArray[np.int32]:
+        place = {label: code for code, label in enumerate(labels)}
+        known = [place.get(label, 0) for label in keys[role].values()]
+        return np.array([*known, len(labels), len(labels) + 1], np.int32)[keys[role].codes]
+
+    return replace(
+        cells,
+        state=codes("state", cells.states),
+        action=codes("action", cells.actions),
+        next_state=codes("next_state", cells.states),
+        level=history.rows.astype(np.int32) if history.nudges else codes("level", cells.levels),
+        basis=history.nudges and history.nudges.crossed,
+        cluster=history.unit[history.rows],
+        count=history.count[history.rows],
+        mean=history.reward[history.rows],
+        ssd=np.zeros(len(history.rows)),
+        followed=None,
+    )
+
+
+def to_summary(cells: Cells, features: Features, in_order: bool = False) -> FiniteSummary:
+    """Return a summary whose leaves are NumPy arrays. If `in_order`, clustered cells keep their places."""
     num_states, num_actions, has_next = len(cells.states), len(cells.actions), cells.next_state is not None
     sizes: dict[str, Any] = {"num_states": num_states, "num_actions": num_actions, "has_next": has_next}
     pair = cells.state * np.int32(num_actions) + cells.action
@@ -47,9 +72,9 @@ def to_summary(cells: Cells, features: Features) -> FiniteSummary:
     _refuse_oversized(cells, features, strata, per_stratum)
     shape = (strata * per_stratum, num_states * num_actions // strata, num_states + 1 if has_next else 1)
     group = level.astype(np.int64) * shape[1] + (cells.action if strata > 1 else pair)
-    censored = bool(next_state.max() > num_states)
+    censored = bool(next_state.max() > num_states) and cells.followed is None
     dense_enough = math.prod(shape) <= max(ALWAYS_A_GRID, min(LARGEST_GRID, 32 * len(pair)))
-    if dense_enough and cells.cluster is None and not censored:
+    if dense_enough and cells.cluster is None and not censored and cells.followed is None:
         moments = _on_grid(cells, group * shape[2] + next_state, shape)
         return Grid(**sizes, instrument=GridLevels(strata=strata, per_stratum=per_stratum), **moments)
 
@@ -57,19 +82,21 @@ def to_summary(cells: Cells, features: Features) -> FiniteSummary:
     if censored:
         keys["peers"] = np.unique(group, return_inverse=True)[1].astype(np.int32)
     order: Any = slice(None)
-    if cells.cluster is not None:
+    if cells.cluster is not None and not in_order:
         order = np.argsort(cells.cluster.astype(np.int64) * shape[0] + level, kind="stable")
     levels = Levels(
         codes=padded(level[order], "edge"),
         strata=strata,
         per_stratum=per_stratum,
-        ordered=cells.cluster is not None,
+        ordered=cells.cluster is not None and not in_order,
     )
     return _as_list(cells, keys, order, instrument=levels, **sizes)
 
 
 def _as_list(cells: Cells, keys: dict[str, Any], order: Any, **others: Any) -> CellList:
     cluster = None if cells.cluster is None else cells.cluster[order]
+    if cells.followed is not None:
+        others["followed"] = padded(cells.followed[order].astype(np.float64))
     moments = padded_moments(cells.count[order], (cells.count * cells.mean)[order], cells.ssd[order], cluster)
     columns: dict[str, Any] = {name: padded(key[order], "edge") for name, key in keys.items()}
     return CellList(**columns, **moments, **others)

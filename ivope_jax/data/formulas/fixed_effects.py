@@ -41,7 +41,7 @@ class FixedEffects:
         if (cluster := logs.cluster) is not None:
             effects = _categorical_terms(features, logs, state)
             own = next((term for term, (_, groups) in effects if _determines(groups, cluster)), None)
-        used = specification.roles.instrument_columns
+        used = () if specification.randomized else specification.roles.instrument_columns
         terms = dict(_categorical_terms(instrument, logs, state)) if (logs.successor >= 0).any() else {}
         return FixedEffects(logs, own, terms, tuple(name for name in specification.state if name in used))
 

@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from ...errors import InputError
 from ..rows.facts import Facts
+from ..rows.history import History
+from ..rows.loss import with_losses
 from ..rows.missing import count_rows
 from ..rows.screening import Columns, range_of
 from ..rows.start_rows import StartRows, clusters_in_fit_first
-from ..tables.coding import Coded
-from ..tables.columns import Floats
+from ..tables.coding import Coded, Mask
+from ..tables.columns import Floats, read_labels
 from ..tables.tables import Table
 from . import consistency
+from .randomized_terms import randomized_basis
 from .sources import backend_of
 from .specification import Specification
 from .variables import (
@@ -61,10 +64,13 @@ class FormulaLogs:
         ssd: The sum of their squared deviations from the cell's mean.
         cluster: Codes without gaps, or None for independent rows.
         arrivals: The distinct next states. None if the logs say nothing of what followed a row.
-        successor: For each cell its row of `arrivals`, or -1 after an ending.
+        successor: For each cell its row of `arrivals`, or -1 if it has none.
         logged: The states and actions of all complete rows, censored ones included.
         first: The states in which episodes begin, or None without episodes.
         start_rows: The rows behind `logged`.
+        followed: With kept censored rows, the cells that transitions are fitted on.
+        basis: That of `iv.randomized`, for which each row is a cell.
+        history_cells: The cell of each of the history's rows.
     """
 
     cells: Weighted
@@ -76,6 +82,11 @@ class FormulaLogs:
     logged: Weighted
     first: Weighted | None
     start_rows: StartRows
+    followed: Mask | None
+    kept_censored: int
+    basis: Any
+    history: History | None
+    history_cells: NDArray[np.intp] | None
     style: Style
     facts: Facts
 
@@ -95,7 +106,14 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     by_column = {moves[name]: x for name, x in moved.items()} | {
         lags[name][0]: x for name, x in to_lag.items()
     }
-    screened = given.screen({name: pd.isna(column) for name, column in (by_column | columns).items()})
+    drawn = {
+        name: read_labels(raw[name], name)
+        for name in (specification.randomized.columns if specification.randomized else ())
+    }
+    blanks = {name: column.missing() for name, column in drawn.items()}
+    screened = given.screen(
+        blanks | {name: pd.isna(column) for name, column in (by_column | columns).items()}
+    )
 
     links, complete = screened.links, np.arange(length)[screened.complete]
     screened.facts.require_rows(len(complete) > 0)
@@ -104,12 +122,17 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
         columns |= _lagged(to_lag[name], name, links.earlier(steps))
     frame = frame_of(columns, length)
     count = np.ones(length) if given.count is None else given.count
-    kept = complete if screened.censored is None else complete[~screened.censored[complete]]
+    basis, nudges = (
+        randomized_basis(specification, screened, frame, count) if specification.randomized else (None, None)
+    )
+    censored = np.zeros(length, bool) if screened.censored is None else screened.censored
+    keeps = specification.roles.censored == "keep" and bool(censored.any())
+    kept = complete if keeps else complete[~censored[complete]]
     cluster = (every_row := screened.clusters()) and every_row.take(kept).compact()
     facts = screened.facts.settled(
         specification.roles,
         kept=len(kept),
-        dropped=0 if screened.censored is None else count_rows(screened.censored, count),
+        dropped=0 if keeps else count_rows(censored, count),
         any_ending=given.terminal is not None and given.terminal[complete].any(),
         clusters=len(cluster.labels) if cluster else None,
     )
@@ -119,7 +142,7 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     if specification.next_columns is not None or links:
         arrivals = frame_of({name: columns[name] for name in state} | moved, length)
         following = links.following if links and specification.next_columns is None else np.arange(length)
-        following = following if given.terminal is None else np.where(given.terminal, -1, following)
+        following = np.where(censored if given.terminal is None else censored | given.terminal, -1, following)
     facts = facts.with_warnings(
         consistency.typos(frame, given.units)
         + consistency.next_states(frame, kept, arrivals, following, links, specification, table.names)
@@ -135,15 +158,26 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
         return Weighted.of(take(frame, chosen, names), count[chosen])
 
     excluded = [name for name in specification.variables if name not in specification.features.variables]
-    kinds = (distinct_rows([columns[name]], length) for name in excluded)
+    instruments = [columns[name] for name in excluded] + list(drawn.values())[:1]
+    kinds = (distinct_rows([column], length) for column in instruments)
     fixed = screened.fixed_within_episodes((Coded(codes, examples) for examples, codes in kinds), kept)
-    pooled = _pooled(take(frame, kept), successor, cluster, reward[kept], count[kept])
+    followed = screened.followed()[kept] if keeps else None
+    apart = [kept] if nudges else [] if followed is None else [followed]
+    pooled = _pooled(take(frame, kept), successor, cluster, reward[kept], count[kept], apart)
+    cell, facts = pooled["cells"].kinds, with_losses(facts, screened, instruments, None, nudges)
     place = np.full(length, -1)
-    place[kept] = pooled["cells"].kinds
+    place[kept] = cell
+    history = History.of(screened, columns, nudges)
+    history_cells = place[history.rows] if history else None
     place = clusters_in_fit_first(every_row, kept) if every_row else place
     first = (count * links.first)[complete] if links else None
     return FormulaLogs(
         **pooled,
+        followed=None if followed is None else np.bincount(cell, followed) > 0,
+        kept_censored=keeps * count_rows(censored, count),
+        basis=None if basis is None else basis[kept],
+        history=history,
+        history_cells=history_cells,
         start_rows=StartRows(count=count[complete], first=first, place=place[complete]),
         arrivals=arrivals,
         logged=among(complete, specification.features.variables),
@@ -168,9 +202,15 @@ def _lagged(column: Any, name: str, earlier: NDArray[np.int64]) -> dict[str, Any
 
 
 def _pooled(
-    frame: pd.DataFrame, successor: NDArray[np.intp], cluster: Coded | None, reward: Floats, count: Floats
+    frame: pd.DataFrame,
+    successor: NDArray[np.intp],
+    cluster: Coded | None,
+    reward: Floats,
+    count: Floats,
+    apart: list[Any],
 ) -> dict[str, Any]:
-    keys = [*columns_of(frame), successor, *([] if cluster is None else [cluster.codes])]
+    """Pool the rows that agree in their variables, next state and cluster, and in the keys `apart`."""
+    keys = [*apart, *columns_of(frame), successor, *([] if cluster is None else [cluster.codes])]
     rows, cell = distinct_rows(keys, len(frame))
     size, total = sum_by(cell, count), sum_by(cell, count * reward)
     return {

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...errors import InputError, listing
+from ..cells.randomized import Randomized
 from ..rows.roles import Lag, Roles, names_in
 from ..tables.tables import require_columns
-from .terms import Terms, parse
+from .terms import Terms, parse, state_formula
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -16,12 +17,14 @@ class Specification:
 
     Attributes:
         next_columns: Where each state variable that changes has its next value. None without `next_state`.
+        randomized: If that is the instrument, `instrument` holds the state's terms that it is crossed with.
     """
 
     features: Terms
     instrument: Terms
     next_columns: Mapping[str, Any] | None
     roles: Roles
+    randomized: Randomized | None
 
     @staticmethod
     def of(
@@ -39,18 +42,22 @@ class Specification:
                 f"{{'stock': 'next_stock'}}; got {next_state!r}."
             )
         moves = None if next_state is None else dict(next_state)
-        basis, terms = (
-            parse("instrument", instrument, columns, scope),
-            parse("features", features, columns, scope),
-        )
+        terms, randomized = parse("features", features, columns, scope), None
+        if isinstance(instrument, Randomized):
+            instrument, randomized = state_formula(terms, options["action"]), instrument
+        basis = parse("instrument", instrument, columns, scope)
         state = tuple(name for name in terms.variables if name != options["action"])
         roles = Roles(
-            instrument=(*basis.columns, *(Lag(*lag) for lag in basis.lags.values())),
+            instrument=randomized.columns
+            if randomized
+            else (*basis.columns, *(Lag(*lag) for lag in basis.lags.values())),
             state=state,
             next_state=None if moves is None else tuple(moves.get(name, name) for name in state),
             **options,
         )
-        specification = Specification(features=terms, instrument=basis, next_columns=moves, roles=roles)
+        specification = Specification(
+            features=terms, instrument=basis, next_columns=moves, roles=roles, randomized=randomized
+        )
         require_columns(specification.columns, columns)
         specification._check()
         return specification

@@ -152,3 +152,20 @@ def _names(
     quoted = [call.args[0] for call in calls if getattr(call.func, "id", None) == "Q" and call.args]
     free += [str(node.value) for node in quoted if isinstance(node, ast.Constant)]
     return list(dict.fromkeys(aliases.get(name, name) for name in free)), [node.id for node in called]
+
+
+def state_formula(features: Terms, action: str) -> str:
+    """Return the formula of the features with the action taken out of every term."""
+    pieces, terms = {piece.name: piece for piece in features.pieces}, ["1"]
+    for term in features.formula:
+        parts = [pieces[factor.expr] for factor in term.factors if factor.expr in pieces]
+        codes = [
+            p.code if p.use != "computed" else f"{{{p.code}}}" for p in parts if action not in p.variables
+        ]
+        terms += [":".join(codes)] * bool(codes)
+        # The action cannot be taken out of a factor such as I(stock * price), so its columns enter as they
+        # are.
+        terms += [
+            f"`{name}`" for p in parts if action in p.variables for name in p.variables if name != action
+        ]
+    return " + ".join(dict.fromkeys(terms))

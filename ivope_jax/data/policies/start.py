@@ -89,3 +89,8 @@ def _from_labels(start: Any, states: Labels) -> NDArray[np.float64]:
                 "Correct the label, or declare it with states= in iv.fit."
             )
     return chances
+
+
+def is_counted_origin(origin: str | None) -> bool:
+    """Say the same of a start as reports describe it."""
+    return origin is None or origin in {start.value for start in LoggedStart}

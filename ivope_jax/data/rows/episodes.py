@@ -23,6 +23,8 @@ class Links:
         preceding: The row of its previous step, or -1.
         first: Whether the row is the earliest of its episode.
         latest: Whether the row is at the last step that any episode reaches, or at the last time logged.
+        time: A code that orders the times, or -1 for a row that is linked to nothing.
+        step: A code that orders the steps since the episode began, or -1 likewise.
         gaps: How many rows come just before a gap.
         dated: Whether the times are dates, among which there are no gaps.
         warnings: Warnings for the caller to give.
@@ -32,6 +34,8 @@ class Links:
     preceding: NDArray[np.int64]
     first: Mask
     latest: Mask
+    time: NDArray[np.int64]
+    step: NDArray[np.int64]
     gaps: int
     dated: bool
     warnings: tuple[str, ...]
@@ -106,17 +110,21 @@ def link(
     following, preceding = np.full((2, len(known)), -1)
     following[before], preceding[after] = after, before
     first, latest = np.zeros((2, len(known)), bool)
+    when, steps = np.full((2, len(known)), -1)
     if len(rows):
         starts = np.flatnonzero(np.concatenate([[True], ~same]))
         position = np.arange(len(rows)) if dated else tick
         step = position - np.repeat(position[starts], np.diff(starts, append=len(rows)))
         first[rows[starts]] = True
+        when[rows], steps[rows] = clock.codes[rows], encode(step).codes
         latest[rows[(step == step.max()) | (tick == tick.max())]] = True
     return Links(
         following=following,
         preceding=preceding,
         first=first,
         latest=latest,
+        time=when,
+        step=steps,
         gaps=int(np.count_nonzero(same)) - len(before),
         dated=dated,
         warnings=_spacing_warnings(wait[joined if dated else same], dated, name),

@@ -11,7 +11,7 @@ from .roles import Roles
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
-    """Facts about the logs, or about a chunk of them. The last four wait for `settled`.
+    """Facts about the logs, or about a chunk of them. The last three wait for `settled`.
 
     Attributes:
         reward_range: The least and the greatest reward.
@@ -20,9 +20,10 @@ class Facts:
             apart. None where the logs cannot tell.
         cut_off: Whether the logs stop at a fixed step or date.
         warnings: What looked wrong in single columns or rows, in words.
+        lost_next_states: Rows that are censored though the logs go on.
+        uneven_loss: The p-value for those and the incomplete rows being unrelated to the instrument.
         dropped: Censored rows that were left out.
         endings_cut_off: Whether some episodes end, while others were cut off and dropped.
-        can_keep_censored: Whether this kind of fit has `censored="keep"`.
         cluster_buckets: The option of that name.
     """
 
@@ -31,9 +32,10 @@ class Facts:
     instrument_fixed: bool | None = None
     cut_off: bool = False
     warnings: tuple[str, ...] = ()
+    lost_next_states: int = 0
+    uneven_loss: float = 1.0
     dropped: int = 0
     endings_cut_off: bool = False
-    can_keep_censored: bool = True
     cluster_buckets: int | None = None
 
     @property
@@ -69,6 +71,5 @@ class Facts:
             self,
             dropped=dropped,
             endings_cut_off=bool(dropped and self.cut_off and any_ending),
-            can_keep_censored=roles.can_keep_censored,
             cluster_buckets=roles.cluster_buckets,
         )

@@ -64,11 +64,6 @@ class Roles:
         self._check_combinations()
 
     @property
-    def can_keep_censored(self) -> bool:
-        """Whether there are rows with the same state, action and instrument to lend their next states."""
-        return False
-
-    @property
     def lags(self) -> tuple[Lag, ...]:
         return tuple(name for name in names_in(self.instrument) if isinstance(name, Lag))
 
@@ -131,11 +126,6 @@ class Roles:
             raise InputError(f"cluster_buckets= is a whole number, 2 or more, not {self.cluster_buckets!r}.")
 
     def _check_combinations(self) -> None:
-        if self.censored == "keep" and not self.can_keep_censored:
-            raise InputError(
-                "censored='keep' borrows next states from rows with the same state, action and instrument, "
-                "which takes finitely many of each. Pass censored='drop', or bin them and use iv.fit."
-            )
         if self.next_state is not None and len(names_in(self.next_state)) != len(names_in(self.state)):
             raise InputError(
                 f"state= names {listing(names_in(self.state))} but next_state= names "

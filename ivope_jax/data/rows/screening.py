@@ -9,6 +9,7 @@ A mask is None if it would select no row.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -137,7 +138,14 @@ class Columns:
             cut_off=bool(links and censored is not None and np.count_nonzero(censored & links.latest) > 1),
             warnings=links.warnings if links else (),
         )
-        return Screened(columns=self, links=links, complete=complete, censored=censored, facts=facts)
+        return Screened(
+            columns=self,
+            links=links,
+            complete=complete,
+            incomplete=incomplete,
+            censored=censored,
+            facts=facts,
+        )
 
     def _lacking_next_state(self, blanks: Blanks, links: Links | None) -> Mask | None:
         if self.roles.next_state is not None:
@@ -155,14 +163,41 @@ class Screened:
     Attributes:
         links: None without `time=`.
         complete: A mask or a slice that selects the rows that have all their values.
+        incomplete: The rows that lack one, other than empty rows.
         censored: The complete rows that neither end nor have a next state.
     """
 
     columns: Columns
     links: Links | None
     complete: Any
+    incomplete: Mask | None
     censored: Mask | None
     facts: Facts
+
+    @cached_property
+    def _cut_off(self) -> Mask:
+        """The rows where the logs stop: at their time or step, some are censored and none goes on."""
+        cut, terminal = np.zeros(len(self.columns.reward), bool), self.columns.terminal
+        if self.links is not None and self.censored is not None:
+            going = np.zeros_like(cut)
+            going[self.complete] = True
+            going &= ~self.censored if terminal is None else ~self.censored & ~terminal
+            for clock in (self.links.time + 1, self.links.step + 1):
+                cut |= ((np.bincount(clock, self.censored) > 0) & (np.bincount(clock, going) == 0))[clock]
+        return cut
+
+    def followed(self) -> Mask:
+        """Select the rows that transitions can be fitted on without borrowing.
+
+        Where the logs stop, the endings go too. Otherwise episodes would seem to end more often than they do.
+        """
+        rows = np.zeros(len(self.columns.reward), bool)
+        rows[self.complete] = True
+        return rows if self.censored is None else rows & ~self.censored & ~self._cut_off
+
+    def lost_next_states(self) -> Mask | None:
+        """Select the rows that are censored though the logs go on."""
+        return None if self.censored is None else either(self.censored & ~self._cut_off)
 
     def clusters(self) -> Coded | None:
         """Return each row's cluster, or its bucket."""
@@ -204,11 +239,9 @@ def _censoring_error(rows: int, where: str, roles: Roles, links: Links | None) -
     if links and links.gaps and roles.next_state is None:
         gaps = f" A gap in column {roles.time!r} follows {in_rows(links.gaps)}."
     mark = "name a column that marks them with terminal=" if roles.terminal is None else "mark them terminal"
-    keep = "censored='keep', which counts their rewards and lets similar rows stand in for their next "
-    keep += "states, or "
     return InputError(
         f"The logs are censored in {in_rows(rows)}{where}: there is no next state, and no terminal mark."
         f"{gaps} If nothing more could be earned after those rows, {mark}. If the logs merely stop, pass "
-        f"{keep * roles.can_keep_censored}censored='drop', which leaves them out and is biased when logs "
-        "stop at a fixed step."
+        "censored='keep', which counts their rewards and lets similar rows stand in for their next states, "
+        "or censored='drop', which leaves them out and is biased when logs stop at a fixed step."
     )

@@ -1,0 +1,24 @@
+"""The instrument's rate changes with the calendar while rewards do, so the calendar confounds it."""
+
+from ..problems.estimates import Estimates
+from ..problems.residual_tests import PERIOD_COLUMNS
+from .contract import AUTOMATIC_LEVEL, Finding, check
+from .lasting_confounder import TRUST_THE_RANDOMISATION
+
+
+@check(Estimates, "evaluate")
+def drifting_instrument(estimates: Estimates) -> Finding:
+    problem, history = estimates.problem, estimates.problem.history
+    if not problem.instrumented or history is None or history.links is None or history.nudges:
+        return Finding()
+    instruments, periods = history.contrasts(history.instruments, 3), history.periods(PERIOD_COLUMNS)
+    if history.test_uncorrelated(history.centred(instruments), history.centred(periods)) >= AUTOMATIC_LEVEL:
+        return Finding()
+    if estimates.residual_tests.calendar >= AUTOMATIC_LEVEL:
+        return Finding()
+    return Finding(
+        "The instrument's rate changes over time, as in a staged roll-out, and so do the rewards for reasons "
+        f"that the state does not hold. The estimates mix the two up. {TRUST_THE_RANDOMISATION}, which "
+        "compares rows only with others of the same chance. Otherwise put the period in the state, or in "
+        "the formulas."
+    )

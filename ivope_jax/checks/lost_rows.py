@@ -1,0 +1,35 @@
+"""Rows lost to `missing="drop"`, and next states that `censored="keep"` makes up for."""
+
+from ..data.rows.missing import in_rows
+from ..problems.problem import Problem
+from .contract import AUTOMATIC_LEVEL, Finding, check
+
+MOST_INCOMPLETE = 0.1
+MOST_WITHOUT_NEXT_STATE = 0.2
+
+
+@check(Problem, "fit")
+def lost_rows(problem: Problem) -> Finding:
+    facts = problem.facts
+    if facts.uneven_loss < AUTOMATIC_LEVEL:
+        return Finding(
+            f"Rows lack a value or a next state more often at some values of the instrument than at others "
+            f"(p = {facts.uneven_loss:.2g}). The rows that remain are then no longer randomised, and "
+            "estimates are biased. Recover the lost values, or fill them in with a best and a worst case "
+            "and fit both."
+        )
+    found, rows = [], problem.num_rows + facts.dropped
+    if facts.incomplete > MOST_INCOMPLETE * (rows + facts.incomplete):
+        found.append(
+            f"missing='drop' left out {in_rows(facts.incomplete)} "
+            f"({facts.incomplete / (rows + facts.incomplete):.1%}). Values are biased if those differ from "
+            "the rows that stay. Fill in what you can, and compare."
+        )
+    if not facts.dropped and facts.lost_next_states > MOST_WITHOUT_NEXT_STATE * rows:
+        found.append(
+            "censored='keep' lets other rows stand in for the next states of "
+            f"{in_rows(facts.lost_next_states)} ({facts.lost_next_states / rows:.1%}). Values are biased if "
+            "those who vanish differ from those who stay. If they left for good, mark them with terminal=; "
+            "if the logs stop at a fixed step, say so with episode= and time=."
+        )
+    return Finding(*found)

@@ -1,0 +1,50 @@
+"""What `iv.randomized` cannot promise of a level, as opposed to a contrast."""
+
+import numpy as np
+
+from ..data.policies.start import is_counted_origin
+from ..data.rows.history import History
+from ..problems.estimates import Estimates
+from .contract import AUTOMATIC_LEVEL, Finding, check
+
+
+@check(Estimates, "evaluate")
+def selective_endings(estimates: Estimates) -> Finding:
+    problem, history, quantities = estimates.problem, estimates.problem.history, estimates.quantities
+    if not problem.instrumented or history is None or history.nudges is None:
+        return Finding()
+    if history.links is None:
+        return Finding(*[_NO_EARLIER_ROWS] * (quantities.looks_ahead and bool(history.state)))
+    if quantities.kind not in ("policy", "state", "action"):
+        return Finding()
+    placed = quantities.kind != "policy" or not is_counted_origin(quantities.origin)
+    remarks = [_AVERAGE_PERSON] if placed and history.moving else []
+    if not (quantities.looks_ahead and _endings_are_selective(history)):
+        return Finding(remarks=remarks)
+    return Finding(*[_SURVIVORS] * (estimates.residual_tests.past < AUTOMATIC_LEVEL), remarks=remarks)
+
+
+def _endings_are_selective(history: History) -> bool:
+    """Test whether, among the rows at one step, endings depend on the moving state or on the action."""
+    assert history.links is not None
+    step, ended = history.links.step[history.rows], history.terminal[history.rows]
+    excess = ended - (np.bincount(step, ended) / np.maximum(np.bincount(step), 1))[step]
+    causes = np.hstack([history.contrasts([history.action], 3), history.contrasts(history.moving, 5)])
+    return history.test_uncorrelated(excess[:, None], history.centred(causes)) < AUTOMATIC_LEVEL
+
+
+_SURVIVORS = (
+    "Endings depend on the state or the action, and the logs show a lasting confounder. So those who stay "
+    "are not like those who start, and a policy's own value may be off by several standard errors. "
+    "Differences between policies suffer far less: use result.contrast(a, b)."
+)
+_NO_EARLIER_ROWS = (
+    "Without episode= and time=, iv.randomized has no earlier nudges, and trusts the state to tell what "
+    "follows an action. That fails if people differ in lasting ways. Pass those columns, or evaluate at "
+    "discount=0."
+)
+_AVERAGE_PERSON = (
+    "These describe an average logged person who is placed in the state, and not the people found there, "
+    "who may differ in lasting ways. Only columns that never change pick out a subgroup. "
+    "start=iv.FIRST_STATES describes the logged people themselves."
+)

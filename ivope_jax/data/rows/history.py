@@ -1,0 +1,144 @@
+"""What the checks on episodes and on a randomisation need of the rows, which cells no longer show."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..tables.coding import Mask
+from ..tables.columns import Floats
+from .episodes import Links
+from .roles import names_in
+from .screening import Screened
+from .variables import Variable
+
+if TYPE_CHECKING:
+    from .nudges import Nudges
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class History:
+    """Arrays have an entry for every row of the table.
+
+    Attributes:
+        rows: Those that the transitions are fitted on.
+        unit: The cluster or else the episode, within which rows may be dependent. None if there is neither.
+        links: None without `time=`.
+        moving: The state columns that change at random within an episode.
+        instruments: The instrument's columns other than the state's.
+        trusts_state: Whether the instrument reads a moving column.
+        nudges: For `iv.randomized`.
+    """
+
+    rows: NDArray[np.intp]
+    reward: Floats
+    count: Floats
+    terminal: Mask
+    unit: NDArray[Any] | None
+    links: Links | None
+    action: Variable
+    state: list[Variable]
+    moving: list[Variable]
+    instruments: list[Variable]
+    trusts_state: bool
+    nudges: "Nudges | None"
+
+    @staticmethod
+    def of(rows: Screened, variables: Mapping[Any, Any], nudges: "Nudges | None") -> "History | None":
+        """Take the roles' columns from `variables`. Return None if there is nothing to check."""
+        given, roles, links = rows.columns, rows.columns.roles, rows.links
+        if links is None and nudges is None:
+            return None
+        state = {name: Variable.of(variables[name]) for name in names_in(roles.state)}
+        moving = {name: column for name, column in state.items() if moves_at_random(column, links)}
+        others = [name for name in roles.instrument_columns if name in variables and name not in state]
+        unit = rows.clusters() or given.units.get(roles.episode)
+        return History(
+            rows=np.flatnonzero(rows.followed()),
+            reward=given.reward.copy(),
+            count=np.ones(len(given.reward)) if given.count is None else given.count,
+            terminal=np.zeros(len(given.reward), bool) if given.terminal is None else given.terminal,
+            unit=unit.codes.astype(np.int32) if unit else None,
+            links=links,
+            action=Variable.of(variables[roles.action]),
+            state=list(state.values()),
+            moving=list(moving.values()),
+            instruments=[] if nudges else [Variable.of(variables[name]) for name in dict.fromkeys(others)],
+            trusts_state=nudges is None and not moving.keys().isdisjoint(roles.instrument_columns),
+            nudges=nudges,
+        )
+
+    def contrasts(self, variables: Sequence[Variable], most: int) -> Floats:
+        """Return at most so many columns in all, which stand for some variables."""
+        each = [variable.contrasts(max(most // len(variables), 1), self.reward) for variable in variables]
+        return np.hstack([np.empty((len(self.reward), 0)), *each])[:, :most]
+
+    def periods(self, most: int) -> Floats:
+        """Return dummies for all but one of `most` + 1 stretches of the calendar."""
+        if self.links is None:
+            return np.empty((len(self.reward), 0))
+        return Variable(np.where(self.links.time < 0, np.nan, self.links.time), labelled=True).contrasts(most)
+
+    def centred(self, columns: Floats, previous: bool = False) -> Floats:
+        """Return the columns at `rows`, or one step before those, less their means and zero where unknown."""
+        chosen = self.links.preceding[self.rows] if previous and self.links else self.rows
+        values = np.where(chosen[:, None] < 0, np.nan, columns[chosen])
+        weight = self.count[self.rows, None] * ~np.isnan(values)
+        values = np.nan_to_num(values)
+        return (values - (weight * values).sum(axis=0) / np.maximum(weight.sum(axis=0), 1)) * (weight > 0)
+
+    def test_uncorrelated(self, left: Floats, right: Floats) -> float:
+        """Return the p-value for every product of a left and a right column having mean zero over `rows`."""
+        weight = self.count[self.rows]
+        products = (weight * a * b for a in left.T for b in right.T)
+        if self.unit is None:
+            sums = [(product.sum(), product / np.sqrt(weight)) for product in products]
+        else:
+            sums = [(product.sum(), np.bincount(self.unit[self.rows], product)) for product in products]
+        if not sums:
+            return 1.0
+        totals, by_unit = map(np.array, zip(*sums, strict=True))
+        units = math.inf if self.unit is None else int(by_unit.any(axis=0).sum())
+        return wald_p_value(totals, by_unit @ by_unit.T, units)
+
+
+def moves_at_random(column: Variable, links: Links | None) -> bool:
+    """Say whether a state column changes within episodes, other than as a clock does."""
+    if links is None:
+        return False
+    later = np.where(links.following < 0, np.nan, column.values[links.following])
+    if not (np.abs(later - column.values) > 0).any():
+        return False
+    known = ~np.isnan(column.values) & (links.time >= 0)
+    values = column.values[known]
+    for clock in (links.time[known], links.step[known]):
+        ticks, example = np.unique(clock, return_inverse=True)
+        at_tick = np.empty(len(ticks))
+        at_tick[example] = values
+        # Any column is a function of times that are nearly unique.
+        if 5 * len(ticks) <= len(values) and (at_tick[example] == values).all():
+            return False
+    return True
+
+
+def wald_p_value(totals: Floats, squares: Floats, units: float, yardstick: Floats | None = None) -> float:
+    """Test that sums have mean zero, given the sum of their units' outer products, which is not centred.
+
+    Combinations whose variance is round-off, beside the `yardstick` of each sum's variance, are left out.
+    """
+    from scipy.special import betaincc, chdtrc
+
+    sizes = np.diag(squares) if yardstick is None else yardstick
+    scale = 1 / np.sqrt(np.where(sizes > 0, sizes, np.inf))
+    spread, axes = np.linalg.eigh(np.nan_to_num(scale[:, None] * squares * scale))
+    kept = spread > 1e-8
+    statistic, freedom = ((scale * totals @ axes)[kept] ** 2 / spread[kept]).sum(), int(kept.sum())
+    if not 0 < freedom < units:
+        return 1.0
+    if math.isinf(units):
+        return float(chdtrc(freedom, statistic))
+    # The statistic cannot exceed the number of units, so χ² would reject too seldom.
+    return float(betaincc(freedom / 2, (units - freedom) / 2, min(statistic / units, 1)))

@@ -1,0 +1,75 @@
+"""Tests of the Bellman residual against the previous step and against the calendar, from one pass."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.statistics.orthogonality import residual_moments
+from ..data.rows.history import wald_p_value
+from ..runtime import programs
+from ..runtime.engine import FEW_QUANTITIES, TINY_ENTRIES
+
+if TYPE_CHECKING:
+    from .problem import Problem
+
+
+ACTION_COLUMNS, STATE_COLUMNS, PERIOD_COLUMNS = 3, 7, 6
+
+
+@dataclass(frozen=True)
+class ResidualTests:
+    """What the tests found.
+
+    Attributes:
+        past: The p-value for the residual being unrelated to the previous action and state.
+        action_z: The largest z statistic among the previous action's columns; likewise `state_z`.
+        calendar: The p-value for the residual's mean being the same at all times.
+    """
+
+    past: float
+    action_z: float
+    state_z: float
+    calendar: float
+
+
+def residual_tests(problem: "Problem", discount: float) -> ResidualTests:
+    """Test the two-stage fit that trusts the state, under one fixed policy. The logs must be in episodes."""
+    history = problem.history
+    assert history is not None
+    groups = [
+        history.centred(history.contrasts([history.action], ACTION_COLUMNS), previous=True),
+        history.centred(history.contrasts(history.moving, STATE_COLUMNS), previous=True),
+        history.centred(history.periods(PERIOD_COLUMNS)),
+    ]
+    summary, features, policy = problem.by_row()
+    variables = np.zeros((ACTION_COLUMNS + STATE_COLUMNS + PERIOD_COLUMNS, len(summary.count)))
+    used = np.hstack(groups).T
+    variables[: len(used), : used.shape[1]] = used
+    tuning = problem.engine.tuning(summary.count.size // TINY_ENTRIES * FEW_QUANTITIES)
+    sums, sizes = programs.run(
+        residual_moments, summary, features, policy, variables, discount, tuning=tuning
+    )
+    action, state, periods, _ = np.split(
+        np.arange(len(sums)), np.cumsum([group.shape[1] for group in groups])
+    )
+    # Rewards that the fit explains exactly leave residuals that are only round-off.
+    sizes = np.where(sizes > 1e-20 * (history.reward[history.rows] ** 2).sum(), sizes, 0)
+
+    def p_value(chosen: NDArray[np.intp]) -> float:
+        units = int(sums.any(axis=0).sum())
+        return (
+            wald_p_value(sums[chosen].sum(axis=1), sums[chosen] @ sums[chosen].T, units, sizes[chosen])
+            if len(chosen)
+            else 1.0
+        )
+
+    spread = (sums**2).sum(axis=1)
+    z = np.abs(sums.sum(axis=1)) / np.sqrt(np.where((spread > 1e-8 * sizes) & (sizes > 0), spread, np.inf))
+    return ResidualTests(
+        past=p_value(np.append(action, state)),
+        action_z=float(z[action].max(initial=0)),
+        state_z=float(z[state].max(initial=0)),
+        calendar=p_value(periods),
+    )
