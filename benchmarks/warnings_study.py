@@ -17,12 +17,23 @@ from scipy import stats
 from tabulate import tabulate
 
 from ivope_jax import core, simulate
-from ivope_jax.checks import few_rows, impossible_value, many_levels, rare_events, weak_instrument
+from ivope_jax.checks import (
+    dominant_cluster,
+    few_rows,
+    heavy_tails,
+    impossible_value,
+    many_levels,
+    rare_events,
+    skewed_weights,
+    weak_instrument,
+)
 from ivope_jax.core.methods.contract import METHODS
 from ivope_jax.core.methods.estimator import Estimator
 from ivope_jax.core.statistics import f_statistics
 from ivope_jax.core.statistics.assessment import assess, prepare
 from ivope_jax.core.values.quantity import Quantity
+from ivope_jax.data.rows.tails import Tails
+from ivope_jax.problems.reward_shape import RewardShape
 
 ROWS, BATCH = 4000, 50
 STRENGTHS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.6, 0.9)
@@ -112,13 +123,17 @@ def _warned(design: Design, assessment: Any, rewards: Any, surplus: Any, contras
     features = design.world.features
     size = len(design.world.states) * len(design.world.actions) if features is None else features.shape[-1]
     events = rare_events.count_events(np.ones_like(rewards), rewards, 0, (low, high), size)
-    method = METHODS[design.method]
+    method, clusters = METHODS[design.method], design.cluster_size and design.rows // design.cluster_size
+    shape = RewardShape.of(np.ones_like(rewards), rewards, 0, (low, high), Tails.read(rewards, None))
     return (
         np.isnan(assessment.value)  # A value that is not identified raises an error, which is warning enough.
         | weak_instrument.is_weak(assessment.strength, method, max(surplus, 0))
         | many_levels.is_biased(assessment, method)
         | (assessment.own_fit > few_rows.MOST_OWN_FIT)
         | rare_events.has_few_events(assessment, events, tuple(allowed), (low, high))
+        | heavy_tails.is_heavy(assessment, shape, clusters)
+        | skewed_weights.is_pulled(assessment, shape)
+        | (assessment.concentration.largest_cluster > dominant_cluster.MOST_SHARE)
         | impossible_value.is_impossible(assessment, tuple(allowed), (low, high))
     )
 

@@ -13,13 +13,15 @@ MOST_EFFECTS_PER_ROOT_ROW = 0.25
 
 @check(Problem, "evaluate")
 def nickell_bias(problem: Problem) -> Finding:
-    effects, most = problem.fixed_effects, MOST_EFFECTS_PER_ROOT_ROW * math.sqrt(problem.num_rows)
-    if not (problem.instrumented and effects and (found := effects.of_episodes(more_than=most))):
+    if not (problem.instrumented and (effects := problem.fixed_effects)):
+        return Finding()
+    steps = effects.steps
+    if not (found := effects.of_episodes(more_than=MOST_EFFECTS_PER_ROOT_ROW * math.sqrt(steps))):
         return Finding()
     term, groups, moving = found
     return Finding(
         f"instrument= has {listing(moving)}, which moves from step to step, beside the fixed effects "
-        f"{term}, with only {problem.num_rows / groups:,.0f} rows each. An effect fitted to so "
+        f"{term}, with only {steps / groups:,.0f} rows each. An effect fitted to so "
         "few steps takes in the shocks that moved the state, so estimates may be off by several "
         "standard errors, or have the wrong sign (Nickell bias). More groups do not help. Drop the "
         "fixed effects if the groups are alike, or replace the moving state in instrument= by lag() "

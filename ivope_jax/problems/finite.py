@@ -59,6 +59,10 @@ class FiniteProblem(Problem):
         return self.cells.next_state is not None
 
     @property
+    def num_endings(self) -> int:
+        return round(self.cells.count[self.cells.next_state == np.int32(len(self.cells.states))].sum())
+
+    @property
     def kept_censored(self) -> int:
         cells = self.cells
         return (

@@ -100,6 +100,10 @@ class FormulaProblem(Problem):
         return self.logs.kept_censored
 
     @property
+    def num_endings(self) -> int:
+        return round(self.logs.cells.count[self.logs.successor < 0].sum()) - self.kept_censored
+
+    @property
     def feature_names(self) -> Names:
         return self.feature_map.design.names
 

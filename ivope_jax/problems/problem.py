@@ -19,6 +19,7 @@ from ..data.rows.history import History
 from ..errors import InputError
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities, looks_ahead
+from .reward_shape import RewardShape
 from .value_range import StepRewards
 
 if TYPE_CHECKING:
@@ -105,6 +106,11 @@ class Problem(ABC):
         return StepRewards(self.facts.reward_range, self.facts.reward_range)
 
     @cached_property
+    def reward_shape(self) -> RewardShape:
+        cells, facts = self.engine.source.summary, self.facts
+        return RewardShape.of(cells.count, cells.total, cells.ssd, facts.reward_range, facts.tails)
+
+    @cached_property
     def findings(self) -> dict[str, Any]:
         """What each check has found, by its name."""
         return {}
@@ -153,6 +159,11 @@ class Problem(ABC):
     @property
     @abstractmethod
     def has_next_states(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def num_endings(self) -> int:
+        """The number of terminal rows, if there are next states."""
 
     @property
     @abstractmethod

@@ -309,3 +309,14 @@ def test_a_problem_too_large_is_refused():
     many = {"s": np.arange(200_000) % 20_000, "a": np.arange(200_000) // 100_000, "r": np.ones(200_000)}
     with pytest.raises(iv.InputError, match="limit.*features="):
         iv.fit(many, state="s", action="a", instrument=["s", "a"], reward="r", next_state="s")
+
+
+def test_the_reward_is_no_instrument_but_its_lag_may_be():
+    rng = np.random.default_rng(0)
+    logs = dict(zip("zar", rng.integers(2, size=(3, 400)), strict=True))
+    logs |= {"user": np.arange(400) // 4, "step": np.arange(400) % 4}
+    roles = {"action": "a", "reward": "r", "episode": "user", "time": "step", "censored": "keep"}
+    for instrument in ("r", ["z", "r"]):
+        with pytest.raises(iv.InputError, match="instrument= names the reward, 'r'"):
+            iv.fit(logs, instrument=instrument, **roles)
+    iv.fit(logs, instrument=["z", iv.lag("r")], **roles)

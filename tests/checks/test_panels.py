@@ -74,6 +74,18 @@ def test_only_effects_for_short_episodes_count(logs, effects, options, biased):
     assert bool(nickell_bias(fit._problem).warnings) == biased
 
 
+@pytest.mark.parametrize("options", [EPISODES, {"cluster": "shop"}])
+def test_counts_that_repeat_steps_do_not_lengthen_the_episodes(logs, options):
+    fit = fitted(logs.assign(times=1000), count="times", **options)
+    assert "C(shop), with only 8 rows" in nickell_bias(fit._problem).warnings[0]
+
+
+def test_counts_of_alike_steps_do_lengthen_them(logs):
+    binned = logs.assign(stock=np.sign(logs.stock), later=np.sign(logs.later), times=1000)
+    assert nickell_bias(fitted(binned, cluster="shop")._problem).warnings
+    assert not nickell_bias(fitted(binned, cluster="shop", count="times")._problem).warnings
+
+
 def test_clusters_hide_the_noise_of_their_own_effects_from_values_but_not_contrasts(logs):
     fit = fitted(logs, **EPISODES)
     values, text = said(lambda: fit.evaluate(PRICES, discount=0, start=iv.FIRST_STATES))

@@ -56,6 +56,10 @@ class Method(ABC):
         """Return the entries of the largest array that one policy's standard error needs for its sake."""
         return 0
 
+    def trust_in_variances(self, summary: Summary, model: Model) -> Array | float:
+        """Return how far, from 0 to 1, each group's weight follows the variance seen in its own level."""
+        return 0.0
+
     def for_transition_test(self) -> "Method":
         """Return the nearest method that instruments transitions, and fits rewards apart from the policy."""
         return self

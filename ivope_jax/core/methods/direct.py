@@ -45,6 +45,9 @@ class Direct(Method):
     def workspace(self, summary: Summary, features: Features) -> int:
         return self.rewards.workspace(_rewards_only(summary), features)
 
+    def trust_in_variances(self, summary: Summary, model: Model) -> Array | float:
+        return self.rewards.trust_in_variances(summary, model)
+
     def for_transition_test(self) -> Method:
         return self.rewards.for_transition_test()
 

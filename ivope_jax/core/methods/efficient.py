@@ -68,6 +68,9 @@ class Efficient(Method):
     def workspace(self, summary: Summary, features: Features) -> int:
         return summary.has_next * features.width * max(features.width, summary.instrument.width)
 
+    def trust_in_variances(self, summary: Summary, model: Model) -> Array:
+        return _trust(summary, model.span.rank)[0]
+
     def for_transition_test(self) -> Method:
         return TWO_STAGE
 

@@ -19,6 +19,7 @@ from ..uncertainty.linearisation import linearise
 from ..values.bellman import Solution
 from ..values.quantity import Quantity
 from . import strength
+from .concentration import Concentration, concentration
 from .leverage import Leverage
 
 
@@ -32,6 +33,7 @@ class Assessment:
         strength: The first-stage F of the combination of features that this estimate rests on.
         bias: The many-instrument bias of the two-stage estimator, in the value's units.
         own_fit: The share of the variance that residuals hide, since rows help to fit themselves.
+        concentration: How few rows or clusters carry the variance.
     """
 
     value: Array
@@ -41,6 +43,7 @@ class Assessment:
     strength: Array
     bias: Array
     own_fit: Array
+    concentration: Concentration
 
 
 def prepare(estimator: Estimator) -> tuple[Model, Leverage]:
@@ -76,6 +79,7 @@ def assess(
             strength=strength.first_stage_f(summary, regressors.sum(axis=0), leverage) + missing,
             bias=biases.sum() + missing,
             own_fit=strength.own_fit(summary, regressors.sum(axis=0), leverage) + missing,
+            concentration=concentration(estimator, model, leverage, solutions, regressors),
         )
 
     return jax.vmap(assess_one)(batch)

@@ -13,30 +13,57 @@ from jaxtyping import PRNGKeyArray
 from ..numerics.arithmetic import as_float
 
 
+def _quantiles(points: int, among: int) -> Any:
+    """Return the normal's first quantiles, at the middles of so many equally likely parts."""
+    return np.array([NormalDist().inv_cdf((point + 0.5) / among) for point in range(points)])
+
+
 def _standardised(values: Any) -> Any:
     return (values - np.mean(values)) / np.std(values)
 
 
-NORMAL = _standardised(np.array([NormalDist().inv_cdf((byte + 0.5) / 256) for byte in range(256)]))
-# For counts too small for the normal's lower tail. It has the skewness of a Poisson count of one.
-SKEWED = _standardised(np.arange(256) >= 185)
-LEAST_FOR_NORMAL = 9
+def _refined(body: Any, tail: Any) -> Any:
+    """Return a table for `_places`, in which each outermost value of `body` gives way to those of a tail."""
+    # Shuffled, so that the depth in a tail says next to nothing of the draw whose byte chose it.
+    tail = tail[(157 * np.arange(256) + 128) % 256]
+    variance = ((body[1:-1] ** 2).sum() + 2 * np.mean(tail**2)) / 256
+    return np.concatenate([body, tail, -tail]) / np.sqrt(variance)
 
 
-def _bytes(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+def _unrefined(body: Any) -> Any:
+    return np.concatenate([body, np.repeat(body[[0, -1]], 256)])
+
+
+# It reaches ±4.33, with tails as fine as 65,536 quantiles would make them.
+NORMAL = _refined(_quantiles(256, 256), _quantiles(256, 256**2))
+# For counts too small for that lower tail: one that ends at −2.9, and one with the skewness of a Poisson
+# count of one.
+SHORT = _unrefined(_standardised(_quantiles(256, 256)))
+SKEWED = _unrefined(_standardised(np.arange(256) >= 185))
+LEAST_FOR_NORMAL = 19
+LEAST_FOR_SHORT = 9
+
+
+def _places(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """Draw places in a table. A byte of 0 or 255 is in a tail, and the next draw's byte says how far out.
+
+    That leaves the two draws uncorrelated, since the tails mirror each other.
+    """
     size = math.prod(shape)
-    words = jax.random.bits(key, (-(-size // 4),), jnp.uint32)
+    words = jax.random.bits(key, (size // 4 + 1,), jnp.uint32)
     # Without the barrier XLA unpacks the words inside the look-up's loop, several times more slowly.
-    unpacked = lax.optimization_barrier(lax.bitcast_convert_type(words, jnp.uint8))
-    return unpacked.ravel()[:size].reshape(shape).astype(jnp.int32)
+    unpacked = lax.optimization_barrier(lax.bitcast_convert_type(words, jnp.uint8)).ravel()
+    own, following = (unpacked[first : first + size].reshape(shape).astype(jnp.int32) for first in range(2))
+    return jnp.where(own == 0, 256 + following, jnp.where(own == 255, 512 + following, own))
 
 
 def normal_noise(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
-    """Draw from 256 quantiles of the standard normal."""
-    return as_float(NORMAL).at[_bytes(key, shape)].get(mode="promise_in_bounds")
+    """Draw from quantiles of the standard normal."""
+    return as_float(NORMAL).at[_places(key, shape)].get(mode="promise_in_bounds")
 
 
 def count_noise(key: PRNGKeyArray, count: Array) -> Array:
     """Draw T for each count n, such that n + √n T is positive whenever n is at least 1/2."""
-    index = _bytes(key, count.shape) + 256 * (count < LEAST_FOR_NORMAL)
-    return as_float(np.concatenate([NORMAL, SKEWED])).at[index].get(mode="promise_in_bounds")
+    table = (count < LEAST_FOR_NORMAL).astype(jnp.int32) + (count < LEAST_FOR_SHORT)
+    index = _places(key, count.shape) + len(NORMAL) * table
+    return as_float(np.concatenate([NORMAL, SHORT, SKEWED])).at[index].get(mode="promise_in_bounds")

@@ -37,6 +37,12 @@ class Options(Roles):
         if self.state is None and (self.next_state is not None or self.states is not None):
             raise InputError("next_state= and states= need state=, the column of the present state.")
         super().__post_init__()
+        if self.basis is None and self.reward in names_in(self.instrument):
+            raise InputError(
+                f"instrument= names the reward, {self.reward!r}. An instrument must be unrelated to the "
+                "reward's noise, which the reward itself contains. Name what moved the action, such as a "
+                f"random nudge. For an earlier step's reward, use iv.lag({self.reward!r})."
+            )
 
     @property
     def crossed(self) -> bool:

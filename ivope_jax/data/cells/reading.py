@@ -60,8 +60,9 @@ def tally_table(
     }
     first = rows.links.first.astype(np.float64) if rows.links else pooled.first if pooled else None
     ssd = pooled.variance * logs.count if pooled and logs.count is not None else None
-    moments = (None if column is None else column[kept] for column in (logs.count, ssd, first))
-    return replace(tally_rows(keys, logs.reward[kept], facts, *moments, mesh=mesh), **by_row)
+    count, ssd, first = (None if column is None else column[kept] for column in (logs.count, ssd, first))
+    tally = tally_rows(keys, reward := logs.reward[kept], facts, count, ssd, first, mesh=mesh)
+    return replace(tally if pooled else tally.with_tails(reward, count), **by_row)
 
 
 def _read_labels(logs: Columns, options: Options, whole: bool) -> dict[Any, Coded]:

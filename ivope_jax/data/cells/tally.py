@@ -8,6 +8,7 @@ import numpy as np
 
 from ..rows.facts import Facts
 from ..rows.history import History
+from ..rows.tails import Tails, sum_of_squares
 from ..tables.coding import Coded, Mask, align
 from ..tables.columns import Floats
 from ..tables.grouping import group
@@ -39,6 +40,12 @@ class Tally:
     followed: Mask | None = None
     history: History | None = None
     row_keys: Mapping[str, Coded] | None = None
+
+    def with_tails(self, reward: Floats, count: Floats | None) -> "Tally":
+        """Note the most extreme rewards of the rows that were tallied."""
+        squares = sum_of_squares(self.count, self.mean, self.ssd)
+        tails = Tails.of(reward, count, self.facts.reward_range, squares)
+        return replace(self, facts=replace(self.facts, tails=tails))
 
     def take(self, cells: Any) -> "Tally":
         """Select cells by position or by mask."""
@@ -88,6 +95,7 @@ def merge_tallies(tallies: Sequence[Tally]) -> Tally:
         reward_range=(min(lows), max(highs)),
         lost_next_states=sum(tally.facts.lost_next_states for tally in tallies),
         uneven_loss=min(tally.facts.uneven_loss for tally in tallies) * len(tallies),
+        tails=Tails.merged(tally.facts.tails for tally in tallies),
         incomplete=sum(tally.facts.incomplete for tally in tallies),
     ).with_warnings(warning for tally in tallies for warning in tally.facts.warnings)
     mean, count, ssd = (

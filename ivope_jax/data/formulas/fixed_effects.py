@@ -16,6 +16,9 @@ from .variables import distinct_rows, stack, take
 
 Codes = NDArray[np.integer]
 
+# Logs grouped by a discrete state have fewer distinct states than this, as a share of their cells.
+MOST_DISTINCT_STATES = 0.75
+
 
 @dataclass(frozen=True, eq=False)
 class FixedEffects:
@@ -44,6 +47,19 @@ class FixedEffects:
         used = () if specification.randomized else specification.roles.instrument_columns
         terms = dict(_categorical_terms(instrument, logs, state)) if (logs.successor >= 0).any() else {}
         return FixedEffects(logs, own, terms, tuple(name for name in specification.state if name in used))
+
+    @property
+    def steps(self) -> float:
+        """The number of steps with shocks of their own, which `count=` does not multiply if it is a weight.
+
+        A count is taken for one if its row is a step of a named episode, or has a state that hardly recurs.
+        """
+        cells = self.logs.cells
+        steps = min(float(cells.count.sum()), self.logs.steps or np.inf)
+        if steps > len(cells.count) and self.state and self.in_instrument:
+            states = _kinds(*(cells.frame[name].values for name in self.state))
+            return len(cells.count) if states > MOST_DISTINCT_STATES * len(cells.count) else steps
+        return steps
 
     def of_episodes(self, more_than: float) -> tuple[str, int, list[str]] | None:
         """Find a term of the instrument whose many groups hold whole episodes, beside a moving state.

@@ -14,6 +14,7 @@ from ..rows.loss import with_losses
 from ..rows.missing import count_rows
 from ..rows.screening import Columns, range_of
 from ..rows.start_rows import StartRows, clusters_in_fit_first
+from ..rows.tails import Tails
 from ..tables.coding import Coded, Mask
 from ..tables.columns import Floats, read_labels
 from ..tables.tables import Table
@@ -71,6 +72,7 @@ class FormulaLogs:
         followed: With kept censored rows, the cells that transitions are fitted on.
         basis: That of `iv.randomized`, for which each row is a cell.
         history_cells: The cell of each of the history's rows.
+        steps: The table's rows in use, whatever their counts, or None without episodes.
     """
 
     cells: Weighted
@@ -87,6 +89,7 @@ class FormulaLogs:
     basis: Any
     history: History | None
     history_cells: NDArray[np.intp] | None
+    steps: int | None
     style: Style
     facts: Facts
 
@@ -171,6 +174,7 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     history_cells = place[history.rows] if history else None
     place = clusters_in_fit_first(every_row, kept) if every_row else place
     first = (count * links.first)[complete] if links else None
+    facts = replace(facts, tails=Tails.read(reward[kept], None if given.count is None else count[kept]))
     return FormulaLogs(
         **pooled,
         followed=None if followed is None else np.bincount(cell, followed) > 0,
@@ -182,6 +186,7 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
         arrivals=arrivals,
         logged=among(complete, specification.features.variables),
         first=among(complete[links.first[complete]], state) if links else None,
+        steps=len(kept) if links else None,
         style=Style(backend_of(table), {name: kind_of(raw[name]) for name in state}),
         facts=replace(facts, reward_range=range_of(reward[kept]), instrument_fixed=fixed),
     )

@@ -7,14 +7,16 @@ import numpy as np
 
 from ...errors import InputError
 from .roles import Roles
+from .tails import Tails
 
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
-    """Facts about the logs, or about a chunk of them. The last three wait for `settled`.
+    """Facts about the logs, or about a chunk of them. The last four wait for `settled`.
 
     Attributes:
         reward_range: The least and the greatest reward.
+        tails: The most extreme rewards. None if the logs came already grouped.
         incomplete: Rows left out for missing values.
         instrument_fixed: Whether episodes have several steps and none sees the instrument change, the state
             apart. None where the logs cannot tell.
@@ -23,11 +25,13 @@ class Facts:
         lost_next_states: Rows that are censored though the logs go on.
         uneven_loss: The p-value for those and the incomplete rows being unrelated to the instrument.
         dropped: Censored rows that were left out.
+        can_end: Whether a column marks endings.
         endings_cut_off: Whether some episodes end, while others were cut off and dropped.
         cluster_buckets: The option of that name.
     """
 
     reward_range: tuple[float, float] = (np.inf, -np.inf)
+    tails: Tails | None = None
     incomplete: int = 0
     instrument_fixed: bool | None = None
     cut_off: bool = False
@@ -35,6 +39,7 @@ class Facts:
     lost_next_states: int = 0
     uneven_loss: float = 1.0
     dropped: int = 0
+    can_end: bool = False
     endings_cut_off: bool = False
     cluster_buckets: int | None = None
 
@@ -70,6 +75,7 @@ class Facts:
         return replace(
             self,
             dropped=dropped,
+            can_end=roles.terminal is not None,
             endings_cut_off=bool(dropped and self.cut_off and any_ending),
             cluster_buckets=roles.cluster_buckets,
         )

@@ -1,0 +1,32 @@
+"""One cluster holds so much of the weight that the fit absorbs its shock, and no residual can show it."""
+
+import numpy as np
+
+from ..data.tables.coding import Mask
+from ..problems.estimates import Estimates
+from .contract import Finding, check
+from .few_clusters import FEW_CLUSTERS
+from .few_rows import MOST_OWN_FIT
+from .weak_instrument import weak_rows
+
+MOST_SHARE = 0.2
+
+
+def dominated_rows(estimates: Estimates) -> Mask:
+    share = np.asarray(estimates.assessment.concentration.largest_cluster)
+    return (share > MOST_SHARE) & estimates.identified & np.isfinite(estimates.value)
+
+
+@check(Estimates, "evaluate")
+def dominant_cluster(estimates: Estimates) -> Finding:
+    assessment = estimates.assessment
+    rows = dominated_rows(estimates) & ~weak_rows(estimates) & (assessment.own_fit <= MOST_OWN_FIT)
+    if not rows.any() or (estimates.problem.engine.num_clusters or 0) < FEW_CLUSTERS:
+        return Finding()
+    return Finding(
+        f"One cluster holds {'up to ' * int(rows.sum() > 1)}"
+        f"{assessment.concentration.largest_cluster[rows].max():.0%} of the weight in "
+        f"{estimates.named(rows)}. The fit absorbs that cluster's own shock, so the standard error is "
+        "probably too small, and the bootstrap is no better. Evaluate it apart from the others, or split it "
+        "if its parts are independent."
+    )

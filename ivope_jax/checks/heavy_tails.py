@@ -1,0 +1,85 @@
+"""A few extreme rows or clusters carry the variance, so the interval misses what the logs have yet to see.
+
+The runs that miss are those with no outlier, whose own skewness looks mild. So the main rule goes by how fast
+the tail falls off, which such runs show as well as any.
+"""
+
+import numpy as np
+
+from ..core.statistics.assessment import Assessment
+from ..core.statistics.concentration import TAIL
+from ..data.tables.coding import Mask
+from ..data.tables.columns import Floats
+from ..problems.estimates import Estimates
+from ..problems.reward_shape import RewardShape
+from .contract import Finding, check
+from .dominant_cluster import dominated_rows
+from .few_rows import MOST_OWN_FIT
+from .rare_endings import rare_endings
+from .rare_events import rare_events
+from .weak_instrument import weak_rows
+
+# Hill's index of a tail of k may exceed this by NOISE_ALLOWED / √k. From 1/2 on, the variance is infinite.
+MOST_INDEX = 0.45
+NOISE_ALLOWED = 1.8
+# A tail is at most this share of the units, and ends where they fall to this share of the second greatest.
+DEEPEST_TAIL = 1 / 15
+NEGLIGIBLE = 0.02
+FEW_AMOUNTS = 10
+# Shares of the variance: that a tail must carry to matter, and that one row may.
+LEAST_TAIL_SHARE = 0.3
+MOST_ROW_SHARE = 0.7
+# Cells show nothing of the tail but its end, so less must do.
+MOST_ROW_SHARE_IN_CELLS = 0.5
+MOST_SKEWNESS = 0.75
+# Beyond either of these, misses on one side do not make up for those on the other.
+MOST_TILT = 0.5
+MOST_IMBALANCE = 0.98
+
+
+def falls_slowly(tail: Floats, units: float) -> Mask:
+    """Judge tails, which lie in falling order along the last axis, by Hill's index."""
+    tail = tail[..., : int(DEEPEST_TAIL * units)]
+    if tail.shape[-1] < 5:
+        return np.zeros(tail.shape[:-1], bool)
+    kept = tail > NEGLIGIBLE * tail[..., 1:2]
+    size, logs = np.maximum(kept.sum(axis=-1), 2), np.log(np.where(kept, tail, np.inf))
+    with np.errstate(invalid="ignore"):
+        index = np.where(kept, logs - logs.min(axis=-1, keepdims=True), 0).sum(axis=-1) / (size - 1)
+    return index > MOST_INDEX + NOISE_ALLOWED / np.sqrt(size)
+
+
+def is_heavy(assessment: Assessment, rewards: RewardShape, clusters: int | None) -> Mask:
+    shape, tail = assessment.concentration, rewards.tail
+    noise = np.asarray(shape.residual_squares)
+    lone = tail[0] ** 2 > (MOST_ROW_SHARE if rewards.from_rows else MOST_ROW_SHARE_IN_CELLS) * rewards.squares
+    amounts = np.count_nonzero(tail > NEGLIGIBLE * tail[:2].min())
+    few = rewards.from_rows and amounts < FEW_AMOUNTS and rewards.rows * DEEPEST_TAIL >= TAIL / 2
+    slow = (few | falls_slowly(tail, rewards.rows)) & (
+        tail @ tail > LEAST_TAIL_SHARE * np.minimum(noise, rewards.squares)
+    )
+    heavy = (lone | slow) & rewards.within_noise(noise) & (shape.reward_share > LEAST_TAIL_SHARE)
+    heavy |= np.abs(shape.skewness) > MOST_SKEWNESS
+    if clusters:
+        sizes = np.asarray(shape.cluster_tail)
+        heavy |= falls_slowly(sizes, clusters) & ((sizes**2).sum(axis=-1) > LEAST_TAIL_SHARE)
+    lopsided = (np.abs(shape.tilt) > MOST_TILT) | (np.abs(shape.imbalance) > MOST_IMBALANCE)
+    # Without noise, the residuals are round-off, which may have any shape.
+    return heavy & lopsided & (assessment.std_error > 1e-10 * np.abs(assessment.value))
+
+
+@check(Estimates, "evaluate")
+def heavy_tails(estimates: Estimates) -> Finding:
+    assessment, clusters = estimates.assessment, estimates.problem.engine.num_clusters
+    rows = is_heavy(assessment, estimates.problem.reward_shape, clusters) & estimates.identified
+    # These other causes also leave the variance to a few, and have cures of their own.
+    rows &= ~weak_rows(estimates) & ~dominated_rows(estimates) & (assessment.own_fit <= MOST_OWN_FIT)
+    if not rows.any() or rare_events(estimates).warnings or rare_endings(estimates).warnings:
+        return Finding()
+    return Finding(
+        f"A few extreme {'clusters' if clusters else 'rows'} carry much of the variance of "
+        f"{estimates.named(rows)}, as with heavy-tailed or rare rewards. The interval may miss on the side "
+        "of extremes that the logs have yet to see, and the bootstrap is no better. Cap the reward at an "
+        "amount chosen beforehand, evaluate whether any was earned, or gather more rows. An evenly "
+        "randomised contrast suffers less."
+    )

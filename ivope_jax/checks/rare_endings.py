@@ -1,0 +1,39 @@
+"""A value that rests on how soon episodes end, in logs that show only a few endings."""
+
+import math
+
+import numpy as np
+
+from ..problems.estimates import Estimates
+from .contract import Finding, check
+
+FEW_ENDINGS = 10
+# In standard errors: the noise that the count of endings must add, and what a first ending must change.
+LEAST_NOISE = 0.5
+LEAST_CHANGE = 2.0
+# Logs that are this many times longer than the value looks ahead, with no ending, are taken to have none.
+ENOUGH_WITHOUT_ENDING = 100
+
+
+@check(Estimates, "evaluate")
+def rare_endings(estimates: Estimates) -> Finding:
+    problem, quantities = estimates.problem, estimates.quantities
+    if not (problem.facts.can_end and quantities.looks_ahead) or problem.num_endings >= FEW_ENDINGS:
+        return Finding()
+    endings, discount = problem.num_endings, quantities.discount
+    # One more ending raises each step's chance of one by 1 / n, and forfeits about the value itself.
+    fading = max(1 - discount + discount * endings / problem.num_rows, 1 / problem.num_rows)
+    steps = min(discount / fading, ((quantities.horizon or math.inf) - 1) / 2)
+    if not endings and problem.num_rows >= ENOUGH_WITHOUT_ENDING * steps:
+        return Finding()
+    change = np.abs(estimates.value) * steps / problem.num_rows
+    bound = LEAST_NOISE / math.sqrt(endings) if endings else LEAST_CHANGE
+    if not (rows := (change > bound * estimates.std_error) & estimates.identified).any():
+        return Finding()
+    seen = f"only {endings} ending{'s' * (endings > 1)}" if endings else "no ending"
+    return Finding(
+        f"The logs show {seen}, too few for a reliable interval: {estimates.named(rows)} would change much "
+        "with one more. Gather more rows, or look less far ahead with a lower discount or a horizon."
+        + " If episodes cannot end, leave out the terminal column."
+        * (not endings)
+    )

@@ -1,0 +1,131 @@
+"""How few rows or clusters carry an estimate's variance.
+
+Every method is judged by the leading term of the two-stage influence function: a row's *weight*, adjointᵀφ̂ρ,
+times its Bellman residual. That takes no further derivative, and no method's weights can hide a tail from it.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .. import equations
+from ..methods.estimator import Estimator
+from ..model import Model
+from ..numerics.arithmetic import as_float, divide, safe_sqrt
+from ..numerics.records import record
+from ..summaries.grid import Grid
+from ..summaries.grouped import Grouped
+from ..summaries.summary import Summary
+from ..values.bellman import Solution
+from .leverage import Leverage
+
+# A tail is this many of the most extreme rows or clusters.
+TAIL = 30
+
+
+@record
+class Concentration:
+    """The shape of one estimate's influence u, over the rows or else the clusters.
+
+    Attributes:
+        skewness: Σu³ / (Σu²)^1.5, which is ±1 / √k if k like rows carry all the variance. It lacks the skew
+            of the rewards within a cell and, where the variance goes by group, of V(s') within a group.
+        residual_squares: The sum of squares over all rows of a noise that would give the estimate's variance.
+        reward_share: The variance that the rewards alone would give in independent rows, over the whole.
+        tilt: The ratio of `skewness` for the weights, times √n: 1 or more for a value, 0 for an even contrast.
+        imbalance: The share of the variance that has positive weight, less the share that has negative.
+        skew_pull: The bias that the method's estimated weights cause, per unit of E e³ / E e².
+        largest_cluster: The greatest share that one cluster has of the squared weights.
+        cluster_tail: The greatest |u| in falling order, over √Σu². Empty for independent rows.
+    """
+
+    skewness: Array
+    residual_squares: Array
+    reward_share: Array
+    tilt: Array
+    imbalance: Array
+    skew_pull: Array
+    largest_cluster: Array
+    cluster_tail: Array
+
+
+def concentration(
+    estimator: Estimator, model: Model, leverage: Leverage, solutions: Solution, regressors: Array
+) -> Concentration:
+    """Describe the sum of some terms, given the solution and the signed adjoint regressor of each."""
+    summary, count = estimator.summary, estimator.summary.group_count
+    weights = jax.vmap(lambda regressor: equations.conditional_mean(summary, regressor))(regressors)
+    weight = weights.sum(axis=0)
+    fitted = jax.vmap(lambda theta: model.features.at(summary, theta))(solutions.coefficients)
+    total_weight = (count * weight**2).sum()
+
+    largest, tail = jnp.zeros(()), jnp.zeros(0)
+    if summary.cluster is None:
+        units, unit_weight = count, weight
+        squares, cubes = _row_moments(summary, weights, fitted, solutions.next_values)
+    else:
+        sums = summary.by_cluster(count * _by_cell(summary, weights, fitted, solutions.next_values))
+        units, unit_weight = as_float(summary.by_cluster(count) > 0), summary.by_cluster(count * weight)
+        squares, cubes = sums**2, _standard_cubes(sums, (sums**2).sum()).sum()
+        largest = divide(summary.by_cluster(count * weight**2).max(), total_weight)
+        # XLA selects without a full sort only in 32 bits.
+        sizes = divide(jnp.abs(sums), safe_sqrt(squares.sum())).astype(jnp.float32)
+        tail = lax.top_k(sizes, min(TAIL, len(sizes)))[0]
+
+    reward_squares = _reward_squares(summary, jnp.zeros(solutions.next_values.shape[1:]))
+    variance, trust = squares.sum(), estimator.method.trust_in_variances(summary, model)
+    tilt = (units * _standard_cubes(unit_weight, (units * unit_weight**2).sum())).sum()
+    return Concentration(
+        skewness=cubes,
+        residual_squares=summary.num_rows * divide(variance, total_weight),
+        reward_share=divide((weight**2 * reward_squares).sum(), variance),
+        tilt=tilt * jnp.sqrt(units.sum()),
+        imbalance=divide((jnp.sign(unit_weight) * squares).sum(), variance),
+        skew_pull=-(count * weight * trust * (leverage.first - leverage.second)).sum() / summary.num_rows,
+        largest_cluster=largest,
+        cluster_tail=tail,
+    )
+
+
+def _standard_cubes(values: Array, variance: Array) -> Array:
+    """Divide before cubing, since the cubes of large rewards overflow."""
+    return divide(values, safe_sqrt(variance)) ** 3
+
+
+def _spread(summary: Summary, next_values: Array) -> Array:
+    """Return the squared deviations of r + V(s') in each group. A grid gives them by level, to share out."""
+    spread, count = summary.spread_within_groups(next_values), summary.group_count
+    return spread * count * summary.instrument.leverage(count) if isinstance(summary, Grid) else spread
+
+
+def _reward_squares(summary: Summary, no_values: Array) -> Array:
+    """Return the squares of what the instrument leaves unexplained of the rewards, by group."""
+    count = summary.group_count
+    mean = divide(summary.by_group(summary.total), count)
+    return _spread(summary, no_values) + count * (mean - equations.conditional_mean(summary, mean)) ** 2
+
+
+def _by_cell(summary: Summary, weights: Array, fitted: Array, next_values: Array) -> Array:
+    """Return u at each cell's mean reward."""
+
+    def term(weight: Array, fitted: Array, next_values: Array) -> Array:
+        return weight * (summary.mean + summary.at_next(next_values) - fitted)
+
+    return jax.vmap(term)(weights, fitted, next_values).sum(axis=0)
+
+
+def _row_moments(summary: Summary, weights: Array, fitted: Array, next_values: Array) -> tuple[Array, Array]:
+    """Return Σu² by group, and the skewness, without visiting each cell where the variance does not."""
+    weight: Any = weights.sum(axis=0)
+    if len(weights) == 1 and (isinstance(summary, Grouped) or summary.variance_entries < summary.count.size):
+        count = summary.group_count
+        mean = weight * (divide(summary.outcome_sums(next_values[0]), count) - fitted[0])
+        within = weight**2 * _spread(summary, next_values[0])
+    else:
+        count, mean = summary.count, _by_cell(summary, weights, fitted, next_values)
+        within = weight**2 * summary.ssd
+    squares = count * mean**2 + within
+    cubes = divide(mean, safe_sqrt(squares.sum())) * divide(squares + 2 * within, squares.sum())
+    return summary.by_group(squares), cubes.sum()
