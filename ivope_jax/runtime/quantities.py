@@ -71,6 +71,12 @@ class Quantities:
         """Return the policy of a row's first term."""
         return self.policies[self.owner[self.terms[row, 0]]]
 
+    def taken_as_known(self) -> "Quantities | None":
+        """Return these rows with all that was counted from the logs held fixed; None if nothing was."""
+        if self.logged_starts is None:
+            return None
+        return replace(self, logged_starts=None, start_policies=None)
+
     def select(self, rows: Any) -> "Quantities":
         return replace(self, terms=self.terms[rows], signs=self.signs[rows])
 

@@ -12,7 +12,7 @@ from ...checks.few_clusters import FEW_CLUSTERS
 from ...data.arguments import checked_level
 from ...errors import InputError, listing, warn
 from ...problems.estimates import Estimates
-from . import variance  # keep
+from . import variance
 from .canonical import CanonicalForm, canonical_form
 from .confidence_set import WHOLE_LINE, ConfidenceSet, Pieces, widened
 from .regression import MOST_FEATURES, Regression, refuse_beyond, regression_of, targets_by_policy
@@ -52,12 +52,10 @@ def robust_sets(estimates: Estimates, level: Any, homoskedastic: bool) -> dict[H
 
 
 def _start_margins(estimates: Estimates, level: float) -> NDArray[np.float64]:
-    """Return the half-width that the error of a logged start adds."""
-    if estimates.quantities.logged_starts is None:
+    """Return the half-width that the error of a start, or a policy, counted from the logs adds."""
+    if (quantities := estimates.quantities.taken_as_known()) is None:
         return np.zeros(len(estimates.names))
-    known = replace(
-        estimates, quantities=replace(estimates.quantities, logged_starts=None, start_policies=None)
-    )
+    known = replace(estimates, quantities=quantities)
     return estimates.quantile(level) * np.sqrt(np.fmax(estimates.std_error**2 - known.std_error**2, 0))
 
 

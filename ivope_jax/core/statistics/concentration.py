@@ -34,7 +34,7 @@ class Concentration:
             of the rewards within a cell and, where the variance goes by group, of V(s') within a group.
         residual_squares: The sum of squares over all rows of a noise that would give the estimate's variance.
         reward_share: The variance that the rewards alone would give in independent rows, over the whole.
-        tilt: The ratio of `skewness` for the weights, times √n: 1 or more for a value, 0 for an even contrast.
+        tilt: The same ratio for the weights, times √n: 1 or more for a value, 0 for an even contrast.
         imbalance: The share of the variance that has positive weight, less the share that has negative.
         skew_pull: The bias that the method's estimated weights cause, per unit of E e³ / E e².
         largest_cluster: The greatest share that one cluster has of the squared weights.
