@@ -10,6 +10,7 @@ from .api.fit_formula import fit_formula
 from .api.fitted import Fit
 from .api.summarize import summarize
 from .data.cells.randomized import randomized
+from .data.policies.logged import as_logged
 from .data.policies.policies import by_step
 from .data.policies.start import FIRST_STATES, LOGGED_STATES
 from .data.rows.roles import lag
@@ -25,6 +26,7 @@ __all__ = [
     "IVOPEWarning",
     "InputError",
     "NotIdentifiedError",
+    "as_logged",
     "by_step",
     "core",
     "datasets",

@@ -87,7 +87,7 @@ class Bootstrap(Analysis):
     def _sections(self) -> Sequence[Section]:
         estimates, error = self._estimates, self.std_error
         clusters = estimates.problem.engine.num_clusters
-        refits = estimates.problem.method.resampled_by_refitting
+        refits = estimates.problem.engine.refits(estimates.quantities)
         facts = {
             "Replicates": f"{len(self._draws):,}",
             "Resampled": f"{clusters:,} whole clusters" if clusters else "independent rows",

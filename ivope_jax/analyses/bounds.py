@@ -56,7 +56,7 @@ class Bounds(Analysis):
         engine, quantities = estimates.problem.engine, estimates.quantities
         for row in np.flatnonzero(~estimates.identified):
             quantity = jax.tree.map(lambda rows: rows[0], quantities.batch([row]))
-            setting = (engine.estimator, quantity, self._amounts, quantities.discount)
+            setting = (engine.starting(quantities), quantity, self._amounts, quantities.discount)
             errors[row] = engine.run(bound_errors, *setting, horizon=quantities.horizon)
         return errors
 

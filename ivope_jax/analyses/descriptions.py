@@ -46,6 +46,7 @@ def describe_estimates(estimates: Estimates, level: float, naive: bool) -> Secti
     horizon = f", over {quantities.horizon:,} steps" if quantities.horizon else ""
     facts = _facts(problem) | {"Discount": f"{quantities.discount:g}{horizon}"}
     facts |= {"Start": quantities.origin} if quantities.origin else {}
+    facts |= {"Cost taken from each reward": problem.cost.words} if problem.cost else {}
     header = [quantities.kind, "value", "std. error", f"{100 * level:g}% low", "high"]
     columns = [estimates.value, estimates.std_error, *estimates.interval(estimates.quantile(level)).T]
     if naive and problem.instrumented:

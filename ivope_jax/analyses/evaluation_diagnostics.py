@@ -15,6 +15,7 @@ from ..data.tables.columns import Floats
 from ..errors import InputError
 from ..problems.estimates import Estimates
 from ..report.tables import MOST_ROWS, Reported, Section, number
+from .logged_return import describe_logged_return
 from .results import diagnostic_fields, other_skipped_checks
 
 STABILITY_FIELDS = ("first_stage_f", "relative_bias", "spectral_radius", "amplification")
@@ -128,7 +129,7 @@ class EvaluationDiagnostics(Reported):
             sections.append(
                 self._section("Direct against instrumented transitions", {}, TRANSITION_FIELDS, ())
             )
-        return sections
+        return [*sections, *describe_logged_return(self._estimates)]
 
 
 def diagnose_estimates(estimates: Estimates) -> EvaluationDiagnostics:

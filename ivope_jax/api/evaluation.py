@@ -12,6 +12,7 @@ from ..analyses.bounds import Bounds, bounds
 from ..analyses.descriptions import describe_estimates
 from ..analyses.evaluation_diagnostics import EvaluationDiagnostics, diagnose_estimates
 from ..analyses.joint import best, simultaneous_quantile
+from ..analyses.logged_return import describe_logged_return
 from ..analyses.planning import rows_needed
 from ..analyses.robust.confidence_set import ConfidenceSet
 from ..analyses.robust.sets import robust_sets
@@ -139,8 +140,15 @@ class Evaluation(Reported):
         return rows_needed(self._estimates, half_width, level)
 
     def summary(self, level: float = 0.95) -> Report:
-        """Return the table of results as text, with the no-instrument estimates and any warnings."""
-        return Report._of(describe_estimates(self._estimates, level, naive=True))
+        """Return the table of results as text, with the no-instrument estimates and any warnings.
+
+        If a policy is `as_logged` and episodes are whole, it also sets the model's value for the logging
+        policy beside the observed return.
+        """
+        estimates = self._estimates
+        shown = estimates.quantities.follows_logs and estimates.quantities.kind == "policy"
+        beside = describe_logged_return(estimates) if shown else []
+        return Report._of(describe_estimates(estimates, level, naive=True), *beside)
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """Return the columns name, value, std_error, low and high (95%) as a table.

@@ -15,6 +15,7 @@ from ..analyses.learning.search import learn
 from ..checks.contract import findings
 from ..core.summaries.summary import Summary
 from ..data.arguments import checked_choice, checked_horizon, checked_number
+from ..data.policies.logged import follows_logs
 from ..errors import NotIdentifiedError, listing, warn
 from ..problems.estimates import Estimates
 from ..problems.finite import FiniteProblem
@@ -57,20 +58,24 @@ class Fit(Reported):
         start: Any = None,
         horizon: int | None = None,
         unidentified: str = "raise",
+        cost: Any = None,
     ) -> Evaluation:
         """Estimate what each policy would earn, with standard errors.
 
         Args:
             policies: A mapping from name to policy, or an (S, A) or (P, S, A) array of probabilities. A
                 policy is an action, a mapping or function from state to an action or to
-                `{action: probability}`, an (S, A) array, or `by_step([...])`. For formula fits, see
-                `fit_formula`.
+                `{action: probability}`, an (S, A) array, `as_logged()` or `by_step([...])`. For formula
+                fits, see `fit_formula`.
             discount: From 0 to 1. With 1, episodes must end or there must be a horizon.
             start: A state, a mapping from state to probability, an (S,) array, `FIRST_STATES` or
                 `LOGGED_STATES`. It may be left out if there is one state or the discount is 0. Standard
                 errors include the sampling error of a start that is counted from the logs.
             horizon: The number of rewards to count; by default all.
             unidentified: "raise", or "nan" to go on past policies that have no value.
+            cost: A known cost to take from each step's reward: a mapping from action to amount, which is zero
+                for actions that it does not list, or a function of the state and the action. In a formula
+                fit that gets a table of states and an array of actions. The features must represent it.
 
         Raises:
             InputError: An argument cannot be used.
@@ -79,7 +84,8 @@ class Fit(Reported):
         checked_choice("unidentified", unidentified, ("raise", "nan"))
         discount, horizon = checked_number("discount", discount, high=1), checked_horizon(horizon)
         names, quantities = self._problem.values(policies, discount, start, horizon)
-        estimates = Estimates(self._problem, names, replace(quantities, origin=describe_start(start)))
+        quantities = replace(quantities, origin=describe_start(start), follows_logs=follows_logs(policies))
+        estimates = Estimates(self._problem.charging(cost, quantities), names, quantities)
         if unidentified == "raise":
             _require_values(estimates)
         return Evaluation(estimates)
@@ -107,6 +113,7 @@ class Fit(Reported):
         steps: int = 300,
         seed: int = 0,
         allowed: Any = None,
+        cost: Any = None,
     ) -> LearnedPolicy:
         """Learn the policy that maximises value − pessimism × standard error.
 
@@ -123,10 +130,11 @@ class Fit(Reported):
             allowed: The actions allowed in each state: a mapping or function from state to a list of
                 actions, or a boolean (S, A) array. States that a mapping leaves out allow every action,
                 and one list holds in all states. Actions that are not identified are never taken.
+            cost: As in `evaluate`.
         """
         setting = {"discount": discount, "start": start, "horizon": horizon, "allowed": allowed}
         search = {"pessimism": pessimism, "optimizer": optimizer, "steps": steps, "seed": seed}
-        return learn(self._finite("optimize"), **setting, **search)
+        return learn(self._finite("optimize").charging(cost), **setting, **search)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the first stage, as action shares by instrument level, and return the matplotlib axes."""

@@ -112,7 +112,7 @@ def findings(problem: Problem, estimates: Estimates | None, *occasions: Occasion
     The diagnostics of a fit and those of its estimates are asked for apart, so only one kind is run, and only
     that kind's statistics are returned. Estimates also get the warnings that their fit has given.
     """
-    subjects, diagnosed = {Problem: problem, Estimates: estimates}, Estimates if estimates else Problem
+    subjects, diagnosed = {Problem: problem.gross, Estimates: estimates}, Estimates if estimates else Problem
     checks = [
         one
         for one in CHECKS.values()

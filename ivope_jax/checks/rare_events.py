@@ -40,13 +40,13 @@ def has_few_events(assessment: Assessment, events: float, allowed: Range | None,
 
 @check(Estimates, "evaluate")
 def rare_events(estimates: Estimates) -> Finding:
-    problem, summary = estimates.problem, estimates.problem.engine.source.summary
+    problem, summary = estimates.problem.gross, estimates.problem.gross.engine.source.summary
     reward_range = problem.facts.reward_range
     events = count_events(summary.count, summary.total, summary.ssd, reward_range, problem.features.width)
-    rows = (
-        has_few_events(estimates.assessment, events, estimates.allowed_range, reward_range)
-        & estimates.identified
-    )
+    if events == math.inf:
+        return Finding()
+    gross = estimates.gross
+    rows = has_few_events(gross.assessment, events, gross.allowed_range, reward_range) & gross.identified
     if not rows.any():
         return Finding()
     return Finding(

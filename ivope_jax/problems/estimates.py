@@ -85,10 +85,10 @@ class Estimates:
     @property
     def residual_tests(self) -> ResidualTests:
         """Those of the problem, at a discount that stands for these estimates' own and their horizon."""
-        horizon, known = self.quantities.horizon, self.problem.residual_tests
+        horizon, known = self.quantities.horizon, self.problem.gross.residual_tests
         discount = min(self.quantities.discount * (1 - 1 / horizon if horizon else 1), 0.99)
         if discount not in known:
-            known[discount] = residual_tests(self.problem, discount)
+            known[discount] = residual_tests(self.problem.gross, discount)
         return known[discount]
 
     def worst_over_policies(self, statistic: Callable[..., Any], **static: Any) -> Floats:
@@ -126,6 +126,11 @@ class Estimates:
         return (
             Estimates(self.problem.naive, self.names, self.quantities) if self.problem.instrumented else self
         )
+
+    @cached_property
+    def gross(self) -> "Estimates":
+        """The same rows before any cost."""
+        return Estimates(self.problem.gross, self.names, self.quantities) if self.problem.cost else self
 
     @property
     def degrees_of_freedom(self) -> int | None:

@@ -22,6 +22,8 @@ from ..core.uncertainty.starts import LoggedStarts
 from ..core.values.bellman import policy_at
 from ..data.cells.cells import Cells
 from ..data.cells.to_core import one_cell_for_each_row, to_summary, without_instrument
+from ..data.policies.costs import Cost, finite_cost
+from ..data.policies.logged import follows_logs, logged_shares, tabulate_logged
 from ..data.policies.policies import policy_tables
 from ..data.policies.start import FIRST_STATES, is_counted, start_distribution
 from ..data.tables.coding import Mask
@@ -82,8 +84,7 @@ class FiniteProblem(Problem):
     def num_levels(self) -> int:
         return super().num_levels if self.cells.basis is not None else len(np.unique(self.cells.full_level))
 
-    @cached_property
-    def step_rewards(self) -> StepRewards:
+    def logged_step_rewards(self) -> StepRewards:
         return StepRewards.of(self.cells, self.features.tabular)
 
     @property
@@ -125,7 +126,11 @@ class FiniteProblem(Problem):
     def values(
         self, policies: Any, discount: float, start: Any, horizon: int | None
     ) -> tuple[Names, Quantities]:
+        policies, changes = (
+            tabulate_logged(policies, self.cells) if follows_logs(policies) else (policies, [])
+        )
         names, tables = policy_tables(policies, self.cells.states, self.cells.actions, horizon)
+        from_logged = [np.broadcast_to(x, tables.shape[1:] + tables.shape[-1:]) for x in changes] or None
         logged, start = self._logged_starts(start), self.start(start, discount, horizon)
         first = tables[:, 0] if tables.ndim == 4 else tables
 
@@ -137,9 +142,13 @@ class FiniteProblem(Problem):
             return np.einsum("psa,sad->pd", mass, self.features.array)
 
         setting = {"discount": discount, "horizon": horizon, "start": start, "logged_starts": logged}
+        setting |= {"from_logged": from_logged}
         return names, Quantities.single(
             kind="policy", policies=tables, owner=np.arange(len(names)), targets=targets, **setting
         )
+
+    def read_cost(self, cost: Any, quantities: Quantities | None) -> Cost:
+        return finite_cost(cost, self.cells.states, self.cells.actions, self.features.array)
 
     def _targets_in(self, states: NDArray[np.intp], chances: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return Σₐ chances(a) φ(s, a) for each of some states."""
@@ -164,14 +173,8 @@ class FiniteProblem(Problem):
         return names, quantities.of_policy(row, "action", len(names), targets)
 
     def by_row(self) -> tuple[Summary, Features, Any]:
-        cells, counts = one_cell_for_each_row(self.cells), np.zeros(self.features.policy_shape)
-        np.add.at(counts, (cells.state, cells.action), cells.count)
-        logging = counts + (counts.sum(axis=1, keepdims=True) == 0)
-        return (
-            to_summary(cells, self.features, in_order=True),
-            self.features,
-            logging / logging.sum(axis=1, keepdims=True),
-        )
+        cells = one_cell_for_each_row(self.cells)
+        return to_summary(cells, self.features, in_order=True), self.features, logged_shares(cells)
 
     def identified_pairs(self) -> tuple[Mask, Mask]:
         """Say for which (s, a) the logs determine the mean reward, and for which they lack the next state."""

@@ -18,6 +18,7 @@ from ..core.summaries.rows import RowSummary
 from ..core.summaries.summary import Summary
 from ..core.uncertainty.starts import LoggedStarts
 from ..data.formulas.choices import read_start
+from ..data.formulas.costs import formula_cost
 from ..data.formulas.design import Design
 from ..data.formulas.expectations import FeatureMap, NextFeatures, read_policies
 from ..data.formulas.fixed_effects import FixedEffects
@@ -26,6 +27,8 @@ from ..data.formulas.specification import Specification
 from ..data.matrices import layout
 from ..data.matrices.conditioning import FEW_DIGITS, Conditioning, condition, conditioned_basis
 from ..data.matrices.padding import padded, padded_moments, padded_size
+from ..data.policies.costs import Cost
+from ..data.policies.logged import follows_logs
 from ..data.policies.start import FIRST_STATES, is_counted
 from ..data.tables.tables import located
 from ..errors import listing
@@ -142,7 +145,8 @@ class FormulaProblem(Problem):
     ) -> tuple[Names, Quantities]:
         future = looks_ahead(discount, horizon)
         self.require_next_states(discount, horizon)
-        states = read_start(start, self.logs, self.specification.state, discount)
+        opens_as_logged = follows_logs(policies, first_step=True)
+        states = read_start(start, self.logs, self.specification.state, discount, opens_as_logged)
         following, at_start, targets = read_policies(
             policies, self.feature_map, self.logs, states, horizon, future
         )
@@ -159,10 +163,14 @@ class FormulaProblem(Problem):
             start_policies=at_start if logged else None,
         )
 
+    def read_cost(self, cost: Any, quantities: Quantities | None) -> Cost:
+        assert quantities is not None and isinstance(quantities.policies, NextFeatures)
+        return formula_cost(cost, quantities.policies)
+
     def _logged_starts(self, states: Weighted, first: bool) -> LoggedStarts | None:
         rows, state = self.logs.start_rows, np.zeros_like(self.logs.logged.kinds)
-        if first and rows.first is not None:
-            state[rows.first > 0] = states.kinds
+        if first and rows.first is not None and self.logs.first is not None:
+            state[rows.first > 0] = states.kinds[self.logs.first.kinds]
         else:
             state = states.kinds[self.logs.logged.kinds]
         return rows.to_core(self.engine.source.summary, state, padded_size(len(states.count)), first)

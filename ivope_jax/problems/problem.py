@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from ..core.methods.contract import Method
 from ..core.statistics.assessment import rows_dropped
 from ..core.statistics.f_statistics import FStatistics
 from ..core.summaries.summary import Summary
+from ..data.policies.costs import Cost
 from ..data.rows.facts import Facts
 from ..data.rows.history import History
 from ..errors import InputError
@@ -52,6 +53,7 @@ class Problem(ABC):
         instrumented: False for the naive fit.
         fixed_effects: Those of a formula.
         history: The rows in their episodes, or their randomisation. None if the logs have neither.
+        cost: What has been taken from the rewards of `before_cost`, if anything.
     """
 
     # What `StrengthTable` has an entry for.
@@ -62,6 +64,23 @@ class Problem(ABC):
     instrumented: bool = True
     fixed_effects: "FixedEffects | None" = None
     history: History | None = None
+    cost: Cost | None = None
+    before_cost: "Problem | None" = None
+
+    @property
+    def gross(self) -> "Problem":
+        """The problem with the rewards as logged, which is the one to check."""
+        return self.before_cost or self
+
+    def charging(self, cost: Any, quantities: Quantities | None = None) -> Self:
+        """Return the problem whose rewards are net of the user's cost, if there is one."""
+        return self if cost is None else self.net_of(self.read_cost(cost, quantities))
+
+    def net_of(self, cost: Cost) -> Self:
+        (low, high), (least, most) = self.facts.reward_range, cost.bounds
+        facts = replace(self.facts, reward_range=(low - most, high - least))
+        engine = self.engine.net_of(cost.coefficients)
+        return replace(self, engine=engine, facts=facts, cost=cost, before_cost=self)
 
     @property
     def features(self) -> Features:
@@ -101,13 +120,16 @@ class Problem(ABC):
     def rank(self) -> int:
         return int(self.block_ranks.sum())
 
-    @cached_property
-    def step_rewards(self) -> StepRewards:
+    def logged_step_rewards(self) -> StepRewards:
         return StepRewards(self.facts.reward_range, self.facts.reward_range)
 
     @cached_property
+    def step_rewards(self) -> StepRewards:
+        return self.gross.step_rewards.less(self.cost.bounds) if self.cost else self.logged_step_rewards()
+
+    @cached_property
     def reward_shape(self) -> RewardShape:
-        cells, facts = self.engine.source.summary, self.facts
+        cells, facts = self.gross.engine.source.summary, self.gross.facts
         return RewardShape.of(cells.count, cells.total, cells.ssd, facts.reward_range, facts.tails)
 
     @cached_property
@@ -123,7 +145,9 @@ class Problem(ABC):
     @cached_property
     def naive(self) -> "Problem":
         """The same logs and features with no instrument."""
-        return self.without_instrument() if self.instrumented else self
+        if not self.instrumented:
+            return self
+        return self.gross.naive.net_of(self.cost) if self.cost else self.without_instrument()
 
     def require_finite(self, refusal: str) -> "FiniteProblem":
         """Return this problem if it has finitely many states and actions, and otherwise refuse."""
@@ -183,6 +207,10 @@ class Problem(ABC):
         self, policies: Any, discount: float, start: Any, horizon: int | None
     ) -> tuple[Names, Quantities]:
         """Read the user's policies and start."""
+
+    @abstractmethod
+    def read_cost(self, cost: Any, quantities: Quantities | None) -> Cost:
+        """Read the user's cost, and refuse it unless the features give it wherever these policies go."""
 
     @abstractmethod
     def any_policy(self) -> Any:

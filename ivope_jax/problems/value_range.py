@@ -36,6 +36,12 @@ class StepRewards:
         most = _longest_episode(cells) if tabular else math.inf
         return StepRewards(_reward_range(cells, ~ends), _reward_range(cells, ends), most)
 
+    def less(self, cost: Range) -> "StepRewards":
+        def net(rewards: Range) -> Range:
+            return rewards[0] - cost[1], rewards[1] - cost[0]
+
+        return StepRewards(net(self.going_on), self.ending and net(self.ending), self.most)
+
     def total(self, discount: float, horizon: int | None) -> Range:
         def run(steps: float, last: Range) -> NDArray[np.float64]:
             """Bound the worth of `steps` steps that go on and then a last one."""

@@ -15,6 +15,7 @@ from ..core.model import Model
 from ..core.statistics.assessment import Assessment, assess, prepare, read_influences
 from ..core.statistics.leverage import Leverage
 from ..core.summaries.grouped import Grouped
+from ..core.summaries.summary import Summary
 from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_length
 from ..core.uncertainty.influence import Influence, scores
 from ..core.uncertainty.starts import start_scores
@@ -156,8 +157,13 @@ class Engine:
             jax.block_until_ready(results[-2:-1])
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *self.fetch(results))
 
+    def starting(self, quantities: Quantities) -> Estimator:
+        """Return the estimator with the rows that the quantities' start was counted from."""
+        return replace(self.estimator, starts=self._place(quantities.logged_starts))
+
     def assess(self, quantities: Quantities) -> Assessment:
-        by_cell = quantities.terms.shape[1] > 1 or quantities.horizon is not None
+        several = quantities.terms.shape[1] > 1
+        by_cell = several or quantities.horizon is not None or quantities.from_logged is not None
         estimator, leverage = (
             (self.estimator, self.leverage) if by_cell else (self._by_groups, self._prepared[1])
         )
@@ -175,6 +181,15 @@ class Engine:
         starts, tuning = self._place(quantities.logged_starts), self.tuning(len(quantities))
         return self.map(start_scores, quantities, starts, self.model, tuning=tuning)
 
+    def refits(self, quantities: Quantities) -> bool:
+        """Say whether bootstrap replicates are fitted again, or else perturb the influence values."""
+        return self.source.method.resampled_by_refitting and quantities.from_logged is None
+
+    def net_of(self, coefficients: NDArray[np.float64]) -> "Engine":
+        """Return the engine for the same logs, with φᵀ coefficients taken from every reward."""
+        total = self.run(Summary.less, self.estimator.summary, self.estimator.features, coefficients)
+        return replace(self, source=replace(self.source, summary=replace(self.source.summary, total=total)))
+
     @property
     def score_entries(self) -> int:
         """The length of one quantity's `scores`."""
@@ -182,7 +197,8 @@ class Engine:
 
     def covariance(self, quantities: Quantities) -> NDArray[np.float64]:
         """Return the symmetric part of L Rᵀ, for factors that are built a block of rows at a time."""
-        on_grid, starts = grid_factor_length(self.source, quantities.horizon), quantities.logged_starts
+        known, starts = quantities.from_logged is None, quantities.logged_starts
+        on_grid = known and grid_factor_length(self.source, quantities.horizon)
 
         def of_fit(chosen: Quantities) -> tuple[NDArray[np.float64], ...]:
             if on_grid:

@@ -28,6 +28,8 @@ class Quantities:
         start: The start in the problem's own form, for rows that are policies' values.
         logged_starts: The rows that it was counted from, if it was.
         start_policies: As in `Quantity`, for each policy.
+        from_logged: As in `Quantity`, for each policy.
+        follows_logs: Whether any policy is `as_logged`.
         origin: The start in words, where the user gave one.
         term_kind: For contrasts, what their terms are.
     """
@@ -43,6 +45,8 @@ class Quantities:
     start: Any = None
     logged_starts: LoggedStarts | None = None
     start_policies: Sequence[Any] | None = None
+    from_logged: Sequence[Any] | None = None
+    follows_logs: bool = False
     origin: str | None = None
     term_kind: Kind | None = None
 
@@ -64,7 +68,7 @@ class Quantities:
     ) -> "Quantities":
         """Return `size` new rows under the policy of an old one."""
         owner = np.full(size, self.owner[self.terms[row, 0]])
-        setting = {"discount": self.discount, "horizon": self.horizon}
+        setting = {"discount": self.discount, "horizon": self.horizon, "from_logged": self.from_logged}
         return Quantities.single(kind=kind, policies=self.policies, owner=owner, targets=targets, **setting)
 
     def policy(self, row: int) -> Any:
@@ -73,9 +77,9 @@ class Quantities:
 
     def taken_as_known(self) -> "Quantities | None":
         """Return these rows with all that was counted from the logs held fixed; None if nothing was."""
-        if self.logged_starts is None:
+        if self.logged_starts is None and self.from_logged is None:
             return None
-        return replace(self, logged_starts=None, start_policies=None)
+        return replace(self, logged_starts=None, start_policies=None, from_logged=None)
 
     def select(self, rows: Any) -> "Quantities":
         return replace(self, terms=self.terms[rows], signs=self.signs[rows])
@@ -95,9 +99,23 @@ class Quantities:
                 return None if policies is None else policies[owners]
             return jax.tree.map(lambda *parts: np.stack(parts), *(policies[owner] for owner in owners))
 
-        expanded = (stacked(self.policies), stacked(self.start_policies), self.targets(terms.ravel()))
-        policies, at_start, targets = jax.tree.map(lambda x: x.reshape(terms.shape + x.shape[1:]), expanded)
-        return Quantity(policies=policies, start_policies=at_start, targets=targets, signs=self.signs[rows])
+        expanded = Quantity(
+            policies=stacked(self.policies),
+            targets=self.targets(terms.ravel()),  # type: ignore[arg-type]
+            signs=self.signs[rows].ravel(),
+            start_policies=stacked(self.start_policies),
+            from_logged=stacked(self.from_logged),
+            opening=self._opening(terms.ravel()),
+        )
+        return jax.tree.map(lambda x: x.reshape(terms.shape + x.shape[1:]), expanded)
+
+    def _opening(self, terms: NDArray[np.intp]) -> Any:
+        if self.from_logged is None:
+            return None
+        if self.start is not None:
+            return np.tile(self.start, (len(terms), 1))
+        own_state = terms[:, None] == np.arange(self.from_logged[0].shape[-3])
+        return own_state * float("state" in (self.kind, self.term_kind))
 
 
 def looks_ahead(discount: float, horizon: int | None) -> bool:

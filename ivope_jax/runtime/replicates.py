@@ -31,7 +31,7 @@ def draw_replicates(
     # Each term is drawn once, so a contrast is exactly the difference of its rows.
     used, place = np.unique(quantities.terms, return_inverse=True)
     terms = replace(quantities, terms=used[:, None], signs=np.ones((len(used), 1)))
-    refits, key = engine.source.method.resampled_by_refitting, programs.launch(_key, np.int64(seed))
+    refits, key = engine.refits(quantities), programs.launch(_key, np.int64(seed))
     sampler, entries = fastest_sampler(engine.source)
     size = _replicates_at_once(engine, entries)
     passes = _refitting(engine, sampler, terms, key, size) if refits else _linearised(engine, terms, key)

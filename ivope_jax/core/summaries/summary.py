@@ -100,6 +100,10 @@ class Summary(ABC):
         """Count the rows of each group so many times."""
         return replace(self, count=self.count * factor, total=self.total * factor, ssd=self.ssd * factor)
 
+    def less(self, features: Features, coefficients: Array) -> Array:
+        """Return each cell's `total` once φᵀ coefficients is taken from every reward."""
+        return self.total - self.count * features.at(self, coefficients)
+
     @abstractmethod
     def at_next(self, next_values: Array) -> Array:
         """Return V(s') for each cell, which is zero after an ending."""

@@ -13,7 +13,8 @@ from ..summaries.summary import Summary
 from ..values.bellman import Solution
 from ..values.quantity import Quantity
 from . import theorem
-from .influence import Influence, centred, differentiate, scores, variance
+from .influence import Influence, centred, differentiate, variance
+from .logged_actions import with_logged_actions
 from .starts import LoggedStarts
 
 
@@ -28,8 +29,17 @@ class Linearisation(ABC):
     starts: LoggedStarts | None
 
     @abstractmethod
+    def influence_of_fit(self, quantity: Quantity) -> tuple[Solution, Influence]:
+        """Return what `influence` would, if the policies were known."""
+
     def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:
         """Return the solution of each of a quantity's terms, and the influence function of their sum."""
+
+        def estimate(moved: Quantity) -> Array:
+            return moved.total(moved.solve(self.model, self.discount, self.horizon).estimate)
+
+        solutions, influence = self.influence_of_fit(quantity)
+        return solutions, with_logged_actions(influence, quantity, self.model.features, estimate)
 
     def variance(self, quantity: Quantity) -> tuple[Solution, Array]:
         """Return the solutions, and the variance of their sum with that of a logged start."""
@@ -38,10 +48,9 @@ class Linearisation(ABC):
             return self.variance_from_known_start(quantity)
         if not starts.shared:
             solutions, known = self.variance_from_known_start(quantity)
-            return solutions, known + (starts.scores(features, quantity, solutions) ** 2).sum()
+            return solutions, known + (starts.scores(features, quantity, solutions.coefficients) ** 2).sum()
         solutions, influence = self.influence(quantity)
-        both = starts.scores(features, quantity, solutions).at[: starts.shared].add(scores(influence))
-        return solutions, (both**2).sum()
+        return solutions, starts.variance(features, quantity, solutions.coefficients, influence)
 
     def variance_from_known_start(self, quantity: Quantity) -> tuple[Solution, Array]:
         solutions, influence = self.influence(quantity)
@@ -51,7 +60,7 @@ class Linearisation(ABC):
 class ByTheorem(Linearisation):
     """Theorem 4.2, which differentiates through ρ̂ alone."""
 
-    def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:
+    def influence_of_fit(self, quantity: Quantity) -> tuple[Solution, Influence]:
         def term(solution: Solution, sign: Array) -> tuple[Array, Array]:
             expansion = theorem.expand(self.summary, self.model, solution)
             return sign * (expansion.f(self.summary) + expansion.first_stage), sign * expansion.slope
@@ -61,7 +70,7 @@ class ByTheorem(Linearisation):
         return solutions, centred(self.summary, offsets.sum(axis=0), slopes.sum(axis=0))
 
     def variance_from_known_start(self, quantity: Quantity) -> tuple[Solution, Array]:
-        if len(quantity.signs) > 1 or self.summary.cluster is not None:
+        if len(quantity.signs) > 1 or quantity.from_logged is not None or self.summary.cluster is not None:
             return super().variance_from_known_start(quantity)
         solutions = quantity.solve(self.model, self.discount, None)
         only = jax.tree.map(lambda terms: terms[0], solutions)
@@ -74,7 +83,7 @@ class ByGradient(Linearisation):
 
     pull_back: Callable[[Model], Influence]
 
-    def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:
+    def influence_of_fit(self, quantity: Quantity) -> tuple[Solution, Influence]:
         def estimate(model: Model) -> tuple[Array, Solution]:
             solutions = quantity.solve(model, self.discount, self.horizon)
             return quantity.total(solutions.estimate), solutions

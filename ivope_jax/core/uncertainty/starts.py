@@ -13,8 +13,9 @@ from ..model import Model
 from ..numerics.arithmetic import matmul, segment_sum
 from ..numerics.records import record, static
 from ..summaries.summary import Summary
-from ..values.bellman import Solution, policy_at
+from ..values.bellman import policy_at
 from ..values.quantity import Quantity
+from .influence import Influence, scores, variance
 from .resampling import linearised_errors
 
 
@@ -36,24 +37,33 @@ class LoggedStarts:
     shared: int = static()
     num_units: int = static()
 
-    def scores(self, features: Features, quantity: Quantity, solutions: Solution) -> Float[Array, " units"]:
-        """Return a vector whose sum of squares is the variance that the start adds on its own."""
+    def scores(self, features: Features, quantity: Quantity, coefficients: Array) -> Float[Array, " units"]:
+        """Return a vector whose sum of squares is the variance that the start adds, given each term's θ."""
         policies = quantity.start_policies
         if policies is None:
             policies = jax.vmap(lambda policy: policy_at(policy, 0))(quantity.policies)
-        values = matmul(quantity.signs, jax.vmap(features.state_values)(policies, solutions.coefficients))
+        values = matmul(quantity.signs, jax.vmap(features.state_values)(policies, coefficients))
         # A state that no row starts in may have no value, and its number means nothing.
         deviation = jnp.where(self.chance > 0, values - matmul(self.chance, values), 0)
         return segment_sum(self.weight * deviation[self.state], self.unit, self.num_units)
+
+    def variance(self, features: Features, quantity: Quantity, coefficients: Array, fit: Influence) -> Array:
+        """Return the variance that the start and the fit give together."""
+        added = self.scores(features, quantity, coefficients)
+        if not self.shared:
+            return variance(fit) + (added**2).sum()
+        return (added.at[: self.shared].add(scores(fit)) ** 2).sum()
 
 
 def start_scores(
     starts: LoggedStarts, model: Model, batch: Quantity, discount: Array, horizon: int | None
 ) -> Array:
     """Return the `scores` of each quantity in a batch."""
-    return jax.vmap(lambda one: starts.scores(model.features, one, one.solve(model, discount, horizon)))(
-        batch
-    )
+
+    def of(quantity: Quantity) -> Array:
+        return starts.scores(model.features, quantity, quantity.solve(model, discount, horizon).coefficients)
+
+    return jax.vmap(of)(batch)
 
 
 def start_errors(

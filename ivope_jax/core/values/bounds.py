@@ -3,6 +3,7 @@
 The estimate is then earned + chance × amount, where chance is E[γ^τ] for the time τ of stopping.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from ..model import Model
 from ..numerics.arithmetic import matmul, safe_sqrt
 from ..numerics.linalg import after, neumann_series
 from ..uncertainty.influence import differentiate, variance
+from ..uncertainty.logged_actions import recounted
 from .bellman import policy_at, solve
 from .identification import leading_to
 from .quantity import Quantity
@@ -96,8 +98,18 @@ def bound_errors(
     horizon: int | None,
 ) -> Float[Array, " 2"]:
     """Return the standard errors of one quantity's low and high."""
-    ends, influence_of = differentiate(
-        lambda summary: _bounds(estimator.fit(summary), quantity, amounts, discount, horizon)[0],
-        estimator.summary,
-    )
-    return lax.map(lambda end: safe_sqrt(variance(influence_of(end))), jnp.eye(2)) + 0 * ends
+    features, starts = estimator.features, estimator.starts
+
+    def ends_of(summary: Any, targets: Array) -> Array:
+        moved = recounted(replace(quantity, targets=targets), summary, features)
+        return _bounds(estimator.fit(summary), moved, amounts, discount, horizon)[0]
+
+    ends, influence_of = differentiate(lambda summary: ends_of(summary, quantity.targets), estimator.summary)
+
+    def spread(end: Array) -> Array:
+        if starts is None:
+            return variance(influence_of(end))
+        slopes = jax.grad(lambda targets: matmul(end, ends_of(estimator.summary, targets)))(quantity.targets)
+        return starts.variance(features, quantity, quantity.signs[:, None] * slopes, influence_of(end))
+
+    return safe_sqrt(lax.map(spread, jnp.eye(2))) + 0 * ends

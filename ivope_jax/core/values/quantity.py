@@ -24,6 +24,10 @@ class Quantity:
     signs: Float[Array, " K"]
     # With per-row features and a start counted from the logs, each term's Φπ over the start states.
     start_policies: Any = None
+    # For tables of policies that were counted from the logs: their derivative in the logged shares, and the
+    # weight in each target of the states in which its policy chooses the first action.
+    from_logged: Float[Array, "K ... S A A"] | None = None
+    opening: Float[Array, "K S"] | None = None
 
     @staticmethod
     def value_of(features: Features, policy: Any, start: ArrayLike, horizon: int | None) -> "Quantity":

@@ -23,6 +23,7 @@ class Cells:
 
     Attributes:
         states: Labels of the state codes. A bandit has the one state `None`.
+        state_columns: The columns that the states came from; likewise `action_column`.
         levels: Labels of the instrument levels in use; when `crossed`, of the columns other than the state.
         crossed: Whether the instrument is the pair (state, level).
         next_state: With S states, S marks an ending and S + 1 a censored row that was kept.
@@ -42,6 +43,8 @@ class Cells:
 
     states: Labels
     actions: Labels
+    state_columns: Labels
+    action_column: Hashable
     levels: Labels
     crossed: bool
     state: NDArray[np.int32]

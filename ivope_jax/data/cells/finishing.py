@@ -42,6 +42,8 @@ def finish(tally: Tally, options: Options) -> Cells:
     return Cells(
         states=tuple(state.values()),
         actions=tuple(keys["action"].values()),
+        state_columns=names_in(options.state),
+        action_column=options.action,
         levels=() if options.basis else tuple(keys["level"].values()),
         crossed=options.crossed,
         state=codes["state"],

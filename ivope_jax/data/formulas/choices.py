@@ -10,8 +10,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ...errors import InputError, listing
+from ..policies.logged import AsLogged
 from ..policies.probabilities import normalize
 from ..policies.start import FIRST_STATES, LOGGED_STATES
+from ..rows.missing import in_rows
 from ..tables.columns import Floats
 from ..tables.tables import Table, as_table, located
 from .reading import FormulaLogs, Weighted
@@ -35,6 +37,15 @@ class Choice:
 
 
 @dataclass(frozen=True, eq=False)
+class Answers:
+    """A policy's choices in some states. If those are next states, `place` gives each cell's, or -1."""
+
+    states: pd.DataFrame
+    choices: tuple[Choice, ...]
+    place: NDArray[np.intp] | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Chooser:
     """Asks policies what they do. Their answers are copied, so nothing that happens later can change them."""
 
@@ -49,6 +60,30 @@ class Chooser:
         if callable(policy) and len(states) > 1:
             self._require_state_by_state(policy, states, choices, who)
         return choices
+
+    def as_logged(self, policy: AsLogged, logged: pd.DataFrame, who: str) -> tuple[Choice, ...]:
+        """Return its choices, given a table of states and their logged actions."""
+        if policy._change is None:
+            return (Choice(logged[self.action].values, np.ones(1)),)
+        return self.ask(policy._change, logged, who)
+
+    def after_cells(self, policy: AsLogged, who: str) -> "Answers":
+        """Return what it does after each cell, where the next row's action stands for a draw from it."""
+        rows, going = self.rows, np.flatnonzero(self.rows.successor >= 0)
+        if rows.next_action is None or rows.arrivals is None:
+            raise InputError(
+                f"{who} reads the logged action of each next row, which ties an episode's rows together. "
+                "Pass episode= and time= to iv.fit_formula, and leave out cluster=False."
+            )
+        if (lacking := pd.isna(actions := rows.next_action[going])).any():
+            raise InputError(
+                f"{who} reads the logged action of each next row, but the logs hold none after "
+                f"{in_rows(round(rows.cells.count[going[lacking]].sum()))}. If episodes are cut off, leave "
+                "out next_state= and pass censored='keep'. If the action is missing, remove that row."
+            )
+        logged = take(rows.arrivals, rows.successor[going]).assign(**{self.action: actions})
+        place = np.where(rows.successor >= 0, np.cumsum(rows.successor >= 0) - 1, -1)
+        return Answers(logged, self.as_logged(policy, logged, who), place)
 
     def _answer(self, policy: Any, states: pd.DataFrame, who: str) -> tuple[Choice, ...]:
         answer, length = (
@@ -150,22 +185,30 @@ def _values(given: Any, name: str, numeric: bool, length: int | None) -> Any:
     return values[: 1 if (codes == codes[0]).all() else None].copy()
 
 
-def read_start(start: Any, rows: FormulaLogs, state: tuple[str, ...], discount: float) -> Weighted:
-    """Return the distinct states in which the process may begin, with weights."""
+def read_start(
+    start: Any, rows: FormulaLogs, state: tuple[str, ...], discount: float, with_actions: bool
+) -> Weighted:
+    """Return the distinct states in which the process may begin, with weights and perhaps logged actions."""
+    columns = list(rows.logged.frame if with_actions else state)
     if start is None and state and discount != 0:
         raise InputError(
             "The value depends on where the process begins, so pass start=: iv.FIRST_STATES, "
             f"iv.LOGGED_STATES, or a table of states with the columns {listing(state, 20)}."
         )
     if start is None or start is LOGGED_STATES:
-        return Weighted.of(rows.logged.frame[list(state)], rows.logged.count)
+        return Weighted.of(rows.logged.frame[columns], rows.logged.count)
     if start is FIRST_STATES:
         if rows.first is None or not len(rows.first.count):
             raise InputError(
                 "start=iv.FIRST_STATES needs the first rows of episodes. Pass episode= and time= to "
                 "iv.fit_formula, or give start as a table of states."
             )
-        return rows.first
+        return Weighted.of(rows.first.frame[columns], rows.first.count)
+    if with_actions:
+        raise InputError(
+            "In a formula fit, iv.as_logged() knows the action of logged rows only. Pass "
+            "start=iv.FIRST_STATES or iv.LOGGED_STATES."
+        )
     with located("start"):
         frame = _states(start, rows, state)
     return Weighted.of(frame, np.ones(len(frame)))

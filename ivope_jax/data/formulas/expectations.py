@@ -1,6 +1,6 @@
 """The features that policies lead to: at the start, and after each logged row."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -15,16 +15,15 @@ from ...errors import InputError
 from ..matrices import layout
 from ..matrices.conditioning import Conditioning
 from ..matrices.layout import HostMatrix
+from ..policies.logged import AsLogged
 from ..policies.policies import ByStep
 from ..tables.tables import located
-from .choices import Choice, Chooser
+from .choices import Answers, Choice, Chooser
 from .design import Design
 from .reading import FormulaLogs, Weighted
 from .variables import stack, take
 
 CACHED_ENTRIES = 2**23
-# What a policy chooses in each distinct next state; None where no next state matters.
-Choices = tuple[Choice, ...] | None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,22 +62,30 @@ class NextFeatures(Sequence[Any]):
     """Policies in the core's form, built when asked for from the choices that they made.
 
     Attributes:
-        plans: For each policy its choices at each step, or one set of choices for all steps.
+        plans: For each policy its answers at each step, or one set for all steps. None where no next state
+            matters.
+        openings: Each policy's answers at the start.
         steps: The length of the core's axis of steps, or None if it has none.
     """
 
     features: FeatureMap
     rows: FormulaLogs
     names: tuple[Hashable, ...]
-    plans: tuple[tuple[Choices, ...], ...]
+    plans: tuple[tuple[Answers | None, ...], ...]
     steps: int | None
+    openings: tuple[Answers, ...] = ()
+
+    def all_answers(self) -> Iterator[tuple[Hashable, Answers]]:
+        """Yield everything that each named policy chose."""
+        for name, opening, plan in zip(self.names, self.openings, self.plans, strict=True):
+            yield from ((name, answers) for answers in dict.fromkeys((opening, *plan)) if answers)
 
     def __len__(self) -> int:
         return len(self.plans)
 
     def __getitem__(self, index: Any) -> Any:
         plan = self.plans[index]
-        built = {choices: layout.to_core(self._matrix(index, choices), self.slots) for choices in set(plan)}
+        built = {answers: layout.to_core(self._matrix(index, answers), self.slots) for answers in set(plan)}
         if self.steps is None:
             return built[plan[0]]
         each = [built[plan[step % len(plan)]] for step in range(self.steps)]
@@ -90,24 +97,23 @@ class NextFeatures(Sequence[Any]):
         if self.features.slots is None:
             return None
         matrices = (
-            self._matrix(index, choices) for index, plan in enumerate(self.plans) for choices in set(plan)
+            self._matrix(index, answers) for index, plan in enumerate(self.plans) for answers in set(plan)
         )
         return layout.choose_slots(max(map(layout.slots_needed, matrices)), self.features.width)
 
     @cached_property
     def _matrix(self) -> Any:
-        features, rows, names = self.features, self.rows, self.names
-        cells = len(rows.successor)
+        features, names, cells = self.features, self.names, len(self.rows.successor)
 
         @lru_cache(max(CACHED_ENTRIES // (cells * (features.slots or features.width)), 2))
-        def matrix(index: int, choices: Choices) -> HostMatrix:
-            if choices is None or rows.arrivals is None:
+        def matrix(index: int, answers: Answers | None) -> HostMatrix:
+            if answers is None or answers.place is None:
                 return sparse.csr_array((cells, features.width))
             with located(f"Policy {names[index]!r}, in the logged next states"):
-                expected = features.expected(rows.arrivals, choices)
-            going = np.flatnonzero(rows.successor >= 0)
-            shape = (cells, len(rows.arrivals))
-            return sparse.csr_array((np.ones(len(going)), (going, rows.successor[going])), shape) @ expected
+                expected = features.expected(answers.states, answers.choices)
+            going = np.flatnonzero(answers.place >= 0)
+            shape = (cells, len(answers.states))
+            return sparse.csr_array((np.ones(len(going)), (going, answers.place[going])), shape) @ expected
 
         return matrix
 
@@ -120,18 +126,17 @@ class StartFeatures(Sequence[Any]):
     """Each policy's expected features in the start states. Those too large to keep are built again."""
 
     features: FeatureMap
-    states: pd.DataFrame
-    choices: list[tuple[Choice, ...]]
+    openings: tuple[Answers, ...]
     kept: list[HostMatrix | None]
     slots: int | None
 
     def __len__(self) -> int:
-        return len(self.choices)
+        return len(self.openings)
 
     def __getitem__(self, index: Any) -> Any:
-        kept = self.kept[index]
+        kept, answers = self.kept[index], self.openings[index]
         return layout.to_core(
-            self.features.expected(self.states, self.choices[index]) if kept is None else kept, self.slots
+            self.features.expected(answers.states, answers.choices) if kept is None else kept, self.slots
         )
 
 
@@ -146,42 +151,58 @@ def read_policies(
         )
     chooser = Chooser(rows, features.action)
     arrivals = rows.arrivals if future and rows.arrivals is not None and len(rows.arrivals) else None
-    both = start.frame if arrivals is None else stack(start.frame, arrivals)
-    opening, later = np.arange(len(start.frame)), np.arange(len(start.frame), len(both))
+    states = start.frame.drop(columns=features.action, errors="ignore")
+    both = states if arrivals is None else stack(states, arrivals)
+    opening, later = np.arange(len(states)), np.arange(len(states), len(both))
 
-    def plan(policy: Any, who: str) -> tuple[tuple[Choice, ...], tuple[Choices, ...]]:
-        if not isinstance(policy, ByStep):
-            choices = chooser.ask(policy, both, who)
-            afterwards = None if arrivals is None else tuple(choice.at(later) for choice in choices)
-            return tuple(choice.at(opening) for choice in choices), (afterwards,)
-        first, *rest = policy._steps
-        if horizon != len(policy._steps):
-            raise InputError(
-                f"{who} has {len(policy._steps)} steps, but horizon={horizon}. "
-                f"Pass horizon={len(policy._steps)}, or give by_step one policy for each step."
-            )
-        asked: dict[int, Choices] = {}
-        for step, current in enumerate(rest, 1):
-            if id(current) not in asked and arrivals is not None:
-                asked[id(current)] = chooser.ask(current, arrivals, f"{who} at step {step}")
-        # The first step acts on the start alone, never on a next state.
-        return chooser.ask(first, start.frame, f"{who} at step 0"), (None, *(asked.get(id(x)) for x in rest))
+    def at_start(policy: Any, who: str) -> tuple[Choice, ...]:
+        if isinstance(policy, AsLogged):
+            return chooser.as_logged(policy, start.frame, who)
+        return chooser.ask(policy, states, who)
+
+    def afterwards(policy: Any, who: str) -> Answers | None:
+        if arrivals is None:
+            return None
+        if isinstance(policy, AsLogged):
+            return chooser.after_cells(policy, who)
+        return Answers(arrivals, chooser.ask(policy, arrivals, who), rows.successor)
+
+    def plan(policy: Any, who: str) -> tuple[tuple[Choice, ...], tuple[Answers | None, ...]]:
+        if isinstance(policy, ByStep):
+            first, *rest = policy.over(horizon, who)
+            asked: dict[int, Answers | None] = {}
+            for step, current in enumerate(rest, 1):
+                if id(current) not in asked:
+                    asked[id(current)] = afterwards(current, f"{who} at step {step}")
+            # The first step acts on the start alone, never on a next state.
+            return at_start(first, f"{who} at step 0"), (None, *(asked[id(x)] for x in rest))
+        if isinstance(policy, AsLogged) or arrivals is None:
+            return at_start(policy, who), (afterwards(policy, who),)
+        # One call for both shows more surely whether a policy looks at other rows.
+        choices = chooser.ask(policy, both, who)
+        following = Answers(arrivals, tuple(choice.at(later) for choice in choices), rows.successor)
+        return tuple(choice.at(opening) for choice in choices), (following,)
 
     plans, targets, openings, kept, slots = [], [], [], [], 1
     for name, policy in policies.items():
-        first, afterwards = plan(policy, f"Policy {name!r}")
+        first, following = plan(policy, f"Policy {name!r}")
         with located(f"Policy {name!r}, at the start"):
             expected = features.expected(start.frame, first)
         targets.append(start.count / start.count.sum() @ expected)
-        openings.append(first)
+        openings.append(Answers(start.frame, first))
         kept.append(expected if expected.size * len(policies) <= CACHED_ENTRIES else None)
         slots = max(slots, layout.slots_needed(expected))
-        plans.append(afterwards)
-    steps = horizon if any(len(afterwards) > 1 for afterwards in plans) else None
+        plans.append(following)
+    steps = horizon if any(len(following) > 1 for following in plans) else None
     size = (steps or 1) * len(rows.successor) * (features.slots or features.width)
     layout.check_size(size, "The next features of one policy at all its steps")
-    lazy = NextFeatures(features=features, rows=rows, names=tuple(policies), plans=tuple(plans), steps=steps)
-    at_start = StartFeatures(
-        features, start.frame, openings, kept, layout.choose_slots(slots, features.width)
+    lazy = NextFeatures(
+        features=features,
+        rows=rows,
+        names=tuple(policies),
+        plans=tuple(plans),
+        steps=steps,
+        openings=tuple(openings),
     )
-    return lazy, at_start, np.array(targets)
+    first_features = StartFeatures(features, lazy.openings, kept, layout.choose_slots(slots, features.width))
+    return lazy, first_features, np.array(targets)

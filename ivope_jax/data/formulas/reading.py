@@ -66,8 +66,10 @@ class FormulaLogs:
         cluster: Codes without gaps, or None for independent rows.
         arrivals: The distinct next states. None if the logs say nothing of what followed a row.
         successor: For each cell its row of `arrivals`, or -1 if it has none.
+        next_action: For each cell the action of the next row, which may be missing. None unless the rows
+            are linked into episodes and clustered.
         logged: The states and actions of all complete rows, censored ones included.
-        first: The states in which episodes begin, or None without episodes.
+        first: Those with which episodes begin, or None without episodes.
         start_rows: The rows behind `logged`.
         followed: With kept censored rows, the cells that transitions are fitted on.
         basis: That of `iv.randomized`, for which each row is a cell.
@@ -81,6 +83,7 @@ class FormulaLogs:
     cluster: NDArray[np.int32] | None
     arrivals: pd.DataFrame | None
     successor: NDArray[np.intp]
+    next_action: Any
     logged: Weighted
     first: Weighted | None
     start_rows: StartRows
@@ -166,7 +169,13 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     fixed = screened.fixed_within_episodes((Coded(codes, examples) for examples, codes in kinds), kept)
     followed = screened.followed()[kept] if keeps else None
     apart = [kept] if nudges else [] if followed is None else [followed]
+    next_action = None
+    if links and cluster:
+        next_action = pd.api.extensions.take(columns[specification.action], links.following, allow_fill=True)
+        next_action = next_action[kept]
+        apart.append(next_action)
     pooled = _pooled(take(frame, kept), successor, cluster, reward[kept], count[kept], apart)
+    examples = pooled.pop("examples")
     cell, facts = pooled["cells"].kinds, with_losses(facts, screened, instruments, None, nudges)
     place = np.full(length, -1)
     place[kept] = cell
@@ -184,10 +193,13 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
         history_cells=history_cells,
         start_rows=StartRows(count=count[complete], first=first, place=place[complete]),
         arrivals=arrivals,
+        next_action=None if next_action is None else next_action[examples],
         logged=among(complete, specification.features.variables),
-        first=among(complete[links.first[complete]], state) if links else None,
+        first=among(complete[links.first[complete]], specification.features.variables) if links else None,
         steps=len(kept) if links else None,
-        style=Style(backend_of(table), {name: kind_of(raw[name]) for name in state}),
+        style=Style(
+            backend_of(table), {name: kind_of(raw[name]) for name in specification.features.variables}
+        ),
         facts=replace(facts, reward_range=range_of(reward[kept]), instrument_fixed=fixed),
     )
 
@@ -220,6 +232,7 @@ def _pooled(
     size, total = sum_by(cell, count), sum_by(cell, count * reward)
     return {
         "cells": Weighted(take(frame, rows), size, cell),
+        "examples": rows,
         "total": total,
         "ssd": sum_by(cell, count * (reward - (total / size)[cell]) ** 2),
         "successor": successor[rows],

@@ -131,7 +131,7 @@ class Style:
 
     def show(self, frame: pd.DataFrame) -> Any:
         """Return a copy of a table in the user's form."""
-        columns = {name: self._restored(frame[name].values, self.kinds[name]) for name in frame}
+        columns = {name: self.column(frame[name].values, name) for name in frame}
         if self.backend is None:
             return columns
         if self.backend == "pandas":
@@ -140,8 +140,9 @@ class Style:
         library: Any = self.backend
         return nw.from_dict(plain, backend=library).to_native()
 
-    @staticmethod
-    def _restored(values: Any, kind: str) -> NDArray[Any]:
+    def column(self, values: Any, name: str) -> NDArray[Any]:
+        """Return a copy of one variable, with the type that its column had."""
+        kind = self.kinds[name]
         if isinstance(values, pd.Categorical):
             labels = values.categories.infer_objects()
             return (labels if labels.dtype.kind in "biuf" else values.categories).to_numpy()[values.codes]

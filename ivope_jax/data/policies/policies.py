@@ -19,6 +19,15 @@ class ByStep:
 
     _steps: tuple[Any, ...]
 
+    def over(self, horizon: int | None, who: str) -> tuple[Any, ...]:
+        """Return the policy of each step, if there is one for each."""
+        if horizon != len(self._steps):
+            raise InputError(
+                f"{who} has {len(self._steps)} steps, but horizon={horizon}. "
+                f"Pass horizon={len(self._steps)}, or give by_step one policy for each step."
+            )
+        return self._steps
+
 
 def by_step(policies: Iterable[Any]) -> ByStep:
     """Make a policy that follows `policies[t]` at step t, counted from the start of the evaluation.
@@ -104,12 +113,8 @@ class _Reader:
     def steps(self, policy: Any, who: str, horizon: int | None) -> NDArray[np.float64]:
         if not isinstance(policy, ByStep):
             return self.table(policy, who)
-        if horizon != len(policy._steps):
-            raise InputError(
-                f"{who} has {len(policy._steps)} steps, but horizon={horizon}. "
-                f"Pass horizon={len(policy._steps)}, or give by_step one policy for each step."
-            )
-        return np.stack([self.table(step, f"{who} at step {t}") for t, step in enumerate(policy._steps)])
+        steps = enumerate(policy.over(horizon, who))
+        return np.stack([self.table(current, f"{who} at step {step}") for step, current in steps])
 
     def table(self, policy: Any, who: str) -> NDArray[np.float64]:
         policy = unwrap(policy)
