@@ -7,6 +7,9 @@ from ..data.rows.history import History
 from ..problems.estimates import Estimates
 from .contract import AUTOMATIC_LEVEL, Finding, check
 
+# The most groups into which each state column that never changes is divided.
+SUBGROUPS = 32
+
 
 @check(Estimates, "evaluate")
 def selective_endings(estimates: Estimates) -> Finding:
@@ -25,12 +28,21 @@ def selective_endings(estimates: Estimates) -> Finding:
 
 
 def _endings_are_selective(history: History) -> bool:
-    """Test whether, among the rows at one step, endings depend on the moving state or on the action."""
+    """Test whether endings depend on the moving state or on the action, within a step and a subgroup.
+
+    Subgroups may end at rates of their own, since each has its own constant in the instrument.
+    """
     assert history.links is not None
-    step, ended = history.links.step[history.rows], history.terminal[history.rows]
-    excess = ended - (np.bincount(step, ended) / np.maximum(np.bincount(step), 1))[step]
+    stratum = history.links.step[history.rows].astype(np.int64)
+    for column in history.state:
+        if column not in history.moving:
+            stratum = stratum * (SUBGROUPS + 1) + column.groups(SUBGROUPS)[history.rows] + 1
+            stratum = np.unique(stratum, return_inverse=True)[1]
     causes = np.hstack([history.contrasts([history.action], 3), history.contrasts(history.moving, 5)])
-    return history.test_uncorrelated(excess[:, None], history.centred(causes)) < AUTOMATIC_LEVEL
+    columns, sizes = history.centred(np.column_stack([history.terminal, causes])), np.bincount(stratum)
+    for column in columns.T:
+        column -= np.bincount(stratum, column)[stratum] / sizes[stratum]
+    return history.test_uncorrelated(columns[:, :1], columns[:, 1:]) < AUTOMATIC_LEVEL
 
 
 _SURVIVORS = (
