@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..data.cells.cells import Labels
 from ..data.policies.probabilities import as_numbers
+from ..data.policies.start import LOGGED_STATES, start_distribution
 from ..errors import InputError
 
 
@@ -29,3 +31,12 @@ def within(
     except ValueError:
         other = f" or an array that broadcasts to {shape}" if shape else ""
         raise InputError(f"{name} has shape {numbers.shape}. Give one number{other}.") from None
+
+
+def first_states(start: Any, states: Labels, own: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the chance of starting in each state, which by default is the world's `own`."""
+    if start is LOGGED_STATES:
+        raise InputError("The logged states depend on the logs. Give their shares as start=.")
+    if start is None:
+        return own
+    return start_distribution(start, states, discount=1, logged_states=own, first_states=own)

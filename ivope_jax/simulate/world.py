@@ -8,9 +8,7 @@ import numpy as np
 
 from ..data.cells.cells import Labels
 from ..data.policies.policies import policy_tables
-from ..data.policies.start import LOGGED_STATES, start_distribution
-from ..errors import InputError
-from .checks import whole, within
+from .checks import first_states, whole, within
 from .exact import Planner
 from .process import Floats, Logger, Process, Table
 
@@ -74,13 +72,7 @@ class World:
             start: A state, `{state: probability}` or an (S,) array. By default, the world's `start`.
             horizon: The number of steps. By default there is no limit.
         """
-        if start is LOGGED_STATES:
-            raise InputError("The logged states depend on the logs. Give their shares as start=.")
-        first = self._process.start
-        if start is not None:
-            first = start_distribution(
-                start, self.states, discount=1, logged_states=first, first_states=first
-            )
+        first = first_states(start, self.states, self._process.start)
         horizon = None if horizon is None else whole("horizon", horizon)
         table = policy_tables({"policy": policy}, self.states, self.actions, horizon)[1][0]
         planner = self._planner(discount)

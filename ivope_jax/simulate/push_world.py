@@ -1,0 +1,137 @@
+"""A weekly push-notification experiment, on users who differ in a lasting way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ..data.cells.cells import Labels
+from ..data.cells.randomized import randomized
+from ..data.policies.policies import policy_tables
+from ..errors import InputError
+from .checks import first_states, whole, within
+from .process import Floats, Table
+from .push_process import HABITS, TIERS, PushProcess
+
+
+def push(
+    *,
+    strength: float = 0.6,
+    redraw: float = 0.0,
+    selective_churn: float = 0.0,
+    heterogeneity: float = 0.0,
+    rollout: float = 0.3,
+    trend: float = 0.0,
+    weekly_shock: float = 0.0,
+) -> "PushWorld":
+    """Return an invented app, in which a randomised weekly push prompts users to use a feature.
+
+    Use raises spend a little, and builds a habit. Keen users, whom the logs do not mark, spend much more and
+    form the habit anyway. So the habit looks valuable, and an instrument that trusts the state overrates use.
+    With the defaults `iv.randomized` is consistent.
+
+    Args:
+        strength: The chance that the push, or its absence, decides whether the feature is used.
+        redraw: The weekly chance that a user's hidden type is drawn afresh. At 1 the state is a valid
+            instrument.
+        selective_churn: A week without use adds this to the chance of leaving.
+        heterogeneity: Use adds 1 + this times its usual effect to a keen user's spend, and 1 − this times it
+            to a casual user's.
+        rollout: How much the chance of a push rises from week 0 to week 7.
+        trend: How much everyone's mean spend rises each week.
+        weekly_shock: The standard deviation of a term in mean spend that all users share in a week.
+    """
+    return PushWorld(
+        PushProcess(
+            strength=float(within("strength", strength, 0, 1)),
+            redraw=float(within("redraw", redraw, 0, 1)),
+            selective_churn=float(within("selective_churn", selective_churn, 0, 0.9)),
+            heterogeneity=float(within("heterogeneity", heterogeneity, -1, 1)),
+            rollout=float(within("rollout", rollout, 0, 0.8)),
+            trend=float(within("trend", trend, 0)),
+            weekly_shock=float(within("weekly_shock", weekly_shock, 0, 1)),
+        )
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class PushWorld:
+    """A panel of users with known policy values. Get one from `iv.simulate.push`."""
+
+    _process: PushProcess
+
+    @property
+    def states(self) -> Labels:
+        """The pairs of tier and habit, in the order of a policy's rows."""
+        return tuple(product(TIERS, HABITS))
+
+    @property
+    def actions(self) -> Labels:
+        """1 is to use the feature."""
+        return (0, 1)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The options that fit its logs, as in `iv.fit(world.episodes(1000, 8), **world.columns)`."""
+        return {
+            "state": ["tier", "habit"],
+            "action": "use",
+            "instrument": randomized("push", probability="push_chance"),
+            "reward": "spend",
+            "terminal": "churn",
+            "episode": "user",
+            "time": "week",
+            "censored": "keep",
+        }
+
+    @property
+    def policies(self) -> Mapping[str, Any]:
+        """A few policies worth comparing, by name."""
+        building = {(tier, habit): int(habit < HABITS[-1]) for tier, habit in product(TIERS, HABITS)}
+        return {"always": 1, "never": 0, "until habitual": building}
+
+    def episodes(self, count: int, steps: int, *, seed: int = 0) -> Table:
+        """Return `count` users, each followed from week 0 until they churn or have `steps` rows.
+
+        The columns are `user`, `week`, `tier`, `habit`, `push`, `push_chance`, `use`, `spend` and `churn`.
+        """
+        rng = np.random.default_rng(seed)
+        return self._process.episodes(whole("count", count), whole("steps", steps), rng)
+
+    def value(
+        self,
+        policy: Any,
+        *,
+        discount: float,
+        start: Any = None,
+        horizon: int | None = None,
+        cost: Mapping[Any, float] | None = None,
+    ) -> float:
+        """Return the exact expected sum of discounted spend, from week 0, under one policy.
+
+        Args:
+            policy: In any form that `Fit.evaluate` takes for a named policy, `iv.by_step` included.
+            discount: From 0 to 1.
+            start: A state, `{state: probability}` or an (S,) array, which means the users who are found there
+                in week 0. By default, and with `iv.FIRST_STATES`, all users.
+            horizon: The number of weeks. By default there is no limit.
+            cost: What each action costs whenever it is taken; zero for those that are not listed.
+        """
+        horizon = None if horizon is None else whole("horizon", horizon)
+        table = policy_tables({"policy": policy}, self.states, self.actions, horizon)[1][0]
+        discount = float(within("discount", discount, 0, 1))
+        values = self._process.values(table, self._costs(cost), discount, horizon)
+        joint = self._process.first.reshape(len(self.states), -1)
+        by_state = np.average(values.reshape(joint.shape), axis=1, weights=joint)
+        return float(first_states(start, self.states, joint.sum(axis=1)) @ by_state)
+
+    def _costs(self, cost: Mapping[Any, float] | None) -> Floats:
+        cost = {} if cost is None else cost
+        if not isinstance(cost, Mapping) or not set(cost) <= set(self.actions):
+            raise InputError(f"cost must map the actions 0 and 1 to numbers, as in {{1: 2.3}}, not {cost!r}.")
+        return np.array([within("cost", cost.get(action, 0)) for action in self.actions])
+
+    def __repr__(self) -> str:
+        return f"<PushWorld: {len(self.states)} states, {len(self.actions)} actions>"
