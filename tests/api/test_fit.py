@@ -49,6 +49,8 @@ def result():
 @pytest.mark.parametrize("table", [dict, pd.DataFrame, pl.DataFrame, pa.table])
 def test_any_table_gives_the_closed_form_in_float64(table):
     with warnings.catch_warnings(action="error"):
+        # In these logs the nudge does act on the reward.
+        warnings.filterwarnings("ignore", "Hansen's J test rejects")
         fit = iv.fit(table(LOGS), **COLUMNS)
         result = fit.evaluate(POLICIES, **AT)
     values, h = expected()
@@ -301,8 +303,9 @@ def test_sparse_cells_give_the_same_results(result, monkeypatch):
     sparse = iv.fit(LOGS, **COLUMNS).evaluate(POLICIES, **AT)
     assert type(sparse._estimates.problem.engine._by_groups.summary).__name__ == "Grouped"
     assert_allclose(sparse.cov(), result.cov(), rtol=1e-9)
-    for name, dense in vars(result._estimates.assessment).items():
-        assert_allclose(getattr(sparse._estimates.assessment, name), dense, rtol=1e-8, err_msg=name)
+    for name in ("value", "std_error", "identified", "ends", "strength", "bias", "own_fit"):
+        found, dense = (getattr(each._estimates.assessment, name) for each in (sparse, result))
+        assert_allclose(found, dense, rtol=1e-8, err_msg=name)
 
 
 def test_a_problem_too_large_is_refused():

@@ -78,4 +78,9 @@ def test_dummies_reproduce_the_finite_fit(clustered):
         tables, functions = (each | {"steps": iv.by_step(each.values())} for each in (tables, functions))
     expected, found = finite.evaluate(tables, **setting), dummies.evaluate(functions, **setting)
     np.testing.assert_allclose(found.value, expected.value, rtol=1e-9)
+    if not clustered:
+        # Cells of independent rows do not show the start's correlation with the fit, which tends to zero.
+        np.testing.assert_allclose(found.std_error, expected.std_error, rtol=1e-3)
+        expected = finite.evaluate(tables, discount=1, start=1)
+        found = dummies.evaluate(functions, discount=1, start={"state": 1})
     np.testing.assert_allclose(found.std_error, expected.std_error, rtol=1e-9)

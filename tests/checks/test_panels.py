@@ -88,7 +88,7 @@ def test_counts_of_alike_steps_do_lengthen_them(logs):
 
 def test_clusters_hide_the_noise_of_their_own_effects_from_values_but_not_contrasts(logs):
     fit = fitted(logs, **EPISODES)
-    values, text = said(lambda: fit.evaluate(PRICES, discount=0, start=iv.FIRST_STATES))
+    values, text = said(lambda: fit.evaluate(PRICES, discount=0, start=logs[logs.week == 0]))
     # The mean of 800 rewards whose noise has a variance of 1.25 cannot be known as well as this.
     assert values.std_error[1] < 0.6 * np.sqrt(1.25 / len(logs))
     assert "'1', '0' is probably too small" in text and "With C(shop) the clusters" in text

@@ -118,7 +118,6 @@ def test_what_a_basis_cannot_do_is_refused():
         ),
         (lambda: iv.fit([LOGS], **options), "all the logs in one table"),
         (lambda: iv.summarize(LOGS, **options), "no cell table"),
-        (lambda: iv.fit(LOGS, **options, censored="keep"), "censored='drop'"),
         (lambda: iv.fit(LOGS, **options).plot(), "finitely many actions and levels"),
         (
             lambda: iv.fit(LOGS, **options | {"instrument": InstrumentBasis(("nudge",))}).evaluate(

@@ -104,7 +104,8 @@ def test_censoring(shops):
         dropped = shops.fit(terminal=None, censored="drop")
     clean = shops.fit(logs[~logs.done], terminal=None, next_state={"stock": "later"})
     found, expected = shops.numbers(dropped, start=iv.LOGGED_STATES), shops.numbers(clean, start=logs)
-    np.testing.assert_allclose(found, expected, rtol=1e-9)
+    np.testing.assert_allclose(found[0], expected[0], rtol=1e-9)
+    np.testing.assert_allclose(shops.numbers(dropped, start=logs), expected, rtol=1e-9)
     with pytest.warns(iv.IVOPEWarning, match="stop at a fixed step"):
         shops.fit(logs.assign(done=logs.done & (logs.shop > 4)), censored="drop")
 

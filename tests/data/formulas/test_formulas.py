@@ -38,7 +38,6 @@ pytestmark = pytest.mark.filterwarnings("error::ivope_jax.IVOPEWarning")
         ({"next_state": "later"}, "maps each state column"),
         ({"next_state": {"price": "later"}}, "keys must be among"),
         ({"next_state": {"stock": "latr"}}, "Did you mean 'later'"),
-        ({"censored": "keep"}, "takes finitely many of each"),
         ({"method": "best"}, "method must be one of"),
     ],
 )

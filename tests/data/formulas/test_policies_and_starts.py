@@ -32,7 +32,8 @@ def test_values_equal_the_regression_by_hand(shops):
     def columns(rows, price):
         return np.column_stack([pd.get_dummies(rows.region), price, rows.stock, rows.stock**2]).astype(float)
 
-    np.testing.assert_allclose(shops.expected[:, 1], by_hand(shops.logs, columns, rule), rtol=1e-9)
+    found = shops.numbers(shops.base, start=shops.logs.query("week == 0"))
+    np.testing.assert_allclose(found[:, 1], by_hand(shops.logs, columns, rule), rtol=1e-9)
 
 
 @pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
@@ -46,7 +47,8 @@ def test_splines_keep_their_knots(shops):
         )
 
     fit = shops.fit(state="bs(stock, df=4)")
-    np.testing.assert_allclose(shops.numbers(fit)[:, 1], by_hand(shops.logs, columns, rule), rtol=1e-9)
+    found = shops.numbers(fit, start=shops.logs.query("week == 0"))
+    np.testing.assert_allclose(found[:, 1], by_hand(shops.logs, columns, rule), rtol=1e-9)
     with pytest.raises(iv.InputError, match=r"'flat', at the start.*stock from 99 to 99.*extrapolation="):
         shops.numbers(fit, start={"stock": 99})
 
@@ -122,11 +124,16 @@ def test_results_outlive_changes_to_the_policy_and_the_logs(shops):
 
 def test_starts(shops):
     logs, fit = shops.logs, shops.base
-    for start in (logs[logs.week == 0], pl.from_pandas(logs[logs.week == 0])):
-        np.testing.assert_allclose(shops.numbers(fit, start=start), shops.expected, rtol=1e-9)
-    np.testing.assert_allclose(shops.numbers(fit, start=logs), shops.numbers(fit, start=iv.LOGGED_STATES))
-    now = shops.numbers(fit, start=None, discount=0)
-    np.testing.assert_allclose(now, shops.numbers(fit, start=logs, discount=0))
+    first = logs[logs.week == 0]
+    for table, counted, discount in [
+        (first, iv.FIRST_STATES, 0.9),
+        (pl.from_pandas(first), iv.FIRST_STATES, 0.9),
+        (logs, iv.LOGGED_STATES, 0.9),
+        (logs, None, 0),
+    ]:
+        known, estimated = (shops.numbers(fit, start=start, discount=discount) for start in (table, counted))
+        np.testing.assert_allclose(known[0], estimated[0], rtol=1e-9)
+        assert (known[1] < estimated[1]).all()
     each = [shops.numbers(fit, start={"stock": stock, "region": "east"})[0] for stock in (5, 9, [5, 9])]
     np.testing.assert_allclose((each[0] + each[1]) / 2, each[2])
 
