@@ -1,0 +1,110 @@
+"""The checks that read the order of the steps, a randomisation, or the rows that were lost."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ivope_jax as iv
+from ivope_jax.checks.selective_endings import _endings_are_selective
+
+ROLES = iv.simulate.push().columns
+CROSSED = {"instrument": ["tier", "habit", "push"]}
+
+
+def logs_of(users=4000, **world):
+    return pd.DataFrame(iv.simulate.push(**world).episodes(users, 8, seed=0))
+
+
+def fitted(logs, **options):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fit = iv.fit(logs, **ROLES | options)
+    return fit, " ".join(str(each.message) for each in caught)
+
+
+def evaluated(logs, start=iv.FIRST_STATES, **options):
+    fit, said = fitted(logs, **options)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        result = fit.evaluate({"all": 1, "none": 0}, discount=0.8, start=start)
+    return result, said + " ".join(str(each.message) for each in caught)
+
+
+def test_a_lasting_confounder_is_found_and_the_cure_works():
+    result, said = evaluated(logs_of(), **CROSSED)
+    assert "previous step predicts" in said and "iv.randomized" in said
+    assert "previous step predicts" in str(result.summary())
+    assert evaluated(logs_of())[1] == ""
+
+
+def test_a_lasting_shock_to_rewards_alone_passes():
+    logs = logs_of(redraw=1)
+    shock = 5 * np.random.default_rng(0).normal(size=4000)[logs.user]
+    assert evaluated(logs.assign(spend=logs.spend + shock), **CROSSED)[1] == ""
+
+
+def test_a_state_that_is_not_markov_is_found():
+    logs = logs_of(redraw=1)
+    delayed = 2 * logs.groupby("user").use.shift(fill_value=0)
+    assert "add what it lacks" in evaluated(logs.assign(spend=logs.spend + delayed), **CROSSED)[1]
+
+
+@pytest.mark.parametrize(("rollout", "trend"), [(0.3, 0.3), (0.3, 0), (0, 0.3)])
+def test_drift_needs_both_the_nudge_and_the_rewards_to_move(rollout, trend):
+    logs = logs_of(redraw=1, rollout=rollout, trend=trend)
+    logs = logs if rollout else logs.assign(push=np.random.default_rng(0).permutation(logs.push))
+    assert ("staged roll-out" in evaluated(logs, **CROSSED)[1]) == bool(rollout and trend)
+
+
+def test_a_summary_says_when_the_logs_did_not_allow_the_checks():
+    world = iv.simulate.tabular()
+    result = iv.fit(world.sample(2000), **world.columns).evaluate({"a": 0}, discount=0.9, start=0)
+    assert "Not checked" in str(result.summary())
+
+
+def test_a_nudge_aimed_by_the_last_reward_is_found():
+    logs = logs_of()
+    lapsed = logs.groupby("user").spend.shift() == 0
+    aimed = logs.push.mask(lapsed & (logs.index % 3 == 0), 1)
+    said = evaluated(logs.assign(push=aimed), instrument=iv.randomized("push"))[1]
+    assert "not randomised afresh" in said
+
+
+def test_stated_chances_are_checked():
+    logs = logs_of()
+    # One half is about right on average, and wrong in each week.
+    assert "disagree with their stated" in fitted(logs, instrument=iv.randomized("push", probability=0.5))[1]
+    never = logs.push_chance.mask(logs.index == logs.push.idxmax(), 0)
+    assert "In 1 row, the logged nudge had a stated chance of 0" in fitted(logs.assign(push_chance=never))[1]
+
+
+def test_selective_churn_draws_a_warning_on_levels_and_not_on_contrasts():
+    result, said = evaluated(logs_of(selective_churn=0.05))
+    assert "use result.contrast" in said
+    with warnings.catch_warnings(action="error"):
+        result.contrast("all", "none")
+
+
+@pytest.mark.parametrize("selective_churn", [0, 0.02])
+def test_churn_that_differs_only_by_tier_is_not_selective(selective_churn):
+    history = fitted(logs_of(40_000, selective_churn=selective_churn))[0]._problem.history
+    assert _endings_are_selective(history) == (selective_churn > 0)
+
+
+@pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+def test_a_start_on_a_moving_column_says_whom_it_describes():
+    assert "average logged person" in str(evaluated(logs_of(), start=("plus", 0))[0].summary())
+    assert "average logged person" not in str(evaluated(logs_of())[0].summary())
+
+
+@pytest.mark.parametrize("options", [{}, CROSSED])
+def test_rows_lost_unevenly_or_in_bulk(options):
+    logs = logs_of()
+
+    def said(lost):
+        return fitted(logs.assign(spend=logs.spend.mask(lost)), missing="drop", **options)[1]
+
+    chance = np.random.default_rng(0).random(len(logs))
+    assert "more often at some values of the instrument" in said(chance < 0.02 + 0.03 * logs.push)
+    assert "missing='drop' left out" in said(chance < 0.3)
+    assert said(chance < 0.03) == ""
