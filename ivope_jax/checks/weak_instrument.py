@@ -52,12 +52,12 @@ def weak_instrument(estimates: Estimates) -> Finding:
     )
     if not rows.any():
         return Finding(first_stage_f=strength)
-    robust = "result.robust_set() for an interval that stays valid, and " * estimates.is_one_regression
     text = (
         f"The instrument is weak for {estimates.named(rows)}: the first-stage F is "
         f"{'as low as ' * int(rows.sum() > 1)}{np.floor(10 * strength[rows].min()) / 10:.1f}, where "
         f"{WEAK_F:g} or more is wanted. The estimate and its interval may be far off. Use "
-        f"{robust}fit.diagnostics() to see where the instrument is weak."
+        "result.robust_set() for an interval that stays valid, and fit.diagnostics() to see where the "
+        "instrument is weak."
     )
     if problem.method.biased_by_thin_levels and (surplus := _surplus_levels(problem)) >= 4:
         suited = strong_together(strength[rows], surplus).any()

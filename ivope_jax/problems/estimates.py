@@ -57,14 +57,6 @@ class Estimates:
     def instrumented(self) -> bool:
         return self.problem.instrumented
 
-    @property
-    def is_one_regression(self) -> bool:
-        """Whether each term is a coefficient of one linear IV regression on the rows, as robust sets need."""
-        quantities = self.quantities
-        return not quantities.looks_ahead or (
-            quantities.horizon is None and not self.problem.engine.source.summary.borrows_next_states
-        )
-
     @cached_property
     def findings(self) -> dict[str, Any]:
         """What each check has found, by its name."""

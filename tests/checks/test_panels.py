@@ -108,10 +108,10 @@ def test_a_state_in_a_handful_of_clusters(holding):
     assert result._estimates.assessment.own_fit[0] == pytest.approx(1 / holding, rel=0.2)
 
 
-def test_a_robust_set_is_recommended_only_where_there_is_one(logs):
+def test_a_robust_set_is_recommended_with_or_without_a_horizon(logs):
     useless = logs.assign(tax=np.random.default_rng(2).normal(size=len(logs)))
     fit = fitted(useless, **EPISODES)
     _, text = said(lambda: gain(fit))
     assert "is weak" in text and "robust_set" in text
     _, text = said(lambda: fit.evaluate(PRICES, discount=0.9, start=iv.FIRST_STATES, horizon=2))
-    assert "is weak" in text and "robust_set" not in text
+    assert "is weak" in text and "robust_set" in text

@@ -1,12 +1,16 @@
 """A set of values that need not be an interval."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...report.tables import number
 
 Pieces = tuple[tuple[float, float], ...]
 WHOLE_LINE: Pieces = ((-math.inf, math.inf),)
+# Takes what the user must be told about one row's set.
+Note = Callable[[str], None]
+NOT_DETERMINED = "the instrument does not determine this, so the set is the whole line."
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,0 +1,229 @@
+"""The interval that the two-stage estimate sweeps out as the logs are reweighted within a ball.
+
+The radius is the usual critical value if the fit is just identified. Spare levels bias the estimate, and the
+radius grows to allow for that: without limit as the estimate's own F falls towards one.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ...checks.dominant_cluster import dominated_rows
+from ...checks.few_clusters import FEW_CLUSTERS
+from ...checks.few_rows import MOST_OWN_FIT
+from ...checks.many_levels import relative_bias
+from ...checks.overidentification import overidentification
+from ...checks.rare_events import rare_events
+from ...checks.weak_instrument import WEAK_F
+from ...core.methods.two_stage import TWO_STAGE
+from ...core.statistics.reweighting import estimate_range, features_in_use
+from ...core.summaries.summary import Summary
+from ...core.values.quantity import Quantity
+from ...data.tables.coding import Mask
+from ...data.tables.columns import Floats
+from ...errors import InputError, listing
+from ...problems.estimates import Estimates
+from ...problems.problem import Problem, StrengthTable
+from .confidence_set import NOT_DETERMINED, WHOLE_LINE, Note, Pieces
+
+LEAST_CLUSTERS = 10
+
+
+def follows_nudges(problem: Problem) -> bool:
+    """Say whether the instrument holds earlier random nudges, which move only some mixes of states."""
+    history = problem.history
+    in_panel = history is not None and history.nudges is not None and history.links is not None
+    return in_panel and problem.num_levels > problem.rank
+
+
+def biased_quantile(bias: float, level: float) -> float:
+    """Return the quantile of |N(bias, 1)|."""
+    from scipy.special import chndtrix
+
+    return math.sqrt(chndtrix(level, 1, bias**2))
+
+
+def worst_bias(spare: int, strength: float, critical: float) -> float:
+    """Return the bias, in standard errors, if the first stage's noise and the residual moved as one.
+
+    That is spare / μ, where μ² is the concentration parameter. This takes the least μ that the F allows.
+    """
+    signal = math.sqrt((spare + 1) * max(strength - 1, 0)) - critical
+    return spare / signal if signal > 0 else math.inf
+
+
+def _by_two_stage(estimates: Estimates) -> Estimates:
+    problem, source = estimates.problem, estimates.problem.engine.source
+    if source.method is TWO_STAGE and not source.ridge:
+        return estimates
+    engine = replace(problem.engine, source=replace(source, method=TWO_STAGE, ridge=np.float64(0)))
+    return replace(estimates, problem=replace(problem, engine=engine))
+
+
+@dataclass(frozen=True, eq=False)
+class Reweighting:
+    """What the rows of some estimates share. Their start and their policies are taken as known."""
+
+    original: Estimates
+    level: float
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        return _by_two_stage(self.original)
+
+    @cached_property
+    def critical(self) -> float:
+        return biased_quantile(0, self.level)
+
+    @cached_property
+    def first_stages(self) -> StrengthTable:
+        return self.estimates.problem.first_stage_f()
+
+    @cached_property
+    def spare_by_block(self) -> NDArray[np.int64]:
+        """The instrument's levels beyond the rank of each block of Σ̂."""
+        problem = self.original.problem
+        ranks, summary = problem.block_ranks, problem.engine.estimator.summary
+        if len(ranks) == 1 or problem.num_levels == problem.rank:
+            return np.full(len(ranks), max(problem.num_levels - problem.rank, 0))
+        rows = problem.engine.run(Summary.by_level, summary, summary.count)
+        return np.maximum(np.count_nonzero(rows.reshape(len(ranks), -1), axis=1) - ranks, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class ReweightedRow:
+    shared: Reweighting
+    row: int
+
+    @cached_property
+    def _quantity(self) -> Quantity:
+        return jax.tree.map(lambda rows: rows[0], self.shared.original.quantities.batch([self.row]))
+
+    @cached_property
+    def _blocks(self) -> Mask:
+        """The blocks of Σ̂ that the estimate rests on: states, or else the one block."""
+        if (blocks := len(self.shared.spare_by_block)) == 1:
+            return np.ones(1, bool)
+        used = self._run(features_in_use, self.shared.estimates.problem.engine.model, self._quantity)
+        return used.reshape(blocks, -1).any(axis=1)
+
+    def _run(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        engine, quantities = self.shared.estimates.problem.engine, self.shared.estimates.quantities
+        return engine.run(
+            function, *arrays, quantities.discount, horizon=quantities.horizon, tuning=engine.tuning()
+        )
+
+    @cached_property
+    def spare(self) -> int:
+        spare = self.shared.spare_by_block
+        return int(spare[self._blocks].sum()) if spare.any() else 0
+
+    @property
+    def _strength(self) -> float:
+        return float(self.shared.estimates.assessment.strength[self.row])
+
+    @cached_property
+    def _first_stages(self) -> Floats:
+        """The F of the weakest combination of features in each block, or infinity if it has no bearing."""
+        table = self.shared.first_stages
+        strengths = np.atleast_1d(table.each.robust if len(self._blocks) > 1 else table.joint.robust)
+        return np.where(self._blocks & ~np.isnan(strengths), strengths, np.inf)
+
+    @property
+    def _silent(self) -> Mask:
+        """The blocks that the instrument may not identify at all. A climb can overlook the pole of one."""
+        if follows_nudges(self.shared.original.problem):
+            return np.zeros(1, bool)
+        return self._first_stages < self.shared.critical**2
+
+    def _doubts(self) -> Iterator[str]:
+        """Yield what could make the interval too small."""
+        estimates, row = self.shared.estimates, self.row
+        if overidentification(self.shared.original.problem.gross).warnings:
+            yield "Hansen's J test rejects the instrument or the features, and the set assumes both."
+        if rare_events(estimates).warnings:
+            yield "rewards are rare events, so the set may be too small. Merge states or log more rows."
+        many_clusters = (estimates.problem.engine.num_clusters or 0) >= FEW_CLUSTERS
+        if estimates.assessment.own_fit[row] > MOST_OWN_FIT or (
+            many_clusters and dominated_rows(estimates)[row]
+        ):
+            yield (
+                "this rests on a handful of rows or clusters, or on the clusters' own fixed effects. The fit "
+                "hides their noise, so the set may be too small."
+            )
+
+    @property
+    def is_clear_cut(self) -> bool:
+        """Whether the instrument is strong for this row, and nothing else is in doubt."""
+        clusters = self.shared.original.problem.engine.num_clusters or math.inf
+        strong = clusters >= LEAST_CLUSTERS and self._strength >= WEAK_F and not self._silent.any()
+        return strong and not any(self._doubts())
+
+    def _bias(self) -> float:
+        """Bound the bias that spare levels cause, in standard errors."""
+        if not self.spare:
+            return 0
+        estimates, critical = self.shared.estimates, self.shared.critical
+        worst = worst_bias(self.spare, self._strength, critical)
+        shown = abs(float(relative_bias(estimates.assessment)[self.row]))
+        # With a horizon the logs' estimate of the bias is rough, since it reads the first step's residual.
+        if estimates.quantities.horizon is None and not follows_nudges(estimates.problem):
+            # The share of the worst that residuals show is a correlation, known to within about 1 / √F.
+            weakest = min(self._strength, self._first_stages.min())
+            worst = min(worst, shown + worst * critical / math.sqrt(weakest))
+        return max(worst, shown)
+
+    def _radius(self, bias: float) -> float:
+        shared, clusters = self.shared, self.shared.original.problem.engine.num_clusters
+        # With clusters the normal quantile is stretched as it is for `conf_int`.
+        stretch = shared.estimates.quantile(shared.level) / shared.critical
+        stretch *= 1 if clusters is None else math.sqrt(clusters / (clusters - 1))
+        return stretch * biased_quantile(bias, shared.level)
+
+    def pieces(self, note: Note) -> Pieces:
+        """Return one interval, or else the whole line."""
+        engine = self.shared.estimates.problem.engine
+        _count_clusters(engine.num_clusters, note)
+        if math.isnan(self._strength):
+            note(NOT_DETERMINED)
+            return WHOLE_LINE
+        if self._silent.any():
+            if self._strength >= WEAK_F:
+                note(self._explain_silence())
+            return WHOLE_LINE
+        if math.isinf(bias := self._bias()):
+            return WHOLE_LINE
+        low, high = self._run(estimate_range, engine.estimator, self._quantity, self._radius(bias))
+        if math.isinf(high - low):
+            return WHOLE_LINE
+        for doubt in self._doubts():
+            note(doubt)
+        return ((float(low), float(high)),)
+
+    def _explain_silence(self) -> str:
+        where, cure = "some combination of the features", "Use fewer features"
+        if len(self._blocks) > 1:
+            states = (self.shared.first_stages.names[block] for block in np.flatnonzero(self._silent))
+            where, cure = f"the action in {listing(states)}", "Merge rare states"
+        return (
+            f"the instrument may not move {where} at all. The estimate leans little on that, but the set is "
+            f"the whole line. {cure}, or log more rows."
+        )
+
+
+def _count_clusters(clusters: int | None, note: Note) -> None:
+    if clusters is None or clusters >= FEW_CLUSTERS:
+        return
+    if clusters < LEAST_CLUSTERS:
+        raise InputError(
+            f"There are too few clusters for robust_set: {clusters}, and with a horizon, kept censored rows "
+            f"or iv.randomized it needs {LEAST_CLUSTERS}. Cluster at a finer level if such groups are "
+            "independent."
+        )
+    note(f"{clusters} clusters are few. The set's coverage rests on their sums being close to normal.")
