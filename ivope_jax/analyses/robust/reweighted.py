@@ -30,6 +30,7 @@ from ...data.tables.columns import Floats
 from ...errors import InputError, listing
 from ...problems.estimates import Estimates
 from ...problems.problem import Problem, StrengthTable
+from .allowance import bias_allowance, biased_quantile
 from .confidence_set import NOT_DETERMINED, WHOLE_LINE, Note, Pieces
 
 LEAST_CLUSTERS = 10
@@ -40,22 +41,6 @@ def follows_nudges(problem: Problem) -> bool:
     history = problem.history
     in_panel = history is not None and history.nudges is not None and history.links is not None
     return in_panel and problem.num_levels > problem.rank
-
-
-def biased_quantile(bias: float, level: float) -> float:
-    """Return the quantile of |N(bias, 1)|."""
-    from scipy.special import chndtrix
-
-    return math.sqrt(chndtrix(level, 1, bias**2))
-
-
-def worst_bias(spare: int, strength: float, critical: float) -> float:
-    """Return the bias, in standard errors, if the first stage's noise and the residual moved as one.
-
-    That is spare / μ, where μ² is the concentration parameter. This takes the least μ that the F allows.
-    """
-    signal = math.sqrt((spare + 1) * max(strength - 1, 0)) - critical
-    return spare / signal if signal > 0 else math.inf
 
 
 def _by_two_stage(estimates: Estimates) -> Estimates:
@@ -79,7 +64,7 @@ class Reweighting:
 
     @cached_property
     def critical(self) -> float:
-        return biased_quantile(0, self.level)
+        return float(biased_quantile(0, self.level))
 
     @cached_property
     def first_stages(self) -> StrengthTable:
@@ -165,26 +150,19 @@ class ReweightedRow:
         strong = clusters >= LEAST_CLUSTERS and self._strength >= WEAK_F and not self._silent.any()
         return strong and not any(self._doubts())
 
-    def _bias(self) -> float:
-        """Bound the bias that spare levels cause, in standard errors."""
-        if not self.spare:
-            return 0
-        estimates, critical = self.shared.estimates, self.shared.critical
-        worst = worst_bias(self.spare, self._strength, critical)
-        shown = abs(float(relative_bias(estimates.assessment)[self.row]))
-        # With a horizon the logs' estimate of the bias is rough, since it reads the first step's residual.
-        if estimates.quantities.horizon is None and not follows_nudges(estimates.problem):
-            # The share of the worst that residuals show is a correlation, known to within about 1 / √F.
-            weakest = min(self._strength, self._first_stages.min())
-            worst = min(worst, shown + worst * critical / math.sqrt(weakest))
-        return max(worst, shown)
-
-    def _radius(self, bias: float) -> float:
-        shared, clusters = self.shared, self.shared.original.problem.engine.num_clusters
+    def _radius(self) -> float:
+        estimates, level, bias = self.shared.estimates, self.shared.level, 0.0
+        if self.spare:
+            # With a horizon the logs' estimate of the bias is rough, since it reads the first step's residual.
+            trusted = estimates.quantities.horizon is None and not follows_nudges(estimates.problem)
+            weakest = min(self._strength, self._first_stages.min()) if trusted else 0
+            shown = relative_bias(estimates.assessment)[self.row]
+            bias = bias_allowance(self.spare, self._strength, shown, weakest, level)
         # With clusters the normal quantile is stretched as it is for `conf_int`.
-        stretch = shared.estimates.quantile(shared.level) / shared.critical
+        clusters = estimates.problem.engine.num_clusters
+        stretch = estimates.quantile(level) / self.shared.critical
         stretch *= 1 if clusters is None else math.sqrt(clusters / (clusters - 1))
-        return stretch * biased_quantile(bias, shared.level)
+        return float(stretch * biased_quantile(bias, level))
 
     def pieces(self, note: Note) -> Pieces:
         """Return one interval, or else the whole line."""
@@ -197,9 +175,9 @@ class ReweightedRow:
             if self._strength >= WEAK_F:
                 note(self._explain_silence())
             return WHOLE_LINE
-        if math.isinf(bias := self._bias()):
+        if not math.isfinite(radius := self._radius()):
             return WHOLE_LINE
-        low, high = self._run(estimate_range, engine.estimator, self._quantity, self._radius(bias))
+        low, high = self._run(estimate_range, engine.estimator, self._quantity, radius)
         if math.isinf(high - low):
             return WHOLE_LINE
         for doubt in self._doubts():

@@ -81,7 +81,7 @@ def estimate_range(
 ) -> Float[Array, " 2"]:
     """Climb to the least and the greatest estimate over ‖δ‖ ≤ radius, by Frank-Wolfe steps.
 
-    An end is infinite if its climb ran away, met logs that give no answer, or did not settle.
+    The second is infinite if either climb ran away, met logs that give no answer, or did not settle.
     """
     summary = estimator.summary
     level = jnp.zeros((2, *summary.count.shape) if summary.cluster is None else summary.num_clusters)
@@ -108,7 +108,7 @@ def estimate_range(
     def unfinished(climb: Climb) -> Array:
         return (climb.steps == 0) | (tame(climb) & ~settled(climb) & (climb.steps < MOST_STEPS))
 
-    def end(side: Array) -> Array:
+    def end(bounded: Array, side: Array) -> tuple[Array, Array]:
         def advance(climb: Climb) -> Climb:
             here, first = climb.here, climb.steps == 0
             towards = radius * divide(here.slope, jnp.linalg.norm(here.slope))
@@ -127,7 +127,8 @@ def estimate_range(
         zero = jnp.zeros(())
         unvisited = Foothold(tilt=level, height=zero - jnp.inf, slope=level, round_off=zero)
         start = Climb(steps=jnp.asarray(0), stride=zero + 1, here=unvisited, base=zero, first_promise=zero)
-        top = lax.while_loop(unfinished, advance, start)
-        return side * jnp.where(tame(top) & settled(top), top.here.height + promised(top.here), jnp.inf)
+        top = lax.while_loop(lambda climb: bounded & unfinished(climb), advance, start)
+        bounded &= tame(top) & settled(top)
+        return bounded, side * jnp.where(bounded, top.here.height + promised(top.here), jnp.inf)
 
-    return lax.map(end, jnp.array([-1.0, 1.0]))
+    return lax.scan(end, jnp.asarray(True), jnp.array([-1.0, 1.0]))[1]
