@@ -20,6 +20,8 @@ class Ladder:
     Attributes:
         lift: How much the action raises the chance of going up.
         low_start: How much lower than later states the first is drawn, as a share of the ladder.
+        sorting: How far the type moves the states that it draws, as a share of the ladder.
+        confounding: The type's weight in the reward, whose other noise has standard deviation one.
         redraw: The chance at each step that the type is drawn afresh.
         shock: The standard deviation of a lasting term in each person's rewards, which moves nothing else.
     """
@@ -27,6 +29,8 @@ class Ladder:
     rungs: int = 5
     lift: float = 0.1
     low_start: float = 0.0
+    sorting: float = 0.2
+    confounding: float = 1.0
     redraw: float = 0.0
     shock: float = 0.0
 
@@ -47,15 +51,15 @@ class Ladder:
     def episodes(self, count: int, steps: int, *, seed: int) -> dict[str, Any]:
         rng, rows = np.random.default_rng(seed), []
         hidden, shock = rng.choice(TYPES, count), self.shock * rng.normal(size=count)
-        state = rng.binomial(self.rungs - 1, 0.5 + 0.2 * hidden - self.low_start)
+        state = rng.binomial(self.rungs - 1, 0.5 + self.sorting * hidden - self.low_start)
         for time in range(steps):
             redrawn, pushed, follows, inclined, relapses, climbs = rng.random((6, count))
             hidden = np.where(redrawn < self.redraw, rng.choice(TYPES, count), hidden)
             chance = 0.3 + 0.3 * state / (self.rungs - 1)
             action = 1 * np.where(follows < 0.5, pushed < chance, inclined < 0.5 + 0.35 * hidden)
-            drawn = rng.binomial(self.rungs - 1, 0.5 + 0.2 * hidden)
+            drawn = rng.binomial(self.rungs - 1, 0.5 + self.sorting * hidden)
             later = np.where(relapses < RELAPSE, drawn, self._climb(state, climbs < self._chance_up(action)))
-            reward = self._reward(state, action) + hidden + shock + rng.normal(size=count)
+            reward = self._reward(state, action) + self.confounding * hidden + shock + rng.normal(size=count)
             row = {"state": state, "action": action, "reward": reward, "next_state": later}
             row |= {"push": 1 * (pushed < chance), "push_chance": chance}
             rows.append(row | {"episode": np.arange(count), "time": np.full(count, time)})
@@ -67,7 +71,7 @@ class Ladder:
         assert start is iv.FIRST_STATES
         states = np.arange(self.rungs)
         first, drawn = (
-            binom.pmf(states, self.rungs - 1, 0.5 + 0.2 * TYPES[:, None] - lower).mean(axis=0)
+            binom.pmf(states, self.rungs - 1, 0.5 + self.sorting * TYPES[:, None] - lower).mean(axis=0)
             for lower in (self.low_start, 0)
         )
         down, up = (np.eye(self.rungs)[self._climb(states, way)] for way in (0, 1))

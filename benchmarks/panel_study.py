@@ -39,13 +39,18 @@ CASES = [
     Case("Ladder: the same, with a lasting reward shock", Ladder(redraw=1, shock=1), 10_000),
     Case("Ladder: 12 states", Ladder(rungs=12), 10_000),
     Case("Ladder: 1,000 people", Ladder(), 1000),
-    Case("Push", iv.simulate.push(), 10_000, WEEKS),
-    Case("Push: fresh type", iv.simulate.push(redraw=1), 10_000, WEEKS),
-    Case("Push: fresh type, rising spend", iv.simulate.push(redraw=1, trend=0.3), 10_000, WEEKS),
-    Case("Push: use cuts churn by 0.05", iv.simulate.push(selective_churn=0.05), 10_000, WEEKS),
-    Case("Push: use cuts churn by 0.15", iv.simulate.push(selective_churn=0.15), 10_000, WEEKS),
-    Case("Push: effects differ by ±80%", iv.simulate.push(heterogeneity=0.8), 10_000, WEEKS),
-    Case("Push: a tenth as persuasive", iv.simulate.push(strength=0.06), 10_000, WEEKS),
+    Case("Ladder: actions move the state a lot", Ladder(lift=0.9), 2000),
+    Case("Ladder: strong confounding", Ladder(sorting=0.3, confounding=4), 2000),
+    Case("Ladder: the same, 12 states", Ladder(rungs=12, lift=0.5, sorting=0.3, confounding=4), 2000),
+    Case("Ladder: 25 states", Ladder(rungs=25, lift=0.9), 2000),
+    Case("Push", iv.simulate.push(), 4000, WEEKS),
+    Case("Push: fresh type", iv.simulate.push(redraw=1), 4000, WEEKS),
+    Case("Push: fresh type, rising spend", iv.simulate.push(redraw=1, trend=0.3), 4000, WEEKS),
+    Case("Push: fresh type, a shock each week", iv.simulate.push(redraw=1, weekly_shock=0.5), 4000, WEEKS),
+    Case("Push: use cuts churn by 0.05", iv.simulate.push(selective_churn=0.05), 4000, WEEKS),
+    Case("Push: use cuts churn by 0.15", iv.simulate.push(selective_churn=0.15), 4000, WEEKS),
+    Case("Push: effects differ by ±80%", iv.simulate.push(heterogeneity=0.8), 4000, WEEKS),
+    Case("Push: a tenth as persuasive", iv.simulate.push(strength=0.06), 4000, WEEKS),
 ]
 
 
@@ -60,7 +65,7 @@ def analyse(case: Case, logs: Any, crossed: bool) -> list[iv.Evaluation]:
 
 
 def study(case: Case, runs: int, causes: Counter[str]) -> np.ndarray:
-    """Return (run, instrument, estimate, [covers, warns, width, F, error]), and count the warnings' causes."""
+    """Return (run, instrument, estimate, [covers, warns, width, F, error]), and count warnings by cause."""
     always, never = (case.world.value(action, **case.setting, start=iv.FIRST_STATES) for action in (1, 0))
     outcomes = []
     for seed in range(runs):

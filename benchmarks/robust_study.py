@@ -177,7 +177,7 @@ def width_ratios(result: iv.Evaluation) -> Any:
 
 
 def study(case: Case, strength: float, repeats: int) -> list[str]:
-    """Return the contrast's median F, the percentages covered, and the widths against the usual interval's."""
+    """Return the contrast's median F, the percentages covered, and the ratios of widths."""
     world = case.world(strength=strength)
     truths, hits, strengths, ratios = case.truths(world), np.zeros((2, 2)), [], []
     for seed in range(repeats):
@@ -239,7 +239,8 @@ def main() -> None:
     parser.add_argument("--limit", action="store_true", help="study normal sums in place of the worlds")
     arguments = parser.parse_args()
     if arguments.limit:
-        return print_limit()
+        print_limit()
+        return
     warnings.simplefilter("ignore", iv.IVOPEWarning)
     print("| World | Strength | F | Values: usual | robust | Contrast: usual | robust | Width | Widest |")
     print("|---" * 9 + "|")

@@ -11,7 +11,7 @@ from .weak_instrument import WEAK_F
 
 @check(Problem, "diagnostics", "first_stage_f", "joint_f", needs_instrument=True)
 def first_stage(problem: Problem) -> Finding:
-    found = problem.first_stage_f()
+    found = problem.first_stages
     each, joint, finite = np.asarray(found.each.robust), float(found.joint.robust), problem.features.finite
     weak = [found.names[row] for row in np.argsort(each, kind="stable") if each[row] < WEAK_F]
     skipped = {"first_stage_f": found.skipped} if found.skipped else {}
@@ -26,6 +26,8 @@ def first_stage(problem: Problem) -> Finding:
         remarks.append("–: the state has too few rows, or they show no choice between actions.")
     if finite and np.isinf(each).any():
         remarks.append("inf: the instrument determines the action there, so it corrects nothing.")
+    if problem.follows_nudges:
+        remarks.append("These F are for today's nudge, given the state. evaluate judges the earlier nudges.")
     follow_up = "evaluate warns of each value that depends on this, and result.robust_set() stays valid."
     if weak and finite and not problem.features.tabular and joint >= WEAK_F:
         remarks.append("Some states are weak alone, but they share features, and the joint F is strong.")

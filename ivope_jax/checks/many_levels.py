@@ -8,10 +8,12 @@ from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..problems.estimates import Estimates
 from .contract import Finding, Skipped, check
-from .weak_instrument import levels_in_words
+from .weak_instrument import FEWER_NUDGE_COLUMNS, WEAK_F, levels_in_words
 
 # In standard errors.
 MOST_BIAS = 0.5
+# So few spare columns of iv.randomized leave intervals sound at any F, where a low F makes the measure noisy.
+HARMLESS_SPARE_NUDGES = 16
 
 
 def relative_bias(assessment: Assessment) -> Floats:
@@ -31,12 +33,18 @@ def many_levels(estimates: Estimates) -> Finding | Skipped:
     problem, bias = estimates.problem, relative_bias(estimates.assessment)
     if not problem.method.biased_by_thin_levels:
         return Skipped(f"the {problem.method.name} removes it")
-    if not (rows := is_biased(estimates.assessment, problem.method) & estimates.identified).any():
+    rows = is_biased(estimates.assessment, problem.method) & estimates.identified
+    if problem.follows_nudges and problem.spare_levels <= HARMLESS_SPARE_NUDGES:
+        rows &= np.asarray(estimates.assessment.strength) >= WEAK_F
+    if not rows.any():
         return Finding(relative_bias=bias)
+    cause = f"The instrument has too many levels for its strength: its {levels_in_words(problem)}"
+    cure = f"Fit with {thin_level_cure()}, which removes this bias, or merge levels."
+    if problem.follows_nudges:
+        cause = f"The nudges move the state too little for so many states: {problem.num_levels:,} columns"
+        cure = FEWER_NUDGE_COLUMNS
     return Finding(
-        f"The instrument has too many levels for its strength: its {levels_in_words(problem)} bias "
-        f"{estimates.named(rows)} towards the confounded answer, by {'up to' if rows.sum() > 1 else 'about'} "
-        f"{np.abs(bias[rows]).max():,.1f} standard errors. Fit with {thin_level_cure()}, which removes this "
-        "bias, or merge levels.",
+        f"{cause} bias {estimates.named(rows)} towards the confounded answer, by "
+        f"{'up to' if rows.sum() > 1 else 'about'} {np.abs(bias[rows]).max():,.1f} standard errors. {cure}",
         relative_bias=bias,
     )

@@ -16,7 +16,7 @@ MOST_SET_ASIDE = 0.2
 def overidentification(problem: Problem) -> Finding | Skipped:
     from scipy.special import betaincc, chdtrc
 
-    engine, levels, restrictions = problem.engine, problem.num_levels, problem.num_levels - problem.rank
+    engine, levels, restrictions = problem.engine, problem.num_levels, problem.spare_levels
     instrument, clusters = engine.source.summary.instrument, engine.num_clusters
     if restrictions <= 0:
         return Skipped("the instrument exactly identifies the features, which leaves nothing to test")

@@ -16,6 +16,10 @@ WEAK_F = 10.0
 JACKKNIFE_CUTOFF = 4.14
 # Levels that average fewer rows than this are called thin.
 THIN_LEVEL = 30
+# With iv.randomized, an estimate's F is low whenever actions move the state only a little. The standard error
+# then grows to match, and the harm that remains is the bias of spare columns, which `many_levels` measures.
+# It can do so for up to this many. `benchmarks/panel_study.py` has the evidence.
+MOST_SPARE_NUDGES = 30
 
 
 def strong_together(strength: Floats, surplus_levels: float) -> Mask:
@@ -30,12 +34,18 @@ def is_weak(strength: Floats, method: Method, surplus_levels: float) -> Mask:
 def weak_rows(estimates: Estimates) -> Mask:
     strength, problem = np.asarray(estimates.assessment.strength), estimates.problem
     rows = (strength < WEAK_F) & estimates.identified & problem.instrumented
-    return rows & is_weak(strength, problem.method, _surplus_levels(problem)) if rows.any() else rows
+    if not rows.any() or (problem.spare_levels <= MOST_SPARE_NUDGES and _nudge_moves_actions(problem)):
+        return np.zeros_like(rows)
+    return rows & is_weak(strength, problem.method, _surplus_levels(problem))
+
+
+def _nudge_moves_actions(problem: Problem) -> bool:
+    return problem.follows_nudges and bool(problem.gross.first_stages.joint.robust >= WEAK_F)
 
 
 def _surplus_levels(problem: Problem) -> float:
     """Return the instrument's levels beyond the rank of the features, for each block of Σ̂."""
-    return max(problem.num_levels - problem.rank, 0) / max(int(np.count_nonzero(problem.block_ranks)), 1)
+    return problem.spare_levels / max(int(np.count_nonzero(problem.block_ranks)), 1)
 
 
 def levels_in_words(problem: Problem) -> str:
@@ -51,7 +61,8 @@ def weak_instrument(estimates: Estimates) -> Finding:
         weak_rows(estimates),
     )
     if not rows.any():
-        return Finding(first_stage_f=strength)
+        excused = problem.follows_nudges and (strength < WEAK_F).any()
+        return Finding(first_stage_f=strength, remarks=[_STATE_MOVES_LITTLE] if excused else [])
     text = (
         f"The instrument is weak for {estimates.named(rows)}: the first-stage F is "
         f"{'as low as ' * int(rows.sum() > 1)}{np.floor(10 * strength[rows].min()) / 10:.1f}, where "
@@ -59,8 +70,19 @@ def weak_instrument(estimates: Estimates) -> Finding:
         "result.robust_set() for an interval that stays valid, and fit.diagnostics() to see where the "
         "instrument is weak."
     )
-    if problem.method.biased_by_thin_levels and (surplus := _surplus_levels(problem)) >= 4:
+    if _nudge_moves_actions(problem):
+        text += f" The nudge does move the action, but moves the state too little. {FEWER_NUDGE_COLUMNS}"
+    elif problem.follows_nudges:
+        text += " In some state the nudge hardly moves the action. Merge rare states, or log more rows."
+    elif problem.method.biased_by_thin_levels and (surplus := _surplus_levels(problem)) >= 4:
         suited = strong_together(strength[rows], surplus).any()
         text += f" It has {levels_in_words(problem)}: merge some"
         text += f", or fit with {thin_level_cure()}, which needs less of each." if suited else "."
     return Finding(text, first_stage_f=strength)
+
+
+FEWER_NUDGE_COLUMNS = "Use fewer states, or features that they share, or log more episodes."
+_STATE_MOVES_LITTLE = (
+    f"The nudge moves the action well, but earlier nudges move the state only a little, so F is below "
+    f"{WEAK_F:g}. The standard errors allow for that."
+)

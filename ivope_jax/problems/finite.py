@@ -190,7 +190,7 @@ class FiniteProblem(Problem):
         if not skipped and self.features.num_blocks(estimator.summary) == len(states):
             # Σ̂ has a block for each state, so the weakest combination of all lies within one.
             return StrengthTable(states, each, jax.tree.map(np.fmin.reduce, each))
-        joint, _ = engine.run(f_statistics.by_features, estimator.summary, estimator.features, each=False)
+        joint, _ = engine.run(f_statistics.by_features, *self.first_stage_rows(), each=False)
         return StrengthTable(states, each, joint, skipped)
 
     def _levels_by_state(self) -> tuple[Summary | None, str | None]:

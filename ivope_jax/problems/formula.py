@@ -193,10 +193,7 @@ class FormulaProblem(Problem):
         return RowSummary(instrument=instrument, **moments), features, policy
 
     def first_stage_f(self) -> StrengthTable:
-        estimator = self.engine.estimator
-        joint, each = self.engine.run(
-            f_statistics.by_features, estimator.summary, estimator.features, each=True
-        )
+        joint, each = self.engine.run(f_statistics.by_features, *self.first_stage_rows(), each=True)
         endogenous = np.flatnonzero(~np.isinf(each.classical))
         names = tuple(self.feature_names[column] for column in endogenous)
         return StrengthTable(names, jax.tree.map(lambda values: values[endogenous], each), joint)

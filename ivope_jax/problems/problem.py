@@ -120,6 +120,29 @@ class Problem(ABC):
     def rank(self) -> int:
         return int(self.block_ranks.sum())
 
+    @property
+    def spare_levels(self) -> int:
+        return max(self.num_levels - self.rank, 0)
+
+    @property
+    def follows_nudges(self) -> bool:
+        """Whether the instrument holds earlier random nudges, which move only some mixes of states."""
+        history = self.history
+        in_panel = history is not None and history.nudges is not None and history.links is not None
+        return in_panel and self.instrumented and self.spare_levels > 0
+
+    def first_stage_rows(self) -> tuple[Summary, Features]:
+        """Return what a first stage that serves every policy is judged on.
+
+        Earlier nudges leave some mixes of states to noise by design, so there the state is taken as given.
+        """
+        estimator = self.engine.estimator
+        return self.by_row()[:2] if self.follows_nudges else (estimator.summary, estimator.features)
+
+    @cached_property
+    def first_stages(self) -> StrengthTable:
+        return self.first_stage_f()
+
     def logged_step_rewards(self) -> StepRewards:
         return StepRewards(self.facts.reward_range, self.facts.reward_range)
 

@@ -19,7 +19,9 @@ def biased_quantile(bias: ArrayLike, level: float) -> Any:
     return np.where(far, bias + ndtri(level), np.sqrt(chndtrix(level, 1, np.where(far, 0, bias) ** 2)))
 
 
-def bias_allowance(spare: int, strength: ArrayLike, shown: ArrayLike, weakest: ArrayLike, level: float) -> Any:
+def bias_allowance(
+    spare: int, strength: ArrayLike, shown: ArrayLike, weakest: ArrayLike, level: float
+) -> Any:
     """Return the bias at the least μ and the greatest ρ that the logs allow; infinite if μ may be zero.
 
     Args:

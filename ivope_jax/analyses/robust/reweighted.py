@@ -29,18 +29,11 @@ from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
 from ...errors import InputError, listing
 from ...problems.estimates import Estimates
-from ...problems.problem import Problem, StrengthTable
+from ...problems.problem import StrengthTable
 from .allowance import bias_allowance, biased_quantile
 from .confidence_set import NOT_DETERMINED, WHOLE_LINE, Note, Pieces
 
 LEAST_CLUSTERS = 10
-
-
-def follows_nudges(problem: Problem) -> bool:
-    """Say whether the instrument holds earlier random nudges, which move only some mixes of states."""
-    history = problem.history
-    in_panel = history is not None and history.nudges is not None and history.links is not None
-    return in_panel and problem.num_levels > problem.rank
 
 
 def _by_two_stage(estimates: Estimates) -> Estimates:
@@ -66,17 +59,17 @@ class Reweighting:
     def critical(self) -> float:
         return float(biased_quantile(0, self.level))
 
-    @cached_property
+    @property
     def first_stages(self) -> StrengthTable:
-        return self.estimates.problem.first_stage_f()
+        return self.original.problem.gross.first_stages
 
     @cached_property
     def spare_by_block(self) -> NDArray[np.int64]:
         """The instrument's levels beyond the rank of each block of Σ̂."""
         problem = self.original.problem
         ranks, summary = problem.block_ranks, problem.engine.estimator.summary
-        if len(ranks) == 1 or problem.num_levels == problem.rank:
-            return np.full(len(ranks), max(problem.num_levels - problem.rank, 0))
+        if len(ranks) == 1 or not problem.spare_levels:
+            return np.full(len(ranks), problem.spare_levels)
         rows = problem.engine.run(Summary.by_level, summary, summary.count)
         return np.maximum(np.count_nonzero(rows.reshape(len(ranks), -1), axis=1) - ranks, 0)
 
@@ -123,8 +116,6 @@ class ReweightedRow:
     @property
     def _silent(self) -> Mask:
         """The blocks that the instrument may not identify at all. A climb can overlook the pole of one."""
-        if follows_nudges(self.shared.original.problem):
-            return np.zeros(1, bool)
         return self._first_stages < self.shared.critical**2
 
     def _doubts(self) -> Iterator[str]:
@@ -153,8 +144,8 @@ class ReweightedRow:
     def _radius(self) -> float:
         estimates, level, bias = self.shared.estimates, self.shared.level, 0.0
         if self.spare:
-            # With a horizon the logs' estimate of the bias is rough, since it reads the first step's residual.
-            trusted = estimates.quantities.horizon is None and not follows_nudges(estimates.problem)
+            # With a horizon the measured bias is rough, since it reads only the first step's residual.
+            trusted = estimates.quantities.horizon is None and not estimates.problem.follows_nudges
             weakest = min(self._strength, self._first_stages.min()) if trusted else 0
             shown = relative_bias(estimates.assessment)[self.row]
             bias = bias_allowance(self.spare, self._strength, shown, weakest, level)

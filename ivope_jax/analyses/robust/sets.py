@@ -14,7 +14,7 @@ from ...problems.estimates import Estimates
 from .confidence_set import NOT_DETERMINED, WHOLE_LINE, ConfidenceSet, Note, Pieces, widened
 from .inversion import inversion
 from .regression import targets_by_policy
-from .reweighted import ReweightedRow, Reweighting, follows_nudges
+from .reweighted import ReweightedRow, Reweighting
 from .search import MANY_STARTS, Search
 
 # In standard errors from the estimate: where the ends of the set lie if the instrument is strong.
@@ -83,7 +83,7 @@ def _suits_inversion(estimates: Estimates) -> bool:
     """Say whether that regression holds all the rows, and no coefficient rests on noise by design."""
     problem = estimates.problem
     leaves_rows_out = estimates.quantities.looks_ahead and problem.engine.source.summary.followed is not None
-    return _is_one_regression(estimates) and not leaves_rows_out and not follows_nudges(problem)
+    return _is_one_regression(estimates) and not leaves_rows_out and not problem.follows_nudges
 
 
 def _checked(estimates: Estimates, level: Any, homoskedastic: Any) -> float:

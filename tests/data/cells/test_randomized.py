@@ -27,7 +27,9 @@ def projected(basis, columns):
 def basis_by_hand(logs):
     states = pd.get_dummies(logs.tier + logs.habit.astype(str)).to_numpy(float)
     today = pd.DataFrame(states * (logs.push - logs.push_chance).to_numpy()[:, None], [logs.user, logs.week])
-    earlier = [today.reindex(list(zip(logs.user, logs.week - lag, strict=True))).fillna(0) for lag in range(4)]
+    earlier = [
+        today.reindex(list(zip(logs.user, logs.week - lag, strict=True))).fillna(0) for lag in range(4)
+    ]
     return np.hstack([pd.get_dummies(logs.tier).to_numpy(float), *earlier])
 
 
@@ -140,4 +142,6 @@ def test_the_drink_less_trial():
         crossed = evaluate(["used_before_8pm", "notified"])
     assert_allclose(crossed.value, [4.11652067, 1.61853423], atol=1e-8)
     assert_allclose(crossed.contrast("open", "never").std_error, 1.28, atol=0.005)
-    assert_allclose(evaluate(iv.randomized("notified", probability=0.6)).value, [4.04130104, 1.65051115], atol=1e-8)
+    assert_allclose(
+        evaluate(iv.randomized("notified", probability=0.6)).value, [4.04130104, 1.65051115], atol=1e-8
+    )

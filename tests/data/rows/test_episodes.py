@@ -6,7 +6,12 @@ import pytest
 
 from ivope_jax import InputError, IVOPEWarning, lag
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning", "ignore:censored='keep' lets", "ignore:missing='drop' left out")
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning",
+    "error::RuntimeWarning",
+    "ignore:censored='keep' lets",
+    "ignore:missing='drop' left out",
+)
 
 EPISODE_FACTS = ("first_states", "instrument_fixed")
 

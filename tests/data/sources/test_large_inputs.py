@@ -17,7 +17,9 @@ from ivope_jax.data.sources import lazy as lazy_reading
 from ivope_jax.data.sources import streaming
 from ivope_jax.data.tables.coding import encode, objects
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning", "ignore:missing='drop' left out")
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "error::RuntimeWarning", "ignore:missing='drop' left out"
+)
 
 
 @pytest.fixture(params=["polars", "duckdb"])
