@@ -34,9 +34,9 @@ class Case:
 
 CASES = [
     Case("Ladder: the type lasts", Ladder(), 10_000),
-    Case("Ladder: redrawn at half the steps", Ladder(redraw=0.5), 10_000),
-    Case("Ladder: redrawn at each step", Ladder(redraw=1), 10_000),
-    Case("Ladder: the same, with a lasting reward shock", Ladder(redraw=1, shock=1), 10_000),
+    Case("Ladder: redrawn at half the steps", Ladder(redraw=0.5), 4000),
+    Case("Ladder: redrawn at each step", Ladder(redraw=1), 4000),
+    Case("Ladder: the same, with a lasting reward shock", Ladder(redraw=1, shock=1), 4000),
     Case("Ladder: 12 states", Ladder(rungs=12), 10_000),
     Case("Ladder: 1,000 people", Ladder(), 1000),
     Case("Ladder: actions move the state a lot", Ladder(lift=0.9), 2000),
@@ -87,6 +87,7 @@ def line(case: Case, outcomes: np.ndarray) -> list[str]:
     pairs = [shares[instrument, :, column] for instrument in (0, 1) for column in (0, 1)]
     return [
         case.name,
+        f"{case.people:,}",
         *(f"{100 * value:.1f} / {100 * contrast:.1f}" for value, contrast in pairs),
         "{:.2f} / {:.2f}".format(*medians[1, :, 2] / medians[0, :, 2]),
         "{:.0f} / {:.0f}".format(*medians[1, :, 3]),
@@ -96,15 +97,15 @@ def line(case: Case, outcomes: np.ndarray) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=500, help="logs for each case")
-    parser.add_argument("--only", default="", help="run the cases whose names hold this text")
+    parser.add_argument("only", nargs="*", help="run the cases whose names start with one of these")
     options, lines = parser.parse_args(), []
-    for case in (case for case in CASES if options.only in case.name):
+    for case in (case for case in CASES if case.name.startswith(tuple(options.only) or "")):
         causes: Counter[str] = Counter()
         outcomes = study(case, options.runs, causes)
         lines.append(line(case, outcomes))
         errors = outcomes[..., 4].mean(axis=0).round(3).tolist()
         print(*lines[-1], f"mean errors {errors}", f"contrasts warn of {dict(causes)}", sep=" | ", flush=True)
-    header = ["World", "Crossed: covers", "warns", "Randomised: covers", "warns", "Width ratio", "Median F"]
+    header = ["World", "People", "Crossed: covers", "warns", "Randomised: covers", "warns", "Width", "F"]
     print(tabulate(lines, header, tablefmt="github", disable_numparse=True))
 
 

@@ -6,6 +6,7 @@ with another row of its cluster, are noise and not signal.
 
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Float, Int
 
 from .. import equations
@@ -13,7 +14,7 @@ from ..instruments.basis import gram_inverse
 from ..instruments.levels import levels_of
 from ..model import Model
 from ..numerics.arithmetic import divide, einsum, matmul, pooled_by
-from ..numerics.matrices import cross
+from ..numerics.matrices import Matrix, cross
 from ..numerics.records import record
 from ..summaries.summary import Summary
 
@@ -98,6 +99,12 @@ class OwnClusterByLevel(OwnCluster):
         return super().hidden(summary, fitted, second * self.rows)
 
 
+# One at a time, as each takes a table of clusters × columns.
+@sequential_vmap
+def _within_clusters(dummies: Matrix, basis: Matrix, left: Array, middle: Array, right: Array) -> Array:
+    return (matmul(cross(dummies, left, basis), middle) * cross(dummies, right, basis)).sum()
+
+
 @record
 class OwnClusterOnBasis(OwnCluster):
     """For any basis: three projections, each stored as the Z × Z matrix M in ΨMΨᵀ.
@@ -122,8 +129,7 @@ class OwnClusterOnBasis(OwnCluster):
         return OwnClusterOnBasis(excluded=whole - given, surplus=whole - fitted, second=fitted)
 
     def _form(self, summary: Summary, left: Array, middle: Array, right: Array) -> Array:
-        sums = [cross(summary.cluster_dummies, values, summary.instrument.matrix) for values in (left, right)]
-        return (matmul(sums[0], middle) * sums[1]).sum()
+        return _within_clusters(summary.cluster_dummies, summary.instrument.matrix, left, middle, right)
 
     def noise(self, summary: Summary, residual_sums: Array) -> Array:
         return self._form(summary, residual_sums, self.excluded, residual_sums)

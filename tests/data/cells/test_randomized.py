@@ -26,10 +26,9 @@ def projected(basis, columns):
 
 def basis_by_hand(logs):
     states = pd.get_dummies(logs.tier + logs.habit.astype(str)).to_numpy(float)
-    today = pd.DataFrame(states * (logs.push - logs.push_chance).to_numpy()[:, None], [logs.user, logs.week])
-    earlier = [
-        today.reindex(list(zip(logs.user, logs.week - lag, strict=True))).fillna(0) for lag in range(4)
-    ]
+    today = pd.DataFrame(states * (logs.push - logs.push_chance).to_numpy()[:, None])
+    run = (logs.week.diff().ne(1) | logs.user.diff().ne(0)).cumsum().to_numpy()
+    earlier = [today.groupby(run).shift(lag, fill_value=0) for lag in range(4)]
     return np.hstack([pd.get_dummies(logs.tier).to_numpy(float), *earlier])
 
 
