@@ -30,10 +30,11 @@ class Case:
     world: Any
     people: int
     setting: dict[str, Any] = field(default_factory=lambda: {"discount": 0.8})
+    runs: int = 200
 
 
 CASES = [
-    Case("Ladder: the type lasts", Ladder(), 10_000),
+    Case("Ladder: the type lasts", Ladder(), 10_000, runs=500),
     Case("Ladder: redrawn at half the steps", Ladder(redraw=0.5), 4000),
     Case("Ladder: redrawn at each step", Ladder(redraw=1), 4000),
     Case("Ladder: the same, with a lasting reward shock", Ladder(redraw=1, shock=1), 4000),
@@ -43,14 +44,14 @@ CASES = [
     Case("Ladder: strong confounding", Ladder(sorting=0.3, confounding=4), 2000),
     Case("Ladder: the same, 12 states", Ladder(rungs=12, lift=0.5, sorting=0.3, confounding=4), 2000),
     Case("Ladder: 25 states", Ladder(rungs=25, lift=0.9), 2000),
-    Case("Push", iv.simulate.push(), 4000, WEEKS),
-    Case("Push: fresh type", iv.simulate.push(redraw=1), 4000, WEEKS),
-    Case("Push: fresh type, rising spend", iv.simulate.push(redraw=1, trend=0.3), 4000, WEEKS),
-    Case("Push: fresh type, a shock each week", iv.simulate.push(redraw=1, weekly_shock=0.5), 4000, WEEKS),
-    Case("Push: use cuts churn by 0.05", iv.simulate.push(selective_churn=0.05), 4000, WEEKS),
-    Case("Push: use cuts churn by 0.15", iv.simulate.push(selective_churn=0.15), 4000, WEEKS),
-    Case("Push: effects differ by ±80%", iv.simulate.push(heterogeneity=0.8), 4000, WEEKS),
-    Case("Push: a tenth as persuasive", iv.simulate.push(strength=0.06), 4000, WEEKS),
+    Case("Push", iv.simulate.push(), 4000, WEEKS, 500),
+    Case("Push: fresh type", iv.simulate.push(redraw=1), 4000, WEEKS, 500),
+    Case("Push: fresh type, rising spend", iv.simulate.push(redraw=1, trend=0.3), 4000, WEEKS, 500),
+    Case("Push: fresh type, weekly shock", iv.simulate.push(redraw=1, weekly_shock=0.5), 4000, WEEKS, 500),
+    Case("Push: use cuts churn by 0.05", iv.simulate.push(selective_churn=0.05), 4000, WEEKS, 500),
+    Case("Push: use cuts churn by 0.15", iv.simulate.push(selective_churn=0.15), 4000, WEEKS, 500),
+    Case("Push: effects differ by ±80%", iv.simulate.push(heterogeneity=0.8), 4000, WEEKS, 500),
+    Case("Push: a tenth as persuasive", iv.simulate.push(strength=0.06), 4000, WEEKS, 500),
 ]
 
 
@@ -87,7 +88,7 @@ def line(case: Case, outcomes: np.ndarray) -> list[str]:
     pairs = [shares[instrument, :, column] for instrument in (0, 1) for column in (0, 1)]
     return [
         case.name,
-        f"{case.people:,}",
+        f"{len(outcomes)} × {case.people:,}",
         *(f"{100 * value:.1f} / {100 * contrast:.1f}" for value, contrast in pairs),
         "{:.2f} / {:.2f}".format(*medians[1, :, 2] / medians[0, :, 2]),
         "{:.0f} / {:.0f}".format(*medians[1, :, 3]),
@@ -96,16 +97,25 @@ def line(case: Case, outcomes: np.ndarray) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=500, help="logs for each case")
+    parser.add_argument("--runs", type=int, help="logs for each case, in place of its own number")
     parser.add_argument("only", nargs="*", help="run the cases whose names start with one of these")
     options, lines = parser.parse_args(), []
     for case in (case for case in CASES if case.name.startswith(tuple(options.only) or "")):
         causes: Counter[str] = Counter()
-        outcomes = study(case, options.runs, causes)
+        outcomes = study(case, options.runs or case.runs, causes)
         lines.append(line(case, outcomes))
         errors = outcomes[..., 4].mean(axis=0).round(3).tolist()
         print(*lines[-1], f"mean errors {errors}", f"contrasts warn of {dict(causes)}", sep=" | ", flush=True)
-    header = ["World", "People", "Crossed: covers", "warns", "Randomised: covers", "warns", "Width", "F"]
+    header = [
+        "World",
+        "Logs × people",
+        "Crossed: covers",
+        "warns",
+        "Randomised: covers",
+        "warns",
+        "Width",
+        "F",
+    ]
     print(tabulate(lines, header, tablefmt="github", disable_numparse=True))
 
 

@@ -235,7 +235,7 @@ def print_limit() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("worlds", nargs="*", help="run only the worlds whose names start with one of these")
-    parser.add_argument("--repeats", type=int, default=300)
+    parser.add_argument("--repeats", type=int, default=200)
     parser.add_argument("--limit", action="store_true", help="study normal sums in place of the worlds")
     arguments = parser.parse_args()
     if arguments.limit:

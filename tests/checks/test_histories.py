@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import ivope_jax as iv
-from ivope_jax.checks.selective_endings import _endings_are_selective
+from benchmarks.ladder import Ladder
+from ivope_jax.checks.selective_endings import _endings_are_selective, selective_endings
 
 ROLES = iv.simulate.push().columns
 CROSSED = {"instrument": ["tier", "habit", "push"]}
@@ -79,7 +80,7 @@ def test_stated_chances_are_checked():
 
 
 def test_selective_churn_draws_a_warning_on_levels_and_not_on_contrasts():
-    result, said = evaluated(logs_of(selective_churn=0.05))
+    result, said = evaluated(logs_of(4300, selective_churn=0.05))
     assert "use result.contrast" in said
     with warnings.catch_warnings(action="error"):
         result.contrast("all", "none")
@@ -91,10 +92,22 @@ def test_churn_that_differs_only_by_tier_is_not_selective(selective_churn):
     assert _endings_are_selective(history) == (selective_churn > 0)
 
 
-@pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 def test_a_start_on_a_moving_column_says_whom_it_describes():
-    assert "average logged person" in str(evaluated(logs_of(), start=("plus", 0))[0].summary())
-    assert "average logged person" not in str(evaluated(logs_of())[0].summary())
+    for start, placed in [(("plus", 0), True), (iv.FIRST_STATES, False)]:
+        remarks = selective_endings(evaluated(logs_of(), start=start)[0]._estimates).remarks
+        assert ("average logged person" in "".join(remarks)) == placed
+
+
+def test_a_nudge_that_hardly_moves_the_action_is_weak():
+    assert "hardly moves the action" in evaluated(logs_of(strength=0.02))[1]
+
+
+@pytest.mark.parametrize("rungs", [5, 20])
+def test_a_state_that_barely_moves_is_doubted_only_among_many_states(rungs):
+    world = Ladder(rungs=rungs)
+    result, said = evaluated(world.episodes(500, 8, seed=0), **world.columns, terminal=None)
+    assert result._estimates.assessment.strength.max() < 10
+    assert "Use fewer states" in said if rungs > 5 else said == ""
 
 
 @pytest.mark.parametrize("options", [{}, CROSSED])

@@ -121,7 +121,7 @@ def test_the_robust_set_is_that_of_brute_force(cluster, strength):
         assert (value in found) == (least(value) <= critical) == accepts(result._estimates, value)[0]
 
 
-@pytest.mark.parametrize("name", ["equal noise", "2% binary, 64 levels"])
+@pytest.mark.parametrize("name", ["equal noise", "64 levels, 2% binary"])
 def test_contrasts_are_covered_under_a_weak_instrument(name):
     case = CASES[name]
     weak = case.world(strength=0.05)
@@ -224,10 +224,10 @@ def test_what_is_not_covered_is_refused_with_the_reason(monkeypatch):
     with pytest.raises(iv.InputError, match="only at discount=0"):
         result.contrast("last", "first").robust_set(homoskedastic=True)
     with pytest.raises(iv.InputError, match="horizon"):
-        fit.evaluate(POLICIES, discount=1, start=0, horizon=2).robust_set()
+        fit.evaluate(POLICIES, discount=1, start=0, horizon=2).robust_set(homoskedastic=True)
     censored = logs.assign(next_state=logs.next_state.mask(logs.index < 9))
     with pytest.raises(iv.InputError, match="censored"):
-        evaluate(censored, censored="keep").robust_set()
+        evaluate(censored, censored="keep").robust_set(homoskedastic=True)
     assert_same(pieces(evaluate(censored, 0, censored="keep")), pieces(evaluate(logs, 0)))
     monkeypatch.setattr(variance, "MOST_VARIANCE_ENTRIES", 99)
     with pytest.raises(iv.InputError, match="too large for robust_set: it has 100 "):

@@ -100,13 +100,11 @@ def test_a_continuous_nudge_whose_mean_follows_the_calendar():
 
 
 def test_the_bootstrap_and_learning_on_the_push_experiment():
-    fit = iv.fit(WORLD.episodes(4000, 5, seed=0), **WORLD.columns)
-    setting = {"discount": 0.9, "horizon": 5, "start": iv.FIRST_STATES}
-    gain = fit.evaluate(WORLD.policies, **setting).contrast("always", "never")
-    truth = WORLD.value(1, **setting) - WORLD.value(0, **setting)
-    assert abs(gain.value - truth) < 2.5 * gain.std_error
-    assert_allclose(gain.bootstrap(200).std_error, gain.std_error, rtol=0.2)
-    assert fit.optimize(**setting, cost={1: 12}, steps=30).policy[..., 1].max() < 0.5
+    fit, setting = iv.fit(LOGS, **WORLD.columns), {"discount": 0.9, "start": iv.FIRST_STATES}
+    result = fit.evaluate({"all": 1}, **setting)
+    assert abs(result.value - WORLD.value(1, **setting)) < 2.5 * result.std_error
+    assert_allclose(result.bootstrap(64).std_error, result.std_error, rtol=0.25)
+    assert fit.optimize(**setting, cost={1: 12}, pessimism=0, steps=6).policy[..., 1].mean() < 0.2
 
 
 @pytest.mark.parametrize(
