@@ -3,6 +3,7 @@ theme: readthedocs
 nav:
   - Start here: index.md
   - Assumptions: assumptions.md
+  - Randomised panels: randomized.md
   - Preparing data: data.md
   - Inference: inference.md
   - Diagnostics: diagnostics.md

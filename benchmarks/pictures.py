@@ -13,19 +13,27 @@ from .harness import timed
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-def clinic() -> None:
-    world = iv.simulate.clinic()
-    logs, at = world.sample(20_000, seed=0), {"discount": 0.9, "start": "moderate"}
-    policies = {"high": "high", "low": "low"}
-    figure, ax = plt.subplots(figsize=(6.4, 2.3), layout="constrained")
-    iv.fit(logs, **world.columns).evaluate(policies, **at).plot(ax=ax)
-    truth = [world.value(policy, **at) for policy in policies.values()]
-    marks = ax.plot(truth, ax.get_yticks(), "k*", markersize=10)
-    legend = ax.get_legend()
-    labels = [*(text.get_text() for text in legend.get_texts()), "truth"]
-    above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
-    ax.legend([*legend.legend_handles, *marks], labels, ncols=3, frameon=False, **above)
-    figure.savefig(DOCS / "clinic.png", dpi=130)
+def push() -> None:
+    world = iv.simulate.push()
+    logs = world.episodes(5000, 8, seed=0)
+    at = {"discount": 0.9, "horizon": 8, "start": iv.FIRST_STATES, "cost": {1: 2.3}}
+    fit = iv.fit(logs, **world.columns)
+    fits = {
+        "iv.randomized": fit,
+        "state × push (warns)": iv.fit(logs, **world.columns | {"instrument": ["tier", "habit", "push"]}),
+        "no instrument": fit.naive(),
+    }
+    figure, ax = plt.subplots(figsize=(6.4, 2.0), layout="constrained")
+    for row, each in enumerate(fits.values()):
+        gain = each.evaluate(world.policies, **at).contrast("always", "never")
+        half_width = gain.conf_int()[0, 1] - gain.value
+        ax.errorbar(gain.value, row, xerr=half_width, fmt="o", color="grey" if row else "C0")
+    ax.axvline(world.value(1, **at) - world.value(0, **at), color="black", linestyle=":", label="truth")
+    ax.axvline(0, color="lightgrey", zorder=0)
+    ax.set(yticks=range(3), yticklabels=fits, ylim=(2.5, -0.5))
+    ax.set_xlabel("gain for each user if everyone uses it, against no one")
+    ax.legend(frameon=False)
+    figure.savefig(DOCS / "push.png", dpi=130)
 
 
 def rows() -> None:
@@ -48,6 +56,6 @@ def rows() -> None:
 
 
 if __name__ == "__main__":
-    pictures = {picture.__name__: picture for picture in (clinic, rows)}
+    pictures = {picture.__name__: picture for picture in (push, rows)}
     for name in sys.argv[1:] or pictures:
         pictures[name]()

@@ -108,7 +108,7 @@ def study(world: World, runs: int) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=500, help="data sets per world")
+    parser.add_argument("--runs", type=int, default=200, help="data sets per world")
     runs = parser.parse_args().runs
     lines = [[world.name, *(f"{x:.1%}" for x in study(world, runs).ravel())] for world in worlds()]
     header = ["World", "Value covers", "Warns", "Silent miss", "Contrast covers", "Warns", "Silent miss"]

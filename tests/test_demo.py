@@ -4,7 +4,6 @@ import re
 import subprocess
 import sys
 
-import ivope_jax as iv
 from ivope_jax.__main__ import star
 
 WITHOUT_EXTRAS = """
@@ -22,16 +21,12 @@ def test_the_demo_needs_no_extras_and_the_instrument_finds_the_truth():
     run = subprocess.run([sys.executable, "-c", WITHOUT_EXTRAS], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert "Warning" not in run.stderr
-    world = iv.simulate.clinic()
-    for name, policy in world.policies.items():
-        row = next(line for line in run.stdout.splitlines() if line.startswith(name))
-        truth, _, low, high, _, naive_low, naive_high = numbers(row)
-        assert truth == round(world.value(policy, discount=0.9), 2)
-        assert low < truth < high
-        if name.startswith("always"):
-            assert not naive_low < truth < naive_high
-    assert "The best policy is 'high unless mild'. The instrument picks 'high unless mild'" in run.stdout
-    assert "naive analysis picks 'always low'" in run.stdout
+    truth, trusted, crossed = (
+        next(line for line in run.stdout.splitlines() if line.startswith(name))
+        for name in ("the truth", "iv.randomized", "state and push")
+    )
+    assert numbers(trusted)[1] < numbers(truth)[0] < numbers(trusted)[2] < 0 < numbers(crossed)[1]
+    assert trusted.endswith("none") and "The previous step predicts" in crossed
     assert '".[data]"' in run.stdout
 
 

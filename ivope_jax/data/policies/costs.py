@@ -29,7 +29,7 @@ class Cost:
         words = (
             "a function of the state and action"
             if callable(given)
-            else ", ".join(f"{amount:g} for {action!r}" for action, amount in unwrap(given).items())
+            else ", ".join(f"{amount:g} for action {action!r}" for action, amount in unwrap(given).items())
         )
         return Cost(coefficients=coefficients, bounds=(amounts.min(), amounts.max()), words=words or "none")
 

@@ -50,6 +50,6 @@ def test_the_allowance_for_bias_is_enough_for_normal_sums(strength, regression):
 @pytest.mark.parametrize("strength", [0, 0.6])
 def test_a_randomised_panel_of_fixed_length(strength):
     world, setting = iv.simulate.push(strength=strength), {"discount": 0.9, "start": iv.FIRST_STATES}
-    result = iv.fit(world.episodes(2000, 8, seed=0), **world.columns).evaluate({"all": 1}, **setting)
+    result = iv.fit(world.episodes(3000, 4, seed=0), **world.columns).evaluate({"all": 1}, **setting)
     assert world.value(1, **setting) in result.robust_set()["all"]
     assert 1 < width_ratios(result)[0] < 1.4 if strength else np.isinf(width_ratios(result)[0])
