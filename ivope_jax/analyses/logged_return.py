@@ -1,57 +1,66 @@
 """The model's value for the logging policy, beside the return that the logged episodes really had."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..data.policies.logged import as_logged
 from ..data.policies.start import FIRST_STATES
 from ..data.rows.history import History
-from ..data.tables.columns import Floats
 from ..errors import InputError
 from ..problems.estimates import Estimates
 from ..report.tables import Section, number
 
 LONGEST_HORIZON = 100
+# The comparison stops before the step that fewer than this share of continuing episodes were followed to.
+LEAST_FOLLOWED = 0.5
 
 
 @dataclass(frozen=True)
 class Returns:
-    """The discounted reward of each episode, over the steps for which all were followed or had ended."""
+    """The mean discounted reward of an episode: each step's mean, times the Kaplan-Meier share still going.
 
-    totals: Floats
-    count: Floats
-    unit: Floats
+    If no episode is lost, it is their plain average.
+    """
+
+    mean: float
+    std_error: float
     horizon: int
 
     @staticmethod
     def of(history: History, discount: float) -> "Returns | None":
-        links = history.links
-        if links is None or history.unit is None:
+        if history.unit is None or len(steps := list(_followed_rows(history))) < 2:
             return None
-        rows = first = np.flatnonzero(links.first)
-        totals, episodes, horizon = np.zeros(len(rows)), np.arange(len(rows)), 0
-        while len(rows) and horizon < LONGEST_HORIZON:
-            if (rows < 0).any() or np.isnan(history.reward[rows]).any():
-                break
-            totals[episodes] += discount**horizon * history.reward[rows]
-            going, horizon = ~history.terminal[rows], horizon + 1
-            rows, episodes = links.following[rows[going]], episodes[going]
-        return Returns(totals, history.count[first], history.unit[first], horizon) if horizon > 1 else None
+        # Backwards: `value` is the mean return from a step on, and `influence` each unit's part in its error.
+        value, influence = 0.0, np.zeros(history.unit.max() + 1)
+        for rows in reversed(steps):
+            share, goes_on = history.count[rows] / history.count[rows].sum(), ~history.terminal[rows]
+            outcome = history.reward[rows] + discount * value * goes_on
+            value = float(share @ outcome)
+            influence *= discount * (share @ goes_on)
+            influence += np.bincount(history.unit[rows], share * (outcome - value), len(influence))
+        units = len(np.unique(history.unit[steps[0]]))
+        return Returns(value, float(np.sqrt(influence @ influence * units / max(units - 1, 1))), len(steps))
 
-    @property
-    def mean(self) -> float:
-        return float(np.average(self.totals, weights=self.count))
 
-    @property
-    def std_error(self) -> float:
-        units, unit = np.unique(self.unit, return_inverse=True)
-        sums = np.bincount(unit, self.count * (self.totals - self.mean)) / self.count.sum()
-        return float(np.sqrt((sums**2).sum() * len(units) / max(len(units) - 1, 1)))
+def _followed_rows(history: History) -> Iterator[NDArray[np.intp]]:
+    """Yield the rows of each step, for the episodes that were seen at every step until then."""
+    if (links := history.links) is None:
+        return
+    rows, followed = np.flatnonzero(links.first), 1.0
+    for _ in range(LONGEST_HORIZON):
+        seen = (rows >= 0) & ~np.isnan(history.reward[rows] + history.count[rows])
+        followed *= seen.sum() / max(len(rows), 1)
+        if followed < LEAST_FOLLOWED:
+            return
+        yield (rows := rows[seen])
+        rows = links.following[rows[~history.terminal[rows]]]
 
 
 def describe_logged_return(estimates: Estimates) -> list[Section]:
-    """Return the comparison at the estimates' discount, or nothing if the logs have no whole episodes."""
+    """Return the comparison at the estimates' discount, or nothing if few episodes can be followed."""
     problem, discount = estimates.problem.gross, estimates.quantities.discount
     if not (discount and problem.history and (observed := Returns.of(problem.history, discount))):
         return []

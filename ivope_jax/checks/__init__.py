@@ -5,7 +5,7 @@ from . import (  # isort: skip  # noqa: F401
     dropped_censoring,
     lost_rows,
     few_clusters,
-    stated_chances,
+    wrong_chances,
     not_identified,
     weak_instrument,
     many_levels,

@@ -9,8 +9,15 @@ from .lasting_confounder import TRUST_THE_RANDOMISATION
 @check(Estimates, "evaluate")
 def drifting_instrument(estimates: Estimates) -> Finding:
     problem, history = estimates.problem, estimates.problem.history
-    if not problem.instrumented or history is None or history.links is None or history.nudges:
+    if not problem.instrumented or (history and history.nudges):
         return Finding()
+    if history is None or history.links is None:
+        return Finding(
+            remarks=[
+                "Not checked: whether the instrument's rate drifts with time, as in a staged roll-out. That "
+                "needs episode= and time=, in one table."
+            ]
+        )
     instruments, periods = history.contrasts(history.instruments, 3), history.periods(PERIOD_COLUMNS)
     if history.test_uncorrelated(history.centred(instruments), history.centred(periods)) >= AUTOMATIC_LEVEL:
         return Finding()

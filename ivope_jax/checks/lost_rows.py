@@ -27,7 +27,7 @@ def lost_rows(problem: Problem) -> Finding:
         )
     if not facts.dropped and facts.lost_next_states > MOST_WITHOUT_NEXT_STATE * rows:
         found.append(
-            "censored='keep' lets other rows stand in for the next states of "
+            "censored='keep' relies on similar rows to make up for the next states of "
             f"{in_rows(facts.lost_next_states)} ({facts.lost_next_states / rows:.1%}). Values are biased if "
             "those who vanish differ from those who stay. If they left for good, mark them with terminal=; "
             "if the logs stop at a fixed step, say so with episode= and time=."

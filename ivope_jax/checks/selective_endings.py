@@ -16,13 +16,13 @@ def selective_endings(estimates: Estimates) -> Finding:
     problem, history, quantities = estimates.problem, estimates.problem.history, estimates.quantities
     if not problem.instrumented or history is None or history.nudges is None:
         return Finding()
-    if history.links is None:
+    if not history.has_earlier_rows:
         return Finding(*[_NO_EARLIER_ROWS] * (quantities.looks_ahead and bool(history.state)))
     if quantities.kind not in ("policy", "state", "action"):
         return Finding()
     placed = quantities.kind != "policy" or not is_counted_origin(quantities.origin)
     remarks = [_AVERAGE_PERSON] if placed and history.moving else []
-    if not (quantities.looks_ahead and _endings_are_selective(history)):
+    if not (quantities.looks_ahead and _endings_are_selective(history.transitions)):
         return Finding(remarks=remarks)
     return Finding(*[_SURVIVORS] * (estimates.residual_tests.past < AUTOMATIC_LEVEL), remarks=remarks)
 
@@ -39,9 +39,12 @@ def _endings_are_selective(history: History) -> bool:
             stratum = stratum * (SUBGROUPS + 1) + column.groups(SUBGROUPS)[history.rows] + 1
             stratum = np.unique(stratum, return_inverse=True)[1]
     causes = np.hstack([history.contrasts([history.action], 3), history.contrasts(history.moving, 5)])
-    columns, sizes = history.centred(np.column_stack([history.terminal, causes])), np.bincount(stratum)
+    columns, weight = (
+        history.centred(np.column_stack([history.terminal, causes])),
+        history.count[history.rows],
+    )
     for column in columns.T:
-        column -= np.bincount(stratum, column)[stratum] / sizes[stratum]
+        column -= np.bincount(stratum, weight * column)[stratum] / np.bincount(stratum, weight)[stratum]
     return history.test_uncorrelated(columns[:, :1], columns[:, 1:]) < AUTOMATIC_LEVEL
 
 
@@ -51,9 +54,9 @@ _SURVIVORS = (
     "Differences between policies suffer far less: use result.contrast(a, b)."
 )
 _NO_EARLIER_ROWS = (
-    "Without episode= and time=, iv.randomized has no earlier nudges, and trusts the state to tell what "
-    "follows an action. That fails if people differ in lasting ways. Pass those columns, or evaluate at "
-    "discount=0."
+    "No row is known to follow another, so iv.randomized has no earlier nudges, and trusts the state to tell "
+    "what follows an action. That fails if people differ in lasting ways. Fit logs with several steps for "
+    "each person, naming episode= and time=, or evaluate at discount=0."
 )
 _AVERAGE_PERSON = (
     "These describe an average logged person who is placed in the state, and not the people found there, "

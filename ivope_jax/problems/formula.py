@@ -71,7 +71,7 @@ class FormulaProblem(Problem):
 
         features = conditioning.apply(features)
         slots = layout.choose_slots(layout.slots_needed(features), features.shape[1])
-        followed: Any = None if logs.followed is None else padded(1.0 * logs.followed)
+        followed: Any = None if logs.followed is None else padded(logs.followed)
         estimator = Estimator(
             summary=RowSummary(
                 instrument=Basis(rows=basis),
@@ -176,7 +176,8 @@ class FormulaProblem(Problem):
         return rows.to_core(self.engine.source.summary, state, padded_size(len(states.count)), first)
 
     def by_row(self) -> tuple[Summary, Features, Any]:
-        history, cells, source = self.history, self.logs.history_cells, self.engine.source
+        history = self.history and self.history.transitions
+        cells, source = self.logs.history_cells, self.engine.source
         assert history is not None and history.unit is not None and cells is not None
         rows, actions = history.rows, self.logs.cells.frame[self.specification.action]
         typical = actions.median() if actions.dtype == float and actions.nunique() > 2 else actions.mode()[0]

@@ -36,7 +36,7 @@ class ResidualTests:
 
 def residual_tests(problem: "Problem", discount: float) -> ResidualTests:
     """Test the two-stage fit that trusts the state, under one fixed policy. The logs must be in episodes."""
-    history = problem.history
+    history = problem.history and problem.history.transitions
     assert history is not None
     groups = [
         history.centred(history.contrasts([history.action], ACTION_COLUMNS), previous=True),

@@ -59,8 +59,11 @@ def test_drift_needs_both_the_nudge_and_the_rewards_to_move(rollout, trend):
 
 def test_a_summary_says_when_the_logs_did_not_allow_the_checks():
     world = iv.simulate.tabular()
-    result = iv.fit(world.sample(2000), **world.columns).evaluate({"a": 0}, discount=0.9, start=0)
-    assert "Not checked" in str(result.summary())
+    fit = iv.fit(world.sample(2000), **world.columns)
+    for discount in (0.9, 0):
+        text = str(fit.evaluate({"a": 0}, discount=discount, start=0).summary())
+        assert "Not checked: whether the instrument's rate drifts" in text
+        assert ("Not checked: whether a confounder lasts" in text) == (discount > 0)
 
 
 def test_a_nudge_aimed_by_the_last_reward_is_found():
@@ -77,6 +80,28 @@ def test_stated_chances_are_checked():
     assert "disagree with their stated" in fitted(logs, instrument=iv.randomized("push", probability=0.5))[1]
     never = logs.push_chance.mask(logs.index == logs.push.idxmax(), 0)
     assert "In 1 row, the logged nudge had a stated chance of 0" in fitted(logs.assign(push_chance=never))[1]
+
+
+@pytest.mark.parametrize("week", [4, 7])
+@pytest.mark.parametrize(
+    ("options", "cure"), [({"probability": 0.4}, "Correct"), ({"given": []}, "Add those")]
+)
+def test_one_week_with_a_chance_of_its_own_is_found_even_if_it_is_the_last(week, options, cure):
+    logs = logs_of()
+    chance = np.random.default_rng(0).random(len(logs))
+    for extra in (0, 0.1):
+        pushed = logs.assign(push=chance < 0.4 + extra * (logs.week == week))
+        assert (cure in fitted(pushed, instrument=iv.randomized("push", **options))[1]) == (extra > 0)
+
+
+def test_episodes_of_one_row_cannot_vouch_for_the_state():
+    logs = logs_of()
+    logs = logs.assign(later=logs.groupby("user").habit.shift(-1))[logs.week == 3]
+    assert "no earlier nudges" in evaluated(logs, next_state=["tier", "later"])[1]
+
+
+def test_direct_transitions_give_up_the_randomisation():
+    assert "Direct transitions do not use" in evaluated(logs_of(), transitions="direct")[1]
 
 
 def test_selective_churn_draws_a_warning_on_levels_and_not_on_contrasts():

@@ -1,11 +1,14 @@
 """Today's policy, with the error of estimating it."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import ivope_jax as iv
+from ivope_jax.analyses.logged_return import Returns
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 
@@ -117,6 +120,22 @@ def test_the_summary_sets_the_model_beside_the_observed_return():
     assert "first 4 steps, before costs" in text
     assert_allclose(np.array(shown["observed"], float), [returns.mean(), returns.sem()], atol=1e-3)
     assert_allclose(np.array(shown["model"], float), [model.value[0], model.std_error[0]], atol=1e-3)
+
+
+def test_the_observed_return_allows_for_episodes_that_are_lost():
+    """A fifth end at each step, and each step loses 15% of the others. Rewards have mean one."""
+    rng, found = np.random.default_rng(0), []
+    for _ in range(200):
+        ends, lost = rng.random((2, 300, 4)) < np.array([0.2, 0.15])[:, None, None]
+        episode, time = np.nonzero(np.cumsum(ends | lost, axis=1) == (ends | lost))
+        logs = {"episode": episode, "time": time, "done": ends[episode, time], "state": 0 * time}
+        logs |= {"action": time % 2, "reward": rng.normal(1, 0.5, len(time))}
+        fit = iv.fit(logs, **EPISODES, state="state", instrument="action", censored="keep")
+        found.append(astuple(Returns.of(fit._problem.history, 0.9)))
+    means, errors, horizons = np.transpose(found)
+    assert (horizons == 4).all()
+    assert abs(means.mean() - (0.72 ** np.arange(4)).sum()) < 3 * means.std() / np.sqrt(200)
+    assert_allclose(errors.mean(), means.std(), rtol=0.12)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ class Summary(ABC):
     cluster: Int[Array, " cells"] | None = None
     num_clusters: int = static(default=0)
     has_next: bool = static(default=True)
-    # If given, 1 for the cells that transitions are fitted on, and 0 for those that count for rewards alone.
+    # If given, each cell's weight in the fit of the transitions: 0 for those that count for rewards alone.
     followed: Array | None = None
 
     @property

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ..rows.facts import Facts
 from ..rows.history import History
 from ..rows.start_rows import StartRows
-from ..tables.coding import Coded, Mask
+from ..tables.coding import Coded
+from ..tables.columns import Floats
 
 Labels = tuple[Hashable, ...]
 
@@ -36,7 +37,7 @@ class Cells:
         first_states: Episodes that begin in each state, counted before censoring. None without episodes.
         start_rows: The cells before censoring, whose states are `start_row_state`.
         basis: If the instrument is a basis, its row for each level. The levels then have no labels.
-        followed: With a basis and kept censored rows, the cells that transitions are fitted on.
+        followed: With a basis and kept censored rows, each cell's weight in the fit of the transitions.
         row_keys: As in `Tally`.
         states_declared: Whether the user gave the states' order; likewise `actions_declared`.
     """
@@ -62,7 +63,7 @@ class Cells:
     start_row_state: NDArray[Any]
     facts: Facts
     basis: Any = None
-    followed: Mask | None = None
+    followed: Floats | None = None
     history: History | None = None
     row_keys: Mapping[str, Coded] | None = None
     states_declared: bool = False

@@ -28,6 +28,10 @@ class Options(Roles):
         if isinstance(self.instrument, InstrumentBasis):
             object.__setattr__(self, "basis", self.instrument)
             object.__setattr__(self, "instrument", self.instrument.columns)
+        if parts := [part for part in names_in(self.instrument) if isinstance(part, InstrumentBasis)]:
+            raise InputError(
+                f"Pass {parts[0]!r} as the whole instrument=, and not in a list. It reads the state itself."
+            )
         for role in ("states", "actions"):
             object.__setattr__(self, role, _declared(role, getattr(self, role)))
         for role in ("instrument", "state", "next_state"):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..rows.episodes import with_none
+from ..rows.follow_up import follow_up_weights
 from ..rows.history import History
 from ..rows.loss import with_losses
 from ..rows.missing import count_rows, in_rows
@@ -48,11 +49,11 @@ def tally_table(
     history = History.of(rows, coded, nudges) if whole and (nudges or not options.basis) else None
     by_row: dict[str, Any] = {
         "basis": basis,
-        "followed": rows.followed()
+        "followed": follow_up_weights(rows, coded)
         if options.basis and options.censored == "keep" and rows.censored is not None
         else None,
         "history": history,
-        "row_keys": history and {role: key.take(history.rows) for role, key in keys.items()},
+        "row_keys": history and {role: key.take(history.transitions.rows) for role, key in keys.items()},
     }
     keys = {
         role: Coded(key.codes[kept], key.labels, key.marked and role == "next_state")

@@ -9,7 +9,7 @@ import numpy as np
 from ..rows.facts import Facts
 from ..rows.history import History
 from ..rows.tails import Tails, sum_of_squares
-from ..tables.coding import Coded, Mask, align
+from ..tables.coding import Coded, align
 from ..tables.columns import Floats
 from ..tables.grouping import group
 
@@ -26,8 +26,8 @@ class Tally:
         ssd: The sum of their rewards' squared deviations from that mean.
         first: How many of them begin an episode. None without episodes.
         basis: If the instrument is one, its rows, whose numbers are the labels of "level".
-        followed: Which of those rows transitions are fitted on, if not all.
-        row_keys: The keys of the rows of `history`.
+        followed: Their weights in the fit of the transitions, if censored rows are kept.
+        row_keys: The keys of the rows of `history.transitions`.
     """
 
     keys: Mapping[str, Coded]
@@ -37,7 +37,7 @@ class Tally:
     first: Floats | None
     facts: Facts
     basis: Any = None
-    followed: Mask | None = None
+    followed: Floats | None = None
     history: History | None = None
     row_keys: Mapping[str, Coded] | None = None
 

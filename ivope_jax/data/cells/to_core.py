@@ -29,8 +29,8 @@ def without_instrument(cells: Cells) -> Cells:
 
 
 def one_cell_for_each_row(cells: Cells) -> Cells:
-    """Return the rows of the `history` in their order, in its units, and with the state trusted."""
-    history, keys = cells.history, cells.row_keys
+    """Return the history's transitions in their order, in its units, and with the state trusted."""
+    history, keys = cells.history and cells.history.transitions, cells.row_keys
     assert history is not None and keys is not None and history.unit is not None
 
     def codes(role: str, labels: Labels) -> NDArray[np.int32]:
@@ -96,7 +96,7 @@ def to_summary(cells: Cells, features: Features, in_order: bool = False) -> Fini
 def _as_list(cells: Cells, keys: dict[str, Any], order: Any, **others: Any) -> CellList:
     cluster = None if cells.cluster is None else cells.cluster[order]
     if cells.followed is not None:
-        others["followed"] = padded(cells.followed[order].astype(np.float64))
+        others["followed"] = padded(cells.followed[order])
     moments = padded_moments(cells.count[order], (cells.count * cells.mean)[order], cells.ssd[order], cluster)
     columns: dict[str, Any] = {name: padded(key[order], "edge") for name, key in keys.items()}
     return CellList(**columns, **moments, **others)

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from ...errors import InputError
 from ..rows.facts import Facts
+from ..rows.follow_up import follow_up_weights
 from ..rows.history import History
 from ..rows.loss import with_losses
 from ..rows.missing import count_rows
 from ..rows.screening import Columns, range_of
 from ..rows.start_rows import StartRows, clusters_in_fit_first
 from ..rows.tails import Tails
-from ..tables.coding import Coded, Mask
+from ..tables.coding import Coded
 from ..tables.columns import Floats, read_labels
 from ..tables.tables import Table
 from . import consistency
@@ -71,9 +72,9 @@ class FormulaLogs:
         logged: The states and actions of all complete rows, censored ones included.
         first: Those with which episodes begin, or None without episodes.
         start_rows: The rows behind `logged`.
-        followed: With kept censored rows, the cells that transitions are fitted on.
+        followed: With kept censored rows, each cell's weight in the fit of the transitions.
         basis: That of `iv.randomized`, for which each row is a cell.
-        history_cells: The cell of each of the history's rows.
+        history_cells: The cell of each of the history's transitions.
         steps: The table's rows in use, whatever their counts, or None without episodes.
     """
 
@@ -87,7 +88,7 @@ class FormulaLogs:
     logged: Weighted
     first: Weighted | None
     start_rows: StartRows
-    followed: Mask | None
+    followed: Floats | None
     kept_censored: int
     basis: Any
     history: History | None
@@ -167,7 +168,7 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     instruments = [columns[name] for name in excluded] + list(drawn.values())[:1]
     kinds = (distinct_rows([column], length) for column in instruments)
     fixed = screened.fixed_within_episodes((Coded(codes, examples) for examples, codes in kinds), kept)
-    followed = screened.followed()[kept] if keeps else None
+    followed = follow_up_weights(screened, columns)[kept] if keeps else None
     apart = [kept] if nudges else [] if followed is None else [followed]
     next_action = None
     if links and cluster:
@@ -180,13 +181,13 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     place = np.full(length, -1)
     place[kept] = cell
     history = History.of(screened, columns, nudges)
-    history_cells = place[history.rows] if history else None
+    history_cells = place[history.transitions.rows] if history else None
     place = clusters_in_fit_first(every_row, kept) if every_row else place
     first = (count * links.first)[complete] if links else None
     facts = replace(facts, tails=Tails.read(reward[kept], None if given.count is None else count[kept]))
     return FormulaLogs(
         **pooled,
-        followed=None if followed is None else np.bincount(cell, followed) > 0,
+        followed=None if followed is None else followed[examples],
         kept_censored=keeps * count_rows(censored, count),
         basis=None if basis is None else basis[kept],
         history=history,

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from ..tables.coding import Mask
 from ..tables.columns import Floats
 from .episodes import Links
+from .follow_up import follow_up_weights
 from .roles import names_in
 from .screening import Screened
 from .variables import Variable
@@ -24,7 +26,8 @@ class History:
     """Arrays have an entry for every row of the table.
 
     Attributes:
-        rows: Those that the transitions are fitted on.
+        rows: Those that have all their values.
+        followed: Each row's weight in the fit of the transitions.
         unit: The cluster or else the episode, within which rows may be dependent. None if there is neither.
         links: None without `time=`.
         moving: The state columns that change at random within an episode.
@@ -36,6 +39,7 @@ class History:
     rows: NDArray[np.intp]
     reward: Floats
     count: Floats
+    followed: Floats
     terminal: Mask
     unit: NDArray[Any] | None
     links: Links | None
@@ -57,7 +61,8 @@ class History:
         others = [name for name in roles.instrument_columns if name in variables and name not in state]
         unit = rows.clusters() or given.units.get(roles.episode)
         return History(
-            rows=np.flatnonzero(rows.followed()),
+            rows=np.arange(len(given.reward))[rows.complete],
+            followed=follow_up_weights(rows, variables),
             reward=given.reward.copy(),
             count=np.ones(len(given.reward)) if given.count is None else given.count,
             terminal=np.zeros(len(given.reward), bool) if given.terminal is None else given.terminal,
@@ -70,6 +75,15 @@ class History:
             trusts_state=nudges is None and not moving.keys().isdisjoint(roles.instrument_columns),
             nudges=nudges,
         )
+
+    @cached_property
+    def transitions(self) -> "History":
+        """The rows that transitions are fitted on, with their weights in their counts."""
+        return replace(self, rows=np.flatnonzero(self.followed), count=self.count * self.followed)
+
+    @property
+    def has_earlier_rows(self) -> bool:
+        return self.links is not None and bool((self.links.preceding >= 0).any())
 
     def contrasts(self, variables: Sequence[Variable], most: int) -> Floats:
         """Return at most so many columns in all, which stand for some variables."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -43,11 +44,16 @@ def centre_nudges(
     raw = rows.columns.raw
     nudge = read_labels(raw[column], column).compact()
     labels, known = nudge.values(), nudge.codes < nudge.ended
-    continuous = len(labels) > MOST_NUDGE_LEVELS
+    continuous = len(labels) > MOST_NUDGE_LEVELS and not isinstance(probability, Mapping)
+    if continuous and not all(isinstance(label, Real) for label in labels):
+        raise InputError(
+            f"The nudge {column!r} has {len(labels):,} levels, and chances are estimated for at most "
+            f"{MOST_NUDGE_LEVELS}. Merge levels, or map each to its chance with probability=."
+        )
     if continuous and probability is not None:
         raise InputError(
             f"The nudge {column!r} has {len(labels):,} values, so it counts as continuous and has no "
-            "probability=. Name the columns that its mean depends on with given=, or pass given=[] if "
+            "single probability=. Name the columns that its mean depends on with given=, or pass given=[] if "
             "there are none."
         )
     if probability is not None:

@@ -175,29 +175,21 @@ class Screened:
     facts: Facts
 
     @cached_property
-    def _cut_off(self) -> Mask:
-        """The rows where the logs stop: at their time or step, some are censored and none goes on."""
+    def cut_off(self) -> Mask:
+        """The rows where the logs stop: from their time or step on, some are censored and none goes on."""
         cut, terminal = np.zeros(len(self.columns.reward), bool), self.columns.terminal
         if self.links is not None and self.censored is not None:
             going = np.zeros_like(cut)
             going[self.complete] = True
             going &= ~self.censored if terminal is None else ~self.censored & ~terminal
-            for clock in (self.links.time + 1, self.links.step + 1):
-                cut |= ((np.bincount(clock, self.censored) > 0) & (np.bincount(clock, going) == 0))[clock]
+            for clock in (self.links.time, self.links.step):
+                late = clock > clock[going].max(initial=-1)
+                cut |= late & self.censored[late].any()
         return cut
-
-    def followed(self) -> Mask:
-        """Select the rows that transitions can be fitted on without borrowing.
-
-        Where the logs stop, the endings go too. Otherwise episodes would seem to end more often than they do.
-        """
-        rows = np.zeros(len(self.columns.reward), bool)
-        rows[self.complete] = True
-        return rows if self.censored is None else rows & ~self.censored & ~self._cut_off
 
     def lost_next_states(self) -> Mask | None:
         """Select the rows that are censored though the logs go on."""
-        return None if self.censored is None else either(self.censored & ~self._cut_off)
+        return None if self.censored is None else either(self.censored & ~self.cut_off)
 
     def clusters(self) -> Coded | None:
         """Return each row's cluster, or its bucket."""

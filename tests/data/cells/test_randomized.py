@@ -71,6 +71,11 @@ def test_a_nudge_with_several_levels():
     assert_allclose(found, np.column_stack([(channel == "mail") - 0.2, (channel == "text") - 0.3]))
 
 
+def test_a_nudge_with_a_chance_for_each_of_many_levels_is_not_continuous():
+    found = centred(LOGS.assign(push=LOGS.user % 25), probability=dict.fromkeys(range(1, 25), 0.04))
+    assert_allclose(found, np.eye(25)[LOGS.user % 25, 1:] - 0.04)
+
+
 def test_a_row_that_was_not_randomised_adds_nothing():
     forced = LOGS.user % 3 == 0
     found = centred(LOGS.assign(chance=LOGS.push_chance.mask(forced, LOGS.push)), probability="chance")
@@ -117,6 +122,11 @@ def test_the_bootstrap_and_learning_on_the_push_experiment():
         (lambda: centred(column="habit", probability={0: 0.8, 1: 0.4}), "sum to one"),
         (lambda: centred(given="push"), "No row of 'push' was randomised"),
         (lambda: centred(given=["user", "week"]), "most rows are alone"),
+        (lambda: centred(LOGS.assign(push=(LOGS.user % 25).astype(str))), "25 levels.*Merge"),
+        (
+            lambda: iv.fit(LOGS, **WORLD.columns | {"instrument": ["tier", iv.randomized("push")]}),
+            "the whole",
+        ),
         (lambda: iv.fit([LOGS], **WORLD.columns), "one table"),
         (lambda: iv.summarize(LOGS, **WORLD.columns), "no cell table"),
     ],

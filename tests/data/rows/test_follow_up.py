@@ -1,0 +1,74 @@
+"""With `censored="keep"` and no borrowing, lost next states must not make episodes seem to end early."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import ivope_jax as iv
+
+pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+
+ROLES = {"action": "action", "reward": "reward", "terminal": "end", "episode": "user", "time": "week"}
+ROLES |= {"censored": "keep", "instrument": iv.randomized("action", probability=0.5)}
+# The reward is one, and a fifth of the users leave each week.
+TRUTH = 1 / (1 - 0.9 * 0.8)
+
+
+def panel(rng, users, vanishing=(0, 0), latest_entry=0):
+    """Eight calendar weeks. Users vanish without a mark, at a rate for each tier."""
+    tier, entry = rng.integers(2, size=users), rng.integers(latest_entry + 1, size=users)
+    ends = rng.random((users, 8)) < 0.2
+    stops = ends | (rng.random((users, 8)) < np.array(vanishing)[tier, None])
+    user, step = np.nonzero(np.cumsum(stops, axis=1) == stops)
+    logs = {"user": user, "week": entry[user] + step, "tier": tier[user], "end": ends[user, step]}
+    logs |= {"action": rng.integers(2, size=len(user)), "reward": rng.normal(1, 0.1, len(user))}
+    return pd.DataFrame(logs).query("week < 8")
+
+
+def stamped(rng, logs):
+    return logs.assign(week=pd.to_datetime(7 * logs.week + rng.random(len(logs)), unit="D"))
+
+
+def by_tier(logs):
+    return iv.fit(logs, state="tier", **ROLES).evaluate({"act": 1}, discount=0.9, start=0).state_values("act")
+
+
+def test_intervals_cover_when_loss_differs_by_state():
+    results = [by_tier(panel(np.random.default_rng(seed), 1500, (0.03, 0.3))) for seed in range(60)]
+    errors = np.array([(result.value - TRUTH) / result.std_error for result in results])
+    # Without the weights, the second tier is 3.5 standard errors too low.
+    assert (abs(errors.mean(axis=0)) < 0.35).all()
+    assert_allclose(errors.std(), 1, rtol=0.15)
+
+
+def test_a_formula_fit_weighs_the_rows_as_a_finite_one_does():
+    logs = panel(np.random.default_rng(0), 1500, (0.03, 0.3))
+    fit = iv.fit_formula(logs, features="C(tier) * C(action)", **ROLES)
+    result, finite = fit.evaluate({"act": 1}, discount=0.9, start={"tier": 1}), by_tier(logs)
+    assert_allclose([result.value[0], result.std_error[0]], [finite.value[1], finite.std_error[1]], rtol=1e-6)
+
+
+def test_timestamps_show_where_staggered_logs_stop_as_weeks_do():
+    rng = np.random.default_rng(0)
+    logs = panel(rng, 3000, latest_entry=7)
+    result = by_tier(logs)
+    assert (abs(result.value - TRUTH) < 2.5 * result.std_error).all()
+    assert_allclose(by_tier(stamped(rng, logs)).value, result.value, rtol=1e-9)
+
+
+def test_heavy_loss_is_seen_among_timestamps():
+    rng = np.random.default_rng(0)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        iv.fit(stamped(rng, panel(rng, 1500, (0.4, 0.4))), state="tier", **ROLES)
+    assert any("make up for the next states" in str(each.message) for each in caught)
+
+
+def test_a_pair_of_which_only_endings_were_seen_has_no_value():
+    logs = panel(np.random.default_rng(0), 1500)
+    acted = (logs.action * logs.tier).groupby(logs.user).shift(fill_value=0).groupby(logs.user).cumsum() > 0
+    fit = iv.fit(logs[~acted], state="tier", **ROLES)
+    with pytest.raises(iv.NotIdentifiedError):
+        fit.evaluate({"act": 1}, discount=0.9, start=1)
