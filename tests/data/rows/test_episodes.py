@@ -9,7 +9,7 @@ from ivope_jax import InputError, IVOPEWarning, lag
 pytestmark = pytest.mark.filterwarnings(
     "error::UserWarning",
     "error::RuntimeWarning",
-    "ignore:censored='keep' lets",
+    "ignore:censored='keep' relies",
     "ignore:missing='drop' left out",
 )
 
