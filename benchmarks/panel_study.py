@@ -30,28 +30,30 @@ class Case:
     world: Any
     people: int
     setting: dict[str, Any] = field(default_factory=lambda: {"discount": 0.8})
-    runs: int = 200
+    runs: int = 500
 
 
 CASES = [
-    Case("Ladder: the type lasts", Ladder(), 10_000, runs=500),
+    Case("Ladder: the type lasts", Ladder(), 10_000),
     Case("Ladder: redrawn at half the steps", Ladder(redraw=0.5), 4000),
     Case("Ladder: redrawn at each step", Ladder(redraw=1), 4000),
     Case("Ladder: the same, with a lasting reward shock", Ladder(redraw=1, shock=1), 4000),
     Case("Ladder: 12 states", Ladder(rungs=12), 10_000),
     Case("Ladder: 1,000 people", Ladder(), 1000),
-    Case("Ladder: actions move the state a lot", Ladder(lift=0.9), 2000),
-    Case("Ladder: strong confounding", Ladder(sorting=0.3, confounding=4), 2000),
-    Case("Ladder: the same, 12 states", Ladder(rungs=12, lift=0.5, sorting=0.3, confounding=4), 2000),
-    Case("Ladder: 25 states", Ladder(rungs=25, lift=0.9), 2000),
-    Case("Push", iv.simulate.push(), 4000, WEEKS, 500),
-    Case("Push: fresh type", iv.simulate.push(redraw=1), 4000, WEEKS, 500),
-    Case("Push: fresh type, rising spend", iv.simulate.push(redraw=1, trend=0.3), 4000, WEEKS, 500),
-    Case("Push: fresh type, weekly shock", iv.simulate.push(redraw=1, weekly_shock=0.5), 4000, WEEKS, 500),
-    Case("Push: use cuts churn by 0.05", iv.simulate.push(selective_churn=0.05), 4000, WEEKS, 500),
-    Case("Push: use cuts churn by 0.15", iv.simulate.push(selective_churn=0.15), 4000, WEEKS, 500),
-    Case("Push: effects differ by ±80%", iv.simulate.push(heterogeneity=0.8), 4000, WEEKS, 500),
-    Case("Push: a tenth as persuasive", iv.simulate.push(strength=0.06), 4000, WEEKS, 500),
+    Case("Ladder: actions move the state a lot", Ladder(lift=0.9), 2000, runs=200),
+    Case("Ladder: strong confounding", Ladder(sorting=0.3, confounding=4), 2000, runs=200),
+    Case(
+        "Ladder: the same, 12 states", Ladder(rungs=12, lift=0.5, sorting=0.3, confounding=4), 2000, runs=200
+    ),
+    Case("Ladder: 25 states", Ladder(rungs=25, lift=0.9), 2000, runs=200),
+    Case("Push", iv.simulate.push(), 4000, WEEKS),
+    Case("Push: fresh type", iv.simulate.push(redraw=1), 4000, WEEKS),
+    Case("Push: fresh type, rising spend", iv.simulate.push(redraw=1, trend=0.3), 4000, WEEKS),
+    Case("Push: fresh type, weekly shock", iv.simulate.push(redraw=1, weekly_shock=0.5), 4000, WEEKS),
+    Case("Push: use cuts churn by 0.05", iv.simulate.push(selective_churn=0.05), 4000, WEEKS),
+    Case("Push: use cuts churn by 0.15", iv.simulate.push(selective_churn=0.15), 4000, WEEKS),
+    Case("Push: effects differ by ±80%", iv.simulate.push(heterogeneity=0.8), 4000, WEEKS),
+    Case("Push: a tenth as persuasive", iv.simulate.push(strength=0.06), 4000, WEEKS),
 ]
 
 
