@@ -8,12 +8,10 @@ from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..problems.estimates import Estimates
 from .contract import Finding, Skipped, check
-from .weak_instrument import FEWER_NUDGE_COLUMNS, WEAK_F, levels_in_words
+from .weak_instrument import FEWER_NUDGE_COLUMNS, HARMLESS_SPARE_NUDGES, WEAK_F, levels_in_words
 
 # In standard errors.
 MOST_BIAS = 0.5
-# So few spare columns of iv.randomized leave intervals sound at any F, where a low F makes the measure noisy.
-HARMLESS_SPARE_NUDGES = 16
 
 
 def relative_bias(assessment: Assessment) -> Floats:
@@ -35,6 +33,7 @@ def many_levels(estimates: Estimates) -> Finding | Skipped:
         return Skipped(f"the {problem.method.name} removes it")
     rows = is_biased(estimates.assessment, problem.method) & estimates.identified
     if problem.follows_nudges and problem.spare_levels <= HARMLESS_SPARE_NUDGES:
+        # A low F makes the measure noisy, and these intervals are sound.
         rows &= np.asarray(estimates.assessment.strength) >= WEAK_F
     if not rows.any():
         return Finding(relative_bias=bias)

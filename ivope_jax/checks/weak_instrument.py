@@ -17,9 +17,11 @@ JACKKNIFE_CUTOFF = 4.14
 # Levels that average fewer rows than this are called thin.
 THIN_LEVEL = 30
 # With iv.randomized, an estimate's F is low whenever actions move the state only a little. The standard error
-# then grows to match, and the harm that remains is the bias of spare columns, which `many_levels` measures.
-# It can do so for up to this many. `benchmarks/panel_study.py` has the evidence.
+# then grows to match, and the harm that remains is the bias of spare columns. A few do none. For some more,
+# `many_levels` can measure it, unless F is very low. `benchmarks/panel_study.py` has the evidence.
+HARMLESS_SPARE_NUDGES = 16
 MOST_SPARE_NUDGES = 30
+MEASURABLE_F = 3.0
 
 
 def strong_together(strength: Floats, surplus_levels: float) -> Mask:
@@ -34,8 +36,10 @@ def is_weak(strength: Floats, method: Method, surplus_levels: float) -> Mask:
 def weak_rows(estimates: Estimates) -> Mask:
     strength, problem = np.asarray(estimates.assessment.strength), estimates.problem
     rows = (strength < WEAK_F) & estimates.identified & problem.instrumented
-    if not rows.any() or (problem.spare_levels <= MOST_SPARE_NUDGES and _nudge_moves_actions(problem)):
-        return np.zeros_like(rows)
+    if not rows.any():
+        return rows
+    if problem.spare_levels <= MOST_SPARE_NUDGES and _nudge_moves_actions(problem):
+        return rows & (strength < MEASURABLE_F) & (problem.spare_levels > HARMLESS_SPARE_NUDGES)
     return rows & is_weak(strength, problem.method, _surplus_levels(problem))
 
 

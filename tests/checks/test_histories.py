@@ -127,12 +127,12 @@ def test_a_nudge_that_hardly_moves_the_action_is_weak():
     assert "hardly moves the action" in evaluated(logs_of(strength=0.02))[1]
 
 
-@pytest.mark.parametrize("rungs", [5, 20])
+@pytest.mark.parametrize("rungs", [5, 12, 20])
 def test_a_state_that_barely_moves_is_doubted_only_among_many_states(rungs):
     world = Ladder(rungs=rungs)
     result, said = evaluated(world.episodes(500, 8, seed=0), **world.columns, terminal=None)
     assert result._estimates.assessment.strength.max() < 10
-    assert "Use fewer states" in said if rungs > 5 else said == ""
+    assert "moves the state too little. Use fewer states" in said if rungs > 5 else said == ""
 
 
 @pytest.mark.parametrize("options", [{}, CROSSED])
