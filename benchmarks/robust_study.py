@@ -167,7 +167,6 @@ CASES = {
     ),
     "push, 2,000 users": Push(simulate.push, 16_000, 0.9, horizon=8, strengths=(USELESS, WEAK, 0.3, STRONG)),
     "push, 2,000 users, no horizon": Push(simulate.push, 16_000, 0.9, strengths=(0.3, STRONG)),
-    "push, 20,000 users": Push(simulate.push, 160_000, 0.9, horizon=8, strengths=(STRONG,)),
 }
 
 
