@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python
+PYTEST = OPENBLAS_NUM_THREADS=1 $(RUN) -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test lint docs notebooks benchmarks
+.PHONY: demo test test-slow lint docs notebooks benchmarks
 
 demo: $(VENV)/.data
 	$(RUN) -m ivope_jax
 
 test: $(VENV)/.test
-	OPENBLAS_NUM_THREADS=1 $(RUN) -m pytest -q -n 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.test
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.dev
 	$(RUN) -m ruff check .

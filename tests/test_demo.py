@@ -4,7 +4,11 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from ivope_jax.__main__ import star
+
+pytestmark = pytest.mark.slow
 
 WITHOUT_EXTRAS = """
 import runpy, sys

@@ -5,6 +5,8 @@ import pytest
 from benchmarks import coverage
 from ivope_jax.simulate import tabular
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_interval_covers_when_the_instrument_is_strong(monkeypatch):
     monkeypatch.setattr(coverage, "REPLICATES", 128)

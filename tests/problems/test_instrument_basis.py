@@ -45,6 +45,7 @@ def assert_alike(results, *names, rtol=1e-8):
         assert_allclose(*(getattr(result, name) for result in results), rtol=rtol, err_msg=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -70,6 +71,7 @@ def test_dummies_give_what_levels_give(options):
     )
 
 
+@pytest.mark.slow
 def test_every_analysis_works():
     fits = both(cluster="episode")
     results = [fit.evaluate(WORLD.policies, **AT) for fit in fits]

@@ -13,6 +13,8 @@ import sharded_job
 from numpy.testing import assert_allclose
 from reference import closed_form
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def on_one_device():

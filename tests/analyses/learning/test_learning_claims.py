@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import learning_study as study
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("x64")]
 REPEATS = 200
 
 

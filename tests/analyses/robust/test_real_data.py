@@ -9,7 +9,7 @@ from real_data import CARD, JOB_CORPS, STAR, angrist_krueger, cigarettes, refere
 
 import ivope_jax as iv
 
-pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")]
 
 
 def only(result, **options):

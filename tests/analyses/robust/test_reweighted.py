@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import ivope_jax as iv
 from benchmarks.robust_study import CASES, coverage_in_the_limit, width_ratios
 
-pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")]
 
 
 def test_a_long_horizon_gives_the_anderson_rubin_set_of_no_horizon():

@@ -5,6 +5,8 @@ import pytest
 
 from benchmarks.estimators import STUDIES, Study, rmse
 
+pytestmark = pytest.mark.slow
+
 
 def compare(name, estimator, replicates):
     study = STUDIES[name]

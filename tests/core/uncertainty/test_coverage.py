@@ -10,6 +10,8 @@ from scipy import stats
 import ivope_jax as iv
 from ivope_jax import core, simulate
 
+pytestmark = pytest.mark.slow
+
 DATA_SETS, ROWS, BATCH = 2000, 4000, 500
 NOISE = np.array([0.5, 1, 2, 2, 1, 0.5])
 

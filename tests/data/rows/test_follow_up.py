@@ -36,10 +36,10 @@ def by_tier(logs):
     return iv.fit(logs, state="tier", **ROLES).evaluate({"act": 1}, discount=0.9, start=0).state_values("act")
 
 
+@pytest.mark.slow
 def test_intervals_cover_when_loss_differs_by_state():
     results = [by_tier(panel(np.random.default_rng(seed), 1500, (0.03, 0.3))) for seed in range(60)]
     errors = np.array([(result.value - TRUTH) / result.std_error for result in results])
-    # Without the weights, the second tier is 3.5 standard errors too low.
     assert (abs(errors.mean(axis=0)) < 0.35).all()
     assert_allclose(errors.std(), 1, rtol=0.15)
 
