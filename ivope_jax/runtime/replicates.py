@@ -56,9 +56,6 @@ def _replicates_at_once(engine: Engine, entries: int) -> int:
     affordable = BATCH_CELLS / max(
         entries, *(leaf.size for leaf in jax.tree.leaves((model.dynamics, model.inverse)))
     )
-    if not engine.source.method.instruments_transitions:
-        # Its two regressions may run at once, which large batches must not: see `linalg.after`.
-        affordable = min(affordable, 2**15 / (model.inverse.size * model.inverse.shape[-1]))
     return min(_power_of_two(affordable), 32) * engine.num_devices
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from ..numerics import lapack
 from ..numerics.arithmetic import block_product, divide, einsum, matmul
 from ..numerics.linalg import Span
 from ..numerics.matrices import cross
@@ -85,7 +86,7 @@ class FeatureTable(FiniteFeatures):
     def action_contrasts(self) -> Array:
         scaled = divide(self.table, jnp.abs(self.table).max(axis=(0, 1), keepdims=True))
         with_constant = jnp.pad(scaled, ((0, 0), (0, 0), (1, 0)), constant_values=1)
-        basis, lengths, _ = jnp.linalg.svd(with_constant, full_matrices=False)
+        basis, lengths, _ = lapack.svd(with_constant)
         return basis * (lengths > 1e-10 * lengths[:, :1])[:, None, :]
 
     def identified(self, span: Span) -> Array:

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from ..numerics import lapack
 from ..numerics.arithmetic import divide, matmul
 from ..numerics.linalg import generalised_inverse
 from ..numerics.matrices import Matrix, cross, quadratic_forms
@@ -68,6 +69,6 @@ def whitened(basis: Float[Array, "n Z"], count: Array) -> Array:
     """
     weighted = lax.stop_gradient(jnp.sqrt(count / count.sum())[:, None] * basis)
     scale = divide(1, jnp.linalg.norm(weighted, axis=0, keepdims=True))
-    _, sizes, directions = jnp.linalg.svd(jnp.linalg.qr(weighted * scale, mode="r"), full_matrices=False)
+    _, sizes, directions = lapack.svd(lapack.qr_triangle(weighted * scale))
     redundant = sizes <= jnp.finfo(sizes.dtype).eps ** 0.75 * sizes[0]
     return matmul(basis, scale.T * directions.T * jnp.where(redundant, 0, 1 / sizes)[None, :])

@@ -21,6 +21,7 @@ from ...errors import InputError
 from .. import equations
 from ..features.contract import Features
 from ..model import Model
+from ..numerics import lapack
 from ..numerics.arithmetic import block_diagonal, divide, einsum, matmul, tolerance
 from ..numerics.matrices import Matrix
 from ..numerics.records import record
@@ -173,7 +174,7 @@ def _two_step(
         system = einsum("blj,blk->bjk", lax.stop_gradient(zeta), slope) + ridge * theta_slope
         restricted = matmul(inside.mT, matmul(system, inside)) + null
         moment = einsum("blk,bl->bk", zeta, residual_sums.reshape(shape[:2])) / summary.num_rows
-        step = jnp.linalg.solve(restricted, matmul(inside.mT, (moment - shrinkage)[:, :, None]))
+        step = lapack.solve(restricted, matmul(inside.mT, (moment - shrinkage)[:, :, None]))
         return matmul(inside, step).ravel()
 
     # The equations are linear, so a step from zero solves them. One from the root has the root's derivatives.

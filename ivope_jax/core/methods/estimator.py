@@ -10,7 +10,6 @@ from ...errors import InputError, listing
 from ..features.contract import Features
 from ..model import Model
 from ..numerics.arithmetic import as_float
-from ..numerics.linalg import after
 from ..numerics.records import jit, record, static
 from ..summaries.summary import Summary
 from .contract import METHODS, Method
@@ -60,8 +59,7 @@ class Estimator:
         if summary.followed is None:
             return self.method.fit(summary, self.features, self.ridge)
         rewards = self.method.fit(replace(summary, has_next=False), self.features, self.ridge)
-        followed = summary.rescaled(after(rewards.reward_coefficients, summary.followed))
-        moves = self.method.fit(followed, self.features, self.ridge)
+        moves = self.method.fit(summary.rescaled(summary.followed), self.features, self.ridge)
         support = moves.support.limited(self.features, rewards.span, moves.span)
         return replace(rewards.without_policy(), dynamics=moves.dynamics, support=support)
 

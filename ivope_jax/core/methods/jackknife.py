@@ -14,6 +14,7 @@ from jaxtyping import Float
 from ..features.contract import Features
 from ..instruments import leave_out_basis, leave_out_levels
 from ..model import Model
+from ..numerics import lapack
 from ..numerics.arithmetic import einsum, matmul, tolerance
 from ..numerics.linalg import Span
 from ..summaries.summary import Summary
@@ -74,12 +75,12 @@ def _invert(matrix: Float[Array, "B k k"], span: Span, ridge: Array) -> tuple[Fl
     identity = jnp.eye(matrix.shape[-1])[None]
     outer = span.scale[:, :, None] * span.scale[:, None, :]
     inside = identity - span.null
-    left, sizes, right = jnp.linalg.svd(matmul(inside, matmul(outer * lax.stop_gradient(matrix), inside)))
+    left, sizes, right = lapack.svd(matmul(inside, matmul(outer * lax.stop_gradient(matrix), inside)))
     vanishes = sizes < tolerance(0.75) * jnp.maximum(sizes[:, :1], 1)
     null = einsum("bki,bk,bkj->bij", right, vanishes.astype(sizes.dtype), right)
 
     used = ~vanishes | (ridge > 0)
     left, right = left * used[:, None, :], right * used[:, :, None]
     middle = einsum("bik,bij,blj->bkl", left, outer * (matrix + ridge * identity), right)
-    inverse = einsum("bki,bkl,bjl->bij", right, jnp.linalg.inv(middle + identity * ~used[:, None, :]), left)
+    inverse = einsum("bki,bkl,bjl->bij", right, lapack.inv(middle + identity * ~used[:, None, :]), left)
     return outer * inverse, replace(span, null=null)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float
 
+from . import lapack
 from .arithmetic import einsum, matmul, tolerance
 from .records import record
 
@@ -31,7 +31,7 @@ class Span:
         """Find the range of a second-moment matrix whose variables have the mean squares `size`."""
         matrix, size = lax.stop_gradient((matrix, size))
         scale = lax.rsqrt(jnp.where(size == 0, 1, size))
-        eigenvalues, vectors = jnp.linalg.eigh(scale[:, :, None] * matrix * scale[:, None, :])
+        eigenvalues, vectors = lapack.eigh(scale[:, :, None] * matrix * scale[:, None, :])
         vanishes = eigenvalues < tolerance(0.75) * jnp.maximum(eigenvalues[:, -1:], 1)
         # A feature far from zero, such as a date, is all but collinear with the constant. Its direction
         # counts as null and leaks very little, so only the projector's own error may be forgiven.
@@ -50,7 +50,7 @@ class Span:
         """Return (matrix + ridge I)⁻¹, or with no ridge a generalised inverse that is exact on the range."""
         outer = self.scale[:, :, None] * self.scale[:, None, :]
         scaled = outer * (matrix + ridge * jnp.eye(matrix.shape[-1])[None])
-        return outer * jnp.linalg.inv(scaled + jnp.where(ridge == 0, self.null, 0))
+        return outer * lapack.inv(scaled + jnp.where(ridge == 0, self.null, 0))
 
     def contains(self, vector: Float[Array, " d"]) -> Bool[Array, ""]:
         """Say whether a vector lies in the range, round-off apart."""
@@ -76,29 +76,6 @@ def generalised_inverse(gram: Float[Array, "k k"]) -> Float[Array, "k k"]:
     return Span.of(gram[None], jnp.diagonal(gram)[None]).invert(gram[None])[0]
 
 
-def after(earlier: Array, later: Array) -> Array:
-    """Return `later`, made to wait for `earlier`.
-
-    In jaxlib 0.10 a batched LAPACK call blocks a thread of the pool on which its own parts must run. So two
-    at once can hang a machine with two cores.
-    """
-    return later + 0 * jnp.isnan(earlier).astype(later.dtype).sum()
-
-
-def _lu_solver(matrix: Array) -> Callable[[Array, bool], Array]:
-    """Factor once. `lu_solve` would rebuild the permutation for each vector, at more than the LU's cost."""
-    factors, _, order = lax.linalg.lu(matrix)
-
-    def solve(vector: Array, transposed: bool) -> Array:
-        if not transposed:
-            halfway = solve_triangular(factors, vector[order], lower=True, unit_diagonal=True)
-            return solve_triangular(factors, halfway)
-        halfway = solve_triangular(factors, vector, trans=1)
-        return solve_triangular(factors, halfway, trans=1, lower=True, unit_diagonal=True)[jnp.argsort(order)]
-
-    return solve
-
-
 def neumann_series(step: Array, right: Array, left: Array) -> tuple[Array, Array, Bool[Array, ""]]:
     """Return (I − step)⁻¹ right, (I − stepᵀ)⁻¹ left, and whether the second is well defined.
 
@@ -106,7 +83,7 @@ def neumann_series(step: Array, right: Array, left: Array) -> tuple[Array, Array
     discount one. One round of refinement removes the shrinkage; if that moves the answer, there is none.
     """
     frozen = lax.stop_gradient(step)
-    lu_solve = _lu_solver(jnp.eye(len(step)) - (1 - tolerance(2 / 3)) * frozen)
+    lu_solve = lapack.lu_solver(jnp.eye(len(step)) - (1 - tolerance(2 / 3)) * frozen)
 
     def rough_and_correction(vector: Array, transposed: bool) -> tuple[Array, Array]:
         rough = lu_solve(vector, transposed)
@@ -125,6 +102,6 @@ def neumann_series(step: Array, right: Array, left: Array) -> tuple[Array, Array
         lambda x: x - matmul(step, x), right, forward, backward, has_aux=True
     )
     from_left, settled = lax.custom_linear_solve(
-        lambda x: x - matmul(x, step), after(from_right, left), backward, forward, has_aux=True
+        lambda x: x - matmul(x, step), left, backward, forward, has_aux=True
     )
     return from_right, from_left, settled

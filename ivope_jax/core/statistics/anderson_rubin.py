@@ -6,9 +6,9 @@ statistic ignores the length of b. It lives on a sphere, where infinite θ is th
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float
 
+from ..numerics import lapack
 from ..numerics.arithmetic import divide, einsum, matmul
 from ..numerics.records import record
 
@@ -51,7 +51,7 @@ class Moments:
         if slope.shape[1] == 1:
             return 1 / variance
         # Where some moments are nearly noiseless, the inverse's round-off is harmless only if symmetric.
-        inverse = jnp.linalg.inv(variance)
+        inverse = lapack.inv(variance)
         return (inverse + inverse.mT) / 2
 
     def _product(self, rows: Float[Array, "B K p"], precision: Array) -> Float[Array, "p p"]:
@@ -104,7 +104,7 @@ def _unit(vector: Array) -> Array:
 def _enter(point: Array, normal: Array, metric: Array) -> Array:
     """Move onto the plane normalᵀb = 0 by the route that disturbs the moments least."""
     stiffness = jnp.outer(point, point) + 1e-15 * jnp.eye(len(point))
-    route = jnp.linalg.solve(metric + jnp.trace(metric) * stiffness, normal)
+    route = lapack.solve(metric + jnp.trace(metric) * stiffness, normal[:, None])[:, 0]
     gap = matmul(normal, point)
     return _unit(point - jnp.where(gap == 0, 0, gap / matmul(normal, route)) * route)
 
@@ -117,13 +117,13 @@ def _newton_step(
     The box is measured in noise, so that quiet levels and loud ones change in proportion. Along an axis that
     curves down the step goes to the wall, so that a saddle does not pass for a minimum.
     """
-    root = jnp.linalg.cholesky(here.noise + jnp.diag(jnp.where(in_use, 1e-14 * jnp.trace(here.noise), 1)))
-    whiten = solve_triangular(root, jnp.eye(len(point)), lower=True)
+    root = lapack.cholesky(here.noise + jnp.diag(jnp.where(in_use, 1e-14 * jnp.trace(here.noise), 1)))
+    whiten = lapack.inv(root.T).T
     along, across = _unit(matmul(point, root)), _unit(matmul(whiten, normal))
     held = jnp.diag(~in_use) + jnp.outer(along, along) + jnp.outer(across, across)
     free = matmul(jnp.eye(len(point)) - held, whiten)
     hessian = matmul(free, matmul(here.hessian, free.T))
-    curvatures, axes = jnp.linalg.eigh(hessian + (1 + jnp.abs(hessian).max()) * held)
+    curvatures, axes = lapack.eigh(hessian + (1 + jnp.abs(hessian).max()) * held)
     axes = matmul(free.T, axes)
     slopes = matmul(here.gradient, axes)
     inside = curvatures * radius > jnp.abs(slopes)

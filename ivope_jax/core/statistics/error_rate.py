@@ -9,6 +9,7 @@ from jaxtyping import Float
 from .. import equations
 from ..methods.two_stage import plain_fit
 from ..model import Model
+from ..numerics import lapack
 from ..numerics.arithmetic import matmul
 from ..numerics.records import record
 from ..summaries.summary import Summary
@@ -34,9 +35,7 @@ class Spectrum:
 
 def spectrum(summary: Summary, features: Any) -> Spectrum:
     model = plain_fit(summary, features)
-    eigenvalues = jnp.linalg.eigvalsh(
-        equations.feature_moment(equations.conditional_features(summary, features))
-    )
+    eigenvalues, _ = lapack.eigh(equations.feature_moment(equations.conditional_features(summary, features)))
     nullity = jnp.round(jnp.trace(model.span.null, axis1=1, axis2=2))
     in_range = jnp.arange(eigenvalues.shape[1])[None, :] >= nullity[:, None]
     norms = longest = None

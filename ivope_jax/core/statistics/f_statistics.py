@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float
 from .. import equations
 from ..features.contract import Features, FiniteFeatures
 from ..methods.two_stage import plain_fit
+from ..numerics import lapack
 from ..numerics.arithmetic import divide, einsum, matmul
 from ..numerics.records import record
 from ..summaries.finite import FiniteSummary
@@ -54,12 +55,12 @@ class CanonicalVariates:
         eps = jnp.finfo(sigma.dtype).eps
         size = jnp.diagonal(moment, axis1=1, axis2=2)
         scale = lax.rsqrt(jnp.where(size > 0, size, 1))[:, :, None]
-        spread, axes = jnp.linalg.eigh(scale * moment * scale.mT)
+        spread, axes = lapack.eigh(scale * moment * scale.mT)
         present = spread > eps**0.75 * jnp.maximum(spread[:, -1:], 1)
         whitener = scale * axes * jnp.where(present, lax.rsqrt(spread), 0)[:, None, :]
         # Explained shares are at most 1, so the value 2 sorts the absent combinations last.
         absent = 2 * ~present[:, :, None] * jnp.eye(size.shape[1])[None]
-        explained, rotation = jnp.linalg.eigh(matmul(whitener.mT, matmul(sigma, whitener)) + absent)
+        explained, rotation = lapack.eigh(matmul(whitener.mT, matmul(sigma, whitener)) + absent)
         directions = matmul(whitener, rotation)
         round_off = eps**0.6 + 100 * eps * ((directions / scale) ** 2).sum(axis=1)
         endogenous = explained < 1 - round_off

@@ -13,6 +13,7 @@ from ..features.contract import Features
 from ..instruments.levels import levels_of
 from ..methods.two_stage import plain_fit
 from ..model import Model
+from ..numerics import lapack
 from ..numerics.arithmetic import divide, einsum, matmul, pooled_by
 from ..numerics.linalg import Span
 from ..numerics.matrices import SparseRows, column_squares, cross
@@ -54,7 +55,7 @@ def _clustered_variance(summary: Summary, error_sums: Array) -> Float[Array, "Z 
 def _quadratic_form(moments: Array, variance: Array, size: Array, rank: Array) -> Array:
     """Return gᵀW⁺g, for a W that should have this rank and whose entries have roughly these sizes."""
     scale = lax.rsqrt(jnp.where(size > 0, size, 1))
-    spread, axes = jnp.linalg.eigh(scale[:, None] * variance * scale[None, :])
+    spread, axes = lapack.eigh(scale[:, None] * variance * scale[None, :])
     terms = matmul(scale * moments, axes) ** 2 / jnp.where(spread > 1e-11, spread, jnp.nan)
     return jnp.where(jnp.arange(len(size)) >= len(size) - rank, terms, 0).sum()
 

@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from .. import equations
 from ..model import Model
+from ..numerics import lapack
 from ..numerics.arithmetic import divide, matmul
 
 # All eigenvalues of larger matrices take seconds, so their spectral radius comes from powers.
@@ -34,7 +35,7 @@ def spectral_radius(model: Model, policy: Any, discount: Array) -> Array:
     if not model.features.solved_by_state:
         step *= model.span.scale / model.span.scale.T
     if len(step) <= LARGEST_SPECTRUM:
-        return jnp.abs(jnp.linalg.eigvals(step)).max()
+        return jnp.abs(lapack.eigvals(step)).max()
 
     def power(vector: Array, _: None) -> tuple[Array, Array]:
         image = matmul(step, vector)
@@ -75,8 +76,8 @@ def _by_norm(model: Model, policy: Float[Array, "S A"], discount: Array) -> Arra
     positive = jnp.maximum(chain, 0)
     proper = (1 - ending) * divide(positive, positive.sum(axis=1, keepdims=True))
     identity = jnp.eye(len(chain))
-    longest = jnp.linalg.solve(identity - discount * proper, ones).max()
-    return jnp.abs(jnp.linalg.inv(identity - discount * chain)).sum(axis=1).max() / longest
+    longest = lapack.solve(identity - discount * proper, ones[:, None]).max()
+    return jnp.abs(lapack.inv(identity - discount * chain)).sum(axis=1).max() / longest
 
 
 def _by_spectrum(model: Model, policy: Any, discount: Array) -> Array:

@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float, PRNGKeyArray
 
 from ..instruments.levels import GridLevels, levels_of
 from ..methods.estimator import Estimator
+from ..numerics import lapack
 from ..numerics.arithmetic import divide, einsum, safe_sqrt
 from ..numerics.matrices import gather_sum
 from ..numerics.records import record, static
@@ -113,7 +114,7 @@ def margin_law(grid: Grid) -> GridMargins:
 
     scale = safe_sqrt(variances)[:, :, None]
     left = covariance - einsum("zmt,zkt->zmk", loadings, loadings)
-    eigenvalues, vectors = jnp.linalg.eigh(divide(left, scale * scale.swapaxes(1, 2)))
+    eigenvalues, vectors = lapack.eigh(divide(left, scale * scale.swapaxes(1, 2)))
     # The counts by pair and by next state have one total, so an eigenvalue is zero but for round-off.
     roots = safe_sqrt(jnp.where(eigenvalues < 1e-12, 0, eigenvalues))
     residual = scale * einsum("zmj,zj,zkj->zmk", vectors, roots, vectors)

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from ..methods.estimator import Estimator
 from ..model import Model
 from ..numerics.arithmetic import matmul, safe_sqrt
-from ..numerics.linalg import after, neumann_series
+from ..numerics.linalg import neumann_series
 from ..uncertainty.influence import differentiate, variance
 from ..uncertainty.logged_actions import recounted
 from .bellman import policy_at, solve
@@ -64,7 +64,7 @@ def earned_and_chance(
     mass = target.reshape(policy.shape[-2:])
     totals, acting = _step(model, mass, model.support.unknown(model, mass, (discount == 0) | (horizon == 1)))
     if model.dynamics is not None and horizon is None:
-        totals += _for_ever(model, policy, acting, after(solution.occupancy, discount))
+        totals += _for_ever(model, policy, acting, discount)
     elif model.dynamics is not None and horizon is not None:
         totals += _over_horizon(model, policy, acting, discount, horizon)
     # ν̂ leaks a little mass to states that the logs give no path to. That is noise, and no reason to stop.
