@@ -20,8 +20,11 @@ from ..data.arguments import checked_level
 from ..data.tables.columns import Floats
 from ..problems.estimates import Estimates, upper_quantile
 
-DIRECTIONS_AT_ONCE = 512
-DIRECTIONS = 2**15
+# The first batches of directions are small, since they settle most rows.
+BATCHES = (32, 32, 64, 128, 256, *[512] * 63)
+DIRECTIONS = sum(BATCHES)
+# An eigendecomposition takes cubic time. Beyond this many rows, a factor is sought that stops at the rank.
+MOST_FOR_EIGENVECTORS = 256
 
 
 @dataclass(frozen=True)
@@ -35,20 +38,21 @@ class Errors:
     def of(covariance: Floats, degrees_of_freedom: int | None) -> "Errors":
         scale = np.sqrt(np.maximum(np.diag(covariance), 0))
         units = np.where(scale > 0, scale, 1)
-        eigenvalues, vectors = np.linalg.eigh(covariance / units / units[:, None])
-        rank = min((eigenvalues > 1e-14 * eigenvalues[-1]).sum(), degrees_of_freedom or len(scale))
-        kept = slice(-max(rank, 1), None)
-        factor = scale[:, None] * vectors[:, kept] * np.sqrt(np.maximum(eigenvalues[kept], 0))
-        return Errors(factor, degrees_of_freedom)
+        correlation = covariance / units
+        correlation /= units[:, None]
+        factor = _principal_axes if len(scale) <= MOST_FOR_EIGENVECTORS else _pivoted_cholesky
+        return Errors(
+            scale[:, None] * factor(correlation, degrees_of_freedom or len(scale)), degrees_of_freedom
+        )
 
     def directions(self) -> Iterator[Floats]:
         """Yield batches of the errors along random unit vectors: the same ones in every call."""
         rng = np.random.default_rng(0)
-        for _ in range(DIRECTIONS // DIRECTIONS_AT_ONCE):
-            normals = rng.standard_normal((DIRECTIONS_AT_ONCE, self.factor.shape[1]))
+        for size in BATCHES:
+            normals = rng.standard_normal((size, self.factor.shape[1]))
             yield normals / np.linalg.norm(normals, axis=1, keepdims=True) @ self.factor.T
 
-    def exceeding(self, multiple: float, largest: Floats) -> Floats:
+    def exceeding(self, multiple: float | Floats, largest: Floats) -> Floats:
         """Return each direction's chance of a t above `multiple`, given its largest standardised error."""
         from scipy.special import betainc, chdtrc
 
@@ -59,6 +63,19 @@ class Errors:
         # The squared length of a uniform unit vector's first `rank` coordinates has a beta law.
         needed = multiple**2 / (multiple**2 + freedom) / squared
         return betainc((freedom + 1 - rank) / 2, rank / 2, np.maximum(1 - needed, 0))
+
+
+def _principal_axes(correlation: Floats, largest_rank: int) -> Floats:
+    eigenvalues, vectors = np.linalg.eigh(correlation)
+    kept = slice(-max(min((eigenvalues > 1e-14 * eigenvalues[-1]).sum(), largest_rank), 1), None)
+    return vectors[:, kept] * np.sqrt(np.maximum(eigenvalues[kept], 0))
+
+
+def _pivoted_cholesky(correlation: Floats, largest_rank: int) -> Floats:
+    from scipy.linalg.lapack import dpstrf
+
+    triangle, pivots, rank, _ = dpstrf(correlation.T, tol=1e-13, lower=True, overwrite_a=True)
+    return np.tril(triangle[:, : max(min(rank, largest_rank), 1)])[np.argsort(pivots)]
 
 
 def sup_t_quantile(covariance: Floats, degrees_of_freedom: int | None, level: float) -> float:
@@ -95,24 +112,38 @@ def contenders(
     variance = np.abs(np.diag(covariance))
     # Duplicates differ by round-off in value and in variance, which must not count as evidence.
     round_off = 1e-12 * variance + (1e-12 * value) ** 2 + np.finfo(float).tiny
-    gaps = np.sqrt(np.maximum(variance + variance[:, None] - 2 * covariance, round_off + round_off[:, None]))
-    deficit = ((value - value[:, None]) / gaps).max(axis=1)
+
+    def gap_errors(row: int) -> Floats:
+        return np.sqrt(np.maximum(variance + variance[row] - 2 * covariance[row], round_off + round_off[row]))
+
+    deficit = np.array([((value - value[row]) / gap_errors(row)).max() for row in range(len(value))])
 
     kept = deficit <= max(upper_quantile(risk, degrees_of_freedom), 0)
     bonferroni = upper_quantile(risk / max(len(value) - 1, 1), degrees_of_freedom)
-    open_rows = np.flatnonzero(~kept & (deficit <= bonferroni))
-    chances = np.zeros(len(value))
-    for batches, batch in enumerate(errors.directions(), start=1):
+    # No direction gives more than Scheffé's chance, which is the closer bound for many rows of low rank.
+    scheffe = errors.exceeding(deficit, np.ones(len(value)))
+    open_rows = np.flatnonzero(~kept & (deficit <= bonferroni) & (scheffe > risk))
+    drawn, (total, squares) = 0, np.zeros((2, len(value)))
+    for batch in errors.directions():
         if not len(open_rows):
             break
         for row in open_rows:
-            largest = ((batch - batch[:, row, None]) / gaps[row]).max(axis=1)
-            chances[row] += errors.exceeding(deficit[row], largest).mean()
-        # A row is settled once its p-value is clear of the risk by more than simulation error.
-        margin = (chances[open_rows] / batches - risk) / np.sqrt(risk * level / (batches * len(batch)))
-        kept[open_rows] = margin >= 0
-        open_rows = open_rows[np.abs(margin) < 4]
+            chances = errors.exceeding(deficit[row], _largest_gaps(batch, row, 1 / gap_errors(row)))
+            total[row] += chances.sum()
+            squares[row] += chances @ chances
+        # A row is settled once its p-value is clear of the risk by an empirical Bernstein bound.
+        drawn += len(batch)
+        p_value = total[open_rows] / drawn
+        spread = np.sqrt(np.maximum(squares[open_rows] / drawn - p_value**2, 0) / drawn)
+        kept[open_rows] = p_value >= risk
+        open_rows = open_rows[np.abs(p_value - risk) < 4 * spread + 8 * scheffe[open_rows] / drawn]
     return kept
+
+
+def _largest_gaps(batch: Floats, row: int, weights: Floats) -> Floats:
+    """Return each direction's largest weighted lead over one row, in pieces that fit in the cache."""
+    pieces = np.array_split(batch, min(batch.size // 2**15 + 1, len(batch)))
+    return np.concatenate([((piece - piece[:, row, None]) * weights).max(axis=1) for piece in pieces])
 
 
 def simultaneous_quantile(estimates: Estimates, level: Any) -> float:

@@ -12,7 +12,7 @@ def equicorrelated(size, correlation):
     return correlation + (1 - correlation) * np.eye(size)
 
 
-@pytest.mark.parametrize("size", [2, 200])
+@pytest.mark.parametrize("size", [2, 200, 300])
 def test_independent_rows_get_sidaks_quantile(size):
     sidak = stats.norm.isf((1 - 0.95 ** (1 / size)) / 2)
     variances = np.geomspace(1e-12, 1e12, size)
@@ -113,3 +113,22 @@ def test_bad_levels_are_refused(sweep, level):
     for ask in (sweep.best, lambda level: sweep.conf_int(level, simultaneous=True)):
         with pytest.raises(iv.InputError, match="level"):
             ask(level)
+
+
+def test_many_rows_of_low_rank_get_the_answers_of_their_distinct_rows():
+    rng = np.random.default_rng(0)
+    factor, value = rng.normal(size=(40, 6)), 6 * rng.normal(size=40)
+    few, many = factor @ factor.T, np.tile(factor @ factor.T, (8, 8))
+    assert sup_t_quantile(many, None, 0.95) == pytest.approx(sup_t_quantile(few, None, 0.95), abs=0.01)
+    kept = contenders(value, few, None, 0.95)
+    assert 1 < kept.sum() < 40
+    np.testing.assert_array_equal(contenders(np.tile(value, 8), many, None, 0.95), np.tile(kept, 8))
+
+
+def test_too_many_rows_to_compare_are_refused():
+    world = iv.simulate.bandit()
+    policies = np.random.default_rng(0).dirichlet(np.ones(3), (2**14 + 1, 1))
+    result = iv.fit(world.sample(4000), **world.columns).evaluate(policies, discount=0)
+    for joint in (result.cov, result.best, lambda: result.conf_int(simultaneous=True)):
+        with pytest.raises(iv.InputError, match="up to 16,384; this has 16,385"):
+            joint()
