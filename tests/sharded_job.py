@@ -9,6 +9,7 @@ import sys
 
 import jax
 import numpy as np
+import pytest
 from reference import SIZES, S, random_problem, random_rows
 
 import ivope_jax as iv
@@ -62,6 +63,14 @@ def one_of_two_processes(port, index):
     # The shards differ in size, and the first lacks the first state.
     mine = ((np.arange(len(ROWS.reward)) < 900) & (ROWS.state > 0)) == (index == 0)
     logs = {name: column[mine] for name, column in LOGS.items()}
+
+    def failing_stream():
+        yield logs
+        if index:
+            raise OSError("The disk is gone.")
+
+    with pytest.raises(RuntimeError, match=r"In process 1: OSError\('The disk is gone"):
+        iv.fit(failing_stream(), **COLUMNS, mesh=mesh)
     try:
         iv.fit(logs | {"reward": logs["reward"] * (np.nan if index else 1)}, **COLUMNS, mesh=mesh)
     except iv.InputError as error:

@@ -10,6 +10,7 @@ from .features.contract import Features
 from .numerics.arithmetic import einsum
 from .numerics.linalg import Span
 from .numerics.records import record
+from .values.horizon import Horizon
 from .values.identification import Support
 
 
@@ -30,7 +31,7 @@ class Model:
     ridge: Array
     support: Support
 
-    def given(self, policy: Any, discount: Array, horizon: int | None) -> "Model":
+    def given(self, policy: Any, discount: Array, horizon: Horizon | None) -> "Model":
         """Return the model to evaluate this policy in. Only methods that weight by policy differ."""
         return self
 

@@ -110,8 +110,9 @@ class Estimates:
 
     @cached_property
     def covariance(self) -> NDArray[np.float64]:
-        missing = 0 * self.value
-        return self.problem.engine.covariance(self.quantities) + missing + missing[:, None]
+        matrix, missing = self.problem.engine.covariance(self.quantities), ~np.isfinite(self.value)
+        matrix[missing] = matrix[:, missing] = np.nan
+        return matrix
 
     @cached_property
     def naive(self) -> "Estimates":

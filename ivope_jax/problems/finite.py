@@ -108,7 +108,7 @@ class FiniteProblem(Problem):
 
     def start(self, start: Any, discount: float, horizon: int | None) -> NDArray[np.float64]:
         """Read the user's start, after checking that the logs can speak of a future at all."""
-        self.require_next_states(discount, horizon)
+        self.require_evaluable(discount, horizon)
         counts: dict[str, Any] = {
             "logged_states": self.cells.logged_states,
             "first_states": self.cells.first_states,

@@ -144,7 +144,7 @@ class FormulaProblem(Problem):
         self, policies: Any, discount: float, start: Any, horizon: int | None
     ) -> tuple[Names, Quantities]:
         future = looks_ahead(discount, horizon)
-        self.require_next_states(discount, horizon)
+        self.require_evaluable(discount, horizon)
         opens_as_logged = follows_logs(policies, first_step=True)
         states = read_start(start, self.logs, self.specification.state, discount, opens_as_logged)
         following, at_start, targets = read_policies(

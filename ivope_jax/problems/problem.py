@@ -176,8 +176,9 @@ class Problem(ABC):
         """Return this problem if it has finitely many states and actions, and otherwise refuse."""
         raise InputError(refusal)
 
-    def require_next_states(self, discount: float, horizon: int | None) -> None:
-        """Raise if a value would depend on next states that the logs lack."""
+    def require_evaluable(self, discount: float, horizon: int | None) -> None:
+        """Raise if a value would depend on next states that the logs lack, or on too many steps."""
+        self.engine.require_room(horizon)
         if looks_ahead(discount, horizon) and not self.has_next_states:
             raise InputError(
                 f"discount={discount} needs to know what followed each row. Fit with next_state=, or with "

@@ -19,6 +19,8 @@ from ..core.summaries.summary import Summary
 from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_length
 from ..core.uncertainty.influence import Influence, scores
 from ..core.uncertainty.starts import start_scores
+from ..core.values.horizon import Horizon
+from ..errors import InputError
 from . import programs
 from .programs import Tuning
 from .quantities import Quantities
@@ -29,6 +31,11 @@ BLOCK_ENTRIES = 2**27
 # A job is tiny if no array of its fit is larger, and it has a few quantities at most.
 TINY_ENTRIES = 2**12
 FEW_QUANTITIES = 16
+# A horizon's loop keeps a few vectors for every step. It is padded only if it is cheap beside compiling.
+MOST_HORIZON_ENTRIES = 2**27
+MOST_PADDED_WORK = 2**26
+# Their covariance takes 2 GB.
+MOST_JOINT_ROWS = 2**14
 
 
 def _prepare(estimator: Estimator) -> tuple[Any, Leverage]:
@@ -75,7 +82,28 @@ class Engine:
 
     def run(self, function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
         """Run a core function as `programs.launch` does, and return NumPy."""
-        return self.fetch(programs.launch(function, *arrays, **options))
+        return self.fetch(self._launch(function, *arrays, **options))
+
+    def _launch(self, function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
+        if options.get("horizon"):
+            options["horizon"] = self._loop(options["horizon"])
+        return programs.launch(function, *arrays, **options)
+
+    def _loop(self, horizon: int | None) -> Horizon | None:
+        features, padded = self.source.features, Horizon.padded(horizon or 1)
+        cheap = features.policy_shape[0] * features.width * padded.room <= MOST_PADDED_WORK
+        return padded if horizon and cheap else Horizon.exact(horizon)
+
+    def require_room(self, horizon: int | None) -> None:
+        """Refuse a horizon whose steps would not fit in memory."""
+        features = self.source.features
+        longest = MOST_HORIZON_ENTRIES // max(features.policy_shape[0], features.width)
+        if horizon and horizon > max(longest, 1) and self.source.summary.has_next:
+            raise InputError(
+                f"horizon={horizon:,} needs too much memory with this many states and features, which allow "
+                f"{longest:,} steps. Shorten it, or use fewer states. If the discount makes later steps "
+                "negligible, leave the horizon out."
+            )
 
     def tuning(self, quantities: int = 0) -> Tuning:
         """Choose the compiler options for a program on these logs and so many quantities."""
@@ -111,9 +139,8 @@ class Engine:
     def solve_entries(self, horizon: int | None) -> int:
         """Return the size of the largest array in one policy's Bellman equation."""
         states, width = self.source.features.policy_shape[0], self.source.features.width
-        return max(
-            self.source.summary.has_next * states * min(states, width), (horizon or 1) * max(states, width)
-        )
+        steps = loop.room if (loop := self._loop(horizon)) else 1
+        return max(self.source.summary.has_next * states * min(states, width), steps * max(states, width))
 
     def _batch_size(self, quantities: Quantities, by_cell: bool) -> int:
         """Choose among a few sizes, so that few programs are compiled."""
@@ -149,7 +176,7 @@ class Engine:
         for first in range(0, count, size):
             batch = self.shard(quantities.batch(np.minimum(np.arange(first, first + size), count - 1)))
             results.append(
-                programs.launch(
+                self._launch(
                     function, *arrays, batch, quantities.discount, horizon=quantities.horizon, **options
                 )
             )
@@ -197,6 +224,12 @@ class Engine:
 
     def covariance(self, quantities: Quantities) -> NDArray[np.float64]:
         """Return the symmetric part of L Rᵀ, for factors that are built a block of rows at a time."""
+        if len(quantities) > MOST_JOINT_ROWS:
+            raise InputError(
+                f"cov(), best() and simultaneous bands compare every pair of rows, and take up to "
+                f"{MOST_JOINT_ROWS:,}; this has {len(quantities):,}. Choose a shortlist on part of the "
+                "logs (see iv.split), and evaluate it on the rest."
+            )
         known, starts = quantities.from_logged is None, quantities.logged_starts
         on_grid = known and grid_factor_length(self.source, quantities.horizon)
 
@@ -226,4 +259,5 @@ class Engine:
                 other_left, other_right = factors(columns)
                 matrix[rows, columns] = left @ other_right.T
                 matrix[columns, rows] = matrix[rows, columns].T if left is right else other_left @ right.T
-        return (matrix + matrix.T) / 2
+        matrix += matrix.T
+        return np.divide(matrix, 2, out=matrix)

@@ -4,21 +4,32 @@ A float64 array on a device decays to float32 if it is used outside 64-bit mode.
 `to_device` return may only be passed back in here, or fetched.
 """
 
-from collections.abc import Callable
-from functools import cache
+import os
+from collections.abc import Callable, Hashable
+from functools import cache, lru_cache, partial
 from typing import Any, Literal
 
 import jax
+import numpy as np
 
 # "tuned" suits programs that mostly sum over a grid. Those for "tiny" jobs would take far longer to optimise
 # than to run.
 Tuning = Literal["default", "tuned", "tiny"]
 
+# Each program holds hundreds of memory maps, and a process that passes Linux's limit of 65,530 crashes.
+MOST_PROGRAMS = 48
+
 
 def launch(function: Callable[..., Any], *arrays: Any, tuning: Tuning = "default", **static: Any) -> Any:
-    """Run a module-level core function, and leave its results on the device. Keyword arguments are static."""
-    with _float64():
-        return _program(function, tuning, tuple(static))(*arrays, **static)
+    """Run a module-level core function, and leave its results on the device.
+
+    Keyword arguments are static, but for `horizon`.
+    """
+    traced = {"horizon": static.pop("horizon")} if "horizon" in static else {}
+    leaves, structure = jax.tree.flatten((arrays, traced))
+    shapes = structure, tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
+    with _on_device():
+        return _program(function, tuning, tuple(static.items()), shapes)(*arrays, **traced)
 
 
 def run(function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
@@ -27,7 +38,7 @@ def run(function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
 
 
 def to_device(tree: Any, sharding: Any = None) -> Any:
-    with _float64():
+    with _on_device():
         return jax.device_put(tree, sharding)
 
 
@@ -36,28 +47,51 @@ def shared_with_device(tree: Any) -> Any:
     return jax.device_get(to_device(tree))
 
 
-def _float64() -> Any:
+def _on_device() -> Any:
+    if os.getpid() != _first_process():
+        raise RuntimeError(
+            "This process was forked after JAX had started its threads, so it would hang. Start workers with "
+            "multiprocessing.get_context('spawn'), or pass that as mp_context= to ProcessPoolExecutor."
+        )
     return jax.enable_x64(True)
 
 
 @cache
-def _program(function: Callable[..., Any], tuning: Tuning, static: tuple[str, ...]) -> Callable[..., Any]:
-    options = None if tuning == "default" else _options(tiny=tuning == "tiny")
-    return jax.jit(function, static_argnames=static, compiler_options=options)
+def _first_process() -> int:
+    return os.getpid()
 
 
-def _options(tiny: bool) -> dict[str, Any]:
-    # These options may go, so only the releases known to have them get them.
-    options: dict[str, Any] = {}
-    if jax.__version_info__ < (0, 13):
+@lru_cache(MOST_PROGRAMS)
+def _program(
+    function: Callable[..., Any], tuning: Tuning, static: tuple[tuple[str, Any], ...], shapes: Hashable
+) -> Callable[..., Any]:
+    """JAX keeps programs for as long as their function lives, so each set of shapes gets its own."""
+    tuned = tuning != "default" and jax.default_backend() == "cpu"
+    options = {name: value for name, value in _options(tuning).items() if tuned and _accepted(name, value)}
+    return jax.jit(partial(function, **dict(static)), compiler_options=options)
+
+
+def _options(tuning: Tuning) -> dict[str, Any]:
+    options: dict[str, Any] = {
         # By default sums of elementwise terms go to a library that is slow at them in float64.
-        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
         # The default order of work doubles the memory.
-        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    }
     if jax.__version_info__ < (0, 11):
         # The older code generator compiles in half the time, and its programs run as fast.
         options["xla_cpu_use_fusion_emitters"] = False
         # Not with the newer one: unoptimised, jax 0.11.2 was seen to get a second derivative wrong.
-        if tiny:
+        if tuning == "tiny":
             options["xla_backend_optimization_level"] = 0
     return options
+
+
+@cache
+def _accepted(name: str, value: Any) -> bool:
+    """These options are undocumented, and one that the compiler no longer knows would fail every program."""
+    try:
+        jax.jit(lambda: None).lower().compile({name: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

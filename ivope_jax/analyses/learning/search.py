@@ -126,7 +126,7 @@ class _Task:
 
         def climb_from(shifts: Floats) -> tuple[Ascent, Floats]:
             task = (apply, shifts, self.discount, self.start, self.pessimism)
-            ascent = programs.run(
+            ascent = self.problem.engine.run(
                 climb, estimator, *task, horizon=self.horizon, optimizer=optimizer, steps=steps
             )
             return ascent, programs.run(_softmax, *apply.args, ascent.params)

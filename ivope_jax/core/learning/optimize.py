@@ -18,6 +18,7 @@ from ..numerics.records import jit
 from ..statistics.stability import amplification, amplification_limit
 from ..summaries.summary import Summary, pool
 from ..uncertainty.linearisation import linearise
+from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 from .ascent import Ascent, ascend
 
@@ -90,7 +91,7 @@ def _optimize(
     steps: int,
 ) -> Ascent:
     estimator = Estimator.of(summary, features, ridge, method)
-    return climb(estimator, *arguments, horizon=horizon, optimizer=optimizer, steps=steps)
+    return climb(estimator, *arguments, horizon=Horizon.exact(horizon), optimizer=optimizer, steps=steps)
 
 
 def climb(
@@ -101,7 +102,7 @@ def climb(
     start: Any,
     pessimism: ArrayLike,
     *,
-    horizon: int | None,
+    horizon: Horizon | None,
     optimizer: Any,
     steps: int,
 ) -> Ascent:

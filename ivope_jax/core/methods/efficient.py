@@ -27,6 +27,7 @@ from ..numerics.matrices import Matrix
 from ..numerics.records import record
 from ..summaries.summary import Summary
 from ..values.bellman import solve
+from ..values.horizon import Horizon, single_step
 from .contract import LARGEST_WORKSPACE, Method, register
 from .two_stage import TWO_STAGE
 
@@ -86,9 +87,9 @@ class EfficientModel(Model):
 
     summary: Summary
 
-    def given(self, policy: Any, discount: Array, horizon: int | None) -> Model:
+    def given(self, policy: Any, discount: Array, horizon: Horizon | None) -> Model:
         plain = self.without_policy()
-        if self.dynamics is None or horizon == 1:
+        if self.dynamics is None or single_step(horizon):
             return plain
         if horizon is not None:
             raise InputError(

@@ -63,7 +63,7 @@ class Estimator:
         support = moves.support.limited(self.features, rewards.span, moves.span)
         return replace(rewards.without_policy(), dynamics=moves.dynamics, support=support)
 
-    def follows_theorem(self, horizon: int | None) -> bool:
+    def follows_theorem(self, horizon: object) -> bool:
         """Say whether Theorem 4.2 describes its values."""
         complete = self.summary.followed is None and not self.summary.borrows_next_states
         return self.method.follows_theorem and horizon is None and complete

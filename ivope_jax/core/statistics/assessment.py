@@ -17,6 +17,7 @@ from ..uncertainty import theorem
 from ..uncertainty.influence import Influence
 from ..uncertainty.linearisation import linearise
 from ..values.bellman import Solution
+from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 from . import strength
 from .concentration import Concentration, concentration
@@ -58,7 +59,7 @@ def assess(
     leverage: Leverage,
     batch: Quantity,
     discount: Array,
-    horizon: int | None,
+    horizon: Horizon | None,
 ) -> Assessment:
     """Assess a batch of quantities."""
     summary, linear = estimator.summary, linearise(estimator, discount, horizon, model)
@@ -90,7 +91,7 @@ def read_influences(
     model: Model,
     batch: Quantity,
     discount: Array,
-    horizon: int | None,
+    horizon: Horizon | None,
     read: Callable[[Influence], Any],
 ) -> Any:
     """Apply `read` to the influence function of each quantity in a batch."""

@@ -14,6 +14,7 @@ from ..numerics.arithmetic import matmul
 from ..numerics.records import record
 from ..summaries.summary import Summary
 from ..values.bellman import policy_at, solve
+from ..values.horizon import Horizon
 
 
 @record
@@ -47,7 +48,7 @@ def spectrum(summary: Summary, features: Any) -> Spectrum:
 
 
 def discounted_visits(
-    model: Model, policy: Array, start: Float[Array, " S"], discount: Array, horizon: int | None
+    model: Model, policy: Array, start: Float[Array, " S"], discount: Array, horizon: Horizon | None
 ) -> Float[Array, "S A"]:
     """Return the expected discounted visits to each (s, a) of a finite model. Some may be negative."""
     features = model.features
@@ -67,7 +68,7 @@ def discounted_visits(
         (present, total), current = carry, policy_at(policy, step)
         return arrivals(features.expected(current, present)), total + present[:, None] * current
 
-    return lax.fori_loop(0, horizon, forward, (start, jnp.zeros(features.policy_shape)))[1]
+    return lax.fori_loop(0, horizon.steps, forward, (start, jnp.zeros(features.policy_shape)))[1]
 
 
 def mean_norm(visits: Float[Array, "S A"], norms: Float[Array, "S A"]) -> Array:

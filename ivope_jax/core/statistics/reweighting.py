@@ -17,6 +17,7 @@ from ..model import Model
 from ..numerics.arithmetic import divide, safe_sqrt
 from ..numerics.records import record
 from ..summaries.summary import Summary
+from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 
 MOST_STEPS = 60
@@ -69,7 +70,7 @@ def reweighted(summary: Summary, tilt: Array) -> Summary:
 
 
 def features_in_use(
-    model: Model, quantity: Quantity, discount: Array, horizon: int | None
+    model: Model, quantity: Quantity, discount: Array, horizon: Horizon | None
 ) -> Bool[Array, " d"]:
     """Say which features have any weight in an estimate."""
     visits = jnp.abs(quantity.solve(model, discount, horizon).occupancy).sum(axis=0)
@@ -77,7 +78,7 @@ def features_in_use(
 
 
 def estimate_range(
-    estimator: Estimator, quantity: Quantity, radius: Array, discount: Array, horizon: int | None
+    estimator: Estimator, quantity: Quantity, radius: Array, discount: Array, horizon: Horizon | None
 ) -> Float[Array, " 2"]:
     """Climb to the least and the greatest estimate over ‖δ‖ ≤ radius, by Frank-Wolfe steps.
 

@@ -14,6 +14,7 @@ from .. import equations
 from ..model import Model
 from ..numerics import lapack
 from ..numerics.arithmetic import divide, matmul
+from ..values.horizon import Horizon
 
 # All eigenvalues of larger matrices take seconds, so their spectral radius comes from powers.
 LARGEST_SPECTRUM = 256
@@ -46,7 +47,7 @@ def spectral_radius(model: Model, policy: Any, discount: Array) -> Array:
     return jnp.exp(growth[POWERS:].mean())
 
 
-def amplification(model: Model, policy: Any, discount: Array, horizon: int | None) -> Array:
+def amplification(model: Model, policy: Any, discount: Array, horizon: Horizon | None) -> Array:
     """Return (1 − γ)‖(I − γΦπν̂)⁻¹‖∞: how many times more than a true MDP the fit can magnify errors.
 
     Where episodes end, 1 / (1 − γ) gives way to their longest expected length. With more states than
@@ -56,7 +57,7 @@ def amplification(model: Model, policy: Any, discount: Array, horizon: int | Non
     model = model.given(policy, discount, horizon)
     if model.dynamics is None:
         return jnp.ones(())
-    discount = discount * (1 - 1 / horizon if horizon else 1)
+    discount = discount * (1 - 1 / horizon.steps if horizon else 1)
     measure = _by_norm if model.features.solved_by_state else _by_spectrum
     if len(policy.shape) == 3:
         return lax.map(lambda step: measure(model, step, discount), policy).max()

@@ -11,11 +11,12 @@ from ..methods.estimator import Estimator
 from ..numerics.arithmetic import safe_sqrt
 from ..summaries.summary import Summary
 from ..uncertainty.influence import differentiate, variance
+from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 
 
 def transition_gap(
-    estimator: Estimator, batch: Quantity, discount: Array, horizon: int | None
+    estimator: Estimator, batch: Quantity, discount: Array, horizon: Horizon | None
 ) -> tuple[Array, Array]:
     """Return direct minus instrumented for a batch of quantities, and the standard error of that.
 

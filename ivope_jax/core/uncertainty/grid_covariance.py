@@ -21,7 +21,7 @@ from ..values.quantity import Quantity
 from . import theorem
 
 
-def grid_factor_length(estimator: Estimator, horizon: int | None) -> int | None:
+def grid_factor_length(estimator: Estimator, horizon: object) -> int | None:
     """Return the length of each quantity's factors, or None unless this route holds and is the faster."""
     grid = estimator.summary
     if not (isinstance(grid, Grid) and grid.has_next and grid.count.size > SMALL_GRID):

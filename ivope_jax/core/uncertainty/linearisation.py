@@ -11,6 +11,7 @@ from ..methods.estimator import Estimator
 from ..model import Model
 from ..summaries.summary import Summary
 from ..values.bellman import Solution
+from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 from . import theorem
 from .influence import Influence, centred, differentiate, variance
@@ -25,7 +26,7 @@ class Linearisation(ABC):
     summary: Summary
     model: Model
     discount: Array
-    horizon: int | None
+    horizon: Horizon | None
     starts: LoggedStarts | None
 
     @abstractmethod
@@ -93,7 +94,7 @@ class ByGradient(Linearisation):
 
 
 def linearise(
-    estimator: Estimator, discount: Array, horizon: int | None, model: Model | None = None
+    estimator: Estimator, discount: Array, horizon: Horizon | None, model: Model | None = None
 ) -> Linearisation:
     """Take the fastest route that holds. Pass the `model` if it has been fitted already."""
     summary = estimator.summary

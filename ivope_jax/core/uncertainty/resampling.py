@@ -16,6 +16,7 @@ from ..numerics.arithmetic import as_float, divide, matmul, safe_sqrt, segment_s
 from ..numerics.records import record
 from ..summaries.summary import Summary
 from ..values.bellman import solve
+from ..values.horizon import Horizon
 from .influence import Result
 from .noise import count_noise, normal_noise
 
@@ -145,7 +146,7 @@ def refitted_terms(
     targets: Float[Array, "U T d"],
     discount: Array,
     numbers: Array,
-    horizon: int | None,
+    horizon: Horizon | None,
     batch_size: int,
 ) -> Float[Array, "replicates U T"]:
     """Refit in the given replicates, and estimate T targets cᵀθ under each of U policies.

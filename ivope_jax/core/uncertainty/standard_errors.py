@@ -11,6 +11,7 @@ from ..methods.two_stage import TWO_STAGE
 from ..numerics.arithmetic import as_float, nan_unless, safe_sqrt
 from ..numerics.records import jit
 from ..summaries.summary import Summary
+from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 from . import theorem
 from .influence import Influence, centred
@@ -36,8 +37,8 @@ def std_error(
     The arguments are those of `fit` and `value`. The start distribution counts as known.
     """
     estimator = Estimator.of(summary, features, ridge, choose_method(method, transitions))
-    quantity = Quantity.value_of(estimator.features, policy, start, horizon)
-    solutions, spread = linearise(estimator, as_float(discount), horizon).variance(quantity)
+    quantity = Quantity.value_of(estimator.features, policy, start, Horizon.exact(horizon))
+    solutions, spread = linearise(estimator, as_float(discount), Horizon.exact(horizon)).variance(quantity)
     return nan_unless(solutions.usable.all(), safe_sqrt(spread))
 
 

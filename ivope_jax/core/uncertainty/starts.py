@@ -14,6 +14,7 @@ from ..numerics.arithmetic import matmul, segment_sum
 from ..numerics.records import record, static
 from ..summaries.summary import Summary
 from ..values.bellman import policy_at
+from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 from .influence import Influence, scores, variance
 from .resampling import linearised_errors
@@ -56,7 +57,7 @@ class LoggedStarts:
 
 
 def start_scores(
-    starts: LoggedStarts, model: Model, batch: Quantity, discount: Array, horizon: int | None
+    starts: LoggedStarts, model: Model, batch: Quantity, discount: Array, horizon: Horizon | None
 ) -> Array:
     """Return the `scores` of each quantity in a batch."""
 

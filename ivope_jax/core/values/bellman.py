@@ -1,6 +1,7 @@
 """A policy's Bellman equation θ = ŵ + γÂθ in a fitted model, equation 24."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from ..model import Model
 from ..numerics.arithmetic import matmul, nan_unless
 from ..numerics.linalg import neumann_series
 from ..numerics.records import record
+from .horizon import Horizon, single_step
 from .identification import Path, Valueless
 
 
@@ -58,11 +60,11 @@ class Solution:
 
 
 def solve(
-    model: Model, policy: Any, target: Float[Array, " d"], discount: Array, horizon: int | None
+    model: Model, policy: Any, target: Float[Array, " d"], discount: Array, horizon: Horizon | None
 ) -> Solution:
     """Solve for the target cᵀθ. With a horizon the policy may have a leading axis of steps."""
     model = model.given(policy, discount, horizon)
-    myopic = jnp.logical_or(discount == 0, horizon == 1)
+    myopic = jnp.logical_or(discount == 0, single_step(horizon))
     if model.dynamics is None:
         return _solve_one_step(model, target, myopic)
     if horizon is not None:
@@ -116,7 +118,7 @@ def _solve_one_step(model: Model, target: Array, myopic: Array) -> Solution:
 
 
 def _solve_backwards(
-    model: Model, policy: Any, target: Array, discount: Array, horizon: int, myopic: Array
+    model: Model, policy: Any, target: Array, discount: Array, horizon: Horizon, myopic: Array
 ) -> Solution:
     """Back up the values from the last step to the first."""
     states = model.features.policy_shape[0]
@@ -125,24 +127,25 @@ def _solve_backwards(
         def back(carry: tuple[Array, Valueless], step: Array) -> tuple[tuple[Array, Valueless], None]:
             next_values, later = carry
             current = policy_at(policy, step)
-            now = model.support.valueless_at_step(model, current, later, step == horizon - 1)
+            now = model.support.valueless_at_step(model, current, later, step == horizon.steps - 1)
             values = model.features.state_values(
                 current, equations.backup(rewards[step], model.dynamics, next_values)
             )
             values = jnp.where(now.omitted, matmul(now.stand_in, values), values) + jnp.where(
                 now.unknown, bonus, 0
             )
-            return (discount * values, replace(now, unknown=now.unknown | later.unknown)), None
+            backed_up = (discount * values, replace(now, unknown=now.unknown | later.unknown))
+            return jax.tree.map(partial(jnp.where, step < horizon.steps), backed_up, carry), None
 
         last = (jnp.zeros(states), Valueless.none(states))
-        (next_values, valueless), _ = lax.scan(back, last, jnp.arange(1, horizon), reverse=True)
+        (next_values, valueless), _ = lax.scan(back, last, jnp.arange(1, horizon.room), reverse=True)
         coefficients = equations.backup(rewards[0], model.dynamics, next_values)
         return matmul(target, coefficients), (coefficients, next_values, valueless)
 
     # Each step's expected features are the derivative with respect to that step's copy of ŵ. Likewise, with a
     # dummy reward in each unknown state, the derivative with respect to it is the discounted number of
     # visits.
-    copies = jnp.tile(model.reward_coefficients, (horizon, 1))
+    copies = jnp.tile(model.reward_coefficients, (horizon.room, 1))
     (occupancies, visits), results = jax.grad(estimate, (0, 1), has_aux=True)(copies, jnp.zeros(states))
     coefficients, next_values, valueless = results
     path = Path(target=target, occupancies=occupancies, visits=visits)

@@ -18,6 +18,7 @@ from ..numerics.linalg import neumann_series
 from ..uncertainty.influence import differentiate, variance
 from ..uncertainty.logged_actions import recounted
 from .bellman import policy_at, solve
+from .horizon import Horizon, single_step
 from .identification import leading_to
 from .quantity import Quantity
 
@@ -29,14 +30,14 @@ def _step(model: Model, mass: Float[Array, "S A"], unknown: Array) -> tuple[Arra
     return jnp.stack([matmul(acting, model.reward_coefficients), stopped]), acting
 
 
-def _over_horizon(model: Any, policy: Array, acting: Array, discount: Array, horizon: int) -> Array:
+def _over_horizon(model: Any, policy: Array, acting: Array, discount: Array, horizon: Horizon) -> Array:
     def forward(acting: Array, step: Array) -> tuple[Array, Array]:
         current = policy_at(policy, step)
         mass = discount * matmul(acting, model.dynamics.matrix)[:, None] * current
-        totals, acting = _step(model, mass, model.support.unknown(model, current, step == horizon - 1))
-        return acting, totals
+        totals, acting = _step(model, mass, model.support.unknown(model, current, step == horizon.steps - 1))
+        return acting, jnp.where(step < horizon.steps, totals, 0)
 
-    return lax.scan(forward, acting, jnp.arange(1, horizon))[1].sum(axis=0)
+    return lax.scan(forward, acting, jnp.arange(1, horizon.room))[1].sum(axis=0)
 
 
 def _for_ever(model: Any, policy: Array, acting: Array, discount: Array) -> Array:
@@ -56,13 +57,15 @@ def _for_ever(model: Any, policy: Array, acting: Array, discount: Array) -> Arra
 
 
 def earned_and_chance(
-    model: Any, policy: Array, target: Float[Array, " d"], discount: Array, horizon: int | None
+    model: Any, policy: Array, target: Float[Array, " d"], discount: Array, horizon: Horizon | None
 ) -> Float[Array, " 2"]:
     """Return the discounted reward earned before stopping, and the discounted chance of stopping."""
     solution = solve(model, policy, target, discount, horizon)
     model = model.given(policy, discount, horizon)
     mass = target.reshape(policy.shape[-2:])
-    totals, acting = _step(model, mass, model.support.unknown(model, mass, (discount == 0) | (horizon == 1)))
+    totals, acting = _step(
+        model, mass, model.support.unknown(model, mass, (discount == 0) | single_step(horizon))
+    )
     if model.dynamics is not None and horizon is None:
         totals += _for_ever(model, policy, acting, discount)
     elif model.dynamics is not None and horizon is not None:
@@ -73,7 +76,7 @@ def earned_and_chance(
 
 
 def _bounds(
-    model: Model, quantity: Quantity, amounts: Float[Array, " 2"], discount: Array, horizon: int | None
+    model: Model, quantity: Quantity, amounts: Float[Array, " 2"], discount: Array, horizon: Horizon | None
 ) -> tuple[Float[Array, " 2"], Float[Array, " K"]]:
     earned, chances = jax.vmap(
         lambda policy, target: earned_and_chance(model, policy, target, discount, horizon)
@@ -84,7 +87,7 @@ def _bounds(
 
 
 def value_bounds(
-    model: Model, amounts: Float[Array, " 2"], batch: Quantity, discount: Array, horizon: int | None
+    model: Model, amounts: Float[Array, " 2"], batch: Quantity, discount: Array, horizon: Horizon | None
 ) -> tuple[Float[Array, "P 2"], Float[Array, "P K"]]:
     """Return the (low, high) of each quantity in a batch, and the chance that each of its terms stops."""
     return jax.vmap(lambda quantity: _bounds(model, quantity, amounts, discount, horizon))(batch)
@@ -95,7 +98,7 @@ def bound_errors(
     quantity: Quantity,
     amounts: Float[Array, " 2"],
     discount: Array,
-    horizon: int | None,
+    horizon: Horizon | None,
 ) -> Float[Array, " 2"]:
     """Return the standard errors of one quantity's low and high."""
     features, starts = estimator.features, estimator.starts

@@ -13,6 +13,7 @@ from ..model import Model
 from ..numerics.arithmetic import as_float, nan_unless
 from ..numerics.records import jit
 from .bellman import policy_at, solve
+from .horizon import Horizon
 
 
 @jit("horizon")
@@ -32,7 +33,7 @@ def value(
     """
     table = model.features.read_policy(policy, horizon)
     target = model.features.expected(policy_at(table, 0), as_float(start))
-    return solve(model, table, target, as_float(discount), horizon).value
+    return solve(model, table, target, as_float(discount), Horizon.exact(horizon)).value
 
 
 def _masked(
@@ -43,13 +44,13 @@ def _masked(
     read: Callable[[Array], Array],
 ) -> Array:
     """Apply the linear map `read` to θ̂, and give NaN for each entry that is not identified."""
-    nothing = jnp.zeros_like(model.reward_coefficients)
-    entries = read(solve(model, policy, nothing, as_float(discount), horizon).coefficients)
+    nothing, steps = jnp.zeros_like(model.reward_coefficients), Horizon.exact(horizon)
+    entries = read(solve(model, policy, nothing, as_float(discount), steps).coefficients)
     transposed = jax.linear_transpose(read, nothing)
 
     def usable(index: Array) -> Array:
         (target,) = transposed(jnp.zeros(entries.size).at[index].set(1).reshape(entries.shape))
-        return solve(*lax.stop_gradient((model, policy, target, as_float(discount))), horizon).usable
+        return solve(*lax.stop_gradient((model, policy, target, as_float(discount))), steps).usable
 
     batch = max(2**22 // max(entries.size, len(nothing)), 1)
     return nan_unless(

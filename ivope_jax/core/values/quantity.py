@@ -13,6 +13,7 @@ from ..model import Model
 from ..numerics.arithmetic import as_float
 from ..numerics.records import record
 from .bellman import Solution, policy_at, solve
+from .horizon import Horizon
 
 
 @record
@@ -30,15 +31,15 @@ class Quantity:
     opening: Float[Array, "K S"] | None = None
 
     @staticmethod
-    def value_of(features: Features, policy: Any, start: ArrayLike, horizon: int | None) -> "Quantity":
+    def value_of(features: Features, policy: Any, start: ArrayLike, horizon: Horizon | None) -> "Quantity":
         """Return one policy's value from a start, after checking their shapes."""
-        policy = features.read_policy(policy, horizon)
+        policy = features.read_policy(policy, horizon.room if horizon else None)
         target = features.expected(policy_at(policy, 0), as_float(start))
         return Quantity(
             policies=jax.tree.map(lambda x: x[None], policy), targets=target[None], signs=jnp.ones(1)
         )
 
-    def solve(self, model: Model, discount: Array, horizon: int | None) -> Solution:
+    def solve(self, model: Model, discount: Array, horizon: Horizon | None) -> Solution:
         """Return the solution of each term, along a leading axis."""
         return jax.vmap(lambda policy, target: solve(model, policy, target, discount, horizon))(
             self.policies, self.targets
@@ -47,6 +48,6 @@ class Quantity:
     def total(self, terms: Float[Array, " K"]) -> Array:
         return (self.signs * terms).sum()
 
-    def estimate(self, model: Model, discount: Array, horizon: int | None) -> Array:
+    def estimate(self, model: Model, discount: Array, horizon: Horizon | None) -> Array:
         """Return the sum, or NaN if it has no answer."""
         return self.total(self.solve(model, discount, horizon).value)

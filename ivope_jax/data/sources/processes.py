@@ -12,24 +12,27 @@ Part = TypeVar("Part")
 
 
 def gather(read_own: Callable[[], Part]) -> list[Part]:
-    """Return what every process read, in process order. Bad input in one is an error in all, not a hang."""
-    own: Part | InputError
+    """Return what every process read, in process order. An error in one is an error in all, not a hang."""
+    failure: Exception | None = None
     try:
-        own = read_own()
-    except InputError as error:
-        own = error
-    parts = _exchange(own)
+        message = pickle.dumps(read_own())
+    except Exception as error:
+        # The error itself may not survive a pickle.
+        failure = error
+        sent = InputError(str(error)) if isinstance(error, InputError) else RuntimeError(repr(error))
+        message = pickle.dumps(sent)
+    parts = _exchange(message)
     for process, part in enumerate(parts):
-        if isinstance(part, InputError):
-            raise InputError(f"In process {process}: {part}")
+        if isinstance(part, Exception):
+            raise type(part)(f"In process {process}: {part}") from failure
     return parts
 
 
-def _exchange(own: object) -> list[Any]:
+def _exchange(own: bytes) -> list[Any]:
     from jax.experimental.multihost_utils import process_allgather
 
     # Shards differ in size and in labels, so they travel as bytes, padded to the longest.
-    message = np.frombuffer(pickle.dumps(own), np.uint8)
+    message = np.frombuffer(own, np.uint8)
     longest = int(process_allgather(np.int32(len(message))).max())
     return [
         pickle.loads(row.tobytes()) for row in process_allgather(np.pad(message, (0, longest - len(message))))

@@ -1,0 +1,88 @@
+"""Programs are shared where they can be, and freed; the process that runs them is guarded."""
+
+import gc
+import multiprocessing
+import warnings
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import ivope_jax as iv
+from ivope_jax import core
+from ivope_jax.core.values.horizon import Horizon
+from ivope_jax.runtime import programs
+
+WORLD = iv.simulate.tabular(num_states=3, ending=0.1)
+LOGS = WORLD.sample(4000, seed=0)
+POLICIES = np.random.default_rng(0).dirichlet([1, 1], (2, 3))
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return iv.fit(LOGS, **WORLD.columns)
+
+
+def compiled():
+    return programs._program.cache_info().misses
+
+
+def test_horizons_to_a_thousand_have_six_lengths():
+    loops = [Horizon.padded(steps) for steps in range(1, 1001)]
+    assert len({loop.room for loop in loops}) == 6
+    assert all(loop.steps <= loop.room for loop in loops)
+
+
+def test_the_next_horizon_compiles_nothing_and_agrees_with_an_unpadded_loop(fit, x64):
+    fit.evaluate(POLICIES, discount=0.9, start=0, horizon=2)
+    before, (summary, _) = compiled(), fit.to_core()
+    for horizon, discount, state in ((3, 1.0, 1), (8, 0.5, 2)):
+        result = fit.evaluate(POLICIES, discount=discount, start=state, horizon=horizon)
+        at = {"discount": discount, "start": np.eye(3)[state], "horizon": horizon}
+        assert_allclose(result.value[0], core.value(core.fit(summary), POLICIES[0], **at), rtol=1e-12)
+        assert_allclose(result.std_error[0], core.std_error(summary, None, POLICIES[0], **at), rtol=1e-10)
+    assert compiled() == before
+
+
+def double(x):
+    return 2 * x
+
+
+def test_old_programs_are_freed():
+    def live_after(lengths):
+        for length in lengths:
+            assert_allclose(programs.run(double, np.ones(length)), 2)
+        gc.collect()
+        return len(jax.devices()[0].client.live_executables())
+
+    most = programs.MOST_PROGRAMS
+    full = live_after(range(1, most + 1))
+    assert live_after(range(most + 1, 2 * most)) <= full
+
+
+def test_an_option_that_the_compiler_lacks_is_left_out(monkeypatch):
+    monkeypatch.setattr(programs, "_options", lambda tuning: {"xla_cpu_withdrawn_option": True})
+    assert_allclose(programs.run(double, np.ones((2, 3)), tuning="tuned"), 2)
+    assert programs._accepted("xla_backend_optimization_level", 0)
+
+
+def fit_and_evaluate():
+    return iv.fit(LOGS, **WORLD.columns).evaluate(POLICIES, discount=0.9, start=0).value
+
+
+def test_a_forked_worker_is_told_to_spawn(fit):
+    with warnings.catch_warnings(action="ignore"):
+        pool = multiprocessing.get_context("fork").Pool(1)
+    with pool, pytest.raises(RuntimeError, match="spawn"):
+        pool.apply_async(fit_and_evaluate).get(60)
+
+
+def test_a_horizon_that_would_not_fit_in_memory_is_refused():
+    state, nudge = np.divmod(np.arange(8000) // 2, 2)
+    logs = {"s": state, "z": nudge, "r": np.sin(np.arange(8000)), "next": state[::-1]}
+    wide = iv.fit(logs, state="s", action="z", instrument=["s", "z"], reward="r", next_state="next")
+    before = compiled()
+    with pytest.raises(iv.InputError, match="allow 33,554 steps"):
+        wide.evaluate({"one": 1}, discount=0.9, start=0, horizon=100_000)
+    assert compiled() == before
