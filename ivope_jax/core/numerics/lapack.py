@@ -109,7 +109,8 @@ def lu_solver(matrix: Float[Array, "k k"]) -> Callable[[Array, bool], Array]:
 
     It has no derivative. `lu_solve` would rebuild the permutation each time, at more than the LU's cost.
     """
-    factors, _, order = _each(lax.linalg.lu, lax.stop_gradient(matrix))
+    factors, pivots = _each(lambda one: lax.linalg.lu(one)[:2], lax.stop_gradient(matrix))
+    order = lax.linalg.lu_pivots_to_permutation(pivots, len(matrix))
 
     def solve_vector(vector: Array, transposed: bool) -> Array:
         permuted = vector if transposed else vector[order]
