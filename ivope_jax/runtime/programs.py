@@ -17,7 +17,7 @@ import numpy as np
 Tuning = Literal["default", "tuned", "tiny"]
 
 # Each program holds hundreds of memory maps, and a process that passes Linux's limit of 65,530 crashes.
-MOST_PROGRAMS = 48
+MOST_PROGRAMS = 64
 
 
 def launch(function: Callable[..., Any], *arrays: Any, tuning: Tuning = "default", **static: Any) -> Any:
