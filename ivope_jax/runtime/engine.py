@@ -23,6 +23,7 @@ from ..core.values.horizon import Horizon
 from ..errors import InputError
 from . import programs
 from .programs import Tuning
+from .progress import progress
 from .quantities import Quantities
 
 # Entries in the largest array of one batch, and in one block of the covariance's factors.
@@ -173,7 +174,8 @@ class Engine:
         """
         size, count = self._batch_size(quantities, by_cell), len(quantities)
         results: list[Any] = []
-        for first in range(0, count, size):
+        firsts = range(0, count, size)
+        for first in progress("Evaluating", len(firsts), items=firsts):
             batch = self.shard(quantities.batch(np.minimum(np.arange(first, first + size), count - 1)))
             results.append(
                 self._launch(

@@ -15,6 +15,7 @@ from ..core.uncertainty.resampling import BATCH_CELLS, linearised_errors, refitt
 from ..core.uncertainty.starts import start_errors
 from . import programs
 from .engine import BATCH_ENTRIES, Engine
+from .progress import progress
 from .quantities import Quantities
 
 # Entries in the policies, targets or scores of the rows that share one pass over the replicates.
@@ -106,14 +107,11 @@ def _restarted(engine: Engine, terms: Quantities, key: Any) -> Iterator[Pass]:
 def _run(
     engine: Engine, passes: Iterator[Pass], draws: NDArray[np.float64], size: int
 ) -> NDArray[np.float64]:
-    from tqdm import tqdm
-
-    shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    with tqdm(desc="Bootstrap", total=draws.size, bar_format=shape, delay=3, leave=False) as progress:
+    with progress("Bootstrap", draws.size) as bar:
         for columns, replicate in passes:
             for first in range(0, len(draws), size):
                 block = draws[first : first + size, columns]
                 drawn = replicate(engine.shard(np.arange(first, first + size)))
                 block[:] = drawn.reshape(size, -1)[: len(block), : block.shape[1]]
-                progress.update(block.size)
+                bar.update(block.size)
     return draws

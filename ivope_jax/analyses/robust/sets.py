@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ...data.arguments import checked_level
 from ...errors import InputError, listing, warn
 from ...problems.estimates import Estimates
+from ...runtime.progress import progress
 from .confidence_set import NOT_DETERMINED, WHOLE_LINE, ConfidenceSet, Note, Pieces, widened
 from .inversion import inversion
 from .regression import targets_by_policy
@@ -23,13 +24,11 @@ HINTS = np.array([-8, -4, -2.5, -1.5, 1.5, 2.5, 4, 8])
 
 def robust_sets(estimates: Estimates, level: Any, homoskedastic: bool) -> dict[Hashable, ConfidenceSet]:
     """Return each row's set, and warn once of each doubt."""
-    from tqdm import tqdm
-
     level, known = _checked(estimates, level, homoskedastic), _taken_as_known(estimates)
     notes: dict[str, dict[Hashable, None]] = defaultdict(dict)
     sets, margins = {}, _start_margins(estimates, known, level) * (not homoskedastic)
     reweighting = Reweighting(known, level)
-    for row, name in enumerate(tqdm(estimates.names, "Robust sets", delay=3, leave=False, disable=None)):
+    for row, name in enumerate(progress("Robust sets", len(estimates.names), items=estimates.names)):
 
         def note(message: str, name: Hashable = name) -> None:
             notes[message][name] = None

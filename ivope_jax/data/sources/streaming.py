@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...errors import InputError
+from ...runtime.progress import progress
 from ..cells import limits
 from ..cells.options import Options
 from ..cells.reading import tally_table
@@ -30,14 +31,12 @@ def without_time(options: Options) -> Options:
 
 
 def tally_stream(chunks: Iterable[Any], options: Options, mesh: Any = None) -> Tally:
-    """Read each chunk once. A progress bar appears if that takes more than a second."""
-    from tqdm import tqdm
-
+    """Read each chunk once."""
     options = without_time(options)
     tallies: list[Tally] = []
     types = TypeWatch(options)
     total, rows = len(chunks) if isinstance(chunks, Sized) else None, 0
-    with tqdm(desc="Reading logs", total=total, unit=" chunks", delay=1, leave=False) as progress:
+    with progress("Reading logs", total, " chunks") as bar:
         for number, chunk in enumerate(chunks):
             with located(f"In chunk {number:,} (counting from 0)"):
                 tallies.append(tally_table(collected(chunk), options, whole=False, mesh=mesh))
@@ -47,8 +46,8 @@ def tally_stream(chunks: Iterable[Any], options: Options, mesh: Any = None) -> T
                 waiting = sum(len(tally.count) for tally in tallies[1:])
                 if waiting > max(_MERGE_AT_CELLS, len(tallies[0].count)) or len(tallies) > _MERGE_AT_CHUNKS:
                     tallies = [_merged(tallies, options)]
-            progress.set_postfix_str(f"{rows:,} rows", refresh=False)
-            progress.update()
+            bar.set_postfix_str(f"{rows:,} rows", refresh=False)
+            bar.update()
     if not tallies:
         raise InputError("The stream of tables is empty. A generator can be read only once.")
     return _merged(tallies, options)

@@ -1,5 +1,6 @@
 """Streams, lazy frames and cluster buckets."""
 
+import sys
 import tracemalloc
 
 import duckdb
@@ -123,13 +124,17 @@ def test_a_bad_chunk_is_named(logs, cells_of):
         cells_of([logs[:9], "more.csv"])
 
 
-def test_progress_is_shown(logs, cells_of, monkeypatch, capsys):
+@pytest.mark.parametrize("where", ["terminal", "notebook", "file"])
+def test_progress_is_shown_only_to_a_person(where, logs, cells_of, monkeypatch, capsys):
     bar = tqdm.tqdm
     monkeypatch.setattr(
-        tqdm, "tqdm", lambda **options: bar(**options | {"delay": 0, "mininterval": 0, "miniters": 1})
+        tqdm, "tqdm", lambda items, **options: bar(items, **options | {"delay": 0, "mininterval": 0})
     )
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: where == "terminal")
+    if where == "notebook":
+        monkeypatch.setitem(sys.modules, "ipykernel", None)
     cells_of(chunked(logs))
-    assert "600 rows" in capsys.readouterr().err
+    assert (" rows" in capsys.readouterr().err) == (where != "file")
 
 
 def test_memory_does_not_grow_with_the_rows(logs, cells_of, monkeypatch):
