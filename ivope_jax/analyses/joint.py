@@ -127,7 +127,7 @@ def contenders(
     for batch in errors.directions():
         if not len(open_rows):
             break
-        for row in open_rows:
+        for row in open_rows.tolist():
             chances = errors.exceeding(deficit[row], _largest_gaps(batch, row, 1 / gap_errors(row)))
             total[row] += chances.sum()
             squares[row] += chances @ chances
