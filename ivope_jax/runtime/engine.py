@@ -32,9 +32,11 @@ BLOCK_ENTRIES = 2**27
 # A job is tiny if no array of its fit is larger, and it has a few quantities at most.
 TINY_ENTRIES = 2**12
 FEW_QUANTITIES = 16
-# A horizon's loop keeps a few vectors for every step. It is padded only if it is cheap beside compiling.
-MOST_HORIZON_ENTRIES = 2**27
-MOST_PADDED_WORK = 2**26
+# A horizon's loop keeps a vector of states and about four of features for every step: 8 GB at most.
+MOST_HORIZON_ENTRIES = 2**30
+# In multiplications: under a second's work, and the overhead of any step.
+MOST_PADDED_WORK = 2**28
+LEAST_STEP_WORK = 2**8
 # Their covariance takes 2 GB.
 MOST_JOINT_ROWS = 2**14
 
@@ -81,29 +83,36 @@ class Engine:
         """Bring results to the host, from other processes too."""
         return jax.device_get(results if self.mesh is None else self._place(results))
 
-    def run(self, function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
-        """Run a core function as `programs.launch` does, and return NumPy."""
-        return self.fetch(self._launch(function, *arrays, **options))
+    def run(self, function: Callable[..., Any], *arrays: Any, solves: int = 1, **options: Any) -> Any:
+        """Run a core function as `programs.launch` does, and return NumPy.
 
-    def _launch(self, function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
+        With a `horizon`, `solves` is about how many Bellman equations the whole job solves.
+        """
         if options.get("horizon"):
-            options["horizon"] = self._loop(options["horizon"])
-        return programs.launch(function, *arrays, **options)
+            options["horizon"] = self._loop(options["horizon"], solves)
+        return self.fetch(programs.launch(function, *arrays, **options))
 
-    def _loop(self, horizon: int | None) -> Horizon | None:
+    def _loop(self, horizon: int | None, solves: int) -> Horizon | None:
+        """Pad a horizon to a shared length, unless its idle steps would cost more than compiling."""
         features, padded = self.source.features, Horizon.padded(horizon or 1)
-        cheap = features.policy_shape[0] * features.width * padded.room <= MOST_PADDED_WORK
-        return padded if horizon and cheap else Horizon.exact(horizon)
+        step = max(features.policy_shape[0] * features.width, LEAST_STEP_WORK)
+        return (
+            padded if horizon and step * padded.room * solves <= MOST_PADDED_WORK else Horizon.exact(horizon)
+        )
+
+    def steps_held(self, horizon: int | None) -> int:
+        """Return the most steps, idle ones included, whose vectors are held at once."""
+        return loop.room if (loop := self._loop(horizon, 1)) else 1
 
     def require_room(self, horizon: int | None) -> None:
         """Refuse a horizon whose steps would not fit in memory."""
         features = self.source.features
-        longest = MOST_HORIZON_ENTRIES // max(features.policy_shape[0], features.width)
-        if horizon and horizon > max(longest, 1) and self.source.summary.has_next:
+        longest = max(MOST_HORIZON_ENTRIES // (features.policy_shape[0] + 4 * features.width), 1)
+        if horizon and horizon > longest and self.source.summary.has_next:
             raise InputError(
-                f"horizon={horizon:,} needs too much memory with this many states and features, which allow "
-                f"{longest:,} steps. Shorten it, or use fewer states. If the discount makes later steps "
-                "negligible, leave the horizon out."
+                f"horizon={horizon:,} needs too much memory with this many features and states (or rows, in "
+                f"a formula fit), which allow {longest:,} steps. Shorten it or, if the discount makes later "
+                "steps negligible, leave it out."
             )
 
     def tuning(self, quantities: int = 0) -> Tuning:
@@ -140,7 +149,7 @@ class Engine:
     def solve_entries(self, horizon: int | None) -> int:
         """Return the size of the largest array in one policy's Bellman equation."""
         states, width = self.source.features.policy_shape[0], self.source.features.width
-        steps = loop.room if (loop := self._loop(horizon)) else 1
+        steps = self.steps_held(horizon)
         return max(self.source.summary.has_next * states * min(states, width), steps * max(states, width))
 
     def _batch_size(self, quantities: Quantities, by_cell: bool) -> int:
@@ -174,13 +183,11 @@ class Engine:
         """
         size, count = self._batch_size(quantities, by_cell), len(quantities)
         results: list[Any] = []
-        firsts = range(0, count, size)
+        firsts, loop = range(0, count, size), self._loop(quantities.horizon, quantities.terms.size)
         for first in progress("Evaluating", len(firsts), items=firsts):
             batch = self.shard(quantities.batch(np.minimum(np.arange(first, first + size), count - 1)))
             results.append(
-                self._launch(
-                    function, *arrays, batch, quantities.discount, horizon=quantities.horizon, **options
-                )
+                programs.launch(function, *arrays, batch, quantities.discount, horizon=loop, **options)
             )
             # Prepare one batch while the last one runs, but never queue up more.
             jax.block_until_ready(results[-2:-1])

@@ -35,7 +35,11 @@ def draw_replicates(
     refits, key = engine.refits(quantities), programs.launch(_key, np.int64(seed))
     sampler, entries = fastest_sampler(engine.source)
     size = _replicates_at_once(engine, entries)
-    passes = _refitting(engine, sampler, terms, key, size) if refits else _linearised(engine, terms, key)
+    passes = (
+        _refitting(engine, sampler, terms, key, size, replicates)
+        if refits
+        else _linearised(engine, terms, key)
+    )
     by_term = _run(engine, passes, np.empty((replicates, len(used))), size)
     if terms.logged_starts is not None:
         by_term += _run(engine, _restarted(engine, terms, key), np.empty_like(by_term), size)
@@ -60,11 +64,13 @@ def _replicates_at_once(engine: Engine, entries: int) -> int:
     return min(_power_of_two(affordable), 32) * engine.num_devices
 
 
-def _refitting(engine: Engine, kind: Any, terms: Quantities, key: Any, size: int) -> Iterator[Pass]:
+def _refitting(
+    engine: Engine, kind: Any, terms: Quantities, key: Any, size: int, replicates: int
+) -> Iterator[Pass]:
     policy, width = terms.policy(0), engine.source.features.width
     shared = terms.kind != "policy" and len(np.unique(terms.owner[terms.terms])) == 1
     if shared:
-        most = BATCH_ENTRIES / (size * max(policy.shape[-2], width) * (terms.horizon or 1))
+        most = BATCH_ENTRIES / (size * max(policy.shape[-2], width) * engine.steps_held(terms.horizon))
     else:
         most = PASS_ENTRIES / (width + sum(leaf.size for leaf in jax.tree.leaves(policy)))
     # Few distinct lengths mean few compiled programs.
@@ -72,6 +78,7 @@ def _refitting(engine: Engine, kind: Any, terms: Quantities, key: Any, size: int
     affordable = 1 if shared else _power_of_two(BATCH_ENTRIES / (size * engine.solve_entries(terms.horizon)))
     options = {
         "horizon": terms.horizon,
+        "solves": replicates * len(terms),
         "batch_size": length if length <= affordable else math.gcd(length, affordable),
         # The options that speed up sums on a grid slow down the scatters of clusters.
         "tuning": "default" if engine.num_clusters else "tuned",

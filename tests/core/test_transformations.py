@@ -148,3 +148,10 @@ def test_a_summary_made_in_32_bits_serves_a_horizon_in_64():
         rough = core.value(core.fit(summary), policy.copy(), **setting)
     with jax.enable_x64(True):
         np.testing.assert_allclose(core.value(core.fit(summary), policy, **setting), rough, rtol=1e-4)
+
+
+def test_the_hessian_in_the_discount_matches_finite_differences(x64, optimised):
+    model = core.fit(core.summarize(ROWS, **SIZES), FEATURES)
+    below, at, above = (closed_form(ROWS, FEATURES, POLICY, 0.8 + h, START)[0] for h in (-1e-4, 0, 1e-4))
+    curvature = jax.hessian(lambda discount: core.value(model, POLICY, discount=discount, start=START.copy()))
+    assert_allclose(curvature(0.8), (below - 2 * at + above) / 1e-8, rtol=1e-4)

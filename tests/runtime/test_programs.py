@@ -83,6 +83,6 @@ def test_a_horizon_that_would_not_fit_in_memory_is_refused():
     logs = {"s": state, "z": nudge, "r": np.sin(np.arange(8000)), "next": state[::-1]}
     wide = iv.fit(logs, state="s", action="z", instrument=["s", "z"], reward="r", next_state="next")
     before = compiled()
-    with pytest.raises(iv.InputError, match="allow 33,554 steps"):
+    with pytest.raises(iv.InputError, match="allow 59,652 steps"):
         wide.evaluate({"one": 1}, discount=0.9, start=0, horizon=100_000)
     assert compiled() == before

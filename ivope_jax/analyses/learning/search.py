@@ -127,7 +127,7 @@ class _Task:
         def climb_from(shifts: Floats) -> tuple[Ascent, Floats]:
             task = (apply, shifts, self.discount, self.start, self.pessimism)
             ascent = self.problem.engine.run(
-                climb, estimator, *task, horizon=self.horizon, optimizer=optimizer, steps=steps
+                climb, estimator, *task, horizon=self.horizon, optimizer=optimizer, steps=steps, solves=steps
             )
             return ascent, programs.run(_softmax, *apply.args, ascent.params)
 

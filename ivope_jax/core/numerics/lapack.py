@@ -27,7 +27,10 @@ SPECTRAL = 16
 
 def _in_unsplit_batches(function: Callable[..., Any], flops: int, *stacks: Array) -> Any:
     """Map a function along the first axis of its arguments."""
-    count, most = len(stacks[0]), max(UNSPLIT_FLOPS // max(flops, 1), 1)
+    count = stacks[0].shape[0]
+    if jax.export.is_symbolic_dim(count * flops):
+        return lax.map(lambda each: function(*each), stacks)
+    most = max(UNSPLIT_FLOPS // max(flops, 1), 1)
     if count <= most:
         return jax.vmap(function)(*stacks)
 

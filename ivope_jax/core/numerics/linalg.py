@@ -90,18 +90,12 @@ def neumann_series(step: Array, right: Array, left: Array) -> tuple[Array, Array
         residual = vector - rough + (matmul(rough, frozen) if transposed else matmul(frozen, rough))
         return rough, lu_solve(residual, transposed)
 
-    def solver(transposed: bool) -> Callable[[object, Array], tuple[Array, Array]]:
-        def solve(_: object, vector: Array) -> tuple[Array, Array]:
-            rough, correction = rough_and_correction(vector, transposed)
-            return rough + correction, jnp.abs(correction).sum() <= tolerance(0.2) * jnp.abs(rough).sum()
-
-        return solve
+    def solver(transposed: bool) -> Callable[[object, Array], Array]:
+        return lambda _, vector: jnp.add(*rough_and_correction(vector, transposed))
 
     forward, backward = solver(False), solver(True)
-    from_right, _ = lax.custom_linear_solve(
-        lambda x: x - matmul(step, x), right, forward, backward, has_aux=True
-    )
-    from_left, settled = lax.custom_linear_solve(
-        lambda x: x - matmul(x, step), left, backward, forward, has_aux=True
-    )
-    return from_right, from_left, settled
+    from_right = lax.custom_linear_solve(lambda x: x - matmul(step, x), right, forward, backward)
+    from_left = lax.custom_linear_solve(lambda x: x - matmul(x, step), left, backward, forward)
+    # As an auxiliary output of that solve, this would break `jacfwd` on jax 0.10. XLA merges the repeat.
+    rough, correction = rough_and_correction(lax.stop_gradient(left), True)
+    return from_right, from_left, jnp.abs(correction).sum() <= tolerance(0.2) * jnp.abs(rough).sum()

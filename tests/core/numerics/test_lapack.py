@@ -76,3 +76,11 @@ def test_no_composition_hands_over_a_batch_that_could_hang(options):
         < 200_000
         < largest_batch_of_work(jax.jit(jnp.linalg.inv).lower(MATRICES))
     )
+
+
+def test_a_batch_of_symbolic_size():
+    stack = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 20, 20"), float)
+    exported = jax.export.export(jax.jit(jax.vmap(lambda one: lapack.lu_solver(one)(VECTORS[0], False))))(
+        stack
+    )
+    assert_allclose(exported.call(MATRICES[0]), np.linalg.solve(MATRICES[0], VECTORS[0]), rtol=1e-6)
