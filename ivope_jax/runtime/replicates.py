@@ -76,7 +76,7 @@ def _refitting(
     # Few distinct lengths mean few compiled programs.
     length = min(_power_of_two(most), len(terms) + -len(terms) % (4 if len(terms) <= 16 else 64), 1024)
     affordable = 1 if shared else _power_of_two(BATCH_ENTRIES / (size * engine.solve_entries(terms.horizon)))
-    options = {
+    options: dict[str, Any] = {
         "horizon": terms.horizon,
         "solves": replicates * len(terms),
         "batch_size": length if length <= affordable else math.gcd(length, affordable),

@@ -79,8 +79,6 @@ def test_no_composition_hands_over_a_batch_that_could_hang(options):
 
 
 def test_a_batch_of_symbolic_size():
-    stack = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 20, 20"), float)
-    exported = jax.export.export(jax.jit(jax.vmap(lambda one: lapack.lu_solver(one)(VECTORS[0], False))))(
-        stack
-    )
+    stack, vector = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 20, 20"), float), jnp.array(VECTORS[0])
+    exported = jax.export.export(jax.jit(jax.vmap(lambda one: lapack.lu_solver(one)(vector, False))))(stack)
     assert_allclose(exported.call(MATRICES[0]), np.linalg.solve(MATRICES[0], VECTORS[0]), rtol=1e-6)
