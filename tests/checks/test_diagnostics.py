@@ -14,6 +14,7 @@ from scipy import linalg, stats
 import ivope_jax as iv
 from ivope_jax.core.statistics import stability
 from ivope_jax.core.statistics.error_rate import discounted_visits
+from ivope_jax.core.values.horizon import Horizon
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 
@@ -205,7 +206,7 @@ def test_large_matrices_and_horizons(x64, monkeypatch):
     monkeypatch.setattr(stability, "LARGEST_SPECTRUM", 0)
     assert_allclose(stability.spectral_radius(model, policy, 0.9), 0.9, rtol=1e-6)
     # Visits weigh the rewards to give the value.
-    visits = discounted_visits(model, policy, WORLD.start, 0.9, 3)
+    visits = discounted_visits(model, policy, WORLD.start, 0.9, Horizon.padded(3))
     assert_allclose(visits.sum(), 1 + 0.9 + 0.81)
     value = iv.core.value(model, policy, **AT, horizon=3)
     assert_allclose(visits.ravel() @ iv.core.reward_coefficients(model), value)
