@@ -128,13 +128,16 @@ def test_a_bad_chunk_is_named(logs, cells_of):
 def test_progress_is_shown_only_to_a_person(where, logs, cells_of, monkeypatch, capsys):
     bar = tqdm.tqdm
     monkeypatch.setattr(
-        tqdm, "tqdm", lambda items, **options: bar(items, **options | {"delay": 0, "mininterval": 0})
+        tqdm,
+        "tqdm",
+        lambda items, **options: bar(items, **options | {"delay": 0, "mininterval": 0, "miniters": 1}),
     )
     monkeypatch.setattr(sys.stderr, "isatty", lambda: where == "terminal")
     if where == "notebook":
         monkeypatch.setitem(sys.modules, "ipykernel", None)
     cells_of(chunked(logs))
-    assert (" rows" in capsys.readouterr().err) == (where != "file")
+    shown = capsys.readouterr().err
+    assert shown == "" if where == "file" else "600 rows" in shown
 
 
 def test_memory_does_not_grow_with_the_rows(logs, cells_of, monkeypatch):
