@@ -37,7 +37,7 @@ MOST_HORIZON_ENTRIES = 2**30
 # In multiplications: under a second's work, and the overhead of any step.
 MOST_PADDED_WORK = 2**28
 LEAST_STEP_WORK = 2**8
-# Their covariance takes 2 GB.
+# The covariance of this many rows takes 2 GB.
 MOST_JOINT_ROWS = 2**14
 
 
@@ -94,11 +94,11 @@ class Engine:
 
     def _loop(self, horizon: int | None, solves: int) -> Horizon | None:
         """Pad a horizon to a shared length, unless its idle steps would cost more than compiling."""
-        features, padded = self.source.features, Horizon.padded(horizon or 1)
+        if horizon is None:
+            return None
+        features, padded = self.source.features, Horizon.padded(horizon)
         step = max(features.policy_shape[0] * features.width, LEAST_STEP_WORK)
-        return (
-            padded if horizon and step * padded.room * solves <= MOST_PADDED_WORK else Horizon.exact(horizon)
-        )
+        return padded if step * padded.room * solves <= MOST_PADDED_WORK else Horizon.exact(horizon)
 
     def steps_held(self, horizon: int | None) -> int:
         """Return the most steps, idle ones included, whose vectors are held at once."""
@@ -183,8 +183,8 @@ class Engine:
         """
         size, count = self._batch_size(quantities, by_cell), len(quantities)
         results: list[Any] = []
-        firsts, loop = range(0, count, size), self._loop(quantities.horizon, quantities.terms.size)
-        for first in progress("Evaluating", len(firsts), items=firsts):
+        loop = self._loop(quantities.horizon, quantities.terms.size)
+        for first in progress("Evaluating", items=range(0, count, size)):
             batch = self.shard(quantities.batch(np.minimum(np.arange(first, first + size), count - 1)))
             results.append(
                 programs.launch(function, *arrays, batch, quantities.discount, horizon=loop, **options)
@@ -268,5 +268,4 @@ class Engine:
                 other_left, other_right = factors(columns)
                 matrix[rows, columns] = left @ other_right.T
                 matrix[columns, rows] = matrix[rows, columns].T if left is right else other_left @ right.T
-        matrix += matrix.T
-        return np.divide(matrix, 2, out=matrix)
+        return (matrix + matrix.T) / 2

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 
-def progress(description: str, total: int | None, unit: str = "", items: Any = None) -> Any:
+def progress(description: str, total: int | None = None, unit: str = "", items: Any = None) -> Any:
     """Return a bar that appears after three seconds. Without a unit it shows the share that is done."""
     from tqdm import tqdm
 

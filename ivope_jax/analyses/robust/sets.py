@@ -28,7 +28,7 @@ def robust_sets(estimates: Estimates, level: Any, homoskedastic: bool) -> dict[H
     notes: dict[str, dict[Hashable, None]] = defaultdict(dict)
     sets, margins = {}, _start_margins(estimates, known, level) * (not homoskedastic)
     reweighting = Reweighting(known, level)
-    for row, name in enumerate(progress("Robust sets", len(estimates.names), items=estimates.names)):
+    for row, name in enumerate(progress("Robust sets", items=estimates.names)):
 
         def note(message: str, name: Hashable = name) -> None:
             notes[message][name] = None

@@ -46,20 +46,21 @@ def _in_unsplit_batches(function: Callable[..., Any], flops: int, *stacks: Array
     return lax.platform_dependent(*stacks, cpu=in_turn, default=jax.vmap(function))
 
 
+def _lengthened(
+    mapped: Callable[..., Any], size: int, batched: list[bool], *stacks: Array
+) -> tuple[Any, Any]:
+    """The rule by which a `vmap` lengthens the stacks, and adds no axis."""
+    full = [x if b else jnp.broadcast_to(x, (size, *x.shape)) for x, b in zip(stacks, batched, strict=True)]
+    count = full[0].shape[1]
+    results = mapped(*(x.reshape(size * count, *x.shape[2:]) for x in full))
+    results = jax.tree.map(lambda x: x.reshape(size, count, *x.shape[1:]), results)
+    return results, jax.tree.map(lambda _: True, results)
+
+
 def _stacked(function: Callable[..., Any], flops: int) -> Callable[..., Any]:
-    """Return the function of stacks, for which each `vmap` lengthens the stack and adds no axis."""
+    """Return the function of stacks of matrices."""
     mapped = custom_vmap(partial(_in_unsplit_batches, function, flops))
-
-    @mapped.def_vmap
-    def lengthen(size: int, batched: list[bool], *stacks: Array) -> tuple[Any, Any]:
-        full = [
-            x if b else jnp.broadcast_to(x, (size, *x.shape)) for x, b in zip(stacks, batched, strict=True)
-        ]
-        count = full[0].shape[1]
-        results = mapped(*(x.reshape(size * count, *x.shape[2:]) for x in full))
-        results = jax.tree.map(lambda x: x.reshape(size, count, *x.shape[1:]), results)
-        return results, jax.tree.map(lambda _: True, results)
-
+    mapped.def_vmap(lambda *batch: _lengthened(mapped, *batch))
     return mapped
 
 
@@ -142,11 +143,9 @@ def _substitution(transposed: bool) -> Callable[[Array, Array], Array]:
 
     @mapped.def_vmap
     def join(size: int, batched: list[bool], factors: Array, columns: Array) -> tuple[Array, bool]:
-        columns = jnp.broadcast_to(columns, (size, *columns.shape[-3:]))
-        _, count, length, width = columns.shape
         if batched[0]:
-            stacks = (x.reshape(size * count, *x.shape[2:]) for x in (factors, columns))
-            return mapped(*stacks).reshape(columns.shape), True
+            return _lengthened(mapped, size, batched, factors, columns)
+        _, count, length, width = columns.shape
         wide = mapped(factors, jnp.moveaxis(columns, 0, 2).reshape(count, length, size * width))
         return jnp.moveaxis(wide.reshape(count, length, size, width), 2, 0), True
 
