@@ -88,8 +88,6 @@ def policies() -> None:
     fit = iv.fit(logs, features=WORLD.features, **WORLD.columns)
     alone = timed(lambda: fit.evaluate(tables, **AT).value).warm
     print(f"  evaluate alone: {alone:.4f} s, ratio {peer.warm * len(tables) / sampled / alone:,.0f}x")
-    tuned = timed(lambda: peers.tuned_from_cells(logs, WORLD.features, NUDGES, tables, **AT))
-    compare("The same, beside hand-tuned NumPy on the same summaries", ours, tuned)
 
 
 def scaling() -> None:

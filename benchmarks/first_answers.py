@@ -38,13 +38,17 @@ def run(source: Path | str, folder: str, **environment: str) -> dict[str, Any]:
     compileall.compile_dir(Path(source, "ivope_jax"), quiet=1)
     inherited = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
     command = [sys.executable, str(ROOT / "benchmarks/notebook_job.py"), folder]
-    return json.loads(subprocess.check_output(command, env=inherited | {"PYTHONPATH": str(source)} | environment))
+    return json.loads(
+        subprocess.check_output(command, env=inherited | {"PYTHONPATH": str(source)} | environment)
+    )
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_logs(folder)
-        subprocess.run(["git", "archive", "-o", f"{folder}/old.tar", RELEASE, "ivope_jax"], check=True, cwd=ROOT)
+        subprocess.run(
+            ["git", "archive", "-o", f"{folder}/old.tar", RELEASE, "ivope_jax"], check=True, cwd=ROOT
+        )
         subprocess.run(["tar", "-xf", "old.tar"], check=True, cwd=folder)
         cache = {
             "JAX_COMPILATION_CACHE_DIR": f"{folder}/cache",

@@ -49,15 +49,27 @@ def falls_slowly(tail: Floats, units: float) -> Mask:
     return index > MOST_INDEX + NOISE_ALLOWED / np.sqrt(size)
 
 
-def is_heavy(assessment: Assessment, rewards: RewardShape, clusters: int | None) -> Mask:
-    shape, tail = assessment.concentration, rewards.tail
-    noise = np.asarray(shape.residual_squares)
+def reward_tail(rewards: RewardShape) -> tuple[bool, bool]:
+    """Say whether one reward stands alone, and whether the greatest are few or fall off slowly."""
+    tail = rewards.tail
     lone = tail[0] ** 2 > (MOST_ROW_SHARE if rewards.from_rows else MOST_ROW_SHARE_IN_CELLS) * rewards.squares
     amounts = np.count_nonzero(tail > NEGLIGIBLE * tail[:2].min())
     few = rewards.from_rows and amounts < FEW_AMOUNTS and rewards.rows * DEEPEST_TAIL >= TAIL / 2
-    slow = (few | falls_slowly(tail, rewards.rows)) & (
-        tail @ tail > LEAST_TAIL_SHARE * np.minimum(noise, rewards.squares)
-    )
+    return bool(lone), bool(few or falls_slowly(tail, rewards.rows))
+
+
+def may_be_heavy(assessment: Assessment, rewards: RewardShape, clusters: int | None) -> Mask:
+    """Rule out, from a brief assessment, the rows that `is_heavy` would clear."""
+    share = np.asarray(assessment.largest_share)
+    # The skewness is at most three times the root of the largest share.
+    uneven = TAIL * share > LEAST_TAIL_SHARE if clusters else 9 * share > MOST_SKEWNESS**2
+    return uneven | any(reward_tail(rewards))
+
+
+def is_heavy(assessment: Assessment, rewards: RewardShape, clusters: int | None) -> Mask:
+    shape, tail, (lone, long) = assessment.concentration, rewards.tail, reward_tail(rewards)
+    noise = np.asarray(shape.residual_squares)
+    slow = long & (tail @ tail > LEAST_TAIL_SHARE * np.minimum(noise, rewards.squares))
     heavy = (lone | slow) & rewards.within_noise(noise) & (shape.reward_share > LEAST_TAIL_SHARE)
     heavy |= np.abs(shape.skewness) > MOST_SKEWNESS
     if clusters:
@@ -71,7 +83,10 @@ def is_heavy(assessment: Assessment, rewards: RewardShape, clusters: int | None)
 @check(Estimates, "evaluate")
 def heavy_tails(estimates: Estimates) -> Finding:
     assessment, clusters = estimates.assessment, estimates.problem.engine.num_clusters
-    rows = is_heavy(assessment, estimates.problem.reward_shape, clusters) & estimates.identified
+    rewards = estimates.problem.reward_shape
+    if not (suspects := may_be_heavy(assessment, rewards, clusters) & estimates.identified).any():
+        return Finding()
+    rows = suspects & is_heavy(estimates.thorough(suspects), rewards, clusters)
     # These other causes also leave the variance to a few, and have cures of their own.
     rows &= ~weak_rows(estimates) & ~dominated_rows(estimates) & (assessment.own_fit <= MOST_OWN_FIT)
     if not rows.any() or rare_events(estimates).warnings or rare_endings(estimates).warnings:

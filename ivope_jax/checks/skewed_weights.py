@@ -26,6 +26,8 @@ def is_pulled(assessment: Assessment, rewards: RewardShape) -> Mask:
 
 @check(Estimates, "evaluate", needs_instrument=True)
 def skewed_weights(estimates: Estimates) -> Finding:
+    if estimates.problem.method.follows_theorem:  # Its weights owe nothing to the rewards.
+        return Finding()
     rows = is_pulled(estimates.assessment, estimates.problem.reward_shape) & estimates.identified
     if not rows.any():
         return Finding()

@@ -22,6 +22,7 @@ from .model import Model
 from .summaries.rows import summarize_rows
 from .summaries.summarize import Transitions, merge, summarize
 from .summaries.summary import Summary
+from .uncertainty.evaluate import evaluate
 from .uncertainty.influence import Influence, covariance, influence
 from .uncertainty.resampling import bootstrap
 from .uncertainty.standard_errors import influence_parts, std_error
@@ -37,6 +38,7 @@ __all__ = [
     "bootstrap",
     "conditional_features",
     "covariance",
+    "evaluate",
     "feature_moment",
     "fit",
     "influence",

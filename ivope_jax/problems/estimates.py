@@ -1,10 +1,12 @@
 """Named estimates with their sampling distribution: what every further analysis starts from."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -39,6 +41,22 @@ class Estimates:
     def assessment(self) -> Assessment:
         """The core's assessment of each row, with NumPy leaves."""
         return self.problem.engine.assess(self.quantities)
+
+    def thorough(self, wanted: Mask) -> Assessment:
+        """Return the assessment with its `concentration`, in at least the wanted rows. Some must be wanted."""
+        brief, known = self.assessment, self._concentrations
+        if brief.concentration is not None:
+            return brief
+        if missing := [row for row in np.flatnonzero(wanted) if row not in known]:
+            found = self.problem.engine.assess(self.quantities.select(missing), thorough=True).concentration
+            known |= {row: jax.tree.map(itemgetter(place), found) for place, row in enumerate(missing)}
+        blank = jax.tree.map(lambda leaf: np.nan * leaf, next(iter(known.values())))
+        rows = (known.get(row, blank) for row in range(len(self.names)))
+        return replace(brief, concentration=jax.tree.map(lambda *leaves: np.stack(leaves), *rows))
+
+    @cached_property
+    def _concentrations(self) -> dict[Any, Any]:
+        return {}
 
     @property
     def value(self) -> NDArray[np.float64]:

@@ -178,7 +178,7 @@ class Problem(ABC):
 
     def require_evaluable(self, discount: float, horizon: int | None) -> None:
         """Raise if a value would depend on next states that the logs lack, or on too many steps."""
-        self.engine.require_room(horizon)
+        self.engine.require_short_enough(horizon)
         if looks_ahead(discount, horizon) and not self.has_next_states:
             raise InputError(
                 f"discount={discount} needs to know what followed each row. Fit with next_state=, or with "

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..core.statistics.orthogonality import residual_moments
 from ..data.rows.history import wald_p_value
 from ..runtime import programs
-from ..runtime.engine import FEW_QUANTITIES, TINY_ENTRIES
+from ..runtime.programs import Tuning
 
 if TYPE_CHECKING:
     from .problem import Problem
@@ -47,7 +47,7 @@ def residual_tests(problem: "Problem", discount: float) -> ResidualTests:
     variables = np.zeros((ACTION_COLUMNS + STATE_COLUMNS + PERIOD_COLUMNS, len(summary.count)))
     used = np.hstack(groups).T
     variables[: len(used), : used.shape[1]] = used
-    tuning = problem.engine.tuning(summary.count.size // TINY_ENTRIES * FEW_QUANTITIES)
+    tuning: Tuning = "tiny" if programs.is_tiny((summary, features)) else "tuned"
     sums, sizes = programs.run(
         residual_moments, summary, features, policy, variables, discount, tuning=tuning
     )

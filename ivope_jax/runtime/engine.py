@@ -1,6 +1,6 @@
 """One estimator on one set of logs: its fit, and batches of quantities in bounded memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,12 +12,19 @@ from numpy.typing import NDArray
 
 from ..core.methods.estimator import Estimator
 from ..core.model import Model
+from ..core.numerics.pieces import PieceShape
 from ..core.statistics.assessment import Assessment, assess, prepare, read_influences
 from ..core.statistics.leverage import Leverage
+from ..core.statistics.own_moments import leverage_on_margins
 from ..core.summaries.grouped import Grouped
+from ..core.summaries.margins import ClusteredMargins
 from ..core.summaries.summary import Summary
+from ..core.uncertainty.batches import affordable_terms, solve_entries
 from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_length
 from ..core.uncertainty.influence import Influence, scores
+from ..core.uncertainty.linearisation import FEW_TERMS, on_margins
+from ..core.uncertainty.margins import fastest_sampler
+from ..core.uncertainty.resampling import Sampler
 from ..core.uncertainty.starts import start_scores
 from ..core.values.horizon import Horizon
 from ..errors import InputError
@@ -26,12 +33,10 @@ from .programs import Tuning
 from .progress import progress
 from .quantities import Quantities
 
-# Entries in the largest array of one batch, and in one block of the covariance's factors.
-BATCH_ENTRIES = 2**22
+# Entries in one block of the covariance's factors.
 BLOCK_ENTRIES = 2**27
-# A job is tiny if no array of its fit is larger, and it has a few quantities at most.
-TINY_ENTRIES = 2**12
-FEW_QUANTITIES = 16
+# Logs are small if they have no more cells than this, and only tiny arrays. Their jobs are mostly compilation.
+SMALL_CELLS = 2**15
 # A horizon's loop keeps a vector of states and about four of features for every step: 8 GB at most.
 MOST_HORIZON_ENTRIES = 2**30
 # In multiplications: under a second's work, and the overhead of any step.
@@ -41,10 +46,15 @@ LEAST_STEP_WORK = 2**8
 MOST_JOINT_ROWS = 2**14
 
 
-def _prepare(estimator: Estimator) -> tuple[Any, Leverage]:
+def _prepare(estimator: Estimator) -> tuple[Model, Leverage]:
     model, leverage = prepare(estimator)
     nothing: Any = None
     return replace(model, features=nothing), leverage  # Returning the features would copy them.
+
+
+def _prepare_margins(estimator: Any, model: Model, shape: PieceShape) -> tuple[Summary, Leverage]:
+    margins = ClusteredMargins.of(estimator.summary, estimator.features.tabular, shape)
+    return margins, leverage_on_margins(margins, estimator.summary, model)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +93,18 @@ class Engine:
         """Bring results to the host, from other processes too."""
         return jax.device_get(results if self.mesh is None else self._place(results))
 
+    def overlapped(self, work: Callable[[Any], Any], batches: Sequence[Any]) -> Iterator[Any]:
+        """The devices of a mesh must all be given their work in the same order."""
+        return programs.overlapped(work, batches, 1 if self.mesh else programs.IN_FLIGHT)
+
     def run(self, function: Callable[..., Any], *arrays: Any, solves: int = 1, **options: Any) -> Any:
         """Run a core function as `programs.launch` does, and return NumPy.
 
-        With a `horizon`, `solves` is about how many Bellman equations the whole job solves.
+        `solves` is about how many Bellman equations the whole job solves.
         """
         if options.get("horizon"):
             options["horizon"] = self._loop(options["horizon"], solves)
+        options.setdefault("tuning", self.tuning(solves, large="default"))
         return self.fetch(programs.launch(function, *arrays, **options))
 
     def _loop(self, horizon: int | None, solves: int) -> Horizon | None:
@@ -104,7 +119,7 @@ class Engine:
         """Return the most steps, idle ones included, whose vectors are held at once."""
         return loop.room if (loop := self._loop(horizon, 1)) else 1
 
-    def require_room(self, horizon: int | None) -> None:
+    def require_short_enough(self, horizon: int | None) -> None:
         """Refuse a horizon whose steps would not fit in memory."""
         features = self.source.features
         longest = max(MOST_HORIZON_ENTRIES // (features.policy_shape[0] + 4 * features.width), 1)
@@ -115,10 +130,15 @@ class Engine:
                 "steps negligible, leave it out."
             )
 
-    def tuning(self, quantities: int = 0) -> Tuning:
-        """Choose the compiler options for a program on these logs and so many quantities."""
-        small = max(leaf.size for leaf in jax.tree.leaves(self.source)) <= TINY_ENTRIES
-        return "tiny" if small and quantities <= FEW_QUANTITIES else "tuned"
+    @cached_property
+    def small(self) -> bool:
+        return self.source.summary.count.size <= SMALL_CELLS and programs.is_tiny(self.source)
+
+    def tuning(self, solves: int = 1, large: Tuning = "tuned") -> Tuning:
+        """Choose the compiler options for a job on these logs, given those to use if they are `large`."""
+        if not self.small:
+            return large
+        return "tiny" if solves <= FEW_TERMS else "small"
 
     @cached_property
     def estimator(self) -> Estimator:
@@ -146,28 +166,31 @@ class Engine:
             return self._prepared[1]
         return programs.launch(Leverage.of, self.estimator.summary, self.model, tuning=self.tuning())
 
-    def solve_entries(self, horizon: int | None) -> int:
-        """Return the size of the largest array in one policy's Bellman equation."""
-        states, width = self.source.features.policy_shape[0], self.source.features.width
-        steps = self.steps_held(horizon)
-        return max(self.source.summary.has_next * states * min(states, width), steps * max(states, width))
+    @cached_property
+    def _on_margins(self) -> tuple[Estimator, Leverage]:
+        cells = self.source.summary
+        shape = PieceShape.fitting(cells.cluster, cells.num_clusters)
+        margins, leverage = programs.launch(_prepare_margins, self.estimator, self.model, shape=shape)
+        return replace(self.estimator, summary=margins), leverage
 
-    def _batch_size(self, quantities: Quantities, by_cell: bool) -> int:
+    @cached_property
+    def sampler(self) -> tuple[Sampler, int]:
+        """The fastest way to draw bootstrap replicates, and the size of one."""
+        kind, entries = fastest_sampler(self.source)
+        if not kind.prepared:
+            return kind.of(self.estimator), entries
+        return programs.launch(kind.of, self.estimator, **kind.options(self.source)), entries
+
+    def solve_entries(self, horizon: int | None) -> int:
+        return solve_entries(self.source, self._loop(horizon, 1))
+
+    def _batch_size(self, estimator: Estimator, quantities: Quantities, by_cell: bool) -> int:
         """Choose among a few sizes, so that few programs are compiled."""
-        source, cells = self.source, self.source.summary.count.size
-        entries = [self.solve_entries(quantities.horizon)]
-        if not source.summary.instrument.disjoint:  # The F of each estimate sums the basis by cluster.
-            entries.append(source.summary.num_clusters * source.summary.instrument.width)
-        if not source.follows_theorem(quantities.horizon):
-            entries += [leaf.size for leaf in jax.tree.leaves(self.model.dynamics)]
-            entries.append(source.method.workspace(source.summary, source.features))
-        elif not by_cell and self.num_clusters is None:
-            cells = self._by_groups.summary.variance_entries
-        affordable = BATCH_ENTRIES // (max(cells, *entries) * quantities.terms.shape[1])
-        wanted = 4 if len(quantities) <= FEW_QUANTITIES else 64 if len(quantities) <= 512 else 256
-        return self.num_devices * next(
-            size for size in (256, 64, 16, 4, 1) if size <= max(min(affordable, wanted), 1)
-        )
+        terms = affordable_terms(estimator, self.model, self._loop(quantities.horizon, 1), by_cell)
+        count = len(quantities)
+        wanted = 4 if count <= FEW_TERMS else 64 if count <= 512 else count
+        most = max(min(terms // quantities.terms.shape[1], wanted), 1)
+        return self.num_devices * 2 ** (most.bit_length() - 1)
 
     def map(
         self,
@@ -175,47 +198,55 @@ class Engine:
         quantities: Quantities,
         *arrays: Any,
         by_cell: bool = True,
+        on: Estimator | None = None,
         **options: Any,
     ) -> Any:
         """Join the results of `function(*arrays, batch, discount, horizon)` over all the quantities.
 
-        Unless it works `by_cell`, it is taken to need only the room of a single value's variance.
+        `by_cell` is as in `affordable_terms`, and `on` is the estimator if it works on a view of the logs.
         """
-        size, count = self._batch_size(quantities, by_cell), len(quantities)
-        results: list[Any] = []
+        size, count = self._batch_size(on or self.source, quantities, by_cell), len(quantities)
         loop = self._loop(quantities.horizon, quantities.terms.size)
-        for first in progress("Evaluating", items=range(0, count, size)):
+        options.setdefault("tuning", self.tuning(count))
+
+        def run(first: int) -> Any:
             batch = self.shard(quantities.batch(np.minimum(np.arange(first, first + size), count - 1)))
-            results.append(
+            return self.fetch(
                 programs.launch(function, *arrays, batch, quantities.discount, horizon=loop, **options)
             )
-            # Prepare one batch while the last one runs, but never queue up more.
-            jax.block_until_ready(results[-2:-1])
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *self.fetch(results))
+
+        firsts = range(0, count, size)
+        results = progress("Evaluating", len(firsts), items=self.overlapped(run, firsts))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
     def starting(self, quantities: Quantities) -> Estimator:
         """Return the estimator with the rows that the quantities' start was counted from."""
         return replace(self.estimator, starts=self._place(quantities.logged_starts))
 
-    def assess(self, quantities: Quantities) -> Assessment:
+    def assess(self, quantities: Quantities, thorough: bool = False) -> Assessment:
+        """Assess the quantities. Unless `thorough`, a large job by Theorem 4.2's method gets a brief one."""
+        brief = len(quantities) > FEW_TERMS and self.source.method.follows_theorem and not thorough
+        if self.small and len(quantities) <= FEW_TERMS:
+            quantities = quantities.in_pairs()  # So that values and contrasts share one program.
         several = quantities.terms.shape[1] > 1
         by_cell = several or quantities.horizon is not None or quantities.from_logged is not None
-        estimator, leverage = (
-            (self.estimator, self.leverage) if by_cell else (self._by_groups, self._prepared[1])
-        )
+        if on_margins(self.source, quantities.terms.size):
+            estimator, leverage = self._on_margins
+        elif by_cell:
+            estimator, leverage = self.estimator, self.leverage
+        else:
+            estimator, leverage = self._by_groups, self._prepared[1]
         estimator = replace(estimator, starts=self._place(quantities.logged_starts))
-        tuning = self.tuning(len(quantities))
-        return self.map(assess, quantities, estimator, self.model, leverage, by_cell=by_cell, tuning=tuning)
+        arrays = (estimator, self.model, leverage)
+        return self.map(assess, quantities, *arrays, by_cell=by_cell, on=estimator, brief=brief)
 
     def read_influences(self, quantities: Quantities, read: Callable[[Influence], Any] = scores) -> Any:
         """Apply `read`, a module-level core function, to each quantity's influence function."""
-        tuning = self.tuning(len(quantities))
-        return self.map(read_influences, quantities, self.estimator, self.model, read=read, tuning=tuning)
+        return self.map(read_influences, quantities, self.estimator, self.model, read=read)
 
     def start_scores(self, quantities: Quantities) -> NDArray[np.float64]:
         """Return the scores of quantities whose start was counted from the logs."""
-        starts, tuning = self._place(quantities.logged_starts), self.tuning(len(quantities))
-        return self.map(start_scores, quantities, starts, self.model, tuning=tuning)
+        return self.map(start_scores, quantities, self._place(quantities.logged_starts), self.model)
 
     def refits(self, quantities: Quantities) -> bool:
         """Say whether bootstrap replicates are fitted again, or else perturb the influence values."""

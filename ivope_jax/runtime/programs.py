@@ -5,16 +5,23 @@ A float64 array on a device decays to float32 if it is used outside 64-bit mode.
 """
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache, partial
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
+from ..core.values.horizon import Horizon
+
 # "tuned" suits programs that mostly sum over a grid. Those for "tiny" jobs would take far longer to optimise
-# than to run.
-Tuning = Literal["default", "tuned", "tiny"]
+# than to run, and those that loop over "small" arrays repay only a little of it.
+Tuning = Literal["default", "tuned", "small", "tiny"]
+TINY_ENTRIES = 2**17
+
+# Batches under way at once. One rarely keeps a device busy, and each adds its own memory.
+IN_FLIGHT = min(os.cpu_count() or 1, 4)
 
 # Each program holds hundreds of memory maps, and a process that passes Linux's limit of 65,530 crashes.
 MOST_PROGRAMS = 64
@@ -23,9 +30,9 @@ MOST_PROGRAMS = 64
 def launch(function: Callable[..., Any], *arrays: Any, tuning: Tuning = "default", **static: Any) -> Any:
     """Run a module-level core function, and leave its results on the device.
 
-    Keyword arguments are static, but for `horizon`.
+    Keyword arguments are static, but for a `Horizon`.
     """
-    traced = {"horizon": static.pop("horizon")} if "horizon" in static else {}
+    traced = {name: static.pop(name) for name in list(static) if isinstance(static[name], Horizon)}
     leaves, structure = jax.tree.flatten((arrays, traced))
     shapes = structure, tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
     with _on_device():
@@ -35,6 +42,22 @@ def launch(function: Callable[..., Any], *arrays: Any, tuning: Tuning = "default
 def run(function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
     """`launch`, and return NumPy."""
     return jax.device_get(launch(function, *arrays, **options))
+
+
+def is_tiny(arrays: Any) -> bool:
+    return all(np.size(leaf) <= TINY_ENTRIES for leaf in jax.tree.leaves(arrays))
+
+
+def overlapped(
+    work: Callable[[Any], Any], batches: Sequence[Any], in_flight: int = IN_FLIGHT
+) -> Iterator[Any]:
+    """Map in order, so that one batch is prepared or fetched while others run. The first, alone, compiles."""
+    yield work(batches[0])
+    if in_flight == 1 or len(batches) <= 2:
+        yield from map(work, batches[1:])
+    else:
+        with ThreadPoolExecutor(in_flight) as pool:
+            yield from pool.map(work, batches[1:])
 
 
 def to_device(tree: Any, sharding: Any = None) -> Any:
@@ -82,8 +105,8 @@ def _options(tuning: Tuning) -> dict[str, Any]:
         # The older code generator compiles in half the time, and its programs run as fast.
         options["xla_cpu_use_fusion_emitters"] = False
         # Not with the newer one: unoptimised, jax 0.11.2 was seen to get a second derivative wrong.
-        if tuning == "tiny":
-            options["xla_backend_optimization_level"] = 0
+        if tuning in ("tiny", "small"):
+            options["xla_backend_optimization_level"] = int(tuning == "small")
     return options
 
 

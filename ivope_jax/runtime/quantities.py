@@ -84,6 +84,12 @@ class Quantities:
     def select(self, rows: Any) -> "Quantities":
         return replace(self, terms=self.terms[rows], signs=self.signs[rows])
 
+    def in_pairs(self) -> "Quantities":
+        """Return the same rows with at least two terms each. One that is added has the sign zero."""
+        if self.terms.shape[1] > 1:
+            return self
+        return replace(self, terms=np.tile(self.terms, 2), signs=self.signs * [1.0, 0.0])
+
     def contrast(self, rows: Sequence[int], baseline: int) -> "Quantities":
         left, right = self.select(list(rows)), self.select([baseline] * len(rows))
         terms, signs = np.hstack([left.terms, right.terms]), np.hstack([left.signs, -right.signs])

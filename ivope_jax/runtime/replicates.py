@@ -10,16 +10,19 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.uncertainty.margins import fastest_sampler
+from ..core.numerics.devices import widened
+from ..core.uncertainty.batches import BATCH_ENTRIES
 from ..core.uncertainty.resampling import BATCH_CELLS, linearised_errors, refitted_terms
 from ..core.uncertainty.starts import start_errors
 from . import programs
-from .engine import BATCH_ENTRIES, Engine
+from .engine import Engine
 from .progress import progress
 from .quantities import Quantities
 
 # Entries in the policies, targets or scores of the rows that share one pass over the replicates.
 PASS_ENTRIES = 2**25
+# A typical number of replicates, by which programs that do not refit are tuned.
+MANY = 1000
 
 # The columns that a pass fills, and its function from a batch of replicates' numbers to their draws.
 Pass = tuple[slice, Callable[[Any], Any]]
@@ -32,14 +35,9 @@ def draw_replicates(
     # Each term is drawn once, so a contrast is exactly the difference of its rows.
     used, place = np.unique(quantities.terms, return_inverse=True)
     terms = replace(quantities, terms=used[:, None], signs=np.ones((len(used), 1)))
-    refits, key = engine.refits(quantities), programs.launch(_key, np.int64(seed))
-    sampler, entries = fastest_sampler(engine.source)
-    size = _replicates_at_once(engine, entries)
-    passes = (
-        _refitting(engine, sampler, terms, key, size, replicates)
-        if refits
-        else _linearised(engine, terms, key)
-    )
+    refits, key = engine.refits(quantities), programs.launch(_key, np.int64(seed), tuning="tiny")
+    size = _replicates_at_once(engine, engine.sampler[1])
+    passes = _refitting(engine, terms, key, size, replicates) if refits else _linearised(engine, terms, key)
     by_term = _run(engine, passes, np.empty((replicates, len(used))), size)
     if terms.logged_starts is not None:
         by_term += _run(engine, _restarted(engine, terms, key), np.empty_like(by_term), size)
@@ -58,38 +56,38 @@ def _power_of_two(most: float) -> int:
 
 def _replicates_at_once(engine: Engine, entries: int) -> int:
     model = engine.model
-    affordable = BATCH_CELLS / max(
+    affordable = widened(BATCH_CELLS) / max(
         entries, *(leaf.size for leaf in jax.tree.leaves((model.dynamics, model.inverse)))
     )
-    return min(_power_of_two(affordable), 32) * engine.num_devices
+    return min(_power_of_two(affordable), widened(32)) * engine.num_devices
 
 
-def _refitting(
-    engine: Engine, kind: Any, terms: Quantities, key: Any, size: int, replicates: int
-) -> Iterator[Pass]:
+def _refitting(engine: Engine, terms: Quantities, key: Any, size: int, replicates: int) -> Iterator[Pass]:
     policy, width = terms.policy(0), engine.source.features.width
     shared = terms.kind != "policy" and len(np.unique(terms.owner[terms.terms])) == 1
     if shared:
-        most = BATCH_ENTRIES / (size * max(policy.shape[-2], width) * engine.steps_held(terms.horizon))
+        most = widened(BATCH_ENTRIES) / (
+            size * max(policy.shape[-2], width) * engine.steps_held(terms.horizon)
+        )
     else:
         most = PASS_ENTRIES / (width + sum(leaf.size for leaf in jax.tree.leaves(policy)))
     # Few distinct lengths mean few compiled programs.
     length = min(_power_of_two(most), len(terms) + -len(terms) % (4 if len(terms) <= 16 else 64), 1024)
-    affordable = 1 if shared else _power_of_two(BATCH_ENTRIES / (size * engine.solve_entries(terms.horizon)))
+    affordable = (
+        1 if shared else _power_of_two(widened(BATCH_ENTRIES) / (size * engine.solve_entries(terms.horizon)))
+    )
     options: dict[str, Any] = {
         "horizon": terms.horizon,
         "solves": replicates * len(terms),
         "batch_size": length if length <= affordable else math.gcd(length, affordable),
-        # The options that speed up sums on a grid slow down the scatters of clusters.
-        "tuning": "default" if engine.num_clusters else "tuned",
+        "tuning": engine.tuning(replicates),
     }
-    sampler = programs.launch(kind.of, engine.estimator) if kind.prepared else kind.of(engine.estimator)
     for first in range(0, len(terms), length):
         rows = np.minimum(np.arange(first, first + length), len(terms) - 1)
         batch = terms.batch(rows[:1] if shared else rows)
         targets = terms.targets(terms.terms[rows, 0])[None] if shared else batch.targets
         cases = programs.to_device((jax.tree.map(lambda x: x[:, 0], batch.policies), targets))
-        arrays = (engine.estimator, sampler, key, *cases, terms.discount)
+        arrays = (engine.estimator, engine.sampler[0], key, *cases, terms.discount)
         yield slice(first, first + length), partial(engine.run, refitted_terms, *arrays, **options)
 
 
@@ -98,7 +96,7 @@ def _linearised(engine: Engine, terms: Quantities, key: Any) -> Iterator[Pass]:
     for first in range(0, len(terms), length):
         rows = slice(first, first + length)
         scores = programs.to_device(engine.read_influences(terms.select(rows)))
-        yield rows, partial(engine.run, linearised_errors, engine.estimator.summary, key, scores)
+        yield rows, partial(engine.run, linearised_errors, engine.estimator.summary, key, scores, solves=MANY)
 
 
 def _restarted(engine: Engine, terms: Quantities, key: Any) -> Iterator[Pass]:
@@ -108,7 +106,12 @@ def _restarted(engine: Engine, terms: Quantities, key: Any) -> Iterator[Pass]:
     for first in range(0, len(terms), length):
         rows = slice(first, first + length)
         scores = programs.to_device(engine.start_scores(terms.select(rows)))
-        yield rows, partial(engine.run, start_errors, engine.estimator.summary, key, scores, shared=shared)
+        yield (
+            rows,
+            partial(
+                engine.run, start_errors, engine.estimator.summary, key, scores, shared=shared, solves=MANY
+            ),
+        )
 
 
 def _run(
@@ -116,9 +119,10 @@ def _run(
 ) -> NDArray[np.float64]:
     with progress("Bootstrap", draws.size) as bar:
         for columns, replicate in passes:
-            for first in range(0, len(draws), size):
+            firsts = range(0, len(draws), size)
+            batches = [engine.shard(np.arange(first, first + size)) for first in firsts]
+            for first, drawn in zip(firsts, engine.overlapped(replicate, batches), strict=True):
                 block = draws[first : first + size, columns]
-                drawn = replicate(engine.shard(np.arange(first, first + size)))
                 block[:] = drawn.reshape(size, -1)[: len(block), : block.shape[1]]
                 bar.update(block.size)
     return draws

@@ -109,7 +109,9 @@ class _Task:
         return float(engine.run(amplification, engine.model, policy, self.discount, horizon=self.horizon))
 
     def limit(self, logging: Floats) -> float:
-        return float(programs.run(amplification_limit, self.amplification(logging), self.discount))
+        return float(
+            programs.run(amplification_limit, self.amplification(logging), self.discount, tuning="tiny")
+        )
 
     def search(
         self,
@@ -129,7 +131,7 @@ class _Task:
             ascent = self.problem.engine.run(
                 climb, estimator, *task, horizon=self.horizon, optimizer=optimizer, steps=steps, solves=steps
             )
-            return ascent, programs.run(_softmax, *apply.args, ascent.params)
+            return ascent, programs.run(_softmax, *apply.args, ascent.params, tuning="tiny")
 
         best, policy = climb_from(np.zeros_like(logging))
         if np.isnan(best.objective):

@@ -17,6 +17,7 @@ from ..numerics.matrices import as_matrix
 from ..numerics.records import jit
 from ..statistics.stability import amplification, amplification_limit
 from ..summaries.summary import Summary, pool
+from ..uncertainty.evaluate import estimate
 from ..uncertainty.linearisation import linearise
 from ..values.horizon import Horizon
 from ..values.quantity import Quantity
@@ -116,8 +117,8 @@ def climb(
         quantity = Quantity.value_of(
             features, apply(params), start(params) if callable(start) else start, horizon
         )
-        solutions, spread = linear.variance(quantity)
-        return quantity.total(solutions.value) - as_float(pessimism) * safe_sqrt(spread)
+        found = estimate(linear, quantity)[0]
+        return found.value - as_float(pessimism) * found.std_error
 
     def magnification(params: Any) -> Array:
         return amplification(linear.model, as_matrix(apply(params)), gamma, horizon)

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from .arithmetic import as_float, einsum, matmul, segment_sum
+from .devices import widened
 from .records import record, static
 
 CHUNK_ENTRIES = 2**18
@@ -43,7 +44,7 @@ def one_hot_rows(codes: Array, width: int) -> SparseRows:
 
 def _fold(add: Callable[..., Array], initial: Array, rows: tuple[Array, ...], entries_per_row: int) -> Array:
     """Fold `add` over chunks of rows. The last is padded with zeros, so one of `rows` must be a weight."""
-    length = max(CHUNK_ENTRIES // entries_per_row, 1)
+    length = max(widened(CHUNK_ENTRIES) // entries_per_row, 1)
     if len(rows[0]) <= length:
         return add(initial, *rows)
 
@@ -141,4 +142,4 @@ def quadratic_forms(matrix: Matrix, middle: Array) -> Array:
             "j,jk,k->", row.entries, middle[row.columns[:, None], row.columns[None, :]], row.entries
         )
 
-    return lax.map(form, matrix, batch_size=max(CHUNK_ENTRIES // matrix.columns.shape[1] ** 2, 1))
+    return lax.map(form, matrix, batch_size=max(widened(CHUNK_ENTRIES) // matrix.columns.shape[1] ** 2, 1))

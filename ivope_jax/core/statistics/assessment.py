@@ -10,17 +10,16 @@ from jaxtyping import Bool
 
 from ..methods.estimator import Estimator
 from ..model import Model
-from ..numerics.arithmetic import safe_sqrt
 from ..numerics.records import record
 from ..summaries.finite import FiniteSummary
-from ..uncertainty import theorem
+from ..uncertainty.evaluate import estimate
 from ..uncertainty.influence import Influence
 from ..uncertainty.linearisation import linearise
 from ..values.bellman import Solution
 from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 from . import strength
-from .concentration import Concentration, concentration
+from .concentration import concentration, largest_share
 from .leverage import Leverage
 
 
@@ -34,7 +33,8 @@ class Assessment:
         strength: The first-stage F of the combination of features that this estimate rests on.
         bias: The many-instrument bias of the two-stage estimator, in the value's units.
         own_fit: The share of the variance that residuals hide, since rows help to fit themselves.
-        concentration: How few rows or clusters carry the variance.
+        largest_share: In a brief assessment, as the function of that name gives it; otherwise 1.
+        concentration: A `Concentration`, or None in a brief assessment.
     """
 
     value: Array
@@ -44,7 +44,8 @@ class Assessment:
     strength: Array
     bias: Array
     own_fit: Array
-    concentration: Concentration
+    largest_share: Array
+    concentration: Any
 
 
 def prepare(estimator: Estimator) -> tuple[Model, Leverage]:
@@ -60,27 +61,31 @@ def assess(
     batch: Quantity,
     discount: Array,
     horizon: Horizon | None,
+    brief: bool = False,
 ) -> Assessment:
     """Assess a batch of quantities."""
     summary, linear = estimator.summary, linearise(estimator, discount, horizon, model)
 
-    def judge_term(solution: Solution, sign: Array) -> tuple[Array, Array]:
-        regressor = sign * theorem.adjoint_regressor(summary, model, solution)
-        return regressor, strength.own_row_bias(summary, model.features, solution, regressor, leverage)
+    def judge_term(solution: Solution, sign: Array) -> tuple[Array, Array, Array]:
+        adjoint = sign * model.precondition(solution.occupancy)
+        bias = strength.own_row_bias(summary, model.features, solution, adjoint, leverage)
+        return adjoint, model.features.at(summary, adjoint), bias
 
     def assess_one(quantity: Quantity) -> Assessment:
-        solutions, spread = linear.variance(quantity)
-        regressors, biases = jax.vmap(judge_term)(solutions, quantity.signs)
-        missing = jnp.where(solutions.usable.all(), 0, jnp.nan)
+        found, solutions, spread = estimate(linear, quantity)
+        adjoints, regressors, biases = jax.vmap(judge_term)(solutions, quantity.signs)
+        regressor, missing = regressors.sum(axis=0), jnp.where(solutions.usable.all(), 0, jnp.nan)
         return Assessment(
-            value=quantity.total(solutions.estimate) + missing,
-            std_error=safe_sqrt(spread) + missing,
+            value=found.value,
+            std_error=found.std_error,
             identified=solutions.identified.all(),
             ends=solutions.ends.all(),
-            strength=strength.first_stage_f(summary, regressors.sum(axis=0), leverage) + missing,
+            strength=strength.first_stage_f(summary, regressor, leverage, adjoint=adjoints.sum(axis=0))
+            + missing,
             bias=biases.sum() + missing,
-            own_fit=strength.own_fit(summary, regressors.sum(axis=0), leverage) + missing,
-            concentration=concentration(estimator, model, leverage, solutions, regressors),
+            own_fit=strength.own_fit(summary, regressor, leverage) + missing,
+            largest_share=largest_share(summary, spread, regressor) + missing if brief else jnp.ones(()),
+            concentration=None if brief else concentration(estimator, model, leverage, solutions, regressors),
         )
 
     return jax.vmap(assess_one)(batch)

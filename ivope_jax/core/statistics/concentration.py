@@ -17,7 +17,8 @@ from ..numerics.arithmetic import as_float, divide, safe_sqrt
 from ..numerics.records import record
 from ..summaries.grid import Grid
 from ..summaries.grouped import Grouped
-from ..summaries.summary import Summary
+from ..summaries.summary import Summary, pool
+from ..uncertainty.influence import Spread
 from ..values.bellman import Solution
 from .leverage import Leverage
 
@@ -66,15 +67,15 @@ def concentration(
         units, unit_weight = count, weight
         squares, cubes = _row_moments(summary, weights, fitted, solutions.next_values)
     else:
-        sums = summary.by_cluster(count * _by_cell(summary, weights, fitted, solutions.next_values))
-        units, unit_weight = as_float(summary.by_cluster(count) > 0), summary.by_cluster(count * weight)
+        sums = summary.residuals_by_cluster(weights, fitted, solutions.next_values)
+        units, unit_weight = as_float(summary.cluster_rows > 0), summary.by_cluster(count * weight)
         squares, cubes = sums**2, _standard_cubes(sums, (sums**2).sum()).sum()
         largest = divide(summary.by_cluster(count * weight**2).max(), total_weight)
         # XLA selects without a full sort only in 32 bits.
         sizes = divide(jnp.abs(sums), safe_sqrt(squares.sum())).astype(jnp.float32)
         tail = lax.top_k(sizes, min(TAIL, len(sizes)))[0]
 
-    reward_squares = _reward_squares(summary, jnp.zeros(solutions.next_values.shape[1:]))
+    reward_squares = _reward_squares(summary)
     variance, trust = squares.sum(), estimator.method.trust_in_variances(summary, model)
     tilt = (units * _standard_cubes(unit_weight, (units * unit_weight**2).sum())).sum()
     return Concentration(
@@ -89,6 +90,20 @@ def concentration(
     )
 
 
+def largest_share(summary: Summary, spread: Spread, regressor: Array) -> Array:
+    """Return about the most that one unit has of the variance, or a cluster of the squared weights.
+
+    It costs next to nothing, and is not under the second share. Where it is small, `concentration` has
+    nothing to show.
+    """
+    of_variance = divide(spread.largest, spread.variance)
+    if summary.cluster is None:
+        return of_variance
+    squares = equations.conditional_mean(summary, regressor) ** 2
+    of_weights = divide(summary.cluster_rows.max() * squares.max(), (summary.group_count * squares).sum())
+    return jnp.maximum(of_variance, of_weights)
+
+
 def _standard_cubes(values: Array, variance: Array) -> Array:
     """Divide before cubing, since the cubes of large rewards overflow."""
     return divide(values, safe_sqrt(variance)) ** 3
@@ -100,20 +115,11 @@ def _spread(summary: Summary, next_values: Array) -> Array:
     return spread * count * summary.instrument.leverage(count) if isinstance(summary, Grid) else spread
 
 
-def _reward_squares(summary: Summary, no_values: Array) -> Array:
+def _reward_squares(summary: Summary) -> Array:
     """Return the squares of what the instrument leaves unexplained of the rewards, by group."""
-    count = summary.group_count
-    mean = divide(summary.by_group(summary.total), count)
-    return _spread(summary, no_values) + count * (mean - equations.conditional_mean(summary, mean)) ** 2
-
-
-def _by_cell(summary: Summary, weights: Array, fitted: Array, next_values: Array) -> Array:
-    """Return u at each cell's mean reward."""
-
-    def term(weight: Array, fitted: Array, next_values: Array) -> Array:
-        return weight * (summary.mean + summary.at_next(next_values) - fitted)
-
-    return jax.vmap(term)(weights, fitted, next_values).sum(axis=0)
+    count, total, ssd = pool((summary.count, summary.total, summary.ssd), summary.by_group, lambda each: each)
+    mean = divide(total, count)
+    return ssd + count * (mean - equations.conditional_mean(summary, mean)) ** 2
 
 
 def _row_moments(summary: Summary, weights: Array, fitted: Array, next_values: Array) -> tuple[Array, Array]:
@@ -124,7 +130,7 @@ def _row_moments(summary: Summary, weights: Array, fitted: Array, next_values: A
         mean = weight * (divide(summary.outcome_sums(next_values[0]), count) - fitted[0])
         within = weight**2 * _spread(summary, next_values[0])
     else:
-        count, mean = summary.count, _by_cell(summary, weights, fitted, next_values)
+        count, mean = summary.count, summary.residuals(weights, fitted, next_values)
         within = weight**2 * summary.ssd
     squares = count * mean**2 + within
     cubes = divide(mean, safe_sqrt(squares.sum())) * divide(squares + 2 * within, squares.sum())

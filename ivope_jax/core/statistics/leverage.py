@@ -4,6 +4,8 @@ P is the projection on the instrument. For a regressor x, the terms of xᵀPx th
 with another row of its cluster, are noise and not signal.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import sequential_vmap
@@ -28,13 +30,18 @@ def fits_itself(leverage: Array) -> Array:
 
 @record
 class OwnCluster:
-    """The terms that pair rows of one cluster. This base is for independent rows, where there are none."""
+    """The terms that pair rows of one cluster. This base is for independent rows, where there are none.
 
-    def noise(self, summary: Summary, residual_sums: Array) -> Array:
+    Where they are known, methods also get x's `adjoint`, or the `term`: that and the solution behind e.
+    """
+
+    def noise(self, summary: Summary, residual_sums: Array, adjoint: Any) -> Array:
         """Return what they add to xᵀPx, by group or in all, given the sums of x's first-stage residuals."""
         return jnp.zeros_like(residual_sums)
 
-    def bias(self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array) -> Array:
+    def bias(
+        self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array, term: Any
+    ) -> Array:
         """Return what they add to xᵀPe, given what each group's rows would add if they were independent."""
         return by_rows.sum()
 
@@ -86,12 +93,14 @@ class OwnClusterByLevel(OwnCluster):
             surplus=(first - second) * inflation,
         )
 
-    def noise(self, summary: Summary, residual_sums: Array) -> Array:
+    def noise(self, summary: Summary, residual_sums: Array, adjoint: Any) -> Array:
         common = residual_sums * jnp.sqrt(self.exogenous)
         own = self.first * residual_sums * pooled_by(residual_sums, self.cluster_level)
         return own - common * pooled_by(common, self.cluster_stratum)
 
-    def bias(self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array) -> Array:
+    def bias(
+        self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array, term: Any
+    ) -> Array:
         by_clusters = self.surplus * error_sums * pooled_by(residual_sums, self.cluster_level)
         return jnp.where(self.alone, by_rows, by_clusters).sum()
 
@@ -131,10 +140,12 @@ class OwnClusterOnBasis(OwnCluster):
     def _form(self, summary: Summary, left: Array, middle: Array, right: Array) -> Array:
         return _within_clusters(summary.cluster_dummies, summary.instrument.matrix, left, middle, right)
 
-    def noise(self, summary: Summary, residual_sums: Array) -> Array:
+    def noise(self, summary: Summary, residual_sums: Array, adjoint: Any) -> Array:
         return self._form(summary, residual_sums, self.excluded, residual_sums)
 
-    def bias(self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array) -> Array:
+    def bias(
+        self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array, term: Any
+    ) -> Array:
         # An instrument made of cluster dummies leaves no sums by cluster to go by.
         by_clusters = self._form(summary, residual_sums, self.surplus, error_sums)
         return jnp.where(jnp.abs(by_clusters) > jnp.abs(by_rows.sum()), by_clusters, by_rows.sum())

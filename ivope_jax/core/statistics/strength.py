@@ -31,7 +31,14 @@ def _inflation(leverage: Leverage) -> Array:
     return 1 / jnp.where(fits_itself(leverage.first), 1, 1 - leverage.first)
 
 
-def first_stage_f(summary: Summary, regressor: Array, leverage: Leverage, add: Any = jnp.sum) -> Array:
+def cluster_noise(summary: Summary, regressor: Array, leverage: Leverage, adjoint: Any = None) -> Array:
+    residual = _residual(regressor, equations.conditional_mean(summary, regressor), leverage)
+    return leverage.clusters.noise(summary, summary.group_count * residual, adjoint)
+
+
+def first_stage_f(
+    summary: Summary, regressor: Array, leverage: Leverage, add: Any = jnp.sum, adjoint: Any = None
+) -> Array:
     """Return one regressor's effective F statistic, signal over noise; infinite if the instrument fixes it.
 
     The noise is what the instrument, beyond the exogenous features, would explain of residuals like these.
@@ -42,25 +49,31 @@ def first_stage_f(summary: Summary, regressor: Array, leverage: Leverage, add: A
     residual = _residual(regressor, fitted, leverage)
     excluded = jnp.maximum(leverage.first - leverage.exogenous, 0)
     noise = add(count * excluded * _inflation(leverage) * residual**2)
-    noise = jnp.maximum(noise, add(leverage.clusters.noise(summary, count * residual)))
+    noise = jnp.maximum(noise, add(leverage.clusters.noise(summary, count * residual, adjoint)))
     signal, unexplained = add(count * fitted**2), add(count * (regressor - fitted) ** 2)
     convincing = (count * (1 - leverage.first)).sum() >= CONVINCING_ROWS
     determined = (convincing & (unexplained <= 1e-16 * signal)) | (noise <= 1e-16 * signal)
     return jnp.where(determined, jnp.inf, divide(signal, noise))
 
 
-def own_row_bias(
-    summary: Summary, features: Features, solution: Solution, regressor: Array, leverage: Leverage
+def bias_of_errors(
+    error_sums: Array, summary: Summary, regressor: Array, leverage: Leverage, term: Any = None
 ) -> Array:
-    """Return the bias that comes of each row's part, or each cluster's, in its own first stage."""
-    count = summary.group_count
-    error_sums = summary.outcome_sums(solution.next_values) - count * features.at(
-        summary, solution.coefficients
-    )
-    error_sums *= 1 if summary.followed is None else summary.followed
+    """Return the part of xᵀPe that pairs a row with itself or its cluster, given each group's sum of e."""
     residual = _residual(regressor, equations.conditional_mean(summary, regressor), leverage)
     by_rows = (leverage.first - leverage.second) * _inflation(leverage) * residual * error_sums
-    return leverage.clusters.bias(summary, count * residual, error_sums, by_rows) / summary.num_rows
+    return leverage.clusters.bias(summary, summary.group_count * residual, error_sums, by_rows, term)
+
+
+def own_row_bias(
+    summary: Summary, features: Features, solution: Solution, adjoint: Array, leverage: Leverage
+) -> Array:
+    """Return the bias that comes of each row's part, or each cluster's, in its own first stage."""
+    fitted = summary.group_count * features.at(summary, solution.coefficients)
+    error_sums = summary.outcome_sums(solution.next_values) - fitted
+    error_sums *= 1 if summary.followed is None else summary.followed
+    regressor = features.at(summary, adjoint)
+    return bias_of_errors(error_sums, summary, regressor, leverage, (adjoint, solution)) / summary.num_rows
 
 
 def own_fit(summary: Summary, regressor: Array, leverage: Leverage) -> Array:

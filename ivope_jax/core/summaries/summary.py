@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
@@ -69,6 +70,15 @@ class Summary(ABC):
         return self.count.size
 
     @property
+    def sums_of_rows(self) -> dict[str, Array]:
+        """The fields that a row adds to, and that a fit is differentiated in."""
+        return {"count": self.count, "total": self.total}
+
+    @property
+    def cluster_rows(self) -> Float[Array, " clusters"]:
+        return self.by_cluster(self.count)
+
+    @property
     def cluster_dummies(self) -> Matrix:
         assert self.cluster is not None
         return one_hot_rows(self.cluster, self.num_clusters)
@@ -83,6 +93,24 @@ class Summary(ABC):
     def by_cluster(self, cells: Array) -> Float[Array, " clusters"]:
         assert self.cluster is not None
         return segment_sum(cells, self.cluster, self.num_clusters)
+
+    def residuals(self, weights: Array, fitted: Array, next_values: Array) -> Array:
+        """Return Σ weight × (r + V(s') − fitted) at each cell's mean reward, over the terms on axis 0."""
+        return (weights * (self.mean[None] + jax.vmap(self.at_next)(next_values) - fitted)).sum(axis=0)
+
+    def residuals_by_cluster(
+        self, weights: Array, fitted: Array, next_values: Array, offset: Any = 0
+    ) -> Array:
+        """Add up `residuals`, and an offset for each group, over each cluster's rows."""
+        return self.by_cluster(self.count * (self.residuals(weights, fitted, next_values) + offset))
+
+    def influence_by_cluster(self, offset: Array, slope: Array, arrival: Any) -> Array:
+        """Add up an `Influence` with these fields over each cluster's rows."""
+        return self.by_cluster(self.count * offset)
+
+    def squares(self, scores: Array) -> tuple[Array, Array]:
+        """Return the sum and the greatest of the scores' squares."""
+        return (scores**2).sum(), (scores**2).max()
 
     def next_sums(self, next_values: Array) -> Array:
         """Add up V(s') over the rows of each group."""

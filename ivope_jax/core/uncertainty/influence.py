@@ -31,6 +31,8 @@ class Influence:
     # h at each cell's mean reward, and its derivative in the reward; the statistic's axes come first.
     offset: Array
     slope: Array
+    # On `Margins`, the part of h that goes by level and next state, which `offset` leaves out.
+    arrival: Array | None = None
 
     def at(self, rows: Transitions | None = None) -> Array:
         """Return h, with the statistic's axes followed by one for the rows.
@@ -60,27 +62,37 @@ def _look_up(influence: Any, rows: Transitions) -> Array:
     return jax.vmap(at_rows)(*flat).reshape(*leading, -1)
 
 
-def centred(summary: Summary, offset: Array, slope: Array) -> Influence:
+@record
+class Spread:
+    """An estimate's variance, and the most that one cluster, or one row at its cell's mean, adds to it."""
+
+    variance: Array
+    largest: Array
+
+    @staticmethod
+    def of(summary: Summary, scores: Array) -> "Spread":
+        variance, largest = summary.squares(scores)
+        return Spread(variance=variance, largest=largest)
+
+
+def centred(summary: Any, offset: Array, slope: Array, arrival: Array | None = None) -> Influence:
     """Return the influence of one number, given up to a constant."""
     offset, slope = (jnp.broadcast_to(part, summary.count.shape) for part in (offset, slope))
-    return Influence(
-        summary=summary, offset=offset - (summary.count * offset).sum() / summary.num_rows, slope=slope
-    )
+    total = (summary.count * offset).sum() + (0 if arrival is None else (summary.arrivals() * arrival).sum())
+    return Influence(summary=summary, offset=offset - total / summary.num_rows, slope=slope, arrival=arrival)
 
 
 def differentiate(
     statistic: Callable[[Summary], Result], summary: Summary
 ) -> tuple[Result, Callable[[Result], Influence]]:
     """Return the statistic, and the map from a linear combination of its entries to that one's influence."""
-    estimate, pull_back = jax.vjp(
-        lambda count, total: statistic(replace(summary, count=count, total=total)),
-        summary.count,
-        summary.total,
-    )
+    estimate, pull_back = jax.vjp(lambda sums: statistic(replace(summary, **sums)), summary.sums_of_rows)
 
     def influence_of(combination: Result) -> Influence:
-        by_count, by_total = (summary.num_rows * gradient for gradient in pull_back(combination))
-        return centred(summary, by_count + by_total * summary.mean, by_total)
+        by = {name: summary.num_rows * gradient for name, gradient in pull_back(combination)[0].items()}
+        return centred(
+            summary, by["count"] + by["total"] * summary.mean, by["total"], by.get("by_next_state")
+        )
 
     return estimate, influence_of
 
@@ -91,19 +103,31 @@ def scores(influence: Influence) -> Array:
     if summary.cluster is None:
         parts = [safe_sqrt(summary.count) * influence.offset, safe_sqrt(summary.ssd) * influence.slope]
         return jnp.concatenate([part.ravel() for part in parts]) / summary.num_rows
-    clusters = (summary.by_cluster(summary.count) > 0).sum()
-    correction = jnp.sqrt(jnp.where(clusters > 1, clusters / (clusters - 1), jnp.nan))
-    return summary.by_cluster(summary.count * influence.offset) * correction / summary.num_rows
+    scale = score_scale(summary)
+    parts = jax.tree.map(lambda part: scale * part, (influence.offset, influence.slope, influence.arrival))
+    return summary.influence_by_cluster(*parts)
+
+
+def score_scale(summary: Summary) -> Array:
+    """Return what turns a cluster's sum of h into its score: 1 / n, corrected for the number of clusters."""
+    clusters = (summary.cluster_rows > 0).sum()
+    return jnp.sqrt(jnp.where(clusters > 1, clusters / (clusters - 1), jnp.nan)) / summary.num_rows
+
+
+def spread(influence: Influence) -> Spread:
+    summary = influence.summary
+    if summary.cluster is not None:
+        return Spread.of(summary, scores(influence))
+    squares, rows = influence.offset**2, summary.num_rows
+    return Spread(
+        variance=(summary.count * squares + summary.ssd * influence.slope**2).sum() / rows**2,
+        largest=jnp.where(summary.count > 0, squares, 0).max() / rows**2,
+    )
 
 
 def variance(influence: Influence) -> Array:
     """Return the sampling variance of one number."""
-    summary = influence.summary
-    if summary.cluster is not None:
-        return (scores(influence) ** 2).sum()
-    return (
-        summary.count * influence.offset**2 + summary.ssd * influence.slope**2
-    ).sum() / summary.num_rows**2
+    return spread(influence).variance
 
 
 def bias_per_delta(influence: Influence) -> Array:

@@ -2,21 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 from jax import Array
 
 from ..methods.estimator import Estimator
 from ..model import Model
+from ..summaries.margins import ClusteredMargins
 from ..summaries.summary import Summary
 from ..values.bellman import Solution
 from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 from . import theorem
-from .influence import Influence, centred, differentiate, variance
-from .logged_actions import with_logged_actions
+from .influence import Influence, Spread, centred, differentiate, score_scale, scores, spread
+from .logged_actions import through_logged_actions
 from .starts import LoggedStarts
+
+# Less work, in cells × terms, would not repay the time that margins take to compile and to add up.
+FEW_TERMS, WORK_WORTH_MARGINS = 16, 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,49 +37,79 @@ class Linearisation(ABC):
     def influence_of_fit(self, quantity: Quantity) -> tuple[Solution, Influence]:
         """Return what `influence` would, if the policies were known."""
 
-    def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:
-        """Return the solution of each of a quantity's terms, and the influence function of their sum."""
+    def influence_of_policies(self, quantity: Quantity) -> Array | float:
+        """Return the influence that rows have through policies that were counted from them."""
 
         def estimate(moved: Quantity) -> Array:
             return moved.total(moved.solve(self.model, self.discount, self.horizon).estimate)
 
-        solutions, influence = self.influence_of_fit(quantity)
-        return solutions, with_logged_actions(influence, quantity, self.model.features, estimate)
+        return through_logged_actions(self.summary, quantity, self.model.features, estimate)
 
-    def variance(self, quantity: Quantity) -> tuple[Solution, Array]:
+    def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:
+        """Return the solution of each of a quantity's terms, and the influence function of their sum."""
+        solutions, of_fit = self.influence_of_fit(quantity)
+        return solutions, replace(of_fit, offset=of_fit.offset + self.influence_of_policies(quantity))
+
+    def scores(self, quantity: Quantity) -> tuple[Solution, Array]:
+        solutions, influence = self.influence(quantity)
+        return solutions, scores(influence)
+
+    def spread(self, quantity: Quantity) -> tuple[Solution, Spread]:
         """Return the solutions, and the variance of their sum with that of a logged start."""
         starts, features = self.starts, self.model.features
-        if starts is None:
-            return self.variance_from_known_start(quantity)
-        if not starts.shared:
-            solutions, known = self.variance_from_known_start(quantity)
-            return solutions, known + (starts.scores(features, quantity, solutions.coefficients) ** 2).sum()
-        solutions, influence = self.influence(quantity)
-        return solutions, starts.variance(features, quantity, solutions.coefficients, influence)
+        if starts is not None and starts.shared:
+            solutions, of_fit = self.scores(quantity)
+            together = starts.with_fit(starts.scores(features, quantity, solutions.coefficients), of_fit)
+            return solutions, Spread.of(self.summary, together)
+        if self.summary.cluster is None:
+            solutions, known = self.spread_over_rows(quantity)
+        else:
+            solutions, of_fit = self.scores(quantity)
+            known = Spread.of(self.summary, of_fit)
+        added = (
+            0 if starts is None else (starts.scores(features, quantity, solutions.coefficients) ** 2).sum()
+        )
+        return solutions, replace(known, variance=known.variance + added)
 
-    def variance_from_known_start(self, quantity: Quantity) -> tuple[Solution, Array]:
+    def spread_over_rows(self, quantity: Quantity) -> tuple[Solution, Spread]:
         solutions, influence = self.influence(quantity)
-        return solutions, variance(influence)
+        return solutions, spread(influence)
 
 
 class ByTheorem(Linearisation):
     """Theorem 4.2, which differentiates through ρ̂ alone."""
 
+    def _expand(self, quantity: Quantity) -> tuple[Solution, theorem.Expansion]:
+        """Return each term's solution, and its influence with its sign."""
+
+        def term(solution: Solution, sign: Array) -> theorem.Expansion:
+            signed = replace(solution, occupancy=sign * solution.occupancy)
+            return theorem.expand(self.summary, self.model, signed)
+
+        solutions = quantity.solve(self.model, self.discount, None)
+        return solutions, jax.vmap(term)(solutions, quantity.signs)
+
     def influence_of_fit(self, quantity: Quantity) -> tuple[Solution, Influence]:
-        def term(solution: Solution, sign: Array) -> tuple[Array, Array]:
-            expansion = theorem.expand(self.summary, self.model, solution)
-            return sign * (expansion.f(self.summary) + expansion.first_stage), sign * expansion.slope
+        solutions, terms = self._expand(quantity)
+        f = self.summary.residuals(terms.slope, terms.fitted, terms.next_values)
+        return solutions, centred(self.summary, f + terms.first_stage.sum(axis=0), terms.slope.sum(axis=0))
 
-        solutions = quantity.solve(self.model, self.discount, None)
-        offsets, slopes = jax.vmap(term)(solutions, quantity.signs)
-        return solutions, centred(self.summary, offsets.sum(axis=0), slopes.sum(axis=0))
+    def scores(self, quantity: Quantity) -> tuple[Solution, Array]:
+        summary = self.summary
+        if summary.cluster is None:
+            return super().scores(quantity)
+        (solutions, terms), scale = self._expand(quantity), score_scale(summary)
+        mean = jax.vmap(lambda term: term.mean(summary))(terms).sum()
+        offset = terms.first_stage.sum(axis=0) - mean + self.influence_of_policies(quantity)
+        return solutions, summary.residuals_by_cluster(
+            scale * terms.slope, terms.fitted, terms.next_values, scale * offset
+        )
 
-    def variance_from_known_start(self, quantity: Quantity) -> tuple[Solution, Array]:
-        if len(quantity.signs) > 1 or quantity.from_logged is not None or self.summary.cluster is not None:
-            return super().variance_from_known_start(quantity)
-        solutions = quantity.solve(self.model, self.discount, None)
-        only = jax.tree.map(lambda terms: terms[0], solutions)
-        return solutions, theorem.expand(self.summary, self.model, only).variance(self.summary)
+    def spread_over_rows(self, quantity: Quantity) -> tuple[Solution, Spread]:
+        if len(quantity.signs) > 1 or quantity.from_logged is not None:
+            return super().spread_over_rows(quantity)
+        solutions, terms = self._expand(quantity)
+        return solutions, jax.tree.map(lambda leaf: leaf[0], terms).spread(self.summary)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,3 +136,9 @@ def linearise(
         return ByTheorem(summary, model or estimator.fit(summary), discount, horizon, estimator.starts)
     fitted, pull_back = differentiate(estimator.fit, summary)
     return ByGradient(summary, fitted, discount, horizon, estimator.starts, pull_back)
+
+
+def on_margins(estimator: Estimator, terms: int) -> bool:
+    """Say whether so many terms are worth making `ClusteredMargins` for, and can be estimated on them."""
+    worthwhile = terms > FEW_TERMS and terms * estimator.summary.count.size >= WORK_WORTH_MARGINS
+    return worthwhile and estimator.follows_theorem(None) and ClusteredMargins.suits(estimator.summary)

@@ -11,7 +11,7 @@ from jax import Array, lax
 from ..numerics.arithmetic import divide, einsum
 from ..values.bellman import policy_at
 from ..values.quantity import Quantity
-from .influence import Influence, differentiate
+from .influence import differentiate
 
 
 def recounted(quantity: Quantity, summary: Any, features: Any) -> Quantity:
@@ -29,13 +29,11 @@ def recounted(quantity: Quantity, summary: Any, features: Any) -> Quantity:
     )
 
 
-def with_logged_actions(
-    influence: Influence, quantity: Quantity, features: Any, estimate: Callable[[Quantity], Array]
-) -> Influence:
-    """Add to the influence of the fit that which each row has through π̂."""
+def through_logged_actions(
+    summary: Any, quantity: Quantity, features: Any, estimate: Callable[[Quantity], Array]
+) -> Array | float:
+    """Return the influence that each row has through π̂."""
     if quantity.from_logged is None:
-        return influence
-    _, influence_of = differentiate(
-        lambda summary: estimate(recounted(quantity, summary, features)), influence.summary
-    )
-    return replace(influence, offset=influence.offset + influence_of(jnp.ones(())).offset)
+        return 0.0
+    _, influence_of = differentiate(lambda logs: estimate(recounted(quantity, logs, features)), summary)
+    return influence_of(jnp.ones(())).offset

@@ -1,10 +1,5 @@
-"""Resampled logs reduced to their margins, which are all that the two-stage fit reads.
+"""Bootstrap samplers that draw only the `Margins` of large logs."""
 
-In each level these are the rows by next state, the rows by pair and the sum of the rewards.
-"""
-
-import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,39 +12,22 @@ from ..instruments.levels import GridLevels, levels_of
 from ..methods.estimator import Estimator
 from ..numerics import lapack
 from ..numerics.arithmetic import divide, einsum, safe_sqrt
-from ..numerics.matrices import gather_sum
-from ..numerics.records import record, static
+from ..numerics.pieces import Pieces, PieceShape, look_up
+from ..numerics.records import record
 from ..summaries.cell_list import CellList
 from ..summaries.grid import SMALL_GRID, Grid
-from .influence import Result
+from ..summaries.margins import ClusteredMargins, Margins, margin_shape
 from .noise import count_noise, normal_noise
-from .resampling import BATCH_CELLS, OneAtATime, Resampled, Sampler, times_drawn
+from .resampling import BATCH_CELLS, Resampled, Sampler, times_drawn
 
 # Below this many rows in a group, the normal residual could make its count negative.
 LEAST_IN_GROUP = 25
+# Fewer are resampled whole in less time than pieces take to compile.
+CELLS_WORTH_PIECES = 2**15
 
 
 @record
-class Margins(Grid):
-    """A grid summed over its next states, for the two-stage fit alone."""
-
-    by_next_state: Float[Array, "Z S+1"]
-    logged: Bool[Array, "S A S+1"] | None
-
-    def arrivals(self) -> Array:
-        return self.by_next_state
-
-    def successors(self) -> Array:
-        assert self.logged is not None
-        return self.logged
-
-    def endings(self) -> Array:
-        # The margins do not say which pairs end, and the estimate being resampled has passed that check.
-        return jnp.full((self.num_states, self.num_actions), self.by_next_state[:, -1].sum() > 0)
-
-
-@record
-class GridMargins(OneAtATime):
+class GridMargins(Sampler):
     """The joint law of a well-filled grid's margins, from far fewer draws than it has cells.
 
     The arrivals are drawn as cells are. A level's m other sums (its pairs' counts, then its centred rewards)
@@ -134,51 +112,80 @@ def margin_law(grid: Grid) -> GridMargins:
 
 @record
 class ClusterMargins(Sampler):
-    """The margins of resampled clusters, with each cell visited once for a whole batch of replicates."""
+    """The margins of resampled clusters, with each cell visited once for a whole batch of replicates.
+
+    Attributes:
+        by_group: The cells' cluster, count and total, by (z, s, a).
+        by_arrival: Their cluster and count, by (z, s').
+        by_move: The same by (s, a, s'), for the identification of tabular fits.
+    """
+
+    prepared = True
 
     cells: CellList
-    tabular: bool = static()
+    in_use: Bool[Array, " clusters"]
+    by_group: Pieces
+    by_arrival: Pieces
+    by_move: Pieces | None
 
     @staticmethod
     def entries(estimator: Estimator) -> int | None:
         """As in `GridMargins`."""
-        cells = estimator.summary
-        if not isinstance(cells, CellList) or not cells.discrete or cells.cluster is None:
+        cells: Any = estimator.summary
+        if not ClusteredMargins.suits(cells) or len(cells.count) < CELLS_WORTH_PIECES:
             return None
-        next_states = cells.num_states + 1
-        entries = cells.instrument.width * (cells.pairs_per_level + next_states) + cells.num_clusters
-        entries += estimator.features.tabular * cells.num_pairs * next_states
+        entries = cells.num_clusters + sum(size for _, size in _margins_of_cells(estimator))
         # It is cheap only in wide batches, so it asks for eight times the usual room.
         return entries // 8 if entries <= min(2 * cells.count.size, 4 * BATCH_CELLS) else None
 
     @staticmethod
-    def of(estimator: Any) -> "ClusterMargins":
-        return ClusterMargins(cells=estimator.summary, tabular=estimator.features.tabular)
+    def options(estimator: Estimator) -> dict[str, Any]:
+        return {"shapes": tuple(PieceShape.fitting(*margin) for margin in _margins_of_cells(estimator))}
 
-    def map(self, statistic: Callable[[Any], Result], keys: PRNGKeyArray) -> Result:
+    @staticmethod
+    def of(estimator: Any, shapes: tuple[PieceShape, ...]) -> "ClusterMargins":
+        cells = estimator.summary
+        by_group, by_arrival, *by_move = (
+            Pieces.of((cells.cluster, cells.count, cells.total)[:columns], *margin, shape)
+            for columns, margin, shape in zip((3, 2, 2), _margins_of_cells(estimator), shapes, strict=False)
+        )
+        return ClusterMargins(
+            cells=jax.tree.map(lambda column: column[:0], cells),
+            in_use=cells.cluster_rows > 0,
+            by_group=by_group,
+            by_arrival=by_arrival,
+            by_move=by_move[0] if by_move else None,
+        )
+
+    def draw(self, key: PRNGKeyArray) -> Margins:
         cells, levels = self.cells, levels_of(self.cells.instrument)
-        assert cells.cluster is not None
-        cluster, by_cluster = cells.cluster, jax.vmap(times_drawn, (None, 0), 1)(cells, keys)
-        level, pairs, next_states = levels.codes, cells.pairs_per_level, cells.num_states + 1
+        # In bytes the draws stay in the cache. No cluster is drawn 256 times, bar a chance below 1 / 256!.
+        drawn = times_drawn(self.in_use, key).astype(jnp.uint8)
 
-        def add(values: Array, place: Array, *shape: int) -> Array:
-            return gather_sum(values, by_cluster, cluster, place, math.prod(shape)).T.reshape(-1, *shape)
+        def add(pieces: Pieces, column: int = 1) -> Array:
+            return pieces.sums(lambda cell, table: cell[column] * look_up(table, cell[0]), drawn)
 
-        count = add(cells.count, level * pairs + cells.pair % pairs, levels.width, pairs, 1)
-        rewards = add(cells.total, level, levels.width, 1, 1)
-        moves = cells.pair * next_states + cells.next_state
-        margins = Margins(
+        count, total = (add(self.by_group, column).reshape(levels.width, -1, 1) for column in (1, 2))
+        return Margins(
             **cells.sizes,
             instrument=GridLevels(strata=levels.strata, per_stratum=levels.per_stratum),
             count=count,
-            total=count * divide(rewards, count.sum(axis=2, keepdims=True)),
+            total=total,
             ssd=0 * count,
-            by_next_state=add(cells.count, level * next_states + cells.next_state, levels.width, next_states),
-            logged=add(cells.count, moves, cells.num_states, cells.num_actions, next_states) > 0
-            if self.tabular
-            else None,
+            by_next_state=add(self.by_arrival).reshape(levels.width, -1),
+            logged=self.by_move and add(self.by_move).reshape(cells.num_states, cells.num_actions, -1) > 0,
         )
-        return jax.vmap(statistic)(margins)
+
+
+def _margins_of_cells(estimator: Any) -> list[tuple[Array, int]]:
+    """Return each cell's place in each margin, and the margin's size."""
+    cells = estimator.summary
+    level, (levels, pairs, next_states) = cells.instrument.codes, margin_shape(cells)
+    return [
+        (level * pairs + cells.pair % pairs, levels * pairs),
+        (level * next_states + cells.next_state, levels * next_states),
+        (cells.pair * next_states + cells.next_state, cells.num_pairs * next_states),
+    ][: 2 + estimator.features.tabular]
 
 
 def fastest_sampler(estimator: Estimator) -> tuple[Any, int]:

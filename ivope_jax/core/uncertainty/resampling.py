@@ -9,10 +9,11 @@ import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Bool, Float, PRNGKeyArray
 
 from ..methods.estimator import Estimator
 from ..numerics.arithmetic import as_float, divide, matmul, safe_sqrt, segment_sum
+from ..numerics.devices import widened
 from ..numerics.records import record
 from ..summaries.summary import Summary
 from ..values.bellman import solve
@@ -29,9 +30,8 @@ def _cell_noise(summary: Summary, key: PRNGKeyArray) -> tuple[Array, Array]:
     return count_noise(for_count, summary.count), normal_noise(for_rewards, summary.count.shape)
 
 
-def times_drawn(summary: Summary, key: PRNGKeyArray) -> Float[Array, " clusters"]:
+def times_drawn(in_use: Bool[Array, " clusters"], key: PRNGKeyArray) -> Float[Array, " clusters"]:
     """Draw, with replacement, as many clusters as are in use. `num_clusters` is only a bound."""
-    in_use = summary.by_cluster(summary.count) > 0
     size, used = len(in_use), in_use.sum().astype(jnp.uint32)
     # Half the cost of `randint`, and uneven by at most one part in 2³² / used.
     picks = (jax.random.bits(key, (size,), jnp.uint32) % used).astype(jnp.int32)
@@ -46,27 +46,22 @@ class Sampler(ABC):
     # Whether making one from an estimator takes a computation of its own.
     prepared: ClassVar[bool] = False
 
-    @abstractmethod
-    def map(self, statistic: Callable[[Any], Result], keys: PRNGKeyArray) -> Result:
-        """Return a statistic of the replicate that each key draws."""
+    @staticmethod
+    def options(estimator: Estimator) -> dict[str, Any]:
+        """Return the static arguments of that computation, from logs held on the host."""
+        return {}
 
-    def replicates(self, statistic: Callable[[Any], Result], key: PRNGKeyArray, numbers: Array) -> Result:
-        """Return a statistic of a batch of replicates. Each depends on the key and on its number alone."""
-        return self.map(statistic, jax.vmap(jax.random.fold_in, (None, 0))(key, numbers))
-
-
-@record
-class OneAtATime(Sampler):
     @abstractmethod
     def draw(self, key: PRNGKeyArray) -> Any:
         """Return one replicate."""
 
-    def map(self, statistic: Callable[[Any], Result], keys: PRNGKeyArray) -> Result:
-        return jax.vmap(lambda key: statistic(self.draw(key)))(keys)
+    def replicates(self, statistic: Callable[[Any], Result], key: PRNGKeyArray, numbers: Array) -> Result:
+        """Return a statistic of a batch of replicates. Each depends on the key and on its number alone."""
+        return jax.vmap(lambda number: statistic(self.draw(jax.random.fold_in(key, number))))(numbers)
 
 
 @record
-class Resampled(OneAtATime):
+class Resampled(Sampler):
     """Copies of the logs, in which whole clusters are drawn, or else each cell's count and rewards."""
 
     summary: Summary
@@ -79,7 +74,9 @@ class Resampled(OneAtATime):
         summary = self.summary
         if summary.cluster is not None:
             return summary.rescaled(
-                jnp.maximum(times_drawn(summary, key), summary.undrawn_weight)[summary.cluster]
+                jnp.maximum(times_drawn(summary.cluster_rows > 0, key), summary.undrawn_weight)[
+                    summary.cluster
+                ]
             )
         for_count, for_rewards = _cell_noise(summary, key)
         # A weight that stands for less than half a row has no resampling law, and could turn negative.
@@ -89,14 +86,14 @@ class Resampled(OneAtATime):
 
 
 @record
-class Multipliers(OneAtATime):
+class Multipliers(Sampler):
     """The noise behind `Resampled`, whose product with an estimate's `scores` is its linear change."""
 
     summary: Summary
 
     def draw(self, key: PRNGKeyArray) -> Array:
         if self.summary.cluster is not None:
-            return times_drawn(self.summary, key) - 1
+            return times_drawn(self.summary.cluster_rows > 0, key) - 1
         return jnp.concatenate([noise.ravel() for noise in _cell_noise(self.summary, key)])
 
 
@@ -129,7 +126,7 @@ def bootstrap(
     """
     chex.assert_scalar_positive(replicates)
     if batch_size is None:
-        batch_size = min(max(BATCH_CELLS // summary.count.size, 1), 64)
+        batch_size = min(max(widened(BATCH_CELLS) // summary.count.size, 1), widened(64))
     chex.assert_scalar_positive(batch_size)
     # Whole batches only: a remainder would be a second copy of the statistic to compile.
     size = min(batch_size, replicates)

@@ -8,12 +8,13 @@ from jax.typing import ArrayLike
 
 from ..methods.estimator import Estimator, choose_method
 from ..methods.two_stage import TWO_STAGE
-from ..numerics.arithmetic import as_float, nan_unless, safe_sqrt
+from ..numerics.arithmetic import as_float, nan_unless
 from ..numerics.records import jit
 from ..summaries.summary import Summary
 from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 from . import theorem
+from .evaluate import estimate
 from .influence import Influence, centred
 from .linearisation import linearise
 
@@ -38,8 +39,7 @@ def std_error(
     """
     estimator = Estimator.of(summary, features, ridge, choose_method(method, transitions))
     quantity = Quantity.value_of(estimator.features, policy, start, Horizon.exact(horizon))
-    solutions, spread = linearise(estimator, as_float(discount), Horizon.exact(horizon)).variance(quantity)
-    return nan_unless(solutions.usable.all(), safe_sqrt(spread))
+    return estimate(linearise(estimator, as_float(discount), Horizon.exact(horizon)), quantity)[0].std_error
 
 
 @jit()

@@ -53,7 +53,11 @@ class LoggedStarts:
         added = self.scores(features, quantity, coefficients)
         if not self.shared:
             return variance(fit) + (added**2).sum()
-        return (added.at[: self.shared].add(scores(fit)) ** 2).sum()
+        return (self.with_fit(added, scores(fit)) ** 2).sum()
+
+    def with_fit(self, added: Array, of_fit: Array) -> Array:
+        """Join the start's scores to those of the fit, whose units it shares."""
+        return added + jnp.pad(of_fit, (0, self.num_units - self.shared))
 
 
 def start_scores(

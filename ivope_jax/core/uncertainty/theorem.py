@@ -5,6 +5,7 @@ each (s, a): adjointᵀφ and θ̂ᵀφ. That makes it far cheaper than differen
 """
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from .. import equations
@@ -13,6 +14,7 @@ from ..numerics.arithmetic import divide
 from ..numerics.records import record
 from ..summaries.summary import Summary
 from ..values.bellman import Solution
+from .influence import Spread
 
 
 @record
@@ -36,17 +38,25 @@ class Expansion:
     def f(self, summary: Summary) -> Array:
         return self.slope * (summary.mean + summary.at_next(self.next_values) - self.fitted)
 
+    def mean(self, summary: Summary) -> Array:
+        """Return the mean of h over all rows, which is zero but for a ridge."""
+        count = summary.group_count
+        sums = self.slope * (self.outcome_sums - count * self.fitted) + count * self.first_stage
+        return sums.sum() / summary.num_rows
+
     def group_means(self, summary: Summary) -> Array:
         """Return the mean of h in each group, less its mean over all rows."""
-        count = summary.group_count
-        mean = self.slope * (divide(self.outcome_sums, count) - self.fitted) + self.first_stage
-        return mean - (count * mean).sum() / summary.num_rows
+        mean_outcome = divide(self.outcome_sums, summary.group_count)
+        return self.slope * (mean_outcome - self.fitted) + self.first_stage - self.mean(summary)
 
-    def variance(self, summary: Summary) -> Array:
+    def spread(self, summary: Summary) -> Spread:
         """Return the variance for independent rows, between and within groups, without visiting each cell."""
-        between = (summary.group_count * self.group_means(summary) ** 2).sum()
+        count, squares, rows = summary.group_count, self.group_means(summary) ** 2, summary.num_rows
         within = (self.slope**2 * summary.spread_within_groups(self.next_values)).sum()
-        return (between + within) / summary.num_rows**2
+        return Spread(
+            variance=((count * squares).sum() + within) / rows**2,
+            largest=jnp.where(count > 0, squares, 0).max() / rows**2,
+        )
 
 
 def adjoint_regressor(summary: Summary, model: Model, solution: Solution) -> Array:

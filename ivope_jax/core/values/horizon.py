@@ -5,7 +5,7 @@ from typing import Any
 from ..numerics.records import record, static
 
 # The lengths to which loops are padded. One step is a case apart, since it needs no transitions.
-ROOMS = (1, 8, 32, 128, 512, 1024)
+ROOMS = (1, 32, 128, 512, 1024)
 
 
 @record

@@ -1,0 +1,159 @@
+"""Logs reduced to their margins, which are all that the two-stage fit reads.
+
+In each level these are the rows by next state, the rows by pair and the sum of the rewards.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float
+
+from ..instruments.levels import GridLevels, levels_of
+from ..numerics.arithmetic import divide, matmul, segment_sum
+from ..numerics.pieces import Pieces, PieceShape, in_lanes, look_up
+from ..numerics.records import record
+from .cell_list import CellList
+from .grid import Grid
+from .summary import Summary, pool
+
+
+@record
+class Margins(Grid):
+    """A grid summed over its next states, for the two-stage fit alone."""
+
+    by_next_state: Float[Array, "Z S+1"]
+    logged: Bool[Array, "S A S+1"] | None
+
+    @property
+    def sums_of_rows(self) -> dict[str, Array]:
+        return {"count": self.count, "total": self.total, "by_next_state": self.by_next_state}
+
+    def arrivals(self) -> Array:
+        return self.by_next_state
+
+    def next_sums(self, next_values: Array) -> Array:
+        """Share each level's sum evenly among its rows, so that only sums by level are right."""
+        sums = matmul(self.by_next_state, self._padded(next_values))
+        return self.count * self.instrument.at(divide(sums, self.by_level(self.count)))
+
+    def successors(self) -> Array:
+        assert self.logged is not None
+        return self.logged
+
+    def endings(self) -> Array:
+        # The margins do not say which pairs end, and the estimate being resampled has passed that check.
+        return jnp.full((self.num_states, self.num_actions), self.by_next_state[:, -1].sum() > 0)
+
+
+def margin_shape(cells: CellList) -> tuple[int, int, int]:
+    """Return the levels, the pairs in each, and the next states with the ending."""
+    return cells.instrument.width, cells.pairs_per_level, cells.num_states + 1 if cells.has_next else 1
+
+
+@record
+class ClusteredMargins(Margins):
+    """A view of a clustered cell list, for the values of many policies and their standard errors.
+
+    All that depends on a policy is a small table over the margins. The cells are visited only to add up
+    entries of those tables within clusters. `cluster` is still that of the cells.
+
+    Attributes:
+        pieces: The cells' group, next state, count and total, by cluster.
+    """
+
+    pieces: Pieces
+    ended: Bool[Array, "S A"]
+    rows_by_cluster: Float[Array, " clusters"]
+
+    @staticmethod
+    def suits(summary: Summary) -> bool:
+        if not isinstance(summary, CellList) or not summary.discrete or summary.cluster is None:
+            return False
+        levels, pairs, next_states = margin_shape(summary)
+        return levels * (pairs + next_states) <= len(summary.count)
+
+    @staticmethod
+    def of(cells: Any, tabular: bool, shape: PieceShape | None = None) -> "ClusteredMargins":
+        levels, (width, pairs, next_states) = levels_of(cells.instrument), margin_shape(cells)
+        group = levels.codes * pairs + cells.pair % pairs
+        count, total, ssd = (
+            sums.reshape(width, pairs, 1)
+            for sums in pool(
+                (cells.count, cells.total, cells.ssd),
+                lambda values: segment_sum(values, group, width * pairs),
+                lambda groups: groups[group],
+            )
+        )
+        return ClusteredMargins(
+            **cells.sizes,
+            instrument=GridLevels(strata=levels.strata, per_stratum=levels.per_stratum),
+            count=count,
+            total=total,
+            ssd=ssd,
+            by_next_state=levels.tabulate(cells.count, cells.next_state, next_states),
+            logged=cells.successors() if tabular else None,
+            ended=cells.endings(),
+            cluster=cells.cluster,
+            num_clusters=cells.num_clusters,
+            rows_by_cluster=cells.cluster_rows,
+            pieces=Pieces.of(
+                (group, cells.next_state, cells.count, cells.total),
+                cells.cluster,
+                cells.num_clusters,
+                shape or PieceShape.bounding(len(cells.count), cells.num_clusters),
+                levels.ordered,
+            ),
+        )
+
+    @property
+    def variance_entries(self) -> int:
+        return max(self.count.size, self.by_next_state.size, self.num_clusters + len(self.pieces.owner))
+
+    @property
+    def cluster_rows(self) -> Array:
+        return self.rows_by_cluster
+
+    def endings(self) -> Array:
+        return self.ended
+
+    def by_cluster(self, cells: Array) -> Array:
+        """Share each group's sum evenly among its rows."""
+        means = jnp.ravel(divide(cells, self.count))
+        return self.pieces.sums(lambda cell, table: cell[2] * look_up(table, cell[0]), means)
+
+    def residuals_by_cluster(
+        self, weights: Array, fitted: Array, next_values: Array, offset: Any = 0
+    ) -> Array:
+        def term(cell: Any, tables: Any) -> Array:
+            (group, next_state, count, total), (constant, terms) = cell, tables
+            level = _level(group, self.pairs_per_level)
+            return sum(
+                (look_up(weight, level) * (total + count * look_up(v, next_state)) for weight, v in terms),
+                count * look_up(constant, group),
+            )
+
+        constant = jnp.broadcast_to(offset - (weights * fitted).sum(axis=0), self.count.shape).ravel()
+        terms = [(w.ravel(), self._padded(v)) for w, v in zip(weights, next_values, strict=True)]
+        return self.pieces.sums(term, (constant, terms))
+
+    def influence_by_cluster(self, offset: Array, slope: Array, arrival: Any) -> Array:
+        def term(cell: Any, tables: Any) -> Array:
+            (group, next_state, count, total), (constant, by_reward, by_arrival) = cell, tables
+            arrival = _level(group, self.pairs_per_level) * self.by_next_state.shape[1] + next_state
+            fixed = look_up(constant, group) + look_up(by_arrival, arrival)
+            return count * fixed + total * look_up(by_reward, group)
+
+        return self.pieces.sums(term, ((offset - slope * self.mean).ravel(), slope.ravel(), arrival.ravel()))
+
+    def squares(self, scores: Array) -> tuple[Array, Array]:
+        def reduce(_: None, lanes: Array) -> tuple[Array, Array]:
+            return matmul(jnp.ones(len(lanes)), lanes**2), (lanes**2).max(axis=0)
+
+        return in_lanes(reduce, None, scores)
+
+
+def _level(group: Array, pairs: int) -> Array:
+    # Unlike `//`, this has no case for negative numbers.
+    return jax.lax.div(group, jnp.asarray(pairs, group.dtype))

@@ -1,0 +1,34 @@
+"""How many policies fit in one batch. Only shapes are read."""
+
+import jax
+
+from ..methods.estimator import Estimator
+from ..model import Model
+from ..numerics.devices import widened
+from ..values.horizon import Horizon
+
+# Entries in the largest array of one batch.
+BATCH_ENTRIES = 2**22
+# Beyond this many, the batch's many small arrays no longer fit in a processor's cache.
+MOST_TERMS = 128
+
+
+def solve_entries(estimator: Estimator, horizon: Horizon | None) -> int:
+    """Return the size of the largest array in one policy's Bellman equation."""
+    states, width = estimator.features.policy_shape[0], estimator.features.width
+    steps = horizon.room if horizon else 1
+    return max(estimator.summary.has_next * states * min(states, width), steps * max(states, width))
+
+
+def affordable_terms(
+    estimator: Estimator, model: Model, horizon: Horizon | None, by_cell: bool = False
+) -> int:
+    """Unless they work `by_cell`, they are taken to need only the room of a single value's variance."""
+    summary = estimator.summary
+    entries = [solve_entries(estimator, horizon), summary.variance_entries, by_cell * summary.count.size]
+    if not summary.instrument.disjoint:  # The F of each estimate sums the basis by cluster.
+        entries.append(summary.num_clusters * summary.instrument.width)
+    if not estimator.follows_theorem(horizon):
+        entries += [summary.count.size, estimator.method.workspace(summary, estimator.features)]
+        entries += [leaf.size for leaf in jax.tree.leaves(model.dynamics)]
+    return max(min(widened(BATCH_ENTRIES) // max(entries), widened(MOST_TERMS)), 1)

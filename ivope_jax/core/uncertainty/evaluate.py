@@ -1,0 +1,105 @@
+"""One fit, then the values of many policies with their standard errors, in bounded memory."""
+
+from dataclasses import replace
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from ..methods.estimator import Estimator, choose_method
+from ..numerics.arithmetic import as_float, nan_unless, safe_sqrt
+from ..numerics.matrices import as_matrix
+from ..numerics.records import jit, record
+from ..summaries.margins import ClusteredMargins
+from ..summaries.summary import Summary
+from ..values.bellman import Solution
+from ..values.horizon import Horizon, single_step
+from ..values.quantity import Quantity
+from .batches import affordable_terms
+from .influence import Spread
+from .linearisation import Linearisation, linearise, on_margins
+
+ANSWERED, NOT_IDENTIFIED, NEVER_ENDS, NO_NEXT_STATES, BAD_INPUT = range(5)
+
+
+@record
+class Estimate:
+    """What `evaluate` returns."""
+
+    value: Array
+    std_error: Array
+    status: Array
+
+
+def estimate(linear: Linearisation, quantity: Quantity) -> tuple[Estimate, Solution, Spread]:
+    """Estimate one quantity. The labelled layer's checks go on from the solutions and the spread."""
+    solutions, spread = linear.spread(quantity)
+    value, answered = quantity.total(solutions.estimate), solutions.usable.all()
+    looks_ahead = (linear.discount != 0) & (not single_step(linear.horizon))
+    status = jnp.where(answered, ANSWERED, jnp.where(solutions.ends.all(), NOT_IDENTIFIED, NEVER_ENDS))
+    status = jnp.where(looks_ahead & (not linear.summary.has_next), NO_NEXT_STATES, status)
+    status = jnp.where(jnp.isfinite(value + linear.discount), status, BAD_INPUT)
+    value, std_error = nan_unless(answered, jnp.stack([value, safe_sqrt(spread.variance)]))
+    return Estimate(value=value, std_error=std_error, status=status), solutions, spread
+
+
+@jit("horizon", "batch_size", "method", "transitions")
+def evaluate(
+    summary: Summary,
+    features: ArrayLike | None,
+    policies: ArrayLike,
+    *,
+    discount: ArrayLike,
+    start: ArrayLike,
+    horizon: int | None = None,
+    batch_size: int | None = None,
+    ridge: ArrayLike = 0.0,
+    method: str = "two_stage",
+    transitions: str = "instrumented",
+) -> Estimate:
+    """Fit once, and give `value` and `std_error` for each of many policies, a batch at a time.
+
+    Args:
+        summary: The logs.
+        features: As in `fit`.
+        policies: Policies as `value` takes them, along a leading axis.
+        discount: As in `value`.
+        start: As in `value`, or with a leading axis, one for each policy. It counts as known.
+        horizon: As in `value`.
+        batch_size: How many policies to hold in memory at once; by default as many as suit the device.
+        ridge: As in `fit`.
+        method: As in `fit`.
+        transitions: As in `fit`.
+
+    Returns:
+        A pytree with the arrays `value`, `std_error` and `status`, each with an entry for every policy.
+        The status is 0 if there is a value, and otherwise says why it is NaN: 1, the logs do not identify it;
+        2, the fitted process never ends; 3, the logs have no next states; 4, a row or an argument is bad.
+    """
+    estimator = Estimator.of(summary, features, ridge, choose_method(method, transitions))
+    policies, start, steps = as_matrix(policies), as_float(start), Horizon.exact(horizon)
+    if len(policies.shape) < 3 or not policies.shape[0]:
+        raise AssertionError(f"policies needs a leading axis of one or more policies; got {policies.shape}.")
+    count = policies.shape[0]
+    if start.ndim > 1:
+        chex.assert_axis_dimension(start, 0, count)
+    if on_margins(estimator, count):
+        estimator = replace(estimator, summary=ClusteredMargins.of(summary, estimator.features.tabular))
+    linear = linearise(estimator, as_float(discount), steps)
+    most = affordable_terms(estimator, linear.model, steps) if batch_size is None else batch_size
+    chex.assert_scalar_positive(most)
+
+    def one(index: Array) -> Estimate:
+        policy: Any = jax.tree.map(lambda stack: stack[index], policies)
+        own_start = start[index] if start.ndim > 1 else start
+        return estimate(linear, Quantity.value_of(estimator.features, policy, own_start, steps))[0]
+
+    # Whole batches only: a remainder would be a second copy of the work to compile.
+    turns = -(-count // most)
+    batches = jnp.minimum(jnp.arange(count + -count % turns), count - 1).reshape(turns, -1)
+    # Without the checkpoint, a gradient would store every batch's intermediate arrays.
+    results = lax.map(jax.checkpoint(jax.vmap(one), prevent_cse=False), batches)
+    return jax.tree.map(lambda leaf: leaf.ravel()[:count], results)
