@@ -13,11 +13,11 @@ MOST_SHARE = 0.2
 
 
 def dominated_rows(estimates: Estimates) -> Mask:
-    suspects = np.asarray(estimates.assessment.largest_share) > MOST_SHARE
+    suspects = estimates.suspects(lambda outline: outline.largest_share > MOST_SHARE)
     if not (estimates.problem.engine.num_clusters and suspects.any()):
         return np.zeros_like(suspects)
     share = np.asarray(estimates.thorough(suspects).concentration.largest_cluster)
-    return (share > MOST_SHARE) & estimates.identified & np.isfinite(estimates.value)
+    return suspects & (share > MOST_SHARE)
 
 
 @check(Estimates, "evaluate")

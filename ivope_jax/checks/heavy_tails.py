@@ -7,7 +7,7 @@ the tail falls off, which such runs show as well as any.
 import numpy as np
 
 from ..core.statistics.assessment import Assessment
-from ..core.statistics.concentration import TAIL
+from ..core.statistics.concentration import TAIL, Outline
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..problems.estimates import Estimates
@@ -35,6 +35,8 @@ MOST_SKEWNESS = 0.75
 # Beyond either of these, misses on one side do not make up for those on the other.
 MOST_TILT = 0.5
 MOST_IMBALANCE = 0.98
+# An outline has the noise of the whole influence, which may be well above that of its leading term.
+OUTLINE_MARGIN = 10
 
 
 def falls_slowly(tail: Floats, units: float) -> Mask:
@@ -49,28 +51,28 @@ def falls_slowly(tail: Floats, units: float) -> Mask:
     return index > MOST_INDEX + NOISE_ALLOWED / np.sqrt(size)
 
 
-def reward_tail(rewards: RewardShape) -> tuple[bool, bool]:
-    """Say whether one reward stands alone, and whether the greatest are few or fall off slowly."""
+def has_reward_tail(rewards: RewardShape, noise: Floats) -> Mask:
+    """Say where one reward stands alone, or where a few or a slowly falling tail carry much of the noise."""
     tail = rewards.tail
     lone = tail[0] ** 2 > (MOST_ROW_SHARE if rewards.from_rows else MOST_ROW_SHARE_IN_CELLS) * rewards.squares
     amounts = np.count_nonzero(tail > NEGLIGIBLE * tail[:2].min())
     few = rewards.from_rows and amounts < FEW_AMOUNTS and rewards.rows * DEEPEST_TAIL >= TAIL / 2
-    return bool(lone), bool(few or falls_slowly(tail, rewards.rows))
+    matters = tail @ tail > LEAST_TAIL_SHARE * np.minimum(noise, rewards.squares)
+    return lone | ((few | falls_slowly(tail, rewards.rows)) & matters)
 
 
-def may_be_heavy(assessment: Assessment, rewards: RewardShape, clusters: int | None) -> Mask:
-    """Rule out, from a brief assessment, the rows that `is_heavy` would clear."""
-    share = np.asarray(assessment.largest_share)
+def may_be_heavy(outline: Outline, rewards: RewardShape, clusters: int | None) -> Mask:
+    """Rule out the rows that `is_heavy` would clear."""
+    share = np.asarray(outline.largest_share)
     # The skewness is at most three times the root of the largest share.
     uneven = TAIL * share > LEAST_TAIL_SHARE if clusters else 9 * share > MOST_SKEWNESS**2
-    return uneven | any(reward_tail(rewards))
+    return uneven | has_reward_tail(rewards, np.asarray(outline.residual_squares) / OUTLINE_MARGIN)
 
 
 def is_heavy(assessment: Assessment, rewards: RewardShape, clusters: int | None) -> Mask:
-    shape, tail, (lone, long) = assessment.concentration, rewards.tail, reward_tail(rewards)
+    shape = assessment.concentration
     noise = np.asarray(shape.residual_squares)
-    slow = long & (tail @ tail > LEAST_TAIL_SHARE * np.minimum(noise, rewards.squares))
-    heavy = (lone | slow) & rewards.within_noise(noise) & (shape.reward_share > LEAST_TAIL_SHARE)
+    heavy = has_reward_tail(rewards, noise) & rewards.within_noise(noise) & (shape.reward_share > LEAST_TAIL_SHARE)
     heavy |= np.abs(shape.skewness) > MOST_SKEWNESS
     if clusters:
         sizes = np.asarray(shape.cluster_tail)
@@ -84,7 +86,7 @@ def is_heavy(assessment: Assessment, rewards: RewardShape, clusters: int | None)
 def heavy_tails(estimates: Estimates) -> Finding:
     assessment, clusters = estimates.assessment, estimates.problem.engine.num_clusters
     rewards = estimates.problem.reward_shape
-    if not (suspects := may_be_heavy(assessment, rewards, clusters) & estimates.identified).any():
+    if not (suspects := estimates.suspects(lambda outline: may_be_heavy(outline, rewards, clusters))).any():
         return Finding()
     rows = suspects & is_heavy(estimates.thorough(suspects), rewards, clusters)
     # These other causes also leave the variance to a few, and have cures of their own.

@@ -42,6 +42,11 @@ class Estimates:
         """The core's assessment of each row, with NumPy leaves."""
         return self.problem.engine.assess(self.quantities)
 
+    def suspects(self, rule: Callable[[Any], Any]) -> Mask:
+        """Return the identified rows with a value, less any that a rule on a brief one's `outline` clears."""
+        outline = self.assessment.outline
+        return self.identified & np.isfinite(self.value) & (outline is None or rule(outline))
+
     def thorough(self, wanted: Mask) -> Assessment:
         """Return the assessment with its `concentration`, in at least the wanted rows. Some must be wanted."""
         brief, known = self.assessment, self._concentrations

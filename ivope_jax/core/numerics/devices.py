@@ -1,8 +1,23 @@
-"""How much work to give a device at once."""
+"""Where a processor and an accelerator want their work arranged differently."""
+
+from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import lax
 
 
 def widened(size: int) -> int:
     """Scale a chunk or batch that suits a processor's cache. An accelerator pays by the launch instead."""
     return size if jax.default_backend() == "cpu" else 32 * size
+
+
+def stored(arrays: Any) -> Any:
+    """Have arrays written out, and not worked out again wherever an entry is looked up."""
+
+    def behind_a_branch(arrays: Any) -> Any:
+        # The CPU compiler fuses across a barrier, but not into a branch that it cannot foresee.
+        taken = lax.optimization_barrier(jnp.asarray(True))
+        return lax.cond(taken, lambda: arrays, lambda: jax.tree.map(jnp.zeros_like, arrays))
+
+    return lax.platform_dependent(arrays, cpu=behind_a_branch, default=lax.optimization_barrier)

@@ -13,16 +13,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.custom_batching import custom_vmap
 from jaxtyping import Float, Int
 
+from .devices import stored
 from .records import record
 
 # The loop over a piece is unrolled, so wider ones take long to compile.
 WIDEST = 16
 # The cost of adding a further piece to its segment's first, in look-ups.
 SCATTER_COST = 8
+FOLDS = 8
 
 
 class PieceShape(NamedTuple):
@@ -96,6 +98,7 @@ class Pieces:
             return reduce(operator.add, (term(entries, tables) for entries in each))
 
         def add(pieces: Pieces, tables: Any) -> Array:
+            tables = stored(tables)
             first, further = within(pieces.first, tables), within(pieces.further, tables)
             return first.at[pieces.owner].add(further, mode="promise_in_bounds")
 
@@ -127,12 +130,8 @@ def in_lanes(function: Callable[[Any, Any], Any], shared: Any, vectors: Any) -> 
             axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
             results = jax.vmap(function, axes)(shared, lanes)
         else:
-            # The barriers keep the transpositions out of the loop.
-            wide = mapped(shared, lax.optimization_barrier(jax.tree.map(joined, lanes, batched[1])))
-            results = jax.tree.map(
-                lambda x: jnp.moveaxis(x.reshape(*x.shape[:-1], size, -1), -2, 0),
-                lax.optimization_barrier(wide),
-            )
+            wide = mapped(shared, jax.tree.map(joined, lanes, batched[1]))
+            results = jax.tree.map(lambda x: jnp.moveaxis(x.reshape(*x.shape[:-1], size, -1), -2, 0), wide)
         return results, jax.tree.map(lambda _: True, results)
 
     # A custom batching rule has no reverse derivative, so derivatives take the plain route.
@@ -140,3 +139,15 @@ def in_lanes(function: Callable[[Any, Any], Any], shared: Any, vectors: Any) -> 
     smooth.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))
     results = smooth(shared, jax.tree.map(lambda x: x[..., None], vectors))
     return jax.tree.map(lambda x: x[..., 0], results)
+
+
+def folded_squares(values: Float[Array, " n"]) -> tuple[Array, Array]:
+    """Return the sum of squares, and the greatest of its parts of a few terms each, which bounds the terms."""
+
+    def add(_: None, lanes: Array) -> tuple[Array, Array]:
+        # Folding first spares XLA from writing out every square.
+        folds = jnp.pad(lanes, ((0, -len(lanes) % FOLDS), (0, 0))).reshape(FOLDS, -1, lanes.shape[1])
+        parts = reduce(operator.add, (fold**2 for fold in folds))
+        return parts.sum(axis=0), parts.max(axis=0)
+
+    return in_lanes(add, None, values)

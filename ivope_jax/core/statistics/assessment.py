@@ -19,7 +19,7 @@ from ..values.bellman import Solution
 from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 from . import strength
-from .concentration import concentration, largest_share
+from .concentration import Outline, concentration
 from .leverage import Leverage
 
 
@@ -33,7 +33,7 @@ class Assessment:
         strength: The first-stage F of the combination of features that this estimate rests on.
         bias: The many-instrument bias of the two-stage estimator, in the value's units.
         own_fit: The share of the variance that residuals hide, since rows help to fit themselves.
-        largest_share: In a brief assessment, as the function of that name gives it; otherwise 1.
+        outline: An `Outline` in a brief assessment, and otherwise None.
         concentration: A `Concentration`, or None in a brief assessment.
     """
 
@@ -44,7 +44,7 @@ class Assessment:
     strength: Array
     bias: Array
     own_fit: Array
-    largest_share: Array
+    outline: Any
     concentration: Any
 
 
@@ -84,7 +84,7 @@ def assess(
             + missing,
             bias=biases.sum() + missing,
             own_fit=strength.own_fit(summary, regressor, leverage) + missing,
-            largest_share=largest_share(summary, spread, regressor) + missing if brief else jnp.ones(()),
+            outline=Outline.of(summary, spread, regressor) if brief else None,
             concentration=None if brief else concentration(estimator, model, leverage, solutions, regressors),
         )
 

@@ -90,18 +90,25 @@ def concentration(
     )
 
 
-def largest_share(summary: Summary, spread: Spread, regressor: Array) -> Array:
-    """Return about the most that one unit has of the variance, or a cluster of the squared weights.
+@record
+class Outline:
+    """What the exact influence shows of the `Concentration`, at next to no cost.
 
-    It costs next to nothing, and is not under the second share. Where it is small, `concentration` has
-    nothing to show.
+    Attributes:
+        largest_share: A bound on one unit's share of the variance, and one cluster's of the squared weights.
+        residual_squares: As in `Concentration`.
     """
-    of_variance = divide(spread.largest, spread.variance)
-    if summary.cluster is None:
-        return of_variance
-    squares = equations.conditional_mean(summary, regressor) ** 2
-    of_weights = divide(summary.cluster_rows.max() * squares.max(), (summary.group_count * squares).sum())
-    return jnp.maximum(of_variance, of_weights)
+
+    largest_share: Array
+    residual_squares: Array
+
+    @staticmethod
+    def of(summary: Summary, spread: Spread, regressor: Array) -> "Outline":
+        squares, rows = equations.conditional_mean(summary, regressor) ** 2, summary.num_rows
+        total_weight, share = (summary.group_count * squares).sum(), divide(spread.largest, spread.variance)
+        if summary.cluster is not None:
+            share = jnp.maximum(share, divide(summary.cluster_rows.max() * squares.max(), total_weight))
+        return Outline(largest_share=share, residual_squares=rows**3 * divide(spread.variance, total_weight))
 
 
 def _standard_cubes(values: Array, variance: Array) -> Array:

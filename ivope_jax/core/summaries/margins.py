@@ -3,16 +3,15 @@
 In each level these are the rows by next state, the rows by pair and the sum of the rewards.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
 from ..instruments.levels import GridLevels, levels_of
 from ..numerics.arithmetic import divide, matmul, segment_sum
-from ..numerics.pieces import Pieces, PieceShape, in_lanes, look_up
+from ..numerics.pieces import Pieces, PieceShape, folded_squares, look_up
 from ..numerics.records import record
 from .cell_list import CellList
 from .grid import Grid
@@ -52,6 +51,14 @@ def margin_shape(cells: CellList) -> tuple[int, int, int]:
     return cells.instrument.width, cells.pairs_per_level, cells.num_states + 1 if cells.has_next else 1
 
 
+class _Cell(NamedTuple):
+    group: Array
+    level: Array
+    next_state: Array
+    count: Array  # type: ignore[assignment]
+    total: Array
+
+
 @record
 class ClusteredMargins(Margins):
     """A view of a clustered cell list, for the values of many policies and their standard errors.
@@ -60,7 +67,7 @@ class ClusteredMargins(Margins):
     entries of those tables within clusters. `cluster` is still that of the cells.
 
     Attributes:
-        pieces: The cells' group, next state, count and total, by cluster.
+        pieces: The cells, by cluster.
     """
 
     pieces: Pieces
@@ -99,7 +106,7 @@ class ClusteredMargins(Margins):
             num_clusters=cells.num_clusters,
             rows_by_cluster=cells.cluster_rows,
             pieces=Pieces.of(
-                (group, cells.next_state, cells.count, cells.total),
+                _Cell(group, levels.codes, cells.next_state, cells.count, cells.total),
                 cells.cluster,
                 cells.num_clusters,
                 shape or PieceShape.bounding(len(cells.count), cells.num_clusters),
@@ -121,14 +128,13 @@ class ClusteredMargins(Margins):
     def by_cluster(self, cells: Array) -> Array:
         """Share each group's sum evenly among its rows."""
         means = jnp.ravel(divide(cells, self.count))
-        return self.pieces.sums(lambda cell, table: cell[2] * look_up(table, cell[0]), means)
+        return self.pieces.sums(lambda cell, table: cell.count * look_up(table, cell.group), means)
 
     def residuals_by_cluster(
         self, weights: Array, fitted: Array, next_values: Array, offset: Any = 0
     ) -> Array:
         def term(cell: Any, tables: Any) -> Array:
-            (group, next_state, count, total), (constant, terms) = cell, tables
-            level = _level(group, self.pairs_per_level)
+            (group, level, next_state, count, total), (constant, terms) = cell, tables
             return sum(
                 (look_up(weight, level) * (total + count * look_up(v, next_state)) for weight, v in terms),
                 count * look_up(constant, group),
@@ -140,20 +146,12 @@ class ClusteredMargins(Margins):
 
     def influence_by_cluster(self, offset: Array, slope: Array, arrival: Any) -> Array:
         def term(cell: Any, tables: Any) -> Array:
-            (group, next_state, count, total), (constant, by_reward, by_arrival) = cell, tables
-            arrival = _level(group, self.pairs_per_level) * self.by_next_state.shape[1] + next_state
+            (group, level, next_state, count, total), (constant, by_reward, by_arrival) = cell, tables
+            arrival = level * self.by_next_state.shape[1] + next_state
             fixed = look_up(constant, group) + look_up(by_arrival, arrival)
             return count * fixed + total * look_up(by_reward, group)
 
         return self.pieces.sums(term, ((offset - slope * self.mean).ravel(), slope.ravel(), arrival.ravel()))
 
     def squares(self, scores: Array) -> tuple[Array, Array]:
-        def reduce(_: None, lanes: Array) -> tuple[Array, Array]:
-            return matmul(jnp.ones(len(lanes)), lanes**2), (lanes**2).max(axis=0)
-
-        return in_lanes(reduce, None, scores)
-
-
-def _level(group: Array, pairs: int) -> Array:
-    # Unlike `//`, this has no case for negative numbers.
-    return jax.lax.div(group, jnp.asarray(pairs, group.dtype))
+        return folded_squares(scores)

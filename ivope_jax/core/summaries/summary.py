@@ -109,7 +109,7 @@ class Summary(ABC):
         return self.by_cluster(self.count * offset)
 
     def squares(self, scores: Array) -> tuple[Array, Array]:
-        """Return the sum and the greatest of the scores' squares."""
+        """Return the sum of the scores' squares, and the greatest or a close bound on it."""
         return (scores**2).sum(), (scores**2).max()
 
     def next_sums(self, next_values: Array) -> Array:
