@@ -76,11 +76,13 @@ def _refitting(engine: Engine, terms: Quantities, key: Any, size: int, replicate
     affordable = (
         1 if shared else _power_of_two(widened(BATCH_ENTRIES) / (size * engine.solve_entries(terms.horizon)))
     )
+    scatters = engine.num_clusters and not engine.sampler[0].prepared
     options: dict[str, Any] = {
         "horizon": terms.horizon,
         "solves": replicates * len(terms),
         "batch_size": length if length <= affordable else math.gcd(length, affordable),
-        "tuning": engine.tuning(replicates),
+        # The options that speed up sums on a grid slow down the scatters of resampled clusters.
+        "tuning": engine.tuning(replicates, "default" if scatters else "tuned"),
     }
     for first in range(0, len(terms), length):
         rows = np.minimum(np.arange(first, first + length), len(terms) - 1)

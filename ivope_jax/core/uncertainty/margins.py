@@ -159,8 +159,7 @@ class ClusterMargins(Sampler):
 
     def draw(self, key: PRNGKeyArray) -> Margins:
         cells, levels = self.cells, levels_of(self.cells.instrument)
-        # In bytes the draws stay in the cache. No cluster is drawn 256 times, bar a chance below 1 / 256!.
-        drawn = times_drawn(self.in_use, key).astype(jnp.uint8)
+        drawn = times_drawn(self.in_use, key)
 
         def add(pieces: Pieces, column: int = 1) -> Array:
             return pieces.sums(lambda cell, table: cell[column] * look_up(table, cell[0]), drawn)

@@ -42,6 +42,15 @@ SHORT = _unrefined(_standardised(_quantiles(256, 256)))
 SKEWED = _unrefined(_standardised(np.arange(256) >= 185))
 LEAST_FOR_NORMAL = 19
 LEAST_FOR_SHORT = 9
+# Of 256 bytes, those that give 0 to 5: a Poisson law of mean one, rounded so that its variance stays one.
+POISSON = (94, 95, 46, 16, 4, 1)
+
+
+def _bytes(key: PRNGKeyArray, size: int) -> Array:
+    """Draw a few more than so many."""
+    words = jax.random.bits(key, (size // 4 + 1,), jnp.uint32)
+    # Without the barrier XLA unpacks the words inside the look-up's loop, several times more slowly.
+    return lax.optimization_barrier(lax.bitcast_convert_type(words, jnp.uint8)).ravel()
 
 
 def _places(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
@@ -50,9 +59,7 @@ def _places(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     That leaves the two draws uncorrelated, since the tails mirror each other.
     """
     size = math.prod(shape)
-    words = jax.random.bits(key, (size // 4 + 1,), jnp.uint32)
-    # Without the barrier XLA unpacks the words inside the look-up's loop, several times more slowly.
-    unpacked = lax.optimization_barrier(lax.bitcast_convert_type(words, jnp.uint8)).ravel()
+    unpacked = _bytes(key, size)
     own, following = (unpacked[first : first + size].reshape(shape).astype(jnp.int32) for first in range(2))
     return jnp.where(own == 0, 256 + following, jnp.where(own == 255, 512 + following, own))
 
@@ -67,3 +74,9 @@ def count_noise(key: PRNGKeyArray, count: Array) -> Array:
     table = (count < LEAST_FOR_NORMAL).astype(jnp.int32) + (count < LEAST_FOR_SHORT)
     index = _places(key, count.shape) + len(NORMAL) * table
     return as_float(np.concatenate([NORMAL, SHORT, SKEWED])).at[index].get(mode="promise_in_bounds")
+
+
+def poisson_counts(key: PRNGKeyArray, size: int) -> Array:
+    """Draw counts of mean 1 and variance 1, as bytes."""
+    drawn = _bytes(key, size)[:size]
+    return sum(((drawn >= int(least)).astype(jnp.uint8) for least in np.cumsum(POISSON[:-1])), jnp.uint8(0))

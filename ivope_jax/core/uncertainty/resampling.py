@@ -9,19 +9,21 @@ import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Float, PRNGKeyArray
+from jaxtyping import Bool, Float, PRNGKeyArray, UInt8
 
 from ..methods.estimator import Estimator
-from ..numerics.arithmetic import as_float, divide, matmul, safe_sqrt, segment_sum
+from ..numerics.arithmetic import as_float, divide, matmul, safe_sqrt
 from ..numerics.devices import widened
 from ..numerics.records import record
 from ..summaries.summary import Summary
 from ..values.bellman import solve
 from ..values.horizon import Horizon
 from .influence import Result
-from .noise import count_noise, normal_noise
+from .noise import count_noise, normal_noise, poisson_counts
 
 BATCH_CELLS = 2**20
+# From this many on, clusters get independent counts: nearly the same law, for a tenth of the work.
+MANY_CLUSTERS = 10_000
 
 
 def _cell_noise(summary: Summary, key: PRNGKeyArray) -> tuple[Array, Array]:
@@ -30,13 +32,22 @@ def _cell_noise(summary: Summary, key: PRNGKeyArray) -> tuple[Array, Array]:
     return count_noise(for_count, summary.count), normal_noise(for_rewards, summary.count.shape)
 
 
-def times_drawn(in_use: Bool[Array, " clusters"], key: PRNGKeyArray) -> Float[Array, " clusters"]:
-    """Draw, with replacement, as many clusters as are in use. `num_clusters` is only a bound."""
+def times_drawn(in_use: Bool[Array, " clusters"], key: PRNGKeyArray) -> UInt8[Array, " clusters"]:
+    """Draw, with replacement, as many clusters as are in use. `num_clusters` is only a bound.
+
+    In bytes the counts stay in the cache. The chance that one reaches 256 is below 1 / 256!.
+    """
     size, used = len(in_use), in_use.sum().astype(jnp.uint32)
-    # Half the cost of `randint`, and uneven by at most one part in 2³² / used.
-    picks = (jax.random.bits(key, (size,), jnp.uint32) % used).astype(jnp.int32)
-    by_rank = segment_sum(as_float(jnp.arange(size) < used), picks, size)
-    return jnp.where(in_use, by_rank[jnp.cumsum(in_use) - 1], 0)
+
+    def multinomial() -> Array:
+        # Half the cost of `randint`, and uneven by at most one part in 2³² / used.
+        picks = (jax.random.bits(key, (size,), jnp.uint32) % used).astype(jnp.int32)
+        by_rank = jax.ops.segment_sum((jnp.arange(size) < used).astype(jnp.uint8), picks, size)
+        return by_rank[jnp.cumsum(in_use) - 1]
+
+    if size < MANY_CLUSTERS:
+        return in_use * multinomial()
+    return in_use * lax.cond(used < MANY_CLUSTERS, multinomial, lambda: poisson_counts(key, size))
 
 
 @record
@@ -74,7 +85,7 @@ class Resampled(Sampler):
         summary = self.summary
         if summary.cluster is not None:
             return summary.rescaled(
-                jnp.maximum(times_drawn(summary.cluster_rows > 0, key), summary.undrawn_weight)[
+                jnp.maximum(as_float(times_drawn(summary.cluster_rows > 0, key)), summary.undrawn_weight)[
                     summary.cluster
                 ]
             )
@@ -93,7 +104,7 @@ class Multipliers(Sampler):
 
     def draw(self, key: PRNGKeyArray) -> Array:
         if self.summary.cluster is not None:
-            return times_drawn(self.summary.cluster_rows > 0, key) - 1
+            return as_float(times_drawn(self.summary.cluster_rows > 0, key)) - 1
         return jnp.concatenate([noise.ravel() for noise in _cell_noise(self.summary, key)])
 
 
@@ -107,9 +118,10 @@ def bootstrap(
 ) -> Result:
     """Return a statistic of resampled logs, with a leading axis of replicates. Failed ones are NaN.
 
-    Clusters are drawn whole, with replacement. Without clusters, a cell of n rows gets a positive count of
-    mean n and variance n, and its rewards the variance that resampling them would give, so the cost does
-    not depend on the number of rows. Weights count rows: one between 0 and 1/2 gives NaN.
+    Clusters are drawn whole, with replacement; from 10,000 on, each gets an independent Poisson count.
+    Without clusters, a cell of n rows gets a positive count of mean n and variance n, and its rewards the
+    variance that resampling them would give, so the cost does not depend on the number of rows. Weights
+    count rows: one between 0 and 1/2 gives NaN.
 
     It is for `method="two_stage"`. Resampling gives a jackknife fit its bias back, and efficient weights
     need the rewards' true spread, so use `covariance` for those.
