@@ -65,11 +65,10 @@ def describe_logged_return(estimates: Estimates) -> list[Section]:
     if not (discount and problem.history and (observed := Returns.of(problem.history, discount))):
         return []
     try:
-        model = Estimates(
-            problem, *problem.values({0: as_logged()}, discount, FIRST_STATES, observed.horizon)
-        )
+        _, logging = problem.values({0: as_logged()}, discount, FIRST_STATES, observed.horizon)
     except InputError:  # A formula fit may lack the actions of next rows.
         return []
+    model = problem.engine.estimate(logging)
     sides = {"model": (model.value[0], model.std_error[0]), "observed": (observed.mean, observed.std_error)}
     title = f"The logging policy over the logs' first {observed.horizon:,} steps"
     return [

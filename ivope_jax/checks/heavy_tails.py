@@ -72,7 +72,11 @@ def may_be_heavy(outline: Outline, rewards: RewardShape, clusters: int | None) -
 def is_heavy(assessment: Assessment, rewards: RewardShape, clusters: int | None) -> Mask:
     shape = assessment.concentration
     noise = np.asarray(shape.residual_squares)
-    heavy = has_reward_tail(rewards, noise) & rewards.within_noise(noise) & (shape.reward_share > LEAST_TAIL_SHARE)
+    heavy = (
+        has_reward_tail(rewards, noise)
+        & rewards.within_noise(noise)
+        & (shape.reward_share > LEAST_TAIL_SHARE)
+    )
     heavy |= np.abs(shape.skewness) > MOST_SKEWNESS
     if clusters:
         sizes = np.asarray(shape.cluster_tail)

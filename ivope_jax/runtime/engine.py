@@ -13,16 +13,18 @@ from numpy.typing import NDArray
 from ..core.methods.estimator import Estimator
 from ..core.model import Model
 from ..core.numerics.pieces import PieceShape
-from ..core.statistics.assessment import Assessment, assess, prepare, read_influences
+from ..core.statistics.assessment import Assessment, assess, estimate_each, prepare, read_influences
 from ..core.statistics.leverage import Leverage
 from ..core.statistics.own_moments import leverage_on_margins
+from ..core.summaries.grid import PooledGrid
 from ..core.summaries.grouped import Grouped
 from ..core.summaries.margins import ClusteredMargins
 from ..core.summaries.summary import Summary
 from ..core.uncertainty.batches import affordable_terms, solve_entries
+from ..core.uncertainty.evaluate import Estimate
 from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_length
 from ..core.uncertainty.influence import Influence, scores
-from ..core.uncertainty.linearisation import FEW_TERMS, on_margins
+from ..core.uncertainty.linearisation import FEW_TERMS, on_margins, on_pooled_grid
 from ..core.uncertainty.margins import fastest_sampler
 from ..core.uncertainty.resampling import Sampler
 from ..core.uncertainty.starts import start_scores
@@ -174,6 +176,12 @@ class Engine:
         return replace(self.estimator, summary=margins), leverage
 
     @cached_property
+    def _pooled(self) -> Estimator:
+        return replace(
+            self.estimator, summary=programs.launch(PooledGrid.of, self.estimator.summary, tuning="tuned")
+        )
+
+    @cached_property
     def sampler(self) -> tuple[Sampler, int]:
         """The fastest way to draw bootstrap replicates, and the size of one."""
         kind, entries = fastest_sampler(self.source)
@@ -234,11 +242,17 @@ class Engine:
             estimator, leverage = self._on_margins
         elif by_cell:
             estimator, leverage = self.estimator, self.leverage
+        elif on_pooled_grid(self.source, len(quantities), None):
+            estimator, leverage = self._pooled, self.leverage
         else:
             estimator, leverage = self._by_groups, self._prepared[1]
         estimator = replace(estimator, starts=self._place(quantities.logged_starts))
         arrays = (estimator, self.model, leverage)
         return self.map(assess, quantities, *arrays, by_cell=by_cell, on=estimator, brief=brief)
+
+    def estimate(self, quantities: Quantities) -> Estimate:
+        """Return values and standard errors alone, whose program compiles in half the time."""
+        return self.map(estimate_each, quantities, self.starting(quantities), self.model)
 
     def read_influences(self, quantities: Quantities, read: Callable[[Influence], Any] = scores) -> Any:
         """Apply `read`, a module-level core function, to each quantity's influence function."""

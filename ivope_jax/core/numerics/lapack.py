@@ -119,7 +119,9 @@ def lu_solver(matrix: Float[Array, "k k"]) -> Callable[[Array, bool], Array]:
     def solve_vector(vector: Array, transposed: bool) -> Array:
         permuted = vector if transposed else vector[order]
         solution = _substitution(transposed)(factors[None], permuted[None, :, None])[0, :, 0]
-        return solution[jnp.argsort(order)] if transposed else solution
+        return (
+            jnp.zeros_like(solution).at[order].set(solution, unique_indices=True) if transposed else solution
+        )
 
     return solve_vector
 

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from . import lapack
 from .arithmetic import einsum, matmul, tolerance
-from .records import record
+from .records import jit, record
 
 
 @record
@@ -76,6 +76,7 @@ def generalised_inverse(gram: Float[Array, "k k"]) -> Float[Array, "k k"]:
     return Span.of(gram[None], jnp.diagonal(gram)[None]).invert(gram[None])[0]
 
 
+@jit()  # So that programs share its trace.
 def neumann_series(step: Array, right: Array, left: Array) -> tuple[Array, Array, Bool[Array, ""]]:
     """Return (I − step)⁻¹ right, (I − stepᵀ)⁻¹ left, and whether the second is well defined.
 

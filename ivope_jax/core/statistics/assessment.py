@@ -12,7 +12,7 @@ from ..methods.estimator import Estimator
 from ..model import Model
 from ..numerics.records import record
 from ..summaries.finite import FiniteSummary
-from ..uncertainty.evaluate import estimate
+from ..uncertainty.evaluate import Estimate, estimate
 from ..uncertainty.influence import Influence
 from ..uncertainty.linearisation import linearise
 from ..values.bellman import Solution
@@ -89,6 +89,14 @@ def assess(
         )
 
     return jax.vmap(assess_one)(batch)
+
+
+def estimate_each(
+    estimator: Estimator, model: Model, batch: Quantity, discount: Array, horizon: Horizon | None
+) -> Estimate:
+    """Estimate a batch of quantities that no check will read."""
+    linear = linearise(estimator, discount, horizon, model)
+    return jax.vmap(lambda quantity: estimate(linear, quantity)[0])(batch)
 
 
 def read_influences(

@@ -16,7 +16,6 @@ from ..model import Model
 from ..numerics.arithmetic import as_float, divide, safe_sqrt
 from ..numerics.records import record
 from ..summaries.grid import Grid
-from ..summaries.grouped import Grouped
 from ..summaries.summary import Summary, pool
 from ..uncertainty.influence import Spread
 from ..values.bellman import Solution
@@ -132,7 +131,7 @@ def _reward_squares(summary: Summary) -> Array:
 def _row_moments(summary: Summary, weights: Array, fitted: Array, next_values: Array) -> tuple[Array, Array]:
     """Return Σu² by group, and the skewness, without visiting each cell where the variance does not."""
     weight: Any = weights.sum(axis=0)
-    if len(weights) == 1 and (isinstance(summary, Grouped) or summary.variance_entries < summary.count.size):
+    if len(weights) == 1 and summary.variance_by_group:
         count = summary.group_count
         mean = weight * (divide(summary.outcome_sums(next_values[0]), count) - fitted[0])
         within = weight**2 * _spread(summary, next_values[0])

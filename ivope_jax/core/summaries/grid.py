@@ -1,5 +1,7 @@
 """The dense layout: every cell has its place, so that sums over cells are matrix products."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
@@ -27,10 +29,16 @@ class Grid(FiniteSummary):
         return self.instrument.strata, self.instrument.per_stratum, self.pairs_per_level
 
     @property
+    def variance_by_group(self) -> bool:
+        return self.count.size > SMALL_GRID
+
+    @property
     def variance_entries(self) -> int:
-        return (
-            self.count.size if self.count.size <= SMALL_GRID else self.instrument.width * self.pairs_per_level
-        )
+        return self.instrument.width * self.pairs_per_level if self.variance_by_group else self.count.size
+
+    @property
+    def cell_count(self) -> Float[Array, "Z pairs S+1"]:
+        return self.count
 
     def by_group(self, cells: Array) -> Array:
         return cells.sum(axis=2, keepdims=True)
@@ -56,11 +64,11 @@ class Grid(FiniteSummary):
 
     def _sum_over_next(self, padded: Array) -> Array:
         # Under `vmap` over policies this is one matrix product for all of them.
-        return matmul(self.count.reshape(-1, len(padded)), padded).reshape(*self.count.shape[:2], 1)
+        return matmul(self.cell_count.reshape(-1, len(padded)), padded).reshape(*self.count.shape[:2], 1)
 
     def _centred(self, next_values: Array) -> tuple[Array, Array]:
         values = self._padded(next_values)
-        typical = matmul(self.count.sum(axis=(0, 1)), values) / self.num_rows
+        typical = matmul(self.arrivals().sum(axis=0), values) / self.num_rows
         return typical, values - typical
 
     def next_sums(self, next_values: Array) -> Array:
@@ -68,17 +76,11 @@ class Grid(FiniteSummary):
         return self._sum_over_next(values) + typical * self.group_count
 
     def spread_within_groups(self, next_values: Array) -> Array:
-        levels = self.instrument
-        if self.count.size <= SMALL_GRID:
-            outcome = self.total + self.count * self.at_next(next_values)
-            ssd = pool((self.count, outcome, self.ssd), self.by_group, lambda groups: groups)[2]
-            return levels.at(levels.sums(ssd))
-        count, total, ssd = pool((self.count, self.total, self.ssd), self.by_group, lambda groups: groups)
-        deviations = (self.total - self.count * divide(total, count)).sum(axis=1)
-        _, values = self._centred(next_values)
-        between = levels.sums(divide(1, count) * self._sum_over_next(values) ** 2)
-        squares = matmul(self.count.sum(axis=1), values**2)
-        return levels.at(levels.sums(ssd) + 2 * matmul(deviations, values) + squares - between)
+        if self.variance_by_group:
+            return PooledGrid.of(self).spread_within_groups(next_values)
+        outcome = self.total + self.count * self.at_next(next_values)
+        ssd = pool((self.count, outcome, self.ssd), self.by_group, lambda groups: groups)[2]
+        return self.instrument.at(self.instrument.sums(ssd))
 
     def arrivals(self) -> Float[Array, "Z S+1"]:
         """Count each level's rows by next state."""
@@ -89,11 +91,11 @@ class Grid(FiniteSummary):
         return StateDynamics(matrix=sums[:, :, :-1].reshape(-1, self.num_states))
 
     def successors(self) -> Array:
-        logged = (self.count > 0).reshape(*self._shape_by_stratum, -1).any(axis=1)
+        logged = (self.cell_count > 0).reshape(*self._shape_by_stratum, -1).any(axis=1)
         return logged.reshape(self.num_states, self.num_actions, -1)
 
     def endings(self) -> Array:
-        return self.by_pair(self.count[:, :, -1:]) > 0
+        return self.by_pair(self.cell_count[:, :, -1:]) > 0
 
     def as_list(self) -> CellList:
         level, pair, next_state = (axis.ravel() for axis in jnp.indices(self.count.shape, jnp.int32))
@@ -107,3 +109,47 @@ class Grid(FiniteSummary):
             total=self.total.ravel(),
             ssd=self.ssd.ravel(),
         )
+
+
+@record
+class PooledGrid(Grid):
+    """A view of a grid with the sums that no policy enters into. Like `Grouped`, it serves Theorem 4.2 alone.
+
+    Attributes:
+        deviations: The rewards less their groups' means, added up by level and next state.
+    """
+
+    cells: Float[Array, "Z pairs S+1"]
+    by_next_state: Float[Array, "Z S+1"]
+    deviations: Float[Array, "Z S+1"]
+
+    @staticmethod
+    def of(grid: Any) -> "PooledGrid":
+        count, total, ssd = pool((grid.count, grid.total, grid.ssd), grid.by_group, lambda groups: groups)
+        return PooledGrid(
+            **grid.sizes,
+            instrument=grid.instrument,
+            count=count,
+            total=total,
+            ssd=ssd,
+            cells=grid.count,
+            by_next_state=grid.arrivals(),
+            deviations=(grid.total - grid.count * divide(total, count)).sum(axis=1),
+        )
+
+    @property
+    def variance_by_group(self) -> bool:
+        return True
+
+    @property
+    def cell_count(self) -> Array:
+        return self.cells
+
+    def arrivals(self) -> Array:
+        return self.by_next_state
+
+    def spread_within_groups(self, next_values: Array) -> Array:
+        levels, (_, values) = self.instrument, self._centred(next_values)
+        between = levels.sums(divide(1, self.count) * self._sum_over_next(values) ** 2)
+        squares = matmul(self.by_next_state, values**2)
+        return levels.at(levels.sums(self.ssd) + 2 * matmul(self.deviations, values) + squares - between)

@@ -46,6 +46,10 @@ class Grouped(Grid):
         )
 
     @property
+    def variance_by_group(self) -> bool:
+        return True
+
+    @property
     def variance_entries(self) -> int:
         return self.cells.count.size // 2
 

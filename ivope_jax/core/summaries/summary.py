@@ -65,6 +65,11 @@ class Summary(ABC):
         return False
 
     @property
+    def variance_by_group(self) -> bool:
+        """Whether one value's variance is better had from sums by group than from each cell."""
+        return False
+
+    @property
     def variance_entries(self) -> int:
         """The size of the arrays that one value's variance by Theorem 4.2 needs, for independent rows."""
         return self.count.size

@@ -9,8 +9,9 @@ from ..values.horizon import Horizon
 
 # Entries in the largest array of one batch.
 BATCH_ENTRIES = 2**22
-# Beyond this many, the batch's many small arrays no longer fit in a processor's cache.
-MOST_TERMS = 128
+# A batch has dozens of arrays by group. Beyond these sizes they leave a processor's cache, and their memory is
+# mapped afresh for every batch; below the least, the cost of launching it tells.
+GROUP_ENTRIES, LEAST_TERMS, MOST_TERMS = 2**19, 32, 512
 
 
 def solve_entries(estimator: Estimator, horizon: Horizon | None) -> int:
@@ -31,4 +32,5 @@ def affordable_terms(
     if not estimator.follows_theorem(horizon):
         entries += [summary.count.size, estimator.method.workspace(summary, estimator.features)]
         entries += [leaf.size for leaf in jax.tree.leaves(model.dynamics)]
-    return max(min(widened(BATCH_ENTRIES) // max(entries), widened(MOST_TERMS)), 1)
+    cached = min(max(GROUP_ENTRIES // summary.count.size, LEAST_TERMS), MOST_TERMS)
+    return max(min(widened(BATCH_ENTRIES) // max(entries), widened(cached)), 1)

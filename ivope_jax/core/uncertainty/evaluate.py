@@ -13,6 +13,7 @@ from ..methods.estimator import Estimator, choose_method
 from ..numerics.arithmetic import as_float, nan_unless, safe_sqrt
 from ..numerics.matrices import as_matrix
 from ..numerics.records import jit, record
+from ..summaries.grid import PooledGrid
 from ..summaries.margins import ClusteredMargins
 from ..summaries.summary import Summary
 from ..values.bellman import Solution
@@ -20,7 +21,7 @@ from ..values.horizon import Horizon, single_step
 from ..values.quantity import Quantity
 from .batches import affordable_terms
 from .influence import Spread
-from .linearisation import Linearisation, linearise, on_margins
+from .linearisation import Linearisation, linearise, on_margins, on_pooled_grid
 
 ANSWERED, NOT_IDENTIFIED, NEVER_ENDS, NO_NEXT_STATES, BAD_INPUT = range(5)
 
@@ -88,6 +89,8 @@ def evaluate(
         chex.assert_axis_dimension(start, 0, count)
     if on_margins(estimator, count):
         estimator = replace(estimator, summary=ClusteredMargins.of(summary, estimator.features.tabular))
+    elif on_pooled_grid(estimator, count, horizon):
+        estimator = replace(estimator, summary=PooledGrid.of(summary))
     linear = linearise(estimator, as_float(discount), steps)
     most = affordable_terms(estimator, linear.model, steps) if batch_size is None else batch_size
     chex.assert_scalar_positive(most)

@@ -9,6 +9,7 @@ from jax import Array
 
 from ..methods.estimator import Estimator
 from ..model import Model
+from ..summaries.grid import Grid
 from ..summaries.margins import ClusteredMargins
 from ..summaries.summary import Summary
 from ..values.bellman import Solution
@@ -19,8 +20,8 @@ from .influence import Influence, Spread, centred, differentiate, score_scale, s
 from .logged_actions import through_logged_actions
 from .starts import LoggedStarts
 
-# Less work, in cells × terms, would not repay the time that margins take to compile and to add up.
-FEW_TERMS, WORK_WORTH_MARGINS = 16, 2**24
+# Less work, in cells × terms, would not repay the time that a view takes to compile and to add up.
+FEW_TERMS, WORK_WORTH_A_VIEW = 16, 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +139,17 @@ def linearise(
     return ByGradient(summary, fitted, discount, horizon, estimator.starts, pull_back)
 
 
+def _worth_a_view(estimator: Estimator, terms: int) -> bool:
+    return terms > FEW_TERMS and terms * estimator.summary.count.size >= WORK_WORTH_A_VIEW
+
+
 def on_margins(estimator: Estimator, terms: int) -> bool:
-    """Say whether so many terms are worth making `ClusteredMargins` for, and can be estimated on them."""
-    worthwhile = terms > FEW_TERMS and terms * estimator.summary.count.size >= WORK_WORTH_MARGINS
-    return worthwhile and estimator.follows_theorem(None) and ClusteredMargins.suits(estimator.summary)
+    """Say whether to estimate so many terms on `ClusteredMargins`."""
+    suits = estimator.follows_theorem(None) and ClusteredMargins.suits(estimator.summary)
+    return suits and _worth_a_view(estimator, terms)
+
+
+def on_pooled_grid(estimator: Estimator, terms: int, horizon: object) -> bool:
+    """Say whether to estimate so many single values on a `PooledGrid`."""
+    suits = estimator.follows_theorem(horizon) and isinstance(estimator.summary, Grid)
+    return suits and _worth_a_view(estimator, terms)
