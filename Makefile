@@ -3,7 +3,7 @@ VENV ?= .venv
 RUN = $(VENV)/bin/python
 PYTEST = OPENBLAS_NUM_THREADS=1 $(RUN) -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test test-slow lint docs notebooks benchmarks
+.PHONY: demo test test-slow lint docs notebooks benchmarks accelerator
 
 demo: $(VENV)/.data
 	$(RUN) -m ivope_jax
@@ -27,7 +27,14 @@ notebooks: $(VENV)/.dev
 	PATH="$(abspath $(VENV))/bin:$$PATH" jupyter-execute --timeout=900 $(NOTEBOOK_FLAGS) notebooks/*.ipynb
 
 benchmarks: $(VENV)/.dev
-	for job in estimation reading bootstrap large; do $(RUN) -m benchmarks.$$job || exit; done
+	for job in estimation many_policies first_answers reading bootstrap large; do $(RUN) -m benchmarks.$$job || exit; done
+
+# Install JAX for the device first. Each test worker then takes only the device memory that it needs.
+accelerator: $(VENV)/.test
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTEST) -n auto --maxprocesses 8 -m "not slow" tests/core
+	$(RUN) -m benchmarks.many_policies
+	$(RUN) -m benchmarks.bootstrap clusters
+	$(RUN) -m benchmarks.estimation summarize
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)

@@ -83,7 +83,7 @@ def joint() -> None:
 JOBS = {
     "rows": lambda: against_numpy("1e7 rows", WORLD.sample(10_000_000), None, 1000, 100),
     "clusters": lambda: against_numpy(
-        "1e5 episodes of 10 steps", WORLD.episodes(100_000, 10), "episode", 200, None
+        "1e5 episodes of 10 steps", WORLD.episodes(100_000, 10), "episode", 1000, 6
     ),
     "joint": joint,
 }

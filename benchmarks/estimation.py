@@ -111,12 +111,13 @@ def summarize() -> None:
     ours = replace(ours, answer=[count, total + 1, ssd + total**2 / np.maximum(count, 1) + 1])
     peer = timed(lambda: [np.bincount(key, weight, len(count)) for weight in (None, logs["reward"], squares)])
     peer = replace(peer, answer=[peer.answer[0], peer.answer[1] + 1, peer.answer[2] + 1])
-    compare("core.summarize, 1e7 rows, beside three np.bincount calls on a ready key", ours, peer, 2.5)
+    compare("core.summarize, 1e7 rows, beside three np.bincount calls on a ready key", ours, peer)
     keyed = timed(lambda: peers.cell_sums(logs, shape))
     compare(
         "The same, with NumPy making its key and squares too",
         replace(ours, answer=count),
         replace(keyed, answer=keyed.answer[0].ravel()),
+        2.5,
     )
 
 

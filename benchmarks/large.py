@@ -31,7 +31,7 @@ def sepsis() -> None:
         "ICU-Sepsis, 5e6 rows, 10 policies, beside SciPy's values alone",
         replace(ours, answer=ours.answer[0]),
         peer,
-        1,
+        0.5,
         1e-6,
     )
 

@@ -67,7 +67,12 @@ def numpy_columns(logs: dict[str, Any]) -> None:
     }
     for name, job in peers.items():
         peer = timed(job, 5)
-        compare(f"iv.fit from NumPy against {name}", ours, replace(peer, answer=shifted(*peer.answer)), 1)
+        compare(
+            f"iv.fit from NumPy against {name}",
+            ours,
+            replace(peer, answer=shifted(*peer.answer)),
+            2 if "columns" in name else None,
+        )
 
     tenth = {name: column[: len(column) // 10] for name, column in logs.items()}
     smaller = timed(lambda: iv.fit(tenth, **OPTIONS))

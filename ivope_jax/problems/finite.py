@@ -82,7 +82,7 @@ class FiniteProblem(Problem):
 
     @cached_property
     def num_levels(self) -> int:
-        return super().num_levels if self.cells.basis is not None else len(np.unique(self.cells.full_level))
+        return super().num_levels if self.cells.basis is not None else _distinct(self.cells.full_level)
 
     def logged_step_rewards(self) -> StepRewards:
         return StepRewards.of(self.cells, self.features.tabular)
@@ -211,3 +211,7 @@ class FiniteProblem(Problem):
         return explain_pairs(
             self, quantities.policy(row), quantities.start, quantities.horizon if quantities.discount else 1
         )
+
+
+def _distinct(codes: NDArray[Any]) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(codes))))

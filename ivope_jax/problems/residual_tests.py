@@ -48,7 +48,7 @@ def residual_tests(problem: "Problem", discount: float) -> ResidualTests:
     used = np.hstack(groups).T
     variables[: len(used), : used.shape[1]] = used
     tuning: Tuning = "tiny" if programs.is_tiny((summary, features)) else "tuned"
-    sums, sizes = programs.run(
+    sums, sizes = problem.engine.run(
         residual_moments, summary, features, policy, variables, discount, tuning=tuning
     )
     action, state, periods, _ = np.split(

@@ -107,7 +107,15 @@ class Engine:
         if options.get("horizon"):
             options["horizon"] = self._loop(options["horizon"], solves)
         options.setdefault("tuning", self.tuning(solves, large="default"))
-        return self.fetch(programs.launch(function, *arrays, **options))
+        with progress("Working"):
+            return self.fetch(programs.launch(function, *arrays, **options))
+
+    def _keep(self, function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
+        """Do work that no policy enters into, and leave its results on the device."""
+        with progress("Fitting"):
+            return jax.block_until_ready(
+                programs.launch(function, *arrays, **{"tuning": self.tuning()} | options)
+            )
 
     def _loop(self, horizon: int | None, solves: int) -> Horizon | None:
         """Pad a horizon to a shared length, unless its idle steps would cost more than compiling."""
@@ -150,12 +158,12 @@ class Engine:
     def _by_groups(self) -> Estimator:
         """The estimator in the form that serves single values by Theorem 4.2 fastest, and nothing else."""
         if self.source.follows_theorem(None) and Grouped.suits(self.source.summary):
-            return replace(self.estimator, summary=programs.launch(Grouped.of, self.estimator.summary))
+            return replace(self.estimator, summary=self._keep(Grouped.of, self.estimator.summary))
         return self.estimator
 
     @cached_property
     def _prepared(self) -> tuple[Model, Leverage]:
-        model, leverage = programs.launch(_prepare, self._by_groups, tuning=self.tuning())
+        model, leverage = self._keep(_prepare, self._by_groups)
         return replace(model, features=self.estimator.features), leverage
 
     @property
@@ -166,20 +174,18 @@ class Engine:
     def leverage(self) -> Leverage:
         if self._by_groups is self.estimator:
             return self._prepared[1]
-        return programs.launch(Leverage.of, self.estimator.summary, self.model, tuning=self.tuning())
+        return self._keep(Leverage.of, self.estimator.summary, self.model)
 
     @cached_property
     def _on_margins(self) -> tuple[Estimator, Leverage]:
         cells = self.source.summary
         shape = PieceShape.fitting(cells.cluster, cells.num_clusters)
-        margins, leverage = programs.launch(_prepare_margins, self.estimator, self.model, shape=shape)
+        margins, leverage = self._keep(_prepare_margins, self.estimator, self.model, shape=shape)
         return replace(self.estimator, summary=margins), leverage
 
     @cached_property
     def _pooled(self) -> Estimator:
-        return replace(
-            self.estimator, summary=programs.launch(PooledGrid.of, self.estimator.summary, tuning="tuned")
-        )
+        return replace(self.estimator, summary=self._keep(PooledGrid.of, self.estimator.summary))
 
     @cached_property
     def sampler(self) -> tuple[Sampler, int]:
@@ -187,7 +193,7 @@ class Engine:
         kind, entries = fastest_sampler(self.source)
         if not kind.prepared:
             return kind.of(self.estimator), entries
-        return programs.launch(kind.of, self.estimator, **kind.options(self.source)), entries
+        return self._keep(kind.of, self.estimator, **kind.options(self.source)), entries
 
     def solve_entries(self, horizon: int | None) -> int:
         return solve_entries(self.source, self._loop(horizon, 1))
@@ -223,8 +229,11 @@ class Engine:
                 programs.launch(function, *arrays, batch, quantities.discount, horizon=loop, **options)
             )
 
-        firsts = range(0, count, size)
-        results = progress("Evaluating", len(firsts), items=self.overlapped(run, firsts))
+        firsts, results = range(0, count, size), []
+        with progress("Evaluating", len(firsts)) as bar:
+            for result in self.overlapped(run, firsts):
+                results.append(result)
+                bar.update()
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
     def starting(self, quantities: Quantities) -> Estimator:

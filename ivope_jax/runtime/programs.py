@@ -12,7 +12,9 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
+from ..core.numerics.devices import on_cpu
 from ..core.values.horizon import Horizon
 
 # "tuned" suits programs that mostly sum over a grid. Those for "tiny" jobs would take far longer to optimise
@@ -27,16 +29,22 @@ IN_FLIGHT = min(os.cpu_count() or 1, 4)
 MOST_PROGRAMS = 64
 
 
-def launch(function: Callable[..., Any], *arrays: Any, tuning: Tuning = "default", **static: Any) -> Any:
+def launch(
+    function: Callable[..., Any],
+    *arrays: Any,
+    tuning: Tuning = "default",
+    in_place: bool = False,
+    **static: Any,
+) -> Any:
     """Run a module-level core function, and leave its results on the device.
 
-    Keyword arguments are static, but for a `Horizon`.
+    Keyword arguments are static, but for a `Horizon`. If `in_place`, the results may overwrite the first array.
     """
     traced = {name: static.pop(name) for name in list(static) if isinstance(static[name], Horizon)}
     leaves, structure = jax.tree.flatten((arrays, traced))
     shapes = structure, tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
     with _on_device():
-        return _program(function, tuning, tuple(static.items()), shapes)(*arrays, **traced)
+        return _program(function, tuning, in_place, tuple(static.items()), shapes)(*arrays, **traced)
 
 
 def run(function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
@@ -65,9 +73,21 @@ def to_device(tree: Any, sharding: Any = None) -> Any:
         return jax.device_put(tree, sharding)
 
 
+def to_processor(tree: Any) -> Any:
+    """Place arrays on the CPU, where programs on them then run, unless JAX_PLATFORMS leaves it out."""
+    allowed = "cpu" in (jax.config.jax_platforms or "cpu")  # type: ignore[attr-defined]
+    return to_device(tree, jax.local_devices(backend="cpu")[0] if allowed else None)
+
+
 def shared_with_device(tree: Any) -> Any:
-    """Return NumPy arrays that a CPU device can use without a further copy."""
-    return jax.device_get(to_device(tree))
+    """Return NumPy arrays that a CPU device can use without a further copy. Others would copy them back."""
+    return jax.device_get(to_device(tree)) if on_cpu() else jax.tree.map(np.asarray, tree)
+
+
+def shareable(length: int, dtype: Any) -> NDArray[Any]:
+    """Return zeros that lie on a 64-byte boundary, so that a CPU device need not copy them."""
+    spare = np.zeros(length + 64, dtype)
+    return spare[-spare.ctypes.data % 64 // spare.itemsize :][:length]
 
 
 def _on_device() -> Any:
@@ -86,12 +106,18 @@ def _first_process() -> int:
 
 @lru_cache(MOST_PROGRAMS)
 def _program(
-    function: Callable[..., Any], tuning: Tuning, static: tuple[tuple[str, Any], ...], shapes: Hashable
+    function: Callable[..., Any],
+    tuning: Tuning,
+    in_place: bool,
+    static: tuple[tuple[str, Any], ...],
+    shapes: Hashable,
 ) -> Callable[..., Any]:
     """JAX keeps programs for as long as their function lives, so each set of shapes gets its own."""
-    tuned = tuning != "default" and jax.default_backend() == "cpu"
+    tuned = tuning != "default" and on_cpu()
     options = {name: value for name, value in _options(tuning).items() if tuned and _accepted(name, value)}
-    return jax.jit(partial(function, **dict(static)), compiler_options=options)
+    return jax.jit(
+        partial(function, **dict(static)), compiler_options=options, donate_argnums=(0,) * in_place
+    )
 
 
 def _options(tuning: Tuning) -> dict[str, Any]:

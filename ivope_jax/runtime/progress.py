@@ -1,15 +1,51 @@
 """Progress bars for long jobs, shown to a person and never written to a log."""
 
 import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+DELAY, TICK = 3.0, 0.5
 
-def progress(description: str, total: int | None = None, unit: str = "", items: Any = None) -> Any:
-    """Return a bar that appears after three seconds. Without a unit it shows the share that is done."""
+_shown = threading.Lock()
+
+
+@contextmanager
+def progress(description: str, total: int | None = None, unit: str = "") -> Iterator[Any]:
+    """Give a bar that appears after a delay, and whose clock runs on through a long step.
+
+    Without a unit it shows the share that is done, or with no total the time alone. Bars within it are silent.
+    """
     from tqdm import tqdm
 
-    watched = "ipykernel" in sys.modules
-    shape = None if unit else "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    share = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}" if total else "{elapsed}"
+    options: dict[str, Any] = {
+        "bar_format": None if unit else "{desc}: " + share,
+        "leave": False,
+        "miniters": 0,
+    }
+    outermost, done = _shown.acquire(blocking=False), threading.Event()
     # With disable=None, tqdm stays silent unless it writes to a terminal.
-    options = {"delay": 3, "leave": False, "disable": False if watched else None}
-    return tqdm(items, desc=description, total=total, unit=unit, bar_format=shape, **options)
+    silent = True if not outermost else False if "ipykernel" in sys.modules else None
+    try:
+        with tqdm(desc=description, total=total, unit=unit, delay=DELAY, disable=silent, **options) as bar:
+            if not bar.disable:
+                threading.Thread(target=_tick, args=(bar, done), daemon=True).start()
+            yield bar
+    finally:
+        done.set()
+        if outermost:
+            _shown.release()
+
+
+def in_progress(description: str, items: Sequence[Any]) -> Iterator[Any]:
+    with progress(description, len(items)) as bar:
+        for item in items:
+            yield item
+            bar.update()
+
+
+def _tick(bar: Any, done: threading.Event) -> None:
+    while not done.wait(TICK):
+        bar.update(0)

@@ -42,6 +42,7 @@ CALLS = {
     "action_values": on_model(core.action_values, POLICY, discount=0.9),
     "state_values": on_model(core.state_values, POLICY, discount=0.9),
     "std_error": lambda summary: core.std_error(summary, None, POLICY, **AT),
+    "evaluate": lambda summary: core.evaluate(summary, FEATURES, POLICY[None], **AT),
     "influence_parts": lambda summary: core.influence_parts(summary, FEATURES, POLICY, **AT),
     "influence": lambda summary: core.influence(value, summary).at(ROWS),
     "covariance": lambda summary: core.covariance(value, summary),

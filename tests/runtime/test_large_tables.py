@@ -6,6 +6,7 @@ import pytest
 
 import ivope_jax as iv
 from ivope_jax.core.uncertainty.margins import ClusterMargins, GridMargins, fastest_sampler, margin_law
+from ivope_jax.data.tables import devices, grouping
 from ivope_jax.runtime import engine
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.errors.IVOPEWarning")
@@ -66,7 +67,7 @@ def test_a_bootstrap_of_margins_has_the_analytic_spread(result):
 
 
 def test_weighting_clusters_by_margins_gives_the_same_draws(monkeypatch):
-    logs = WORLD.episodes(3000, 10)
+    logs = WORLD.episodes(11_000, 10)
     result = iv.fit(logs, cluster="episode", **WORLD.columns).evaluate(POLICIES[:2], **SETTING)
     assert fastest_sampler(result._estimates.problem.engine.source)[0] is ClusterMargins
     draws = result.bootstrap(20).draws
@@ -77,3 +78,23 @@ def test_weighting_clusters_by_margins_gives_the_same_draws(monkeypatch):
 def test_bounds_refuse_shared_features(result):
     with pytest.raises(iv.InputError, match="tabular"):
         result.bounds((0, 1))
+
+
+def test_independent_counts_of_many_clusters_have_the_analytic_spread():
+    result = iv.fit(WORLD.episodes(11_000, 10), cluster="episode", **WORLD.columns).evaluate(
+        POLICIES[:2], **SETTING
+    )
+    draws = result.bootstrap(1000).draws
+    np.testing.assert_allclose(draws.std(axis=0), result.std_error, rtol=0.07)
+    assert (np.abs(draws.mean(axis=0) - result.value) < 0.3 * result.std_error).all()
+
+
+def test_jitted_sums_give_the_cells_that_numpy_does(monkeypatch):
+    logs = WORLD.sample(100_000)
+    on_host = iv.fit(logs, **WORLD.columns).to_core()[0]
+    monkeypatch.setattr(devices, "LARGE_TABLE", 0)
+    monkeypatch.setattr(devices, "ROWS_PER_DEVICE", 2**13)
+    monkeypatch.setattr(grouping, "_sum_on_host", None)
+    jitted = iv.fit(logs, **WORLD.columns).to_core()[0]
+    for found, expected in zip(*map(jax.tree.leaves, (jitted, on_host)), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-10)

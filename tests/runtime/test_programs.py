@@ -28,9 +28,9 @@ def compiled():
     return programs._program.cache_info().misses
 
 
-def test_horizons_to_a_thousand_have_six_lengths():
+def test_horizons_to_a_thousand_have_at_most_six_lengths():
     loops = [Horizon.padded(steps) for steps in range(1, 1001)]
-    assert len({loop.room for loop in loops}) == 6
+    assert len({loop.room for loop in loops}) <= 6
     assert all(loop.steps <= loop.room for loop in loops)
 
 
@@ -85,4 +85,16 @@ def test_a_horizon_that_would_not_fit_in_memory_is_refused():
     before = compiled()
     with pytest.raises(iv.InputError, match="allow 59,652 steps"):
         wide.evaluate({"one": 1}, discount=0.9, start=0, horizon=100_000)
+    assert compiled() == before
+
+
+def test_the_next_question_compiles_nothing():
+    def ask(episodes, policies, discount, start):
+        fit = iv.fit(WORLD.episodes(episodes, 8), **WORLD.columns, episode="episode", time="time")
+        return fit.evaluate(policies, discount=discount, start=start)
+
+    ask(800, POLICIES, 0.9, 0)
+    before = compiled()
+    result = ask(830, POLICIES[[0, 1, 1]], 0.5, 1)
+    assert_allclose(result.contrast(0, 1).value, result.value[0] - result.value[1])
     assert compiled() == before

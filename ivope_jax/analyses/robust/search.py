@@ -64,7 +64,8 @@ class Search:
         self.form, self.critical = form, critical
         self.profile: dict[float, Found] = {}
         size = len(form.explained)
-        sums, spread = programs.to_device(_padded(*moments))
+        # Hundreds of small searches each wait on the last, which no accelerator would speed up.
+        sums, spread = programs.to_processor(_padded(*moments))
         self._moments = Moments(sums=sums, spread=spread)
         self._run = partial(programs.run, tuning="tiny" if spread.size <= TINY_SPREAD else "default")
         signal, noise = self._run(Moments.pencil, self._moments, self._point(form.two_stage))

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ...data.arguments import checked_level
 from ...errors import InputError, listing, warn
 from ...problems.estimates import Estimates
-from ...runtime.progress import progress
+from ...runtime.progress import in_progress
 from .confidence_set import NOT_DETERMINED, WHOLE_LINE, ConfidenceSet, Note, Pieces, widened
 from .inversion import inversion
 from .regression import targets_by_policy
@@ -28,7 +28,7 @@ def robust_sets(estimates: Estimates, level: Any, homoskedastic: bool) -> dict[H
     notes: dict[str, dict[Hashable, None]] = defaultdict(dict)
     sets, margins = {}, _start_margins(estimates, known, level) * (not homoskedastic)
     reweighting = Reweighting(known, level)
-    for row, name in enumerate(progress("Robust sets", items=estimates.names)):
+    for row, name in enumerate(in_progress("Robust sets", estimates.names)):
 
         def note(message: str, name: Hashable = name) -> None:
             notes[message][name] = None

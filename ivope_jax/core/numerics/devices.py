@@ -7,9 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def widened(size: int) -> int:
     """Scale a chunk or batch that suits a processor's cache. An accelerator pays by the launch instead."""
-    return size if jax.default_backend() == "cpu" else 32 * size
+    return size if on_cpu() else 32 * size
 
 
 def stored(arrays: Any) -> Any:

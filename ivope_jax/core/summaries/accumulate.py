@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..numerics.arithmetic import as_float, divide, segment_sum, summation_blocks
+from ..numerics.devices import on_cpu
 from ..numerics.records import jit
 
 # Few enough rows that a chunk's keys and moments never leave the processor's cache.
@@ -36,6 +37,14 @@ def accumulate(
     sums = sums * jnp.where(jnp.isfinite(sums).all() & (sums[0, -1] == 0), 1, jnp.nan)
     count, first, second = (sums[power, :-1].reshape(sizes) for power in range(3))
     return count, first + centre * count, jnp.maximum(second - first * divide(first, count), 0)
+
+
+def add_to_cells(tables: list[Array], key: Array, moments: list[Array]) -> list[Array]:
+    """Add each row's moments to its cell. Three scatters of scalars are several times faster than one of triples."""
+    return [
+        table.at[key].add(moment, mode="promise_in_bounds", wrap_negative_indices=False)
+        for table, moment in zip(tables, moments, strict=True)
+    ]
 
 
 def in_range(codes: tuple[Array, ...], sizes: tuple[int, ...]) -> Array:
@@ -75,13 +84,10 @@ def _moments(
         if blocks > 1:
             key += (first_row + jnp.arange(length)) // block_rows * num_cells
         tables = tables or [jnp.zeros(blocks * num_cells, moment.dtype) for moment in moments]
-        # Three scatters of scalars are several times faster than one of triples.
-        return [
-            table.at[key].add(moment, mode="promise_in_bounds")
-            for table, moment in zip(tables, moments, strict=True)
-        ]
+        return add_to_cells(tables, key, moments)
 
-    chunks, rest = divmod(num_rows, CHUNK_ROWS)
+    # An accelerator takes the rows in one piece.
+    chunks, rest = divmod(num_rows, CHUNK_ROWS) if on_cpu() else (0, num_rows)
     tables = add(None, num_rows - rest, rest)
     if chunks:
         tables = lax.fori_loop(0, chunks, lambda i, tables: add(tables, i * CHUNK_ROWS, CHUNK_ROWS), tables)

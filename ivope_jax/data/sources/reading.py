@@ -11,6 +11,7 @@ from ..cells.finishing import finish
 from ..cells.options import Options
 from ..cells.reading import tally_table
 from ..cells.tally import Tally, merge_tallies
+from ..tables.devices import DEFAULT_DEVICE
 from ..tables.tables import as_lazy, as_table, collected, located, open_table, python_values
 from .agreement import TypeWatch
 from .lazy import tally_lazy
@@ -30,7 +31,7 @@ def read_cells(data: Any, options: Options, mesh: Any = None) -> Cells:
             with located(f"In process {process}"):
                 types.check(share, f"process {process}")
         return finish(merge_tallies(shares), options)
-    return finish(tally_logs(data, options, mesh), options)
+    return finish(tally_logs(data, options, mesh or DEFAULT_DEVICE), options)
 
 
 def tally_logs(data: Any, options: Options, mesh: Any = None, whole: bool = True) -> Tally:

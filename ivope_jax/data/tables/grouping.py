@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .coding import Coded
 from .columns import Floats
-from .devices import sum_on_devices
+from .devices import sum_on_devices, uses_devices
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -118,10 +118,10 @@ def _group_on_grid(keys: Sequence[Coded], reward: Floats, size: int, mesh: Any) 
     """Return None if the cells' means lie so far apart that one centre cancels their variances away."""
     sample = np.sort(reward[:: len(reward) // 256 + 1])
     centre = sample[len(sample) // 2]
-    if mesh is None:
-        totals = _sum_on_host(keys, reward, centre, size)
+    if uses_devices(mesh, len(reward)):
+        totals = sum_on_devices(mesh, partial(_pack, keys), reward, centre, size)
     else:
-        totals = sum_on_devices(mesh, lambda rows: _pack(keys, rows), reward, centre, size)
+        totals = _sum_on_host(keys, reward, centre, size)
     occupied = np.flatnonzero(totals[0] > 0)
     count, total, squares = totals if len(occupied) == size else totals.take(occupied, axis=1)
     shift = total / count
@@ -165,7 +165,7 @@ def _group_by_sorting(
     return Groups(codes, rows, centre + shift, spread, None if first is None else total(first[order]))
 
 
-def _pack(keys: Sequence[Coded], rows: slice, out: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
+def _pack(keys: Sequence[Coded], rows: slice, out: NDArray[Any] | None = None) -> NDArray[Any]:
     varying = [key for key in keys if key.size > 1] or keys[:1]
     columns = [key.codes[rows] for key in varying]
     packed = np.empty(len(columns[0]), np.int64) if out is None else out

@@ -27,3 +27,10 @@ def test_counts_stay_positive_with_the_right_moments(count):
     assert count + np.sqrt(count) * draws.min() > 0
     assert_allclose([draws.mean(), draws.var()], [0, 1], atol=0.003)
     assert (draws.max() > 4) == (count == 19)
+
+
+def test_poisson_counts_have_mean_one_and_variance_one():
+    chance, count = np.array(noise.POISSON) / 256, np.arange(6)
+    assert (chance.sum(), chance @ count, chance @ (count - 1) ** 2) == (1, 1, 1)
+    drawn = noise.poisson_counts(jax.random.key(0), 1_000_000)
+    np.testing.assert_allclose(np.bincount(drawn) / 1e6, chance, atol=0.002)

@@ -130,7 +130,7 @@ def test_progress_is_shown_only_to_a_person(where, logs, cells_of, monkeypatch, 
     monkeypatch.setattr(
         tqdm,
         "tqdm",
-        lambda items, **options: bar(items, **options | {"delay": 0, "mininterval": 0, "miniters": 1}),
+        lambda **options: bar(**options | {"delay": 0, "mininterval": 0, "miniters": 1}),
     )
     monkeypatch.setattr(sys.stderr, "isatty", lambda: where == "terminal")
     if where == "notebook":

@@ -1,0 +1,78 @@
+"""Large jobs work on views of the logs and assess briefly. They must find what a few policies at a time do."""
+
+import warnings
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import ivope_jax as iv
+from ivope_jax.core.uncertainty import linearisation
+
+pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.errors.IVOPEWarning")
+
+WORLD = iv.simulate.low_rank(num_states=5, num_actions=2, num_levels=3, num_features=4, ending=0.1)
+LOGS = WORLD.episodes(500, 12, seed=0)
+POLICIES = dict(enumerate(np.random.default_rng(0).dirichlet([1, 1], (18, 5))))
+CLUSTERED = {"episode": "episode", "time": "time"}
+FIELDS = ("value", "std_error", "strength", "bias", "own_fit", "concentration")
+SLOW = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def always_worth_a_view(monkeypatch):
+    monkeypatch.setattr(linearisation, "WORK_WORTH_A_VIEW", 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "setting", "contrast"),
+    [
+        pytest.param(CLUSTERED, {"start": iv.FIRST_STATES}, True, id="tabular contrasts, counted start"),
+        pytest.param(CLUSTERED | {"features": WORLD.features}, {"horizon": 4}, False, id="horizon"),
+        pytest.param({"features": WORLD.features}, {}, False, id="independent", marks=SLOW),
+        pytest.param(CLUSTERED | {"ridge": 0.01}, {}, False, id="ridge", marks=SLOW),
+        pytest.param(
+            {"cluster": "episode", "next_state": None, "terminal": None},
+            {"discount": 0},
+            False,
+            id="one step",
+            marks=SLOW,
+        ),
+        pytest.param(CLUSTERED, {"horizon": 3, "start": iv.FIRST_STATES}, True, id="all at once", marks=SLOW),
+    ],
+)
+def test_views_give_the_same_assessment(options, setting, contrast):
+    fit = iv.fit(LOGS, **WORLD.columns | options)
+    policies = POLICIES | {0: iv.as_logged()} if contrast else POLICIES
+    result = fit.evaluate(policies, **{"discount": 0.9, "start": WORLD.start} | setting)
+    many = (result.contrast(range(1, 18), 0) if contrast else result)._estimates
+    engine = many.problem.engine
+    assert {"_on_margins", "_pooled"} & set(vars(engine)) and many.assessment.concentration is None
+    found, few = (
+        many.thorough(np.ones(len(many.names), bool)),
+        engine.assess(many.quantities.select(slice(4))),
+    )
+    for name in FIELDS:
+        for one, other in zip(*(jax.tree.leaves(getattr(x, name)) for x in (found, few)), strict=True):
+            assert_allclose(one[:4], other, rtol=1e-6, atol=1e-12, err_msg=name, equal_nan=False)
+
+
+def doubtful_logs(kind):
+    rng = np.random.default_rng(3)
+    site, nudge, noise = np.arange(40_000) // 4, rng.integers(2, size=40_000), rng.normal(size=40_000)
+    action = np.where(rng.random(40_000) < 0.8, nudge, 1 - nudge)
+    noise = rng.pareto(1.2, 40_000) if kind == "A few extreme" else noise
+    site = np.maximum(site, 3000) if kind == "One cluster holds" else site
+    return {"site": site, "nudge": nudge, "action": action, "reward": action + noise}
+
+
+@pytest.mark.parametrize("kind", ["A few extreme", "One cluster holds", None])
+def test_a_brief_assessment_looks_closer_only_when_in_doubt(kind):
+    fit = iv.fit(doubtful_logs(kind), action="action", instrument="nudge", reward="reward", cluster="site")
+    chance = np.linspace(0, 1, 20)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        result = fit.evaluate(np.stack([chance, 1 - chance], axis=1)[:, None], discount=0)
+    texts = [str(warning.message) for warning in said]
+    assert any(kind in text for text in texts) if kind else texts == []
+    assert bool(result._estimates._concentrations) == bool(kind)
