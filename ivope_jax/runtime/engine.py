@@ -251,7 +251,7 @@ class Engine:
             estimator, leverage = self._on_margins
         elif by_cell:
             estimator, leverage = self.estimator, self.leverage
-        elif on_pooled_grid(self.source, len(quantities), None):
+        elif brief and on_pooled_grid(self.source, len(quantities), None):
             estimator, leverage = self._pooled, self.leverage
         else:
             estimator, leverage = self._by_groups, self._prepared[1]

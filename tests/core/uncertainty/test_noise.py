@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import ndtri
 
-from ivope_jax.core.uncertainty.noise import count_noise, normal_noise
+from ivope_jax.core.uncertainty.noise import POISSON, count_noise, normal_noise, poisson_counts
 
 DRAWS = 2**21
 
@@ -30,7 +30,7 @@ def test_counts_stay_positive_with_the_right_moments(count):
 
 
 def test_poisson_counts_have_mean_one_and_variance_one():
-    chance, count = np.array(noise.POISSON) / 256, np.arange(6)
+    chance, count = np.array(POISSON) / 256, np.arange(6)
     assert (chance.sum(), chance @ count, chance @ (count - 1) ** 2) == (1, 1, 1)
-    drawn = noise.poisson_counts(jax.random.key(0), 1_000_000)
+    drawn = poisson_counts(jax.random.key(0), 1_000_000)
     np.testing.assert_allclose(np.bincount(drawn) / 1e6, chance, atol=0.002)
