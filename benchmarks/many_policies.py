@@ -1,7 +1,7 @@
-"""Many policies with standard errors, beside hand-tuned NumPy on the same summaries. Name jobs to run only those.
+"""Many policies with standard errors, beside hand-tuned NumPy on the same summaries.
 
-Each is timed through `Fit.evaluate`, which also runs every check, and through `core.evaluate`, which like the
-peer runs none.
+Name jobs to run only those. Each is timed through `Fit.evaluate`, which also runs every check, and through
+`core.evaluate`, which like the peer runs none.
 """
 
 import sys

@@ -144,7 +144,7 @@ def sparse_tabular_values(logs: Logs, num_nudges: int, policies: Floats, start: 
 
 
 def clustered_cells(logs: Logs, shape: tuple[int, int, int, int]) -> tuple[Any, ...]:
-    """Return the summaries of logs whose episodes have equal lengths: the sums by cell, and each row's keys."""
+    """Return the summaries of episodes of one length: the sums by cell, and each row's keys."""
     level, _ = _level_and_pair(logs, shape[2], shape[1])
     columns = level * shape[2] + logs["action"], level, logs["next_state"]
     episodes = int(logs["episode"][-1]) + 1
@@ -155,7 +155,7 @@ def clustered_cells(logs: Logs, shape: tuple[int, int, int, int]) -> tuple[Any, 
 def tuned_clustered(
     summaries: tuple[Any, ...], features: Floats, policies: Floats, discount: float, start: Floats
 ) -> tuple[Floats, Floats]:
-    """Return values and clustered errors. Policies lie on the last axis, and the rows go by in small blocks."""
+    """Return values and clustered errors. Policies lie on the last axis, and rows go by in blocks."""
     (count, total), group, level, next_state, reward = summaries
     value, (offset, slope, following), _ = _influence_tables(
         count, total, features, policies, discount, start

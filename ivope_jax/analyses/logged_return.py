@@ -69,7 +69,10 @@ def describe_logged_return(estimates: Estimates) -> list[Section]:
     except InputError:  # A formula fit may lack the actions of next rows.
         return []
     model = problem.engine.estimate(logging)
-    sides = {"model": (model.value[0], model.std_error[0]), "observed": (observed.mean, observed.std_error)}
+    sides = {
+        "model": (model.value.item(), model.std_error.item()),
+        "observed": (observed.mean, observed.std_error),
+    }
     title = f"The logging policy over the logs' first {observed.horizon:,} steps"
     return [
         Section(

@@ -16,6 +16,7 @@ from ..data.arguments import checked_level
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..errors import InputError, listing
+from ..runtime.covariance import covariance
 from ..runtime.quantities import Quantities
 from .problem import Names, Problem
 from .residual_tests import ResidualTests, residual_tests
@@ -48,7 +49,7 @@ class Estimates:
         return self.identified & np.isfinite(self.value) & (outline is None or rule(outline))
 
     def thorough(self, wanted: Mask) -> Assessment:
-        """Return the assessment with its `concentration`, in at least the wanted rows. Some must be wanted."""
+        """Return the assessment with a `concentration` for at least the wanted rows, one or more."""
         brief, known = self.assessment, self._concentrations
         if brief.concentration is not None:
             return brief
@@ -133,7 +134,7 @@ class Estimates:
 
     @cached_property
     def covariance(self) -> NDArray[np.float64]:
-        matrix, missing = self.problem.engine.covariance(self.quantities), ~np.isfinite(self.value)
+        matrix, missing = covariance(self.problem.engine, self.quantities), ~np.isfinite(self.value)
         matrix[missing] = matrix[:, missing] = np.nan
         return matrix
 

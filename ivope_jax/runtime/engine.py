@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..core.methods.estimator import Estimator
 from ..core.model import Model
-from ..core.numerics.pieces import PieceShape
+from ..core.numerics.strips import StripShape
 from ..core.statistics.assessment import Assessment, assess, estimate_each, prepare, read_influences
 from ..core.statistics.leverage import Leverage
 from ..core.statistics.own_moments import leverage_on_margins
@@ -22,10 +22,9 @@ from ..core.summaries.margins import ClusteredMargins
 from ..core.summaries.summary import Summary
 from ..core.uncertainty.batches import affordable_terms, solve_entries
 from ..core.uncertainty.evaluate import Estimate
-from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_length
 from ..core.uncertainty.influence import Influence, scores
 from ..core.uncertainty.linearisation import FEW_TERMS, on_margins, on_pooled_grid
-from ..core.uncertainty.margins import fastest_sampler
+from ..core.uncertainty.margin_samplers import fastest_sampler
 from ..core.uncertainty.resampling import Sampler
 from ..core.uncertainty.starts import start_scores
 from ..core.values.horizon import Horizon
@@ -35,17 +34,13 @@ from .programs import Tuning
 from .progress import progress
 from .quantities import Quantities
 
-# Entries in one block of the covariance's factors.
-BLOCK_ENTRIES = 2**27
-# Logs are small if they have no more cells than this, and only tiny arrays. Their jobs are mostly compilation.
+# Small logs have at most this many cells, and only tiny arrays. Their jobs are mostly compilation.
 SMALL_CELLS = 2**15
 # A horizon's loop keeps a vector of states and about four of features for every step: 8 GB at most.
 MOST_HORIZON_ENTRIES = 2**30
 # In multiplications: under a second's work, and the overhead of any step.
 MOST_PADDED_WORK = 2**28
 LEAST_STEP_WORK = 2**8
-# The covariance of this many rows takes 2 GB.
-MOST_JOINT_ROWS = 2**14
 
 
 def _prepare(estimator: Estimator) -> tuple[Model, Leverage]:
@@ -54,7 +49,7 @@ def _prepare(estimator: Estimator) -> tuple[Model, Leverage]:
     return replace(model, features=nothing), leverage  # Returning the features would copy them.
 
 
-def _prepare_margins(estimator: Any, model: Model, shape: PieceShape) -> tuple[Summary, Leverage]:
+def _prepare_margins(estimator: Any, model: Model, shape: StripShape) -> tuple[Summary, Leverage]:
     margins = ClusteredMargins.of(estimator.summary, estimator.features.tabular, shape)
     return margins, leverage_on_margins(margins, estimator.summary, model)
 
@@ -113,9 +108,7 @@ class Engine:
     def _keep(self, function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
         """Do work that no policy enters into, and leave its results on the device."""
         with progress("Fitting"):
-            return jax.block_until_ready(
-                programs.launch(function, *arrays, **{"tuning": self.tuning()} | options)
-            )
+            return jax.block_until_ready(programs.launch(function, *arrays, tuning=self.tuning(), **options))
 
     def _loop(self, horizon: int | None, solves: int) -> Horizon | None:
         """Pad a horizon to a shared length, unless its idle steps would cost more than compiling."""
@@ -179,7 +172,7 @@ class Engine:
     @cached_property
     def _on_margins(self) -> tuple[Estimator, Leverage]:
         cells = self.source.summary
-        shape = PieceShape.fitting(cells.cluster, cells.num_clusters)
+        shape = StripShape.fitting(cells.cluster, cells.num_clusters)
         margins, leverage = self._keep(_prepare_margins, self.estimator, self.model, shape=shape)
         return replace(self.estimator, summary=margins), leverage
 
@@ -284,42 +277,3 @@ class Engine:
     def score_entries(self) -> int:
         """The length of one quantity's `scores`."""
         return self.source.summary.num_clusters or 2 * self.source.summary.count.size
-
-    def covariance(self, quantities: Quantities) -> NDArray[np.float64]:
-        """Return the symmetric part of L Rᵀ, for factors that are built a block of rows at a time."""
-        if len(quantities) > MOST_JOINT_ROWS:
-            raise InputError(
-                f"cov(), best() and simultaneous bands compare every pair of rows, and take up to "
-                f"{MOST_JOINT_ROWS:,}; this has {len(quantities):,}. Choose a shortlist on part of the "
-                "logs (see iv.split), and evaluate it on the rest."
-            )
-        known, starts = quantities.from_logged is None, quantities.logged_starts
-        on_grid = known and grid_factor_length(self.source, quantities.horizon)
-
-        def of_fit(chosen: Quantities) -> tuple[NDArray[np.float64], ...]:
-            if on_grid:
-                return self.map(covariance_factors, chosen, self.estimator.summary, self.model, by_cell=False)
-            return (self.read_influences(chosen),) * 2
-
-        def factors(rows: slice) -> tuple[NDArray[np.float64], ...]:
-            left, right = of_fit(chosen := quantities.select(rows))
-            if starts is None:
-                return left, right
-            added = self.start_scores(chosen)
-            if not starts.shared:
-                return np.hstack([left, added]), np.hstack([right, added])
-            added[:, : starts.shared] += left
-            return added, added
-
-        entries = (4 * on_grid if on_grid else self.score_entries) + (starts.num_units if starts else 0)
-        length = max(BLOCK_ENTRIES // entries, 1)
-        blocks = [slice(first, first + length) for first in range(0, len(quantities), length)]
-        matrix = np.empty((len(quantities), len(quantities)))
-        for index, rows in enumerate(blocks):
-            left, right = factors(rows)
-            matrix[rows, rows] = left @ right.T
-            for columns in blocks[:index]:
-                other_left, other_right = factors(columns)
-                matrix[rows, columns] = left @ other_right.T
-                matrix[columns, rows] = matrix[rows, columns].T if left is right else other_left @ right.T
-        return (matrix + matrix.T) / 2

@@ -38,7 +38,7 @@ def launch(
 ) -> Any:
     """Run a module-level core function, and leave its results on the device.
 
-    Keyword arguments are static, but for a `Horizon`. If `in_place`, the results may overwrite the first array.
+    Keyword arguments are static, but for a `Horizon`. If `in_place`, the first array is given up.
     """
     traced = {name: static.pop(name) for name in list(static) if isinstance(static[name], Horizon)}
     leaves, structure = jax.tree.flatten((arrays, traced))

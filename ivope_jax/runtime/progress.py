@@ -15,7 +15,7 @@ _shown = threading.Lock()
 def progress(description: str, total: int | None = None, unit: str = "") -> Iterator[Any]:
     """Give a bar that appears after a delay, and whose clock runs on through a long step.
 
-    Without a unit it shows the share that is done, or with no total the time alone. Bars within it are silent.
+    Without a unit it shows the share that is done, or with no total the time alone. Inner bars are silent.
     """
     from tqdm import tqdm
 

@@ -72,7 +72,7 @@ def test_covariance_contrasts_and_intervals(result):
 
 
 def test_covariance_in_blocks_of_one_row(monkeypatch):
-    monkeypatch.setattr("ivope_jax.runtime.engine.BLOCK_ENTRIES", 1)
+    monkeypatch.setattr("ivope_jax.runtime.covariance.BLOCK_ENTRIES", 1)
     _, h = expected()
     assert_allclose(iv.fit(LOGS, **COLUMNS).evaluate(POLICIES, **AT).cov(), h @ h.T, rtol=1e-9)
 

@@ -5,9 +5,14 @@ import numpy as np
 import pytest
 
 import ivope_jax as iv
-from ivope_jax.core.uncertainty.margins import ClusterMargins, GridMargins, fastest_sampler, margin_law
+from ivope_jax.core.uncertainty.margin_samplers import (
+    ClusterMargins,
+    GridMargins,
+    fastest_sampler,
+    margin_law,
+)
 from ivope_jax.data.tables import devices, grouping
-from ivope_jax.runtime import engine
+from ivope_jax.runtime import covariance, engine
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.errors.IVOPEWarning")
 
@@ -28,7 +33,7 @@ def test_the_short_covariance_equals_the_sum_over_cells(result, monkeypatch):
     scores = estimates.problem.engine.read_influences(estimates.quantities)
     expected = scores @ scores.T
     monkeypatch.setattr(engine.Engine, "read_influences", None)
-    monkeypatch.setattr(engine, "BLOCK_ENTRIES", 2**15)
+    monkeypatch.setattr(covariance, "BLOCK_ENTRIES", 2**15)
     np.testing.assert_allclose(result.cov(), expected, rtol=1e-9)
 
     differences = (np.eye(7) - np.eye(7)[0])[:4]

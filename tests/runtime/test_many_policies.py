@@ -1,4 +1,4 @@
-"""Large jobs work on views of the logs and assess briefly. They must find what a few policies at a time do."""
+"""Large jobs work on views of the logs and assess briefly. They must agree with small ones."""
 
 import warnings
 

@@ -40,7 +40,8 @@ def accumulate(
 
 
 def add_to_cells(tables: list[Array], key: Array, moments: list[Array]) -> list[Array]:
-    """Add each row's moments to its cell. Three scatters of scalars are several times faster than one of triples."""
+    """Add each row's moments to its cell."""
+    # Three scatters of scalars are several times faster than one of triples.
     return [
         table.at[key].add(moment, mode="promise_in_bounds", wrap_negative_indices=False)
         for table, moment in zip(tables, moments, strict=True)

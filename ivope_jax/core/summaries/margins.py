@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float
 
 from ..instruments.levels import GridLevels, levels_of
 from ..numerics.arithmetic import divide, matmul, segment_sum
-from ..numerics.pieces import Pieces, PieceShape, folded_squares, look_up
 from ..numerics.records import record
+from ..numerics.strips import Strips, StripShape, folded_squares, look_up
 from .cell_list import CellList
 from .grid import Grid
 from .summary import Summary, pool
@@ -67,10 +67,10 @@ class ClusteredMargins(Margins):
     entries of those tables within clusters. `cluster` is still that of the cells.
 
     Attributes:
-        pieces: The cells, by cluster.
+        strips: The cells, by cluster.
     """
 
-    pieces: Pieces
+    strips: Strips
     ended: Bool[Array, "S A"]
     rows_by_cluster: Float[Array, " clusters"]
 
@@ -82,7 +82,7 @@ class ClusteredMargins(Margins):
         return levels * (pairs + next_states) <= len(summary.count)
 
     @staticmethod
-    def of(cells: Any, tabular: bool, shape: PieceShape | None = None) -> "ClusteredMargins":
+    def of(cells: Any, tabular: bool, shape: StripShape | None = None) -> "ClusteredMargins":
         levels, (width, pairs, next_states) = levels_of(cells.instrument), margin_shape(cells)
         group = levels.codes * pairs + cells.pair % pairs
         count, total, ssd = (
@@ -105,18 +105,18 @@ class ClusteredMargins(Margins):
             cluster=cells.cluster,
             num_clusters=cells.num_clusters,
             rows_by_cluster=cells.cluster_rows,
-            pieces=Pieces.of(
+            strips=Strips.of(
                 _Cell(group, levels.codes, cells.next_state, cells.count, cells.total),
                 cells.cluster,
                 cells.num_clusters,
-                shape or PieceShape.bounding(len(cells.count), cells.num_clusters),
+                shape or StripShape.bounding(len(cells.count), cells.num_clusters),
                 levels.ordered,
             ),
         )
 
     @property
     def variance_entries(self) -> int:
-        return max(self.count.size, self.by_next_state.size, self.num_clusters + len(self.pieces.owner))
+        return max(self.count.size, self.by_next_state.size, self.num_clusters + len(self.strips.owner))
 
     @property
     def cluster_rows(self) -> Array:
@@ -128,7 +128,7 @@ class ClusteredMargins(Margins):
     def by_cluster(self, cells: Array) -> Array:
         """Share each group's sum evenly among its rows."""
         means = jnp.ravel(divide(cells, self.count))
-        return self.pieces.sums(lambda cell, table: cell.count * look_up(table, cell.group), means)
+        return self.strips.sums(lambda cell, table: cell.count * look_up(table, cell.group), means)
 
     def residuals_by_cluster(
         self, weights: Array, fitted: Array, next_values: Array, offset: Any = 0
@@ -142,7 +142,7 @@ class ClusteredMargins(Margins):
 
         constant = jnp.broadcast_to(offset - (weights * fitted).sum(axis=0), self.count.shape).ravel()
         terms = [(w.ravel(), self._padded(v)) for w, v in zip(weights, next_values, strict=True)]
-        return self.pieces.sums(term, (constant, terms))
+        return self.strips.sums(term, (constant, terms))
 
     def influence_by_cluster(self, offset: Array, slope: Array, arrival: Any) -> Array:
         def term(cell: Any, tables: Any) -> Array:
@@ -151,7 +151,7 @@ class ClusteredMargins(Margins):
             fixed = look_up(constant, group) + look_up(by_arrival, arrival)
             return count * fixed + total * look_up(by_reward, group)
 
-        return self.pieces.sums(term, ((offset - slope * self.mean).ravel(), slope.ravel(), arrival.ravel()))
+        return self.strips.sums(term, ((offset - slope * self.mean).ravel(), slope.ravel(), arrival.ravel()))
 
     def squares(self, scores: Array) -> tuple[Array, Array]:
         return folded_squares(scores)

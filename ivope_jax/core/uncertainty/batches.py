@@ -9,8 +9,8 @@ from ..values.horizon import Horizon
 
 # Entries in the largest array of one batch.
 BATCH_ENTRIES = 2**22
-# A batch has dozens of arrays by group. Beyond these sizes they leave a processor's cache, and their memory is
-# mapped afresh for every batch; below the least, the cost of launching it tells.
+# A batch has dozens of arrays by group. Beyond these sizes they leave a processor's cache, and their memory
+# is mapped afresh for every batch; below the least, the cost of launching it tells.
 GROUP_ENTRIES, LEAST_TERMS, MOST_TERMS = 2**19, 32, 512
 
 

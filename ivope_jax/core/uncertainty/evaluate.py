@@ -51,7 +51,7 @@ def estimate(linear: Linearisation, quantity: Quantity) -> tuple[Estimate, Solut
 def evaluate(
     summary: Summary,
     features: ArrayLike | None,
-    policies: ArrayLike,
+    policies: Any,
     *,
     discount: ArrayLike,
     start: ArrayLike,
@@ -96,7 +96,7 @@ def evaluate(
     chex.assert_scalar_positive(most)
 
     def one(index: Array) -> Estimate:
-        policy: Any = jax.tree.map(lambda stack: stack[index], policies)
+        policy = jax.tree.map(lambda stack: stack[index], policies)
         own_start = start[index] if start.ndim > 1 else start
         return estimate(linear, Quantity.value_of(estimator.features, policy, own_start, steps))[0]
 

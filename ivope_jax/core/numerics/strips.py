@@ -1,7 +1,7 @@
 """Sums within segments for many policies or replicates at once, by look-ups in place of scatters.
 
-The entries of each segment are laid out in pieces of one width, and the tables that they look up have the
-batch on their last axis, in *lanes*. A piece's sum is then one short loop over whole vector registers.
+The entries of each segment are laid out in strips of one width, and the tables that they look up have the
+batch on their last axis, in *lanes*. A strip's sum is then one short loop over whole vector registers.
 """
 
 import math
@@ -20,27 +20,27 @@ from jaxtyping import Float, Int
 from .devices import stored
 from .records import record
 
-# The loop over a piece is unrolled, so wider ones take long to compile.
+# The loop over a strip is unrolled, so wider ones take long to compile.
 WIDEST = 16
-# The cost of adding a further piece to its segment's first, in look-ups.
+# The cost of adding a further strip to its segment's first, in look-ups.
 SCATTER_COST = 8
 FOLDS = 8
 
 
-class PieceShape(NamedTuple):
-    """The entries in a piece, and room for the pieces beyond each segment's first."""
+class StripShape(NamedTuple):
+    """The entries in a strip, and room for the strips beyond each segment's first."""
 
     width: int
     further: int
 
     @staticmethod
-    def bounding(entries: int, segments: int) -> "PieceShape":
+    def bounding(entries: int, segments: int) -> "StripShape":
         """Return a shape that holds the entries however they are spread."""
         width = min(math.ceil(entries / segments), WIDEST)
-        return PieceShape(width, entries // width)
+        return StripShape(width, entries // width)
 
     @staticmethod
-    def fitting(segment: Any, segments: int) -> "PieceShape":
+    def fitting(segment: Any, segments: int) -> "StripShape":
         """Return the cheapest shape for codes that are on the host."""
         lengths, repeats = np.unique(np.bincount(segment), return_counts=True)
         widths = np.arange(1, WIDEST + 1)
@@ -48,16 +48,16 @@ class PieceShape(NamedTuple):
         best = np.argmin(widths * segments + (widths + SCATTER_COST) * further)
         # Rounded up, so that similar logs share a program.
         step = 2 ** max(int(segments + further[best]).bit_length() - 5, 0)
-        return PieceShape(int(widths[best]), int(further[best] // step + 1) * step)
+        return StripShape(int(widths[best]), int(further[best] // step + 1) * step)
 
 
 @record
-class Pieces:
-    """Columns of entries, each in the shape (width, pieces). Spare slots hold zero.
+class Strips:
+    """Columns of entries, each in the shape (width, strips). Spare slots hold zero.
 
     Attributes:
-        first: The first piece of every segment.
-        further: The other pieces.
+        first: The first strip of every segment.
+        further: The other strips.
         owner: The segment of each of those.
     """
 
@@ -66,46 +66,46 @@ class Pieces:
     owner: Int[Array, " further"]
 
     @staticmethod
-    def of(columns: Any, segment: Array, segments: int, shape: PieceShape, ordered: bool = False) -> "Pieces":
+    def of(columns: Any, segment: Array, segments: int, shape: StripShape, ordered: bool = False) -> "Strips":
         """Lay out a pytree of columns. If `ordered`, the codes in `segment` never fall."""
         order = jnp.arange(len(segment)) if ordered else jnp.argsort(segment)
         length = jnp.bincount(segment, length=segments)
         begins = jnp.cumsum(length) - length
 
-        def laid_out(owner: Array, piece: Array) -> Any:
-            place = shape.width * piece[None, :] + jnp.arange(shape.width)[:, None]
+        def laid_out(owner: Array, strip: Array) -> Any:
+            place = shape.width * strip[None, :] + jnp.arange(shape.width)[:, None]
             entry, used = order[begins[owner][None, :] + place], place < length[owner][None, :]
             return jax.tree.map(lambda column: jnp.where(used, jnp.asarray(column)[entry], 0), columns)
 
         further = jnp.maximum(length - 1, 0) // shape.width
         owner = jnp.repeat(jnp.arange(segments), further, total_repeat_length=shape.further)
-        piece = 1 + jnp.arange(shape.further) - (jnp.cumsum(further) - further)[owner]
-        return Pieces(
+        strip = 1 + jnp.arange(shape.further) - (jnp.cumsum(further) - further)[owner]
+        return Strips(
             first=laid_out(jnp.arange(segments), jnp.zeros(segments, int)),
-            further=laid_out(owner, piece),
+            further=laid_out(owner, strip),
             owner=owner,
         )
 
     def sums(self, term: Callable[[Any, Any], Array], tables: Any) -> Float[Array, " segments"]:
         """Add up `term(entries, tables)` within each segment. It must be zero for entries that are all zero.
 
-        `term` gets each column with a last axis of length one, and reads the vectors in `tables` by `look_up`.
+        `term` gets each column with a last axis of length one, and reads `tables` by `look_up`.
         """
 
-        def within(pieces: Any, tables: Any) -> Array:
-            slots = range(len(jax.tree.leaves(pieces)[0]))
-            each = (jax.tree.map(operator.itemgetter((slot, ..., None)), pieces) for slot in slots)
+        def within(strips: Any, tables: Any) -> Array:
+            slots = range(len(jax.tree.leaves(strips)[0]))
+            each = (jax.tree.map(operator.itemgetter((slot, ..., None)), strips) for slot in slots)
             return reduce(operator.add, (term(entries, tables) for entries in each))
 
-        def add(pieces: Pieces, tables: Any) -> Array:
+        def add(strips: Strips, tables: Any) -> Array:
             tables = stored(tables)
-            first, further = within(pieces.first, tables), within(pieces.further, tables)
-            return first.at[pieces.owner].add(further, mode="promise_in_bounds")
+            first, further = within(strips.first, tables), within(strips.further, tables)
+            return first.at[strips.owner].add(further, mode="promise_in_bounds")
 
         return in_lanes(add, self, tables)
 
 
-def look_up(table: Float[Array, "size lanes"], codes: Int[Array, "pieces 1"]) -> Float[Array, "pieces lanes"]:
+def look_up(table: Float[Array, "size lanes"], codes: Int[Array, "strips 1"]) -> Float[Array, "strips lanes"]:
     # Wrapping negative codes would keep XLA from fusing the look-ups into one loop.
     return table.at[codes[:, 0]].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -142,7 +142,7 @@ def in_lanes(function: Callable[[Any, Any], Any], shared: Any, vectors: Any) -> 
 
 
 def folded_squares(values: Float[Array, " n"]) -> tuple[Array, Array]:
-    """Return the sum of squares, and the greatest of its parts of a few terms each, which bounds the terms."""
+    """Return the sum of squares, and a bound on each: the greatest sum of a few of them."""
 
     def add(_: None, lanes: Array) -> tuple[Array, Array]:
         # Folding first spares XLA from writing out every square.

@@ -12,8 +12,8 @@ from ..instruments.levels import GridLevels, levels_of
 from ..methods.estimator import Estimator
 from ..numerics import lapack
 from ..numerics.arithmetic import divide, einsum, safe_sqrt
-from ..numerics.pieces import Pieces, PieceShape, look_up
 from ..numerics.records import record
+from ..numerics.strips import Strips, StripShape, look_up
 from ..summaries.cell_list import CellList
 from ..summaries.grid import SMALL_GRID, Grid
 from ..summaries.margins import ClusteredMargins, Margins, margin_shape
@@ -22,8 +22,8 @@ from .resampling import BATCH_CELLS, Resampled, Sampler, times_drawn
 
 # Below this many rows in a group, the normal residual could make its count negative.
 LEAST_IN_GROUP = 25
-# Fewer are resampled whole in less time than pieces take to compile.
-CELLS_WORTH_PIECES = 2**15
+# Fewer are resampled whole in less time than strips take to compile.
+CELLS_WORTH_STRIPS = 2**15
 
 
 @record
@@ -124,15 +124,15 @@ class ClusterMargins(Sampler):
 
     cells: CellList
     in_use: Bool[Array, " clusters"]
-    by_group: Pieces
-    by_arrival: Pieces
-    by_move: Pieces | None
+    by_group: Strips
+    by_arrival: Strips
+    by_move: Strips | None
 
     @staticmethod
     def entries(estimator: Estimator) -> int | None:
         """As in `GridMargins`."""
         cells: Any = estimator.summary
-        if not ClusteredMargins.suits(cells) or len(cells.count) < CELLS_WORTH_PIECES:
+        if not ClusteredMargins.suits(cells) or len(cells.count) < CELLS_WORTH_STRIPS:
             return None
         entries = cells.num_clusters + sum(size for _, size in _margins_of_cells(estimator))
         # It is cheap only in wide batches, so it asks for eight times the usual room.
@@ -140,13 +140,13 @@ class ClusterMargins(Sampler):
 
     @staticmethod
     def options(estimator: Estimator) -> dict[str, Any]:
-        return {"shapes": tuple(PieceShape.fitting(*margin) for margin in _margins_of_cells(estimator))}
+        return {"shapes": tuple(StripShape.fitting(*margin) for margin in _margins_of_cells(estimator))}
 
     @staticmethod
-    def of(estimator: Any, shapes: tuple[PieceShape, ...]) -> "ClusterMargins":
+    def of(estimator: Any, shapes: tuple[StripShape, ...]) -> "ClusterMargins":
         cells = estimator.summary
         by_group, by_arrival, *by_move = (
-            Pieces.of((cells.cluster, cells.count, cells.total)[:columns], *margin, shape)
+            Strips.of((cells.cluster, cells.count, cells.total)[:columns], *margin, shape)
             for columns, margin, shape in zip((3, 2, 2), _margins_of_cells(estimator), shapes, strict=False)
         )
         return ClusterMargins(
@@ -161,9 +161,10 @@ class ClusterMargins(Sampler):
         cells, levels = self.cells, levels_of(self.cells.instrument)
         drawn = times_drawn(self.in_use, key)
 
-        def add(pieces: Pieces, column: int = 1) -> Array:
-            return pieces.sums(lambda cell, table: cell[column] * look_up(table, cell[0]), drawn)
+        def add(strips: Strips, column: int = 1) -> Array:
+            return strips.sums(lambda cell, table: cell[column] * look_up(table, cell[0]), drawn)
 
+        pairs = cells.num_states, cells.num_actions
         count, total = (add(self.by_group, column).reshape(levels.width, -1, 1) for column in (1, 2))
         return Margins(
             **cells.sizes,
@@ -172,7 +173,7 @@ class ClusterMargins(Sampler):
             total=total,
             ssd=0 * count,
             by_next_state=add(self.by_arrival).reshape(levels.width, -1),
-            logged=self.by_move and add(self.by_move).reshape(cells.num_states, cells.num_actions, -1) > 0,
+            logged=None if self.by_move is None else add(self.by_move).reshape(*pairs, -1) > 0,
         )
 
 

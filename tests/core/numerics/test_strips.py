@@ -1,4 +1,4 @@
-"""Sums by pieces equal plain segment sums, in every shape and under every transformation."""
+"""Sums by strips equal plain segment sums, in every shape and under every transformation."""
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from ivope_jax.core.numerics.pieces import Pieces, PieceShape, folded_squares, look_up
+from ivope_jax.core.numerics.strips import Strips, StripShape, folded_squares, look_up
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -18,11 +18,11 @@ MATRIX = np.eye(9)[SEGMENT].T @ (WEIGHTS[:, None] * np.eye(7)[CODES])
 
 
 def product(table, weights=WEIGHTS, shape=None):
-    pieces = Pieces.of((CODES, weights), SEGMENT, 9, shape or PieceShape.fitting(SEGMENT, 9))
-    return pieces.sums(lambda entry, table: entry[1] * look_up(table, entry[0]), table)
+    strips = Strips.of((CODES, weights), SEGMENT, 9, shape or StripShape.fitting(SEGMENT, 9))
+    return strips.sums(lambda entry, table: entry[1] * look_up(table, entry[0]), table)
 
 
-@pytest.mark.parametrize("shape", [None, PieceShape.bounding(55, 9), PieceShape(1, 49)])
+@pytest.mark.parametrize("shape", [None, StripShape.bounding(55, 9), StripShape(1, 49)])
 def test_nested_batches(shape):
     found = jax.jit(jax.vmap(jax.vmap(lambda table: product(table, shape=shape))))(TABLES)
     assert_allclose(found, TABLES @ MATRIX.T, atol=1e-13)

@@ -1,0 +1,56 @@
+"""The covariance of all the rows of an evaluation, in bounded memory."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_length
+from ..errors import InputError
+from .engine import Engine
+from .quantities import Quantities
+
+# Entries in one block of the covariance's factors.
+BLOCK_ENTRIES = 2**27
+# The covariance of this many rows takes 2 GB.
+MOST_JOINT_ROWS = 2**14
+
+
+def covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
+    """Return the symmetric part of L Rᵀ, for factors that are built a block of rows at a time."""
+    if len(quantities) > MOST_JOINT_ROWS:
+        raise InputError(
+            f"cov(), best() and simultaneous bands compare every pair of rows, and take up to "
+            f"{MOST_JOINT_ROWS:,}; this has {len(quantities):,}. Choose a shortlist on part of the "
+            "logs (see iv.split), and evaluate it on the rest."
+        )
+    known, starts = quantities.from_logged is None, quantities.logged_starts
+    on_grid = known and grid_factor_length(engine.source, quantities.horizon)
+
+    def of_fit(chosen: Quantities) -> tuple[NDArray[np.float64], ...]:
+        if on_grid:
+            return engine.map(
+                covariance_factors, chosen, engine.estimator.summary, engine.model, by_cell=False
+            )
+        return (engine.read_influences(chosen),) * 2
+
+    def factors(rows: slice) -> tuple[NDArray[np.float64], ...]:
+        left, right = of_fit(chosen := quantities.select(rows))
+        if starts is None:
+            return left, right
+        added = engine.start_scores(chosen)
+        if not starts.shared:
+            return np.hstack([left, added]), np.hstack([right, added])
+        added[:, : starts.shared] += left
+        return added, added
+
+    entries = (4 * on_grid if on_grid else engine.score_entries) + (starts.num_units if starts else 0)
+    length = max(BLOCK_ENTRIES // entries, 1)
+    blocks = [slice(first, first + length) for first in range(0, len(quantities), length)]
+    matrix = np.empty((len(quantities), len(quantities)))
+    for index, rows in enumerate(blocks):
+        left, right = factors(rows)
+        matrix[rows, rows] = left @ right.T
+        for columns in blocks[:index]:
+            other_left, other_right = factors(columns)
+            matrix[rows, columns] = left @ other_right.T
+            matrix[columns, rows] = matrix[rows, columns].T if left is right else other_left @ right.T
+    return (matrix + matrix.T) / 2
