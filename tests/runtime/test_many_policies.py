@@ -28,7 +28,9 @@ def always_worth_a_view(monkeypatch):
 @pytest.mark.parametrize(
     ("options", "setting", "contrast"),
     [
-        pytest.param(CLUSTERED, {"start": iv.FIRST_STATES}, True, id="tabular contrasts, counted start"),
+        pytest.param(
+            CLUSTERED, {"start": iv.FIRST_STATES}, True, id="tabular contrasts, counted start", marks=SLOW
+        ),
         pytest.param(CLUSTERED | {"features": WORLD.features}, {"horizon": 4}, False, id="horizon"),
         pytest.param({"features": WORLD.features}, {}, False, id="independent", marks=SLOW),
         pytest.param(CLUSTERED | {"ridge": 0.01}, {}, False, id="ridge", marks=SLOW),
@@ -76,3 +78,15 @@ def test_a_brief_assessment_looks_closer_only_when_in_doubt(kind):
     texts = [str(warning.message) for warning in said]
     assert any(kind in text for text in texts) if kind else texts == []
     assert bool(result._estimates._concentrations) == bool(kind)
+
+
+def test_one_rare_transition_is_doubted_among_many_policies_too():
+    rng, state = np.random.default_rng(0), np.arange(6000) // 3000
+    nudge = rng.integers(2, size=6000)
+    action, following = np.where(rng.random(6000) < 0.9, nudge, 1 - nudge), state.copy()
+    following[np.argmax(nudge + action == 0)] = 1
+    logs = {"s": state, "z": nudge, "a": action, "r": 50 * state + rng.normal(size=6000), "next": following}
+    fit = iv.fit(logs, state="s", action="a", instrument=["s", "z"], reward="r", next_state="next")
+    chance = np.linspace(0.8, 1, 17)
+    with pytest.warns(iv.IVOPEWarning, match="A few extreme rows"):
+        fit.evaluate(np.stack([chance, 1 - chance], axis=1)[:, None].repeat(2, axis=1), discount=0.9, start=0)

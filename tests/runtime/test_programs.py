@@ -93,8 +93,8 @@ def test_the_next_question_compiles_nothing():
         fit = iv.fit(WORLD.episodes(episodes, 8), **WORLD.columns, episode="episode", time="time")
         return fit.evaluate(policies, discount=discount, start=start)
 
-    ask(700, POLICIES, 0.9, 0)
+    ask(600, POLICIES, 0.9, 0)
     before = compiled()
-    result = ask(730, POLICIES[[0, 1, 1]], 0.5, 1)
+    result = ask(625, POLICIES[[0, 1, 1]], 0.5, 1)
     assert_allclose(result.contrast(0, 1).value, result.value[0] - result.value[1])
     assert compiled() == before

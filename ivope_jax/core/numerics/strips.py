@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Float, Int
 
@@ -66,9 +66,10 @@ class Strips:
     owner: Int[Array, " further"]
 
     @staticmethod
-    def of(columns: Any, segment: Array, segments: int, shape: StripShape, ordered: bool = False) -> "Strips":
-        """Lay out a pytree of columns. If `ordered`, the codes in `segment` never fall."""
-        order = jnp.arange(len(segment)) if ordered else jnp.argsort(segment)
+    def of(columns: Any, segment: Array, segments: int, shape: StripShape) -> "Strips":
+        """Lay out a pytree of columns."""
+        in_order = (segment[1:] >= segment[:-1]).all()
+        order = lax.cond(in_order, lambda: jnp.arange(len(segment)), lambda: jnp.argsort(segment))
         length = jnp.bincount(segment, length=segments)
         begins = jnp.cumsum(length) - length
 

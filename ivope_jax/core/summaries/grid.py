@@ -82,6 +82,20 @@ class Grid(FiniteSummary):
         ssd = pool((self.count, outcome, self.ssd), self.by_group, lambda groups: groups)[2]
         return self.instrument.at(self.instrument.sums(ssd))
 
+    @property
+    def reward_reach(self) -> Array:
+        """The furthest that a cell's mean reward lies from that of its group."""
+        deviation = self.mean - divide(self.by_group(self.total), self.group_count)
+        return jnp.where(self.count > 0, jnp.abs(deviation), 0).max()
+
+    def reach_within_groups(self, next_values: Array) -> Array:
+        values, logged = self._padded(next_values), self.arrivals().sum(axis=0) > 0
+        return (
+            self.reward_reach
+            + values.max(where=logged, initial=-jnp.inf)
+            - values.min(where=logged, initial=jnp.inf)
+        )
+
     def arrivals(self) -> Float[Array, "Z S+1"]:
         """Count each level's rows by next state."""
         return self.count.sum(axis=1)
@@ -122,6 +136,7 @@ class PooledGrid(Grid):
     cells: Float[Array, "Z pairs S+1"]
     by_next_state: Float[Array, "Z S+1"]
     deviations: Float[Array, "Z S+1"]
+    furthest_reward: Array
 
     @staticmethod
     def of(grid: Any) -> "PooledGrid":
@@ -133,6 +148,7 @@ class PooledGrid(Grid):
             total=total,
             ssd=ssd,
             cells=grid.count,
+            furthest_reward=grid.reward_reach,
             by_next_state=grid.arrivals(),
             deviations=(grid.total - grid.count * divide(total, count)).sum(axis=1),
         )
@@ -144,6 +160,10 @@ class PooledGrid(Grid):
     @property
     def cell_count(self) -> Array:
         return self.cells
+
+    @property
+    def reward_reach(self) -> Array:
+        return self.furthest_reward
 
     def arrivals(self) -> Array:
         return self.by_next_state

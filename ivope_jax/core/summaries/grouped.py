@@ -62,6 +62,11 @@ class Grouped(Grid):
         deviation = cells.mean + cells.at_next(next_values) - means[self.group]
         return self.instrument.at(self.by_level(self.ssd) + cells.by_level(cells.count * deviation**2))
 
+    def reach_within_groups(self, next_values: Array) -> Array:
+        cells, means = self.cells, jnp.ravel(divide(self.total, self.count))
+        rewards = jnp.where(cells.count > 0, jnp.abs(cells.mean - means[self.group]), 0).max()
+        return rewards + jnp.ptp(self._padded(next_values))
+
     def dynamics(self, coefficients: Array) -> Any:
         return self.cells.dynamics(coefficients)
 

@@ -110,7 +110,6 @@ class ClusteredMargins(Margins):
                 cells.cluster,
                 cells.num_clusters,
                 shape or StripShape.bounding(len(cells.count), cells.num_clusters),
-                levels.ordered,
             ),
         )
 

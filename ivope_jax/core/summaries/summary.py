@@ -129,6 +129,10 @@ class Summary(ABC):
         """Return the squared deviations of r + V(s') within groups, in the shape of `instrument.at`."""
         return self.ssd
 
+    def reach_within_groups(self, next_values: Array) -> Array | float:
+        """Return a bound on how far any cell's mean of r + V(s') lies from that of its group."""
+        return 0.0
+
     def rescaled(self, factor: Array) -> Self:
         """Count the rows of each group so many times."""
         return replace(self, count=self.count * factor, total=self.total * factor, ssd=self.ssd * factor)

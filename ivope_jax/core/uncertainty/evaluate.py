@@ -78,12 +78,16 @@ def evaluate(
     Returns:
         A pytree with the arrays `value`, `std_error` and `status`, each with an entry for every policy.
         The status is 0 if there is a value, and otherwise says why it is NaN: 1, the logs do not identify it;
-        2, the fitted process never ends; 3, the logs have no next states; 4, a row or an argument is bad.
+        2, the fitted process never ends; 3, the logs have no next states; 4, a row is bad or an argument is not
+        finite. As in `value`, probabilities and the range of the discount are not checked.
     """
     estimator = Estimator.of(summary, features, ridge, choose_method(method, transitions))
     policies, start, steps = as_matrix(policies), as_float(start), Horizon.exact(horizon)
     if len(policies.shape) < 3 or not policies.shape[0]:
         raise AssertionError(f"policies needs a leading axis of one or more policies; got {policies.shape}.")
+    if len(policies.shape) > 3 and horizon is None:
+        raise AssertionError(f"Policies of shape {policies.shape} change by step, and so need a horizon.")
+    chex.assert_rank(as_float(discount), 0, custom_message="discount must be one number; vmap over several.")
     count = policies.shape[0]
     if start.ndim > 1:
         chex.assert_axis_dimension(start, 0, count)

@@ -64,7 +64,7 @@ def _look_up(influence: Any, rows: Transitions) -> Array:
 
 @record
 class Spread:
-    """An estimate's variance, and the most that one cluster, or one row at its cell's mean, adds to it."""
+    """An estimate's variance, and a bound on what one cluster, or one row at its cell's mean, adds to it."""
 
     variance: Array
     largest: Array

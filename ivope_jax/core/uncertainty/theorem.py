@@ -51,12 +51,11 @@ class Expansion:
 
     def spread(self, summary: Summary) -> Spread:
         """Return the variance for independent rows, between and within groups, without visiting each cell."""
-        count, squares, rows = summary.group_count, self.group_means(summary) ** 2, summary.num_rows
+        count, means, rows = summary.group_count, self.group_means(summary), summary.num_rows
         within = (self.slope**2 * summary.spread_within_groups(self.next_values)).sum()
-        return Spread(
-            variance=((count * squares).sum() + within) / rows**2,
-            largest=jnp.where(count > 0, squares, 0).max() / rows**2,
-        )
+        furthest = jnp.where(count > 0, jnp.abs(means), 0).max()
+        furthest += jnp.abs(self.slope).max() * summary.reach_within_groups(self.next_values)
+        return Spread(variance=((count * means**2).sum() + within) / rows**2, largest=(furthest / rows) ** 2)
 
 
 def adjoint_regressor(summary: Summary, model: Model, solution: Solution) -> Array:

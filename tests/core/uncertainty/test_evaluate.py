@@ -55,6 +55,12 @@ def test_the_views_of_large_jobs(cluster, views):
     assert_allclose([found.value, found.std_error], expected(cluster), rtol=1e-9)
 
 
+def test_margins_of_a_compacted_summary_with_cells_to_spare(views):
+    summary = core.summarize(replace(ROWS, cluster=CLUSTER), **SIZES, num_clusters=100, max_cells=3500)
+    found = core.evaluate(summary, FEATURES, POLICIES, **AT)
+    assert_allclose([found.value, found.std_error], expected(CLUSTER), rtol=1e-9)
+
+
 def test_the_gradient_of_clustered_errors(views):
     direction = np.random.default_rng(1).normal(size=POLICIES.shape)
     errors = jax.grad(
@@ -97,6 +103,14 @@ def test_the_status_says_why():
     assert status(replace(rows, next_state=None), 0.0) == [0, 1, 4]
 
 
-def test_one_policy_needs_its_axis():
-    with pytest.raises(AssertionError, match="leading axis"):
-        core.evaluate(summary_of(None), FEATURES, POLICIES[0], **AT)
+@pytest.mark.parametrize(
+    ("policies", "discount", "message"),
+    [
+        (POLICIES[0], 0.9, "leading axis"),
+        (POLICIES[None], 0.9, "horizon"),
+        (POLICIES, np.ones(2), "one number"),
+    ],
+)
+def test_wrong_shapes_are_named(policies, discount, message):
+    with pytest.raises(AssertionError, match=message):
+        core.evaluate(summary_of(None), FEATURES, policies, discount=discount, start=START)
