@@ -54,7 +54,8 @@ def main() -> None:
             "JAX_COMPILATION_CACHE_DIR": f"{folder}/cache",
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         }
-        runs = {RELEASE: run(folder, folder), "now": run(ROOT, folder, **cache)}
+        runs = {RELEASE: run(folder, folder), "now": run(ROOT, folder)}
+        run(ROOT, folder, **cache)
         runs["now, from the disk cache"] = run(ROOT, folder, **cache)
     for one in runs.values():
         np.testing.assert_allclose(one["answers"], runs[RELEASE]["answers"], rtol=1e-7)

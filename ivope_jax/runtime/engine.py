@@ -34,8 +34,9 @@ from .programs import Tuning
 from .progress import progress
 from .quantities import Quantities
 
-# Small logs have at most this many cells, and only tiny arrays. Their jobs are mostly compilation.
-SMALL_CELLS = 2**15
+# Small logs have at most this many cells, and only tiny arrays. Up to so many solves on them are
+# mostly compilation.
+SMALL_CELLS, SMALL_SOLVES = 2**15, 2**12
 # A horizon's loop keeps a vector of states and about four of features for every step: 8 GB at most.
 MOST_HORIZON_ENTRIES = 2**30
 # In multiplications: under a second's work, and the overhead of any step.
@@ -138,8 +139,8 @@ class Engine:
         return self.source.summary.count.size <= SMALL_CELLS and programs.is_tiny(self.source)
 
     def tuning(self, solves: int = 1, large: Tuning = "tuned") -> Tuning:
-        """Choose the compiler options for a job on these logs, given those to use if they are `large`."""
-        if not self.small:
+        """Choose the compiler options for a job on these logs, given those to use if it is `large`."""
+        if not self.small or solves > SMALL_SOLVES:
             return large
         return "tiny" if solves <= FEW_TERMS else "small"
 

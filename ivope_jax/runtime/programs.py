@@ -127,6 +127,9 @@ def _options(tuning: Tuning) -> dict[str, Any]:
         # The default order of work doubles the memory.
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     }
+    if tuning in ("tiny", "small"):
+        # These split sums and loops into parts, each of which is compiled apart.
+        options["xla_disable_hlo_passes"] = "tree_reduction_rewriter,cpu-parallel-task-assigner"
     if jax.__version_info__ < (0, 11):
         # The older code generator compiles in half the time, and its programs run as fast.
         options["xla_cpu_use_fusion_emitters"] = False

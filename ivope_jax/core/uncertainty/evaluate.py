@@ -78,8 +78,8 @@ def evaluate(
     Returns:
         A pytree with the arrays `value`, `std_error` and `status`, each with an entry for every policy.
         The status is 0 if there is a value, and otherwise says why it is NaN: 1, the logs do not identify it;
-        2, the fitted process never ends; 3, the logs have no next states; 4, a row is bad or an argument is not
-        finite. As in `value`, probabilities and the range of the discount are not checked.
+        2, the fitted process never ends; 3, the logs have no next states; 4, a row is bad or an argument is
+        not finite. As in `value`, probabilities and the range of the discount are not checked.
     """
     estimator = Estimator.of(summary, features, ridge, choose_method(method, transitions))
     policies, start, steps = as_matrix(policies), as_float(start), Horizon.exact(horizon)
