@@ -91,9 +91,9 @@ class Engine:
         """Bring results to the host, from other processes too."""
         return jax.device_get(results if self.mesh is None else self._place(results))
 
-    def overlapped(self, work: Callable[[Any], Any], batches: Sequence[Any]) -> Iterator[Any]:
-        """The devices of a mesh must all be given their work in the same order."""
-        return programs.overlapped(work, batches, 1 if self.mesh else programs.IN_FLIGHT)
+    def overlapped(self, work: Callable[[Any], Any], batches: Sequence[Any], size: int) -> Iterator[Any]:
+        """A mesh's devices must get their work in one order, and a batch of one may fill the memory alone."""
+        return programs.overlapped(work, batches, 1 if self.mesh or size == 1 else programs.IN_FLIGHT)
 
     def run(self, function: Callable[..., Any], *arrays: Any, solves: int = 1, **options: Any) -> Any:
         """Run a core function as `programs.launch` does, and return NumPy.
@@ -225,7 +225,7 @@ class Engine:
 
         firsts, results = range(0, count, size), []
         with progress("Evaluating", len(firsts)) as bar:
-            for result in self.overlapped(run, firsts):
+            for result in self.overlapped(run, firsts, size):
                 results.append(result)
                 bar.update()
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)

@@ -123,7 +123,7 @@ def _run(
         for columns, replicate in passes:
             firsts = range(0, len(draws), size)
             batches = [engine.shard(np.arange(first, first + size)) for first in firsts]
-            for first, drawn in zip(firsts, engine.overlapped(replicate, batches), strict=True):
+            for first, drawn in zip(firsts, engine.overlapped(replicate, batches, size), strict=True):
                 block = draws[first : first + size, columns]
                 block[:] = drawn.reshape(size, -1)[: len(block), : block.shape[1]]
                 bar.update(block.size)
