@@ -12,7 +12,6 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
 from ..core.numerics.devices import on_cpu
 from ..core.values.horizon import Horizon
@@ -82,12 +81,6 @@ def to_processor(tree: Any) -> Any:
 def shared_with_device(tree: Any) -> Any:
     """Return NumPy arrays that a CPU device can use without a further copy. Others would copy them back."""
     return jax.device_get(to_device(tree)) if on_cpu() else jax.tree.map(np.asarray, tree)
-
-
-def shareable(length: int, dtype: Any) -> NDArray[Any]:
-    """Return zeros that lie on a 64-byte boundary, so that a CPU device need not copy them."""
-    spare = np.zeros(length + 64, dtype)
-    return spare[-spare.ctypes.data % 64 // spare.itemsize :][:length]
 
 
 def _on_device() -> Any:

@@ -57,7 +57,7 @@ def in_range(codes: tuple[Array, ...], sizes: tuple[int, ...]) -> Array:
     return valid
 
 
-def _keyed_moments(
+def keyed_moments(
     sizes: tuple[int, ...], codes: tuple[Array, ...], deviation: Array, weight: Array | None
 ) -> tuple[Array, list[Array]]:
     """Return each row's cell, one past the last for a bad row, and what the row adds to the three sums."""
@@ -81,7 +81,7 @@ def _moments(
         chunk = jax.tree.map(
             lambda x: lax.dynamic_slice_in_dim(x, first_row, length), (codes, reward, weight)
         )
-        key, moments = lax.optimization_barrier(_keyed_moments(sizes, chunk[0], chunk[1] - centre, chunk[2]))
+        key, moments = lax.optimization_barrier(keyed_moments(sizes, chunk[0], chunk[1] - centre, chunk[2]))
         if blocks > 1:
             key += (first_row + jnp.arange(length)) // block_rows * num_cells
         tables = tables or [jnp.zeros(blocks * num_cells, moment.dtype) for moment in moments]
@@ -101,7 +101,7 @@ def _moments_jvp(sizes: tuple[int, ...], primals: tuple, tangents: tuple) -> tup
     codes, reward, weight, centre = primals
 
     def in_one_piece(reward: Array, weight: Array | None) -> Array:
-        key, moments = _keyed_moments(sizes, codes, reward - centre, weight)
+        key, moments = keyed_moments(sizes, codes, reward - centre, weight)
         return jnp.stack([segment_sum(as_float(moment), key, math.prod(sizes) + 1) for moment in moments])
 
     return jax.jvp(in_one_piece, (reward, weight), tangents[1:3])

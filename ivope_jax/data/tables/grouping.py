@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -119,7 +119,7 @@ def _group_on_grid(keys: Sequence[Coded], reward: Floats, size: int, mesh: Any) 
     sample = np.sort(reward[:: len(reward) // 256 + 1])
     centre = sample[len(sample) // 2]
     if uses_devices(mesh, len(reward)):
-        totals = sum_on_devices(mesh, partial(_pack, keys), reward, centre, size)
+        totals = sum_on_devices(mesh, keys, reward, centre)
     else:
         totals = _sum_on_host(keys, reward, centre, size)
     occupied = np.flatnonzero(totals[0] > 0)
@@ -165,7 +165,7 @@ def _group_by_sorting(
     return Groups(codes, rows, centre + shift, spread, None if first is None else total(first[order]))
 
 
-def _pack(keys: Sequence[Coded], rows: slice, out: NDArray[Any] | None = None) -> NDArray[Any]:
+def _pack(keys: Sequence[Coded], rows: slice, out: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
     varying = [key for key in keys if key.size > 1] or keys[:1]
     columns = [key.codes[rows] for key in varying]
     packed = np.empty(len(columns[0]), np.int64) if out is None else out
