@@ -182,12 +182,12 @@ class Engine:
         return replace(self.estimator, summary=self._keep(PooledGrid.of, self.estimator.summary))
 
     @cached_property
-    def sampler(self) -> tuple[Sampler, int]:
-        """The fastest way to draw bootstrap replicates, and the size of one."""
-        kind, entries = fastest_sampler(self.source)
+    def sampler(self) -> Sampler:
+        """The fastest way to draw the bootstrap replicates that are fitted again."""
+        kind, _ = fastest_sampler(self.source)
         if not kind.prepared:
-            return kind.of(self.estimator), entries
-        return self._keep(kind.of, self.estimator, **kind.options(self.source)), entries
+            return kind.of(self.estimator)
+        return self._keep(kind.of, self.estimator, **kind.options(self.source))
 
     def solve_entries(self, horizon: int | None) -> int:
         return solve_entries(self.source, self._loop(horizon, 1))

@@ -55,9 +55,7 @@ def is_tiny(arrays: Any) -> bool:
     return all(np.size(leaf) <= TINY_ENTRIES for leaf in jax.tree.leaves(arrays))
 
 
-def overlapped(
-    work: Callable[[Any], Any], batches: Sequence[Any], in_flight: int = IN_FLIGHT
-) -> Iterator[Any]:
+def overlapped(work: Callable[[Any], Any], batches: Sequence[Any], in_flight: int) -> Iterator[Any]:
     """Map in order, so that one batch is prepared or fetched while others run. The first, alone, compiles."""
     yield work(batches[0])
     if in_flight == 1 or len(batches) <= 2:

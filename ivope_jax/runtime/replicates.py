@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..core.numerics.devices import widened
 from ..core.uncertainty.batches import BATCH_ENTRIES
+from ..core.uncertainty.margin_samplers import fastest_sampler
 from ..core.uncertainty.resampling import BATCH_CELLS, linearised_errors, refitted_terms
 from ..core.uncertainty.starts import start_errors
 from . import programs
@@ -36,7 +37,7 @@ def draw_replicates(
     used, place = np.unique(quantities.terms, return_inverse=True)
     terms = replace(quantities, terms=used[:, None], signs=np.ones((len(used), 1)))
     refits, key = engine.refits(quantities), programs.launch(_key, np.int64(seed), tuning="tiny")
-    size = _replicates_at_once(engine, engine.sampler[1])
+    size = _replicates_at_once(engine, fastest_sampler(engine.source)[1])
     passes = _refitting(engine, terms, key, size, replicates) if refits else _linearised(engine, terms, key)
     by_term = _run(engine, passes, np.empty((replicates, len(used))), size)
     if terms.logged_starts is not None:
@@ -76,7 +77,7 @@ def _refitting(engine: Engine, terms: Quantities, key: Any, size: int, replicate
     affordable = (
         1 if shared else _power_of_two(widened(BATCH_ENTRIES) / (size * engine.solve_entries(terms.horizon)))
     )
-    scatters = engine.num_clusters and not engine.sampler[0].prepared
+    scatters = engine.num_clusters and not engine.sampler.prepared
     options: dict[str, Any] = {
         "horizon": terms.horizon,
         "solves": replicates * len(terms),
@@ -89,7 +90,7 @@ def _refitting(engine: Engine, terms: Quantities, key: Any, size: int, replicate
         batch = terms.batch(rows[:1] if shared else rows)
         targets = terms.targets(terms.terms[rows, 0])[None] if shared else batch.targets
         cases = programs.to_device((jax.tree.map(lambda x: x[:, 0], batch.policies), targets))
-        arrays = (engine.estimator, engine.sampler[0], key, *cases, terms.discount)
+        arrays = (engine.estimator, engine.sampler, key, *cases, terms.discount)
         yield slice(first, first + length), partial(engine.run, refitted_terms, *arrays, **options)
 
 

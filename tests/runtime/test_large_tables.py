@@ -11,6 +11,7 @@ from ivope_jax.core.uncertainty.margin_samplers import (
     fastest_sampler,
     margin_law,
 )
+from ivope_jax.core.uncertainty.resampling import Resampled
 from ivope_jax.data.tables import devices, grouping
 from ivope_jax.runtime import covariance, engine
 
@@ -71,13 +72,19 @@ def test_a_bootstrap_of_margins_has_the_analytic_spread(result):
     )
 
 
-def test_weighting_clusters_by_margins_gives_the_same_draws(monkeypatch):
-    logs = WORLD.episodes(11_000, 10)
-    result = iv.fit(logs, cluster="episode", **WORLD.columns).evaluate(POLICIES[:2], **SETTING)
-    assert fastest_sampler(result._estimates.problem.engine.source)[0] is ClusterMargins
-    draws = result.bootstrap(20).draws
+@pytest.mark.parametrize("episodes", [6000, 11_000], ids=["multinomial", "Poisson"])
+def test_weighting_clusters_by_margins_gives_the_same_draws(episodes, monkeypatch):
+    logs = WORLD.episodes(episodes, 10)
+
+    def draws_by(sampler):
+        # A fit keeps its sampler, so each side needs its own.
+        result = iv.fit(logs, cluster="episode", **WORLD.columns).evaluate(POLICIES[:2], **SETTING)
+        assert type(result._estimates.problem.engine.sampler) is sampler
+        return result.bootstrap(20).draws
+
+    draws = draws_by(ClusterMargins)
     monkeypatch.setattr(ClusterMargins, "entries", lambda estimator: None)
-    np.testing.assert_allclose(draws, result.bootstrap(20).draws, rtol=1e-8, equal_nan=False)
+    np.testing.assert_allclose(draws, draws_by(Resampled), rtol=1e-8, equal_nan=False)
 
 
 def test_bounds_refuse_shared_features(result):

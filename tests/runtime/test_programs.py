@@ -28,9 +28,9 @@ def compiled():
     return programs._program.cache_info().misses
 
 
-def test_horizons_to_a_thousand_have_at_most_six_lengths():
+def test_horizons_to_a_thousand_have_five_lengths():
     loops = [Horizon.padded(steps) for steps in range(1, 1001)]
-    assert len({loop.room for loop in loops}) <= 6
+    assert len({loop.room for loop in loops}) == 5
     assert all(loop.steps <= loop.room for loop in loops)
 
 
