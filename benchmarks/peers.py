@@ -9,7 +9,7 @@ from scipy import sparse
 Floats = NDArray[np.float64]
 Logs = dict[str, NDArray]
 
-# The fastest sizes that we found.
+# Blocks small enough for their arrays to stay in the processor's caches.
 POLICIES_AT_ONCE, EPISODES_AT_ONCE = 500, 200
 
 

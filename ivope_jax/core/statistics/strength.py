@@ -31,9 +31,9 @@ def _inflation(leverage: Leverage) -> Array:
     return 1 / jnp.where(fits_itself(leverage.first), 1, 1 - leverage.first)
 
 
-def cluster_noise(summary: Summary, regressor: Array, leverage: Leverage, adjoint: Any = None) -> Array:
+def cluster_noise(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
     residual = _residual(regressor, equations.conditional_mean(summary, regressor), leverage)
-    return leverage.clusters.noise(summary, summary.group_count * residual, adjoint)
+    return leverage.clusters.noise(summary, summary.group_count * residual, None)
 
 
 def first_stage_f(

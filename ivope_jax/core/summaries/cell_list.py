@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Int
 
+from ..instruments.levels import levels_of
 from ..numerics.arithmetic import divide, pooled_by, segment_sum
 from ..numerics.records import record
 from .dynamics import Dynamics, StateDynamics
@@ -34,6 +35,11 @@ class CellList(FiniteSummary):
     @property
     def censored(self) -> Array:
         return jnp.where(self.next_state > self.num_states, self.count, 0)
+
+    @property
+    def group_on_grid(self) -> Int[Array, " cells"]:
+        """For an instrument with levels, the place of each cell's (z, s, a) among a grid's groups."""
+        return levels_of(self.instrument).codes * self.pairs_per_level + self.pair % self.pairs_per_level
 
     def by_pair(self, groups: Array) -> Array:
         return segment_sum(groups, self.pair, self.num_pairs).reshape(self.num_states, self.num_actions)

@@ -31,7 +31,7 @@ class Grouped(Grid):
 
     @staticmethod
     def of(cells: CellList) -> "Grouped":
-        levels, pairs = levels_of(cells.instrument), cells.pairs_per_level
+        levels = levels_of(cells.instrument)
         count, total, ssd = (
             cells.by_level_and_pair(x)[:, :, None] for x in (cells.count, cells.total, cells.ssd)
         )
@@ -42,7 +42,7 @@ class Grouped(Grid):
             total=total,
             ssd=ssd,
             cells=cells,
-            group=levels.codes * pairs + cells.pair % pairs,
+            group=cells.group_on_grid,
         )
 
     @property

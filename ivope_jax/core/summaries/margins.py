@@ -84,7 +84,7 @@ class ClusteredMargins(Margins):
     @staticmethod
     def of(cells: Any, tabular: bool, shape: StripShape | None = None) -> "ClusteredMargins":
         levels, (width, pairs, next_states) = levels_of(cells.instrument), margin_shape(cells)
-        group = levels.codes * pairs + cells.pair % pairs
+        group = cells.group_on_grid
         count, total, ssd = (
             sums.reshape(width, pairs, 1)
             for sums in pool(

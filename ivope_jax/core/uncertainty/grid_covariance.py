@@ -14,8 +14,7 @@ from .. import equations
 from ..methods.estimator import Estimator
 from ..model import Model
 from ..numerics.arithmetic import divide, matmul, safe_sqrt
-from ..summaries.grid import SMALL_GRID, Grid
-from ..summaries.summary import pool
+from ..summaries.grid import SMALL_GRID, Grid, PooledGrid
 from ..values.bellman import Solution
 from ..values.quantity import Quantity
 from . import theorem
@@ -37,9 +36,8 @@ def covariance_factors(
 ) -> tuple[Float[Array, "P m"], Float[Array, "P m"]]:
     """Return L and R for a batch of quantities, such that their covariance is the symmetric part of L Rᵀ."""
     explained = equations.conditional_features(grid, model.features).explained
-    count, total, ssd = pool((grid.count, grid.total, grid.ssd), grid.by_group, lambda groups: groups)
-    level_ssd, arrivals = grid.by_level(ssd), grid.arrivals()
-    reward_deviations = (grid.total - grid.count * divide(total, count)).sum(axis=1)
+    pooled = PooledGrid.of(grid)
+    count, level_ssd, arrivals = pooled.count, pooled.by_level(pooled.ssd), pooled.arrivals()
     root = safe_sqrt(count)
 
     def factors(solution: Solution, sign: Array) -> tuple[Array, Array]:
@@ -54,7 +52,7 @@ def covariance_factors(
         moment = grid.dynamics(explained * slope.reshape(*explained.shape[:2], 1)).matrix
         pairs = [
             (between, between),
-            (slope * (level_ssd + 2 * matmul(reward_deviations, values)), slope),
+            (slope * (level_ssd + 2 * matmul(pooled.deviations, values)), slope),
             (moment * values[None, :-1], jnp.outer(model.precondition(solution.occupancy), values[:-1])),
             (slope * ending * arrivals[:, -1], slope * ending),
             (-group_means, group_means),

@@ -182,7 +182,7 @@ def _margins_of_cells(estimator: Any) -> list[tuple[Array, int]]:
     cells = estimator.summary
     level, (levels, pairs, next_states) = cells.instrument.codes, margin_shape(cells)
     return [
-        (level * pairs + cells.pair % pairs, levels * pairs),
+        (cells.group_on_grid, levels * pairs),
         (level * next_states + cells.next_state, levels * next_states),
         (cells.pair * next_states + cells.next_state, cells.num_pairs * next_states),
     ][: 2 + estimator.features.tabular]
