@@ -29,7 +29,7 @@ from ..core.uncertainty.resampling import Sampler
 from ..core.uncertainty.starts import start_scores
 from ..core.values.horizon import Horizon
 from ..errors import InputError
-from . import programs
+from . import programs, threads
 from .programs import Tuning
 from .progress import progress
 from .quantities import Quantities
@@ -42,6 +42,8 @@ MOST_HORIZON_ENTRIES = 2**30
 # In multiplications: under a second's work, and the overhead of any step.
 MOST_PADDED_WORK = 2**28
 LEAST_STEP_WORK = 2**8
+# Batches under way at once. One rarely keeps a device busy, and each adds its own memory.
+IN_FLIGHT = 4
 
 
 def _prepare(estimator: Estimator) -> tuple[Model, Leverage]:
@@ -93,7 +95,7 @@ class Engine:
 
     def overlapped(self, work: Callable[[Any], Any], batches: Sequence[Any], size: int) -> Iterator[Any]:
         """A mesh's devices must get their work in one order, and a batch of one may fill the memory alone."""
-        return programs.overlapped(work, batches, 1 if self.mesh or size == 1 else programs.IN_FLIGHT)
+        return threads.overlapped(work, batches, 1 if self.mesh or size == 1 else IN_FLIGHT)
 
     def run(self, function: Callable[..., Any], *arrays: Any, solves: int = 1, **options: Any) -> Any:
         """Run a core function as `programs.launch` does, and return NumPy.

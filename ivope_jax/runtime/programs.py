@@ -5,8 +5,7 @@ A float64 array on a device decays to float32 if it is used outside 64-bit mode.
 """
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable
 from functools import cache, lru_cache, partial
 from typing import Any, Literal
 
@@ -20,9 +19,6 @@ from ..core.values.horizon import Horizon
 # than to run, and those that loop over "small" arrays repay only a little of it.
 Tuning = Literal["default", "tuned", "small", "tiny"]
 TINY_ENTRIES = 2**17
-
-# Batches under way at once. One rarely keeps a device busy, and each adds its own memory.
-IN_FLIGHT = min(os.cpu_count() or 1, 4)
 
 # Each program holds hundreds of memory maps, and a process that passes Linux's limit of 65,530 crashes.
 MOST_PROGRAMS = 64
@@ -53,16 +49,6 @@ def run(function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
 
 def is_tiny(arrays: Any) -> bool:
     return all(np.size(leaf) <= TINY_ENTRIES for leaf in jax.tree.leaves(arrays))
-
-
-def overlapped(work: Callable[[Any], Any], batches: Sequence[Any], in_flight: int) -> Iterator[Any]:
-    """Map in order, so that one batch is prepared or fetched while others run. The first, alone, compiles."""
-    yield work(batches[0])
-    if in_flight == 1 or len(batches) <= 2:
-        yield from map(work, batches[1:])
-    else:
-        with ThreadPoolExecutor(in_flight) as pool:
-            yield from pool.map(work, batches[1:])
 
 
 def to_device(tree: Any, sharding: Any = None) -> Any:

@@ -101,6 +101,21 @@ def test_hansens_j_matches_linearmodels(cluster):
     assert report.warnings == ()
 
 
+@pytest.mark.parametrize("longest", [4, 600], ids=["paired cells", "whole clusters"])
+def test_hansens_j_with_many_levels_matches_linearmodels_however_long_the_clusters(longest):
+    rng = np.random.default_rng(0)
+    cluster = rng.permutation(np.r_[np.arange(3000) // 3, np.zeros(longest - 3, int)])
+    judge = rng.integers(160, size=len(cluster))
+    action = (rng.random(len(cluster)) < judge / 160).astype(int)
+    reward = action + rng.normal(size=1000)[cluster] + rng.normal(size=len(cluster))
+    logs = {"judge": judge, "action": action, "reward": reward, "cluster": cluster}
+    fit = iv.fit(logs, action="action", instrument="judge", reward="reward", cluster="cluster")
+    peer = IVGMM(
+        reward, None, np.eye(2)[action], np.eye(160)[judge], weight_type="clustered", clusters=cluster
+    )
+    assert_allclose(fit.diagnostics().j_statistic, peer.fit().j_stat.stat, rtol=1e-7)
+
+
 def test_a_clustered_estimates_bias_and_f_match_dense_algebra():
     result = fitted("episode").evaluate({"first": 0}, **AT)
     following = np.eye(S * A)[LOGS["next_state"] * A]

@@ -92,3 +92,9 @@ def block_product(blocks: Array, matrix: Array) -> Array:
     size, width = blocks.shape[1], matrix.shape[1]
     count = len(matrix) // size
     return matmul(blocks.reshape(count, -1, size), matrix.reshape(count, size, width)).reshape(-1, width)
+
+
+def sorting_order(codes: Array) -> Array:
+    """Return `argsort(codes)`, at little cost if they are in order already."""
+    in_order = (codes[1:] >= codes[:-1]).all()
+    return lax.cond(in_order, lambda: jnp.arange(len(codes)), lambda: jnp.argsort(codes))

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.custom_batching import custom_vmap
 from jaxtyping import Float, Int
 
+from .arithmetic import sorting_order
 from .devices import stored
 from .records import record
 
@@ -68,8 +69,7 @@ class Strips:
     @staticmethod
     def of(columns: Any, segment: Array, segments: int, shape: StripShape) -> "Strips":
         """Lay out a pytree of columns."""
-        in_order = (segment[1:] >= segment[:-1]).all()
-        order = lax.cond(in_order, lambda: jnp.arange(len(segment)), lambda: jnp.argsort(segment))
+        order = sorting_order(segment)
         length = jnp.bincount(segment, length=segments)
         begins = jnp.cumsum(length) - length
 

@@ -4,6 +4,7 @@ With g = Ψᵀ(r − Φŵ), W its variance and M the map that removes what anoth
 J = (Mg)ᵀ (MWMᵀ)⁺ Mg. That is the minimum of two-step GMM, and it needs no inverse of W itself.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
@@ -14,7 +15,7 @@ from ..instruments.levels import levels_of
 from ..methods.two_stage import plain_fit
 from ..model import Model
 from ..numerics import lapack
-from ..numerics.arithmetic import divide, einsum, matmul, pooled_by
+from ..numerics.arithmetic import divide, einsum, matmul, pooled_by, sorting_order
 from ..numerics.linalg import Span
 from ..numerics.matrices import SparseRows, column_squares, cross
 from ..numerics.records import record
@@ -22,6 +23,8 @@ from ..summaries.summary import Summary, pool
 from .leverage import fits_itself
 
 CHUNK_ENTRIES = 2**22
+# Adding to one scattered entry takes about as long as so many terms of a matrix product.
+SCATTER_COST = 128
 
 
 @record
@@ -39,7 +42,22 @@ class Hansen:
 
 
 def _clustered_variance(summary: Summary, error_sums: Array) -> Float[Array, "Z Z"]:
-    """Add up the outer products of the clusters' moments, a bounded number of clusters at a time."""
+    """Add up the outer products of the clusters' moments."""
+    basis, clusters = summary.instrument.matrix, summary.num_clusters
+    if not isinstance(basis, SparseRows) or basis.width <= SCATTER_COST:
+        return _cluster_by_cluster(summary, error_sums)
+    cluster = jnp.where(summary.count > 0, summary.cluster, clusters)
+    longest = jnp.bincount(cluster, length=clusters).max()
+    worth_it = clusters * basis.width**2 / (SCATTER_COST * basis.columns.size * basis.columns.shape[1])
+    return lax.cond(
+        longest <= worth_it,
+        lambda: _pair_by_pair(basis, cluster, error_sums, longest),
+        lambda: _cluster_by_cluster(summary, error_sums),
+    )
+
+
+def _cluster_by_cluster(summary: Summary, error_sums: Array) -> Float[Array, "Z Z"]:
+    """Form the moments of a bounded number of clusters at a time."""
     assert summary.cluster is not None
     cluster, basis, width = summary.cluster[:, None], summary.instrument.matrix, summary.instrument.width
     size = min(summary.num_clusters, max(CHUNK_ENTRIES // width, 1))
@@ -50,6 +68,20 @@ def _clustered_variance(summary: Summary, error_sums: Array) -> Float[Array, "Z 
         return total + matmul(moments.T, moments)
 
     return lax.fori_loop(0, -(-summary.num_clusters // size), add, jnp.zeros((width, width)))
+
+
+def _pair_by_pair(basis: SparseRows, cluster: Array, errors: Array, longest: Array) -> Float[Array, "Z Z"]:
+    """A short cluster's moments are mostly zero, so pair each cell with the next few in its cluster."""
+    order = sorting_order(cluster)
+    cells = basis, cluster, errors = jax.tree.map(lambda column: column[order], (basis, cluster, errors))
+
+    def add(lag: Array, total: Array) -> Array:
+        later, its_cluster, its_errors = jax.tree.map(lambda column: jnp.roll(column, -lag, axis=0), cells)
+        paired = (cluster == its_cluster) & (jnp.arange(len(order)) + lag < len(order))
+        return total + cross(basis, paired * errors * its_errors / (1 + (lag == 0)), later)
+
+    half = lax.fori_loop(0, longest, add, jnp.zeros((basis.width, basis.width)))
+    return half + half.T
 
 
 def _quadratic_form(moments: Array, variance: Array, size: Array, rank: Array) -> Array:

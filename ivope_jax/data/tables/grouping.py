@@ -4,20 +4,18 @@ import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...runtime import threads
+from ...runtime.threads import Item, Result
 from .coding import Coded
 from .columns import Floats
 from .devices import sum_on_devices, uses_devices
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _CORES = min(os.cpu_count() or 1, 8)
 _BLOCK_ROWS = 2**16
@@ -37,13 +35,8 @@ class Groups:
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item], rows: int) -> Iterator[Result]:
-    """Map in order, on several cores if the job covers enough rows. NumPy and Arrow release the GIL."""
-    workers = min(_CORES, len(items))
-    if rows < _ROWS_WORTH_THREADS or workers < 2:
-        yield from map(work, items)
-    else:
-        with ThreadPoolExecutor(workers) as pool:
-            yield from pool.map(work, items)
+    """Map in order, on several cores if the job covers enough rows."""
+    return threads.in_threads(work, items, _CORES if rows >= _ROWS_WORTH_THREADS else 1)
 
 
 def group(
