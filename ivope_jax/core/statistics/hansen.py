@@ -43,6 +43,7 @@ class Hansen:
 
 def _clustered_variance(summary: Summary, error_sums: Array) -> Float[Array, "Z Z"]:
     """Add up the outer products of the clusters' moments."""
+    assert summary.cluster is not None
     basis, clusters = summary.instrument.matrix, summary.num_clusters
     if not isinstance(basis, SparseRows) or basis.width <= SCATTER_COST:
         return _cluster_by_cluster(summary, error_sums)
