@@ -143,10 +143,10 @@ class Fit(Reported):
     def to_core(self) -> tuple[Summary, Any]:
         """Return the summary and the features (None if tabular), for use with `ivope_jax.core`.
 
-        Their leaves are float64 NumPy copies, which JAX rounds to float32 unless 64-bit mode is on.
+        Their leaves are float64 NumPy copies, which JAX rounds to float32 unless 64-bit mode is on. A formula
+        fit gives the columns as written, with a row for each row that it used, in the table's order.
         """
-        source = self._problem.engine.source
-        return jax.tree.map(np.array, (source.summary, source.features.array))
+        return jax.tree.map(np.array, self._problem.to_core())
 
     def _sections(self) -> Sequence[Section]:
         return [describe_fit(self._problem)]

@@ -172,6 +172,10 @@ class Problem(ABC):
             return self
         return self.gross.naive.net_of(self.cost) if self.cost else self.without_instrument()
 
+    def to_core(self) -> tuple[Summary, Any]:
+        """Return the summary and the features in the coordinates that the user knows."""
+        return self.engine.source.summary, self.features.array
+
     def require_finite(self, refusal: str) -> "FiniteProblem":
         """Return this problem if it has finitely many states and actions, and otherwise refuse."""
         raise InputError(refusal)

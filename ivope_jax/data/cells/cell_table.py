@@ -73,7 +73,7 @@ def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, cens
         cut_off=any(_values(cells, "cut_off")),
         warnings=tally.facts.warnings + _split_warnings(cells, first),
     )
-    result = finish(replace(tally, facts=facts), options)
+    result = replace(finish(replace(tally, facts=facts), options), named=False)
     return replace(result, states=(None,)) if bandit else result
 
 

@@ -1,7 +1,7 @@
 """The record that every way of reading logs ends in."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,9 @@ class Cells:
 
     Attributes:
         states: Labels of the state codes. A bandit has the one state `None`.
-        state_columns: The columns that the states came from; likewise `action_column`.
+        state_columns: The columns that the states came from; likewise `action_columns`.
+        named: Whether those are the user's names, and not a cell table's own.
+        orders: For each of them that holds ordered categories, its labels in that order.
         levels: Labels of the instrument levels in use; when `crossed`, of the columns other than the state.
         crossed: Whether the instrument is the pair (state, level).
         next_state: With S states, S marks an ending and S + 1 a censored row that was kept.
@@ -45,7 +47,7 @@ class Cells:
     states: Labels
     actions: Labels
     state_columns: Labels
-    action_column: Hashable
+    action_columns: Labels
     levels: Labels
     crossed: bool
     state: NDArray[np.int32]
@@ -68,6 +70,8 @@ class Cells:
     row_keys: Mapping[str, Coded] | None = None
     states_declared: bool = False
     actions_declared: bool = False
+    named: bool = True
+    orders: Mapping[Hashable, Labels] = field(default_factory=dict)
 
     @property
     def full_level(self) -> NDArray[np.int64]:

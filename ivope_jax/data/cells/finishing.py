@@ -43,7 +43,7 @@ def finish(tally: Tally, options: Options) -> Cells:
         states=tuple(state.values()),
         actions=tuple(keys["action"].values()),
         state_columns=names_in(options.state),
-        action_column=options.action,
+        action_columns=names_in(options.action),
         levels=() if options.basis else tuple(keys["level"].values()),
         crossed=options.crossed,
         state=codes["state"],

@@ -95,7 +95,7 @@ def _changes(change: Callable[[Any], Any] | None, cells: Cells, shares: Floats, 
     names, labels = cells.state_columns, [cells.states[code] for code in state]
     columns = zip(*labels, strict=True) if isinstance(labels[0], tuple) else [labels] * len(names)
     table = {name: np.array(column) for name, column in zip(names, columns, strict=True)}
-    table[cells.action_column] = np.array([cells.actions[code] for code in action])
+    table[cells.action_columns[0]] = np.array([cells.actions[code] for code in action])
     try:
         answer = change(table)
     except Exception as error:

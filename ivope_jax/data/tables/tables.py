@@ -13,6 +13,7 @@ from narwhals.stable.v2 import dependencies
 
 from ...errors import InputError, listing
 from .coding import objects
+from .orders import collect_in_order
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,7 @@ def as_lazy(data: Any) -> "nw.LazyFrame[Any] | None":
 def collected(data: Any) -> Table:
     """Wrap a table, collecting it first if it is lazy."""
     lazy = as_lazy(data)
-    return open_table(data if lazy is None else lazy.collect())
+    return open_table(data if lazy is None else collect_in_order(lazy))
 
 
 def open_table(data: Any) -> Table:

@@ -1,0 +1,37 @@
+"""Categories that the user has put in an order."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import narwhals.stable.v2 as nw
+from narwhals.stable.v2 import dependencies
+
+from .labels import plain
+
+
+def declared_order(column: Any) -> tuple[Hashable, ...] | None:
+    """Return the labels of an ordered categorical or an enum, used or not. None for any other column."""
+    if dependencies.is_pandas_like_series(column):
+        labels = column.dtype.categories if column.dtype == "category" and column.dtype.ordered else None
+    elif dependencies.is_pyarrow_chunked_array(column):
+        ordered = getattr(column.type, "ordered", False)
+        labels = column.combine_chunks().dictionary.to_pylist() if ordered else None
+    elif dependencies.is_polars_series(column):
+        labels = getattr(nw.from_native(column, series_only=True).dtype, "categories", None)
+    else:
+        labels = None
+    return None if labels is None else tuple(map(plain, labels))
+
+
+def collect_in_order(frame: "nw.LazyFrame[Any]", **options: Any) -> Any:
+    """Collect a lazy frame. A SQL engine's enums would otherwise arrive in Arrow with no order."""
+    table, arrow = frame.collect(None, **options).to_native(), dependencies.get_pyarrow()
+    if not dependencies.is_pyarrow_table(table):
+        return table
+    for place, dtype in enumerate(frame.collect_schema().values()):
+        if isinstance(dtype, nw.Enum):
+            labels, column = arrow.array(dtype.categories), table.column(place).combine_chunks()
+            codes = arrow.compute.index_in(column.cast(labels.type), labels)
+            ranked = arrow.DictionaryArray.from_arrays(codes, labels, ordered=True)
+            table = table.set_column(place, table.column_names[place], ranked)
+    return table
