@@ -66,7 +66,7 @@ def assert_same():
         return (
             vars(cells)
             | dict.fromkeys(["facts", "start_rows", "start_row_state", "history", "row_keys"])
-            | dict.fromkeys(["state_columns", "action_column"])
+            | dict.fromkeys(["state_columns", "action_columns", "named", "orders"])
             | facts
         )
 
