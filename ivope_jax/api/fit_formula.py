@@ -1,6 +1,6 @@
 """The way in for continuous states, actions and instruments, and for covariates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..core.methods.estimator import choose_method
@@ -13,11 +13,11 @@ def fit_formula(
     *,
     features: str,
     instrument: Any,
-    action: str,
+    action: str | Sequence[str],
     reward: str,
     next_state: Mapping[str, str] | None = None,
     terminal: str | None = None,
-    episode: str | None = None,
+    episode: str | Sequence[str] | None = None,
     time: str | None = None,
     cluster: Any = None,
     count: str | None = None,
@@ -43,12 +43,13 @@ def fit_formula(
         instrument: The instrument's basis, such as `"tax + stock + C(region)"`. Nothing is added to it, so
             list the terms of the state that are not confounded. `lag(tax)` is the episode's previous value.
             Or `randomized(...)`, which trusts a nudge's randomisation alone.
-        action: The column of actions.
+        action: The column of actions, or a list of columns. An action is then a tuple.
         reward: The column of rewards.
         next_state: Maps state columns to the columns of their next values. Those that it does not list stay
             as they are. Without this or `episode`, only discount 0 can be evaluated.
         terminal: A boolean column that marks true endings, after which nothing is earned.
-        episode: With `time`, take each row's next state from its episode's next row.
+        episode: A column, or a list of columns. With `time`, take each row's next state from
+            its episode's next row.
         time: The column of integer times or dates that orders an episode.
         cluster: The column that groups dependent rows. None: the episode, if any. False: independent rows.
         count: A column of how many identical rows each row stands for. It is not a survey weight.
@@ -63,19 +64,19 @@ def fit_formula(
         InputError: The data or an argument cannot be used.
     """
     try:
-        from formulaic.utils.context import capture_context
+        from ..problems.formula import FormulaProblem
     except ImportError as error:
-        raise ImportError("fit_formula needs the formula extra, or: pip install formulaic") from error
+        raise ImportError("fit_formula needs the formula extra: formulaic and cloudpickle.") from error
     from ..data.formulas.reading import read_formula_logs
+    from ..data.formulas.scope import callers_names
     from ..data.formulas.sources import open_logs
     from ..data.formulas.specification import Specification
-    from ..problems.formula import FormulaProblem
 
     chosen, ridge = choose_method(method, transitions), checked_number("ridge", ridge)
     columns, load = open_logs(data)
     specification = Specification.of(
         columns,
-        capture_context(1) or {},
+        callers_names(),
         features=features,
         instrument=instrument,
         action=action,

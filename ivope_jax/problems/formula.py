@@ -17,13 +17,13 @@ from ..core.statistics import f_statistics
 from ..core.summaries.rows import RowSummary
 from ..core.summaries.summary import Summary
 from ..core.uncertainty.starts import LoggedStarts
-from ..data.formulas.choices import read_start
 from ..data.formulas.costs import formula_cost
 from ..data.formulas.design import Design
 from ..data.formulas.expectations import FeatureMap, NextFeatures, read_policies
 from ..data.formulas.fixed_effects import FixedEffects
 from ..data.formulas.reading import FormulaLogs, Weighted
 from ..data.formulas.specification import Specification
+from ..data.formulas.starts import start_states
 from ..data.matrices import layout
 from ..data.matrices.conditioning import FEW_DIGITS, Conditioning, condition, conditioned_basis
 from ..data.matrices.padding import padded, padded_moments, padded_size
@@ -36,6 +36,9 @@ from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities, looks_ahead
 from .problem import Names, Problem, StrengthTable
 from .unidentified_terms import explain_terms
+
+# Beyond this, features that are mostly zeros are handed to the user in the core's sparse form.
+MOST_DENSE_ENTRIES = 2**27
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,20 +53,20 @@ class FormulaProblem(Problem):
 
     @staticmethod
     def of(specification: Specification, logs: FormulaLogs, method: Method, ridge: float) -> "FormulaProblem":
-        cells, count = logs.cells.frame, logs.cells.count
+        cells, count, types = logs.cells.frame, logs.cells.count, logs.style.types
         with located("features="):
             # Censored rows take part, since their states are other rows' next states.
-            design = Design.of(specification.features, logs.logged.frame, logs.logged.count)
+            design = Design.of(specification.features, types, logs.logged.frame, logs.logged.count)
             features = design.matrix(cells)
         with located("instrument="):
-            instrument = Design.of(specification.instrument, cells, count)
+            instrument = Design.of(specification.instrument, types, cells, count)
             basis = instrument.matrix(cells) if logs.basis is None else logs.basis
 
         # Exogenous features come first, so that they stay exogenous.
         order = np.argsort([name not in instrument.names for name in design.names], kind="stable")
         conditioning = condition(features, count, order)
         basis, basis_conditioning = conditioned_basis(basis, count)
-        warnings = _few_digits(design, conditioning)
+        warnings = [*design.warnings, *instrument.warnings, *_few_digits(design, conditioning)]
         warnings += _few_digits(instrument, basis_conditioning) if logs.basis is None else []
         if ridge:  # It penalises the coefficients as written, so the coordinates must stay.
             warnings += _ridge_warnings(design, conditioning)
@@ -86,7 +89,7 @@ class FormulaProblem(Problem):
             specification=specification,
             logs=logs,
             feature_map=FeatureMap(
-                design=design, conditioning=conditioning, action=specification.action, slots=slots
+                design=design, conditioning=conditioning, actions=specification.actions, slots=slots
             ),
             history=logs.history,
             fixed_effects=FixedEffects.of(specification, logs, design, instrument),
@@ -112,10 +115,9 @@ class FormulaProblem(Problem):
 
     @property
     def sizes(self) -> dict[str, object]:
-        specification, action = self.specification, self.logs.cells.frame[self.specification.action]
-        logged = f"from {action.min():.6g} to {action.max():.6g}" if action.dtype == float else None
+        specification, logged = self.specification, self.logs.cells.frame
         sizes: dict[str, object] = {
-            "Action": f"{specification.action}, logged {logged or f'at {action.nunique():,} levels'}",
+            "Action": "; ".join(f"{name}, logged {_extent(logged[name])}" for name in specification.actions),
             "State": ", ".join(specification.state) or "none",
             "Features": f"{len(self.feature_names):,}",
         }
@@ -132,6 +134,17 @@ class FormulaProblem(Problem):
         plain = replace(source, summary=source.summary.uninstrumented(source.features), method=TWO_STAGE)
         return replace(self, engine=replace(self.engine, source=plain), instrumented=False)
 
+    def to_core(self) -> tuple[Summary, Any]:
+        """Undo the pooling, the padding and the conditioning, which a hand-built policy knows nothing of."""
+        logs, summary = self.logs, self.engine.source.summary
+        cell, matrix = logs.cells.kinds, self.feature_map.design.matrix(logs.cells.frame)
+        dense = len(cell) * matrix.shape[1] <= MOST_DENSE_ENTRIES
+        features = layout.to_core(
+            matrix, None if dense else self.feature_map.slots and layout.slots_needed(matrix)
+        )
+        by_row, features = jax.tree.map(lambda leaf: leaf[cell], (summary, features))
+        return replace(by_row, count=logs.count, total=logs.count * logs.reward, ssd=0 * logs.count), features
+
     def any_policy(self) -> Any:
         return NextFeatures(
             features=self.feature_map, rows=self.logs, names=(None,), plans=((None,),), steps=None
@@ -146,7 +159,7 @@ class FormulaProblem(Problem):
         future = looks_ahead(discount, horizon)
         self.require_evaluable(discount, horizon)
         opens_as_logged = follows_logs(policies, first_step=True)
-        states = read_start(start, self.logs, self.specification.state, discount, opens_as_logged)
+        states = start_states(start, self.logs, self.specification.state, discount, opens_as_logged)
         following, at_start, targets = read_policies(
             policies, self.feature_map, self.logs, states, horizon, future
         )
@@ -179,9 +192,9 @@ class FormulaProblem(Problem):
         history = self.history and self.history.transitions
         cells, source = self.logs.history_cells, self.engine.source
         assert history is not None and history.unit is not None and cells is not None
-        rows, actions = history.rows, self.logs.cells.frame[self.specification.action]
-        typical = actions.median() if actions.dtype == float and actions.nunique() > 2 else actions.mode()[0]
-        typical = actions[(actions - typical).abs().idxmin()] if actions.dtype == float else typical
+        rows, logged, columns = history.rows, self.logs.cells.frame, self.specification.actions
+        middle = _typical_row(logged[columns[0]])
+        typical = tuple(logged[name].iloc[middle] for name in columns)
         start = Weighted.of(self.logs.cells.frame[list(self.specification.state)][:1], np.ones(1))
         policy = read_policies({"typical": typical}, self.feature_map, self.logs, start, None, True)[0][0]
         instrument, features, policy = jax.tree.map(
@@ -201,6 +214,17 @@ class FormulaProblem(Problem):
 
     def explain(self, quantities: Quantities, row: int) -> str:
         return explain_terms(self, quantities, row)
+
+
+def _extent(action: Any) -> str:
+    numeric = action.dtype == float
+    return f"from {action.min():.6g} to {action.max():.6g}" if numeric else f"at {action.nunique():,} levels"
+
+
+def _typical_row(action: Any) -> int:
+    if action.dtype == float and action.nunique() > 2:
+        return int((action - action.median()).abs().argmin())
+    return int((action == action.mode()[0]).argmax())
 
 
 def _unexplained_below(design: Design, conditioning: Conditioning, size: float) -> str:

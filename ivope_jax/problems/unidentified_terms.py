@@ -37,8 +37,8 @@ def explain_terms(problem: "FormulaProblem", quantities: Quantities, row: int) -
         f"Terms of the state that are not confounded are their own instruments: add {listing(absent)} to "
         "instrument=."
         if absent
-        else f"Each feature that involves {specification.action!r} needs its own instrument column that "
-        "moves it: add the matching products or powers of the instrument, or simplify features=."
+        else f"Each feature that involves {listing(specification.actions)} needs its own instrument "
+        "column that moves it: add the matching products or powers of the instrument, or simplify features=."
     )
     return (
         f"the first stage has rank {rank:,} of {logged_rank:,}, and does not tell the effects of "
@@ -47,9 +47,7 @@ def explain_terms(problem: "FormulaProblem", quantities: Quantities, row: int) -
 
 
 def _acts(specification: Specification, term: Term) -> bool:
-    acting = {
-        piece.name for piece in specification.features.pieces if specification.action in piece.variables
-    }
+    acting = {piece.name for piece in specification.features.pieces if piece.reads(specification.actions)}
     return any(factor.expr in acting for factor in term.factors)
 
 

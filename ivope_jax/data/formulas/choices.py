@@ -1,5 +1,6 @@
-"""Policies and starts as users write them for formula fits."""
+"""Policies as users write them for formula fits."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,31 +10,44 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ...errors import InputError, listing
+from ...errors import InputError, IVOPEWarning, listing
 from ..policies.logged import AsLogged
 from ..policies.probabilities import normalize
-from ..policies.start import FIRST_STATES, LOGGED_STATES
 from ..rows.missing import in_rows
 from ..tables.columns import Floats
-from ..tables.tables import Table, as_table, located
-from .reading import FormulaLogs, Weighted
+from ..tables.tables import Table, as_table, located, require_columns
+from .reading import FormulaLogs
 from .variables import describe_row, frame_of, read_variable, take
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """One action in each of some states, and its probability there. Either may be one value for them all."""
+    """One action, by column, in each of some states, and its probability. Each may be one value for all."""
 
-    action: Any
+    action: dict[str, Any]
     chance: Floats
 
-    def at(self, rows: NDArray[np.intp]) -> "Choice":
-        return Choice(*(part if len(part) == 1 else part[rows] for part in (self.action, self.chance)))
+    @staticmethod
+    def logged(frame: pd.DataFrame, columns: tuple[str, ...]) -> tuple["Choice"]:
+        """Return the choice of each row's own action."""
+        return (Choice({name: frame[name].values for name in columns}, np.ones(1)),)
 
-    def spread(self, length: int) -> tuple[Any, Floats]:
-        """Return the action and its probability in each state."""
-        action = self.action[np.zeros(length, np.intp)] if len(self.action) == 1 else self.action
-        return action, np.broadcast_to(self.chance, length)
+    def at(self, rows: NDArray[np.intp]) -> "Choice":
+        def some(part: Any) -> Any:
+            return part if len(part) == 1 else part[rows]
+
+        return Choice({name: some(part) for name, part in self.action.items()}, some(self.chance))
+
+    def taken(self, states: pd.DataFrame) -> tuple[NDArray[np.intp], pd.DataFrame, Floats]:
+        """Return the rows in which it has any chance, their states with this action, and those chances."""
+        chance = np.broadcast_to(self.chance, len(states))
+        rows = np.flatnonzero(chance)
+        action = {name: part[rows * (len(part) > 1)] for name, part in self.action.items()}
+        return (
+            rows,
+            frame_of({name: states[name].values[rows] for name in states} | action, len(rows)),
+            chance[rows],
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +64,11 @@ class Chooser:
     """Asks policies what they do. Their answers are copied, so nothing that happens later can change them."""
 
     rows: FormulaLogs
-    action: str
+    actions: tuple[str, ...]
 
     def ask(self, policy: Any, states: pd.DataFrame, who: str) -> tuple[Choice, ...]:
         """Return the policy's choices in each of the states."""
-        if isinstance(policy, Mapping) and len(policy) > 1 and len(states.columns):
+        if self._is_mixture(policy) and len(policy) > 1 and len(states.columns):
             _refuse_by_state(policy, who)
         choices = self._answer(policy, states, who)
         if callable(policy) and len(states) > 1:
@@ -64,7 +78,7 @@ class Chooser:
     def as_logged(self, policy: AsLogged, logged: pd.DataFrame, who: str) -> tuple[Choice, ...]:
         """Return its choices, given a table of states and their logged actions."""
         if policy._change is None:
-            return (Choice(logged[self.action].values, np.ones(1)),)
+            return Choice.logged(logged, self.actions)
         return self.ask(policy._change, logged, who)
 
     def after_cells(self, policy: AsLogged, who: str) -> "Answers":
@@ -75,13 +89,13 @@ class Chooser:
                 f"{who} reads the logged action of each next row, which ties an episode's rows together. "
                 "Pass episode= and time= to iv.fit_formula, and leave out cluster=False."
             )
-        if (lacking := pd.isna(actions := rows.next_action[going])).any():
+        if (lacking := (actions := take(rows.next_action, going)).isna().to_numpy().any(axis=1)).any():
             raise InputError(
                 f"{who} reads the logged action of each next row, but the logs hold none after "
                 f"{in_rows(round(rows.cells.count[going[lacking]].sum()))}. If episodes are cut off, leave "
                 "out next_state= and pass censored='keep'. If the action is missing, remove that row."
             )
-        logged = take(rows.arrivals, rows.successor[going]).assign(**{self.action: actions})
+        logged = take(rows.arrivals, rows.successor[going]).join(actions)
         place = np.where(rows.successor >= 0, np.cumsum(rows.successor >= 0) - 1, -1)
         return Answers(logged, self.as_logged(policy, logged, who), place)
 
@@ -89,13 +103,12 @@ class Chooser:
         answer, length = (
             (self._call(policy, states, who), len(states)) if callable(policy) else (policy, None)
         )
-        numeric = self.rows.logged.frame[self.action].dtype == np.float64
         with located(who):
-            if not isinstance(answer, Mapping):
-                return (Choice(_values(answer, self.action, numeric, length), np.ones(1)),)
+            if not self._is_mixture(answer):
+                return (Choice(self._action(answer, length), np.ones(1)),)
             if not answer:
                 raise InputError("its {action: probability} is empty.")
-            actions = [_values(action, self.action, numeric, None) for action in answer]
+            actions = [self._action(action, None) for action in answer]
             chances = [_values(chance, "probability", True, length) for chance in answer.values()]
         table = np.column_stack(np.broadcast_arrays(*chances))
         table = normalize(
@@ -103,9 +116,33 @@ class Chooser:
         )
         return tuple(Choice(action, chance) for action, chance in zip(actions, table.T, strict=True))
 
+    def _is_mixture(self, answer: Any) -> bool:
+        return isinstance(answer, Mapping) and (len(self.actions) == 1 or set(answer) != set(self.actions))
+
+    def _action(self, given: Any, length: int | None) -> dict[str, Any]:
+        """Read one action, or one for each state. Several columns come as a tuple, a table or a matrix."""
+        names, logged = self.actions, self.rows.logged.frame
+        if len(names) == 1:
+            parts = [given[0] if isinstance(given, tuple) and len(given) == 1 else given]
+        elif (table := as_table(given)) is not None:
+            require_columns(names, table.names)
+            parts = [table.native[name] for name in names]
+        else:
+            given = tuple(np.asarray(given).T) if getattr(given, "ndim", 0) == 2 else given
+            if len(parts := list(given) if isinstance(given, tuple) else []) != len(names):
+                raise InputError(
+                    f"an action has the columns {listing(names)}, so give a tuple with one entry for each."
+                )
+        return {
+            name: _values(part, name, logged[name].dtype == np.float64, length)
+            for name, part in zip(names, parts, strict=True)
+        }
+
     def _call(self, policy: Any, states: pd.DataFrame, who: str) -> Any:
         try:
-            return policy(self.rows.style.show(states))
+            return self.rows.style.call(policy, who, states)
+        except IVOPEWarning:
+            raise
         except Exception as error:
             raise InputError(
                 f"{who} raised {error!r}. It is called with a table of many states, whose only columns are "
@@ -118,12 +155,13 @@ class Chooser:
         self, policy: Any, states: pd.DataFrame, choices: tuple[Choice, ...], who: str
     ) -> None:
         """Ask again about the states with the extreme answers, on their own."""
-        answers = [choice.chance for choice in choices] if len(choices) > 1 else [choices[0].action]
-        numbers = max((getattr(answer, "codes", answer) for answer in answers), key=np.ptp)
-        for row in {int(numbers.argmin()), int(numbers.argmax()), len(states) - 1}:
+        answers = [choice.chance for choice in choices] if len(choices) > 1 else [*choices[0].action.values()]
+        numbers = [getattr(answer, "codes", answer) for answer in answers]
+        numbers = numbers if len(choices) == 1 else [max(numbers, key=np.ptp)]
+        for row in {int(find(x)) for x in numbers for find in (np.argmin, np.argmax)} | {len(states) - 1}:
             again = self._answer(policy, take(states, np.full(8, row)), who)
             here = tuple(choice.at(np.array([row])) for choice in choices)
-            if not _same(again, here, np.abs(numbers).max(), 8):
+            if not _same(again, here, choices[0].action):
                 raise InputError(
                     f"{who} answers differently when asked again about {describe_row(states, row)}, so it is "
                     "random or looks at other rows, as a mean or a rank does. A policy may depend on its own "
@@ -140,15 +178,20 @@ def _refuse_by_state(policy: Mapping[Any, Any], who: str) -> None:
         )
 
 
-def _same(again: tuple[Choice, ...], here: tuple[Choice, ...], scale: float, length: int) -> bool:
+def _same(again: tuple[Choice, ...], here: tuple[Choice, ...], everywhere: Mapping[str, Any]) -> bool:
     """Compare the choices in copies of one state, allowing for single-precision round-off."""
-    spread = [choice.spread(length) for choice in again]
+
+    def matches(name: str, found: Any, expected: Any) -> Any:
+        if isinstance(expected, np.ndarray) and len(here) == 1:
+            return np.abs(found - expected) <= 1e-5 * np.abs(everywhere[name]).max()
+        return np.asarray(found) == np.asarray(expected)
+
     for choice in here:
-        if isinstance(choice.action, np.ndarray) and len(here) == 1:
-            matches = [np.abs(action - choice.action) <= 1e-5 * scale for action, _ in spread]
-        else:
-            matches = [np.asarray(action) == np.asarray(choice.action) for action, _ in spread]
-        chance = sum(match * chance for match, (_, chance) in zip(matches, spread, strict=True))
+        chance = sum(
+            other.chance
+            * math.prod(matches(name, other.action[name], x) for name, x in choice.action.items())
+            for other in again
+        )
         if not (np.abs(chance - choice.chance) <= 1e-4).all():
             return False
     return True
@@ -183,55 +226,3 @@ def _values(given: Any, name: str, numeric: bool, length: int | None) -> Any:
         raise InputError(f"it gives a missing or infinite {name}. Give every state one.")
     codes = values if numeric else values.codes
     return values[: 1 if (codes == codes[0]).all() else None].copy()
-
-
-def read_start(
-    start: Any, rows: FormulaLogs, state: tuple[str, ...], discount: float, with_actions: bool
-) -> Weighted:
-    """Return the distinct states in which the process may begin, with weights and perhaps logged actions."""
-    columns = list(rows.logged.frame if with_actions else state)
-    if start is None and state and discount != 0:
-        raise InputError(
-            "The value depends on where the process begins, so pass start=: iv.FIRST_STATES, "
-            f"iv.LOGGED_STATES, or a table of states with the columns {listing(state, 20)}."
-        )
-    if start is None or start is LOGGED_STATES:
-        return Weighted.of(rows.logged.frame[columns], rows.logged.count)
-    if start is FIRST_STATES:
-        if rows.first is None or not len(rows.first.count):
-            raise InputError(
-                "start=iv.FIRST_STATES needs the first rows of episodes. Pass episode= and time= to "
-                "iv.fit_formula, or give start as a table of states."
-            )
-        return Weighted.of(rows.first.frame[columns], rows.first.count)
-    if with_actions:
-        raise InputError(
-            "In a formula fit, iv.as_logged() knows the action of logged rows only. Pass "
-            "start=iv.FIRST_STATES or iv.LOGGED_STATES."
-        )
-    with located("start"):
-        frame = _states(start, rows, state)
-    return Weighted.of(frame, np.ones(len(frame)))
-
-
-def _states(start: Any, rows: FormulaLogs, state: tuple[str, ...]) -> pd.DataFrame:
-    start = start.to_dict() if isinstance(start, pd.Series) else start
-    if isinstance(start, Mapping):
-        single = [name for name in state if name in start and np.ndim(start[name]) == 0]
-        length = max((len(start[name]) for name in state if name in start and name not in single), default=1)
-        start = {**start, **{name: [np.asarray(start[name]).item()] * length for name in single}}
-    if (table := as_table(start)) is None:
-        raise InputError(
-            f"give iv.FIRST_STATES, iv.LOGGED_STATES, or a table of states with the columns "
-            f"{listing(state, 20)}, not a {type(start).__name__}."
-        )
-    raw, logged = table.columns(state), rows.logged.frame
-    length = len(raw[state[0]]) if state else 1
-    if not length:
-        raise InputError("the table has no rows.")
-    frame = frame_of(
-        {name: read_variable(raw[name], name, logged[name].dtype == float) for name in state}, length
-    )
-    if lacking := [name for name in state if frame[name].isna().any()]:
-        raise InputError(f"values are missing in {listing(lacking)}. Fill them in, or remove those rows.")
-    return frame

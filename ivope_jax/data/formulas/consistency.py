@@ -36,11 +36,12 @@ def next_states(
     """Warn of state columns that should change with the action, or from step to step, and will not."""
     sample = take(frame, kept[:: len(kept) // SAMPLE_ROWS + 1], specification.features.variables)
     warnings = [
-        f"Column {name!r} looks computed from the action {specification.action!r}, but it counts as state, "
+        f"Column {name!r} looks computed from the action {action!r}, but it counts as state, "
         "so no policy changes it. If it is, write the computation in features=, as in "
-        f"I({specification.action}**2)."
+        f"I({action}**2)."
         for name in specification.state
-        if _is_computed(sample, name, specification.action)
+        for action in specification.actions
+        if _is_computed(sample, name, action)
     ]
     if specification.next_columns is None or arrivals is None:
         return warnings

@@ -21,7 +21,7 @@ from ..tables.tables import located
 from .choices import Answers, Choice, Chooser
 from .design import Design
 from .reading import FormulaLogs, Weighted
-from .variables import stack, take
+from .variables import stack
 
 CACHED_ENTRIES = 2**23
 
@@ -36,7 +36,7 @@ class FeatureMap:
 
     design: Design
     conditioning: Conditioning
-    action: str
+    actions: tuple[str, ...]
     slots: int | None
 
     @property
@@ -47,12 +47,12 @@ class FeatureMap:
         """Return Σₐ π(a|s) φ(s, a) for each state. An action is never tried where its probability is zero."""
         total: Any = None
         for choice in choices:
-            action, chance = choice.spread(len(states))
-            if len(rows := np.flatnonzero(chance)):
-                matrix = self.design.matrix(take(states, rows).assign(**{self.action: action[rows]}))
+            rows, pairs, chance = choice.taken(states)
+            if len(rows):
+                matrix = self.design.matrix(pairs)
                 if len(choices) > 1:
                     shape = (len(states), len(rows))
-                    matrix = sparse.csr_array((chance[rows], (rows, np.arange(len(rows)))), shape) @ matrix
+                    matrix = sparse.csr_array((chance, (rows, np.arange(len(rows)))), shape) @ matrix
                 total = matrix if total is None else total + matrix
         return self.conditioning.apply(total)
 
@@ -149,9 +149,9 @@ def read_policies(
             "policies must map names to policies, as in "
             "{'flat': 2.0, 'rule': lambda rows: rows['stock'] / 10}."
         )
-    chooser = Chooser(rows, features.action)
+    chooser = Chooser(rows, features.actions)
     arrivals = rows.arrivals if future and rows.arrivals is not None and len(rows.arrivals) else None
-    states = start.frame.drop(columns=features.action, errors="ignore")
+    states = start.frame.drop(columns=list(features.actions), errors="ignore")
     both = states if arrivals is None else stack(states, arrivals)
     opening, later = np.arange(len(states)), np.arange(len(states), len(both))
 

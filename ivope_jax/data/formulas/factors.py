@@ -1,127 +1,170 @@
-"""Evaluate a formula's factors one at a time, to train them and to catch what formulaic lets through."""
+"""A formula's factors, evaluated on the columns as the user's table holds them."""
 
-import copy
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.layered_mapping import LayeredMapping
-from formulaic.utils.stateful_transforms import stateful_eval
-from numpy.typing import NDArray
+from formulaic.materializers.types import FactorValues
+from formulaic.parser.types import Factor as FormulaicFactor
+from formulaic.utils.cast import as_columns
 
 from ...errors import InputError, listing
+from .column_types import ColumnType, unpacked
+from .expressions import Expression
 from .terms import Piece
-from .variables import describe_row, frame_of, take
+from .variables import describe_row, take
 
 LARGEST_ENTRY = 1e100
-_MOST_REPEATED_ROWS = 2**24
 
 
-def for_formulaic(frame: pd.DataFrame, pieces: tuple[Piece, ...]) -> pd.DataFrame:
-    """Unpack the labels that expressions compute with. Mapping a categorical would give a categorical."""
-    computed = {name for piece in pieces if piece.use == "computed" for name in piece.variables}
-    columns = {name: frame[name].values for piece in pieces for name in piece.variables}
-    for name in computed:
-        if isinstance(columns[name], pd.Categorical):
-            columns[name] = pd.Series(np.asarray(columns[name]), dtype=object).infer_objects()
-    return frame_of(columns, len(frame))
+@dataclass(frozen=True, eq=False)
+class Evaluated:
+    """A factor in some rows.
 
+    Attributes:
+        values: An (n, k) array of float64, or a categorical.
+        labelled: The same, with the names and contrasts by which formulaic lays it out.
+    """
 
-def evaluate(piece: Piece, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
-    """Return a factor as an (n, k) array of numbers or as a categorical. An empty `state` is trained."""
-    data = for_formulaic(frame, (piece,))
-    scope = LayeredMapping(LayeredMapping(dict(data.items()), name="data"), piece.borrowed, TRANSFORMS)
-    try:
-        with np.errstate(all="ignore"):
-            result = stateful_eval(piece.code, scope, None, state, None)
-        values = getattr(result, "__wrapped__", result)
-        declared = getattr(getattr(result, "__formulaic_metadata__", None), "kind", None)
-        dtype = getattr(values, "dtype", np.dtype(float))
-        if getattr(declared, "value", None) == "categorical" or dtype.kind in "OU":
-            values = pd.Categorical(values)
-        else:
-            parts = list(values.values()) if isinstance(values, dict) else [values]
-            values = np.column_stack(parts).astype(np.float64, copy=False)
-    except Exception as error:  # The formula is the user's code, and may raise anything.
-        if "extend beyond" in str(error) or "extrapolation" in str(error):
-            raise InputError(_beyond_knots(piece, frame)) from None
-        raise InputError(f"{piece.name} cannot be evaluated: {error!r}") from error
-    if len(values) != len(frame):
-        raise InputError(f"{piece.name} gives {len(values):,} values for {len(frame):,} rows.")
-    return values
+    values: Any
+    labelled: Any
 
-
-def _beyond_knots(piece: Piece, frame: pd.DataFrame) -> str:
-    numeric = [name for name in piece.variables if frame[name].dtype == np.float64]
-    ranges = ", ".join(f"{name} from {frame[name].min():.6g} to {frame[name].max():.6g}" for name in numeric)
-    return (
-        f"{piece.name} is asked for {ranges}, which goes outside the range that its knots were fitted on. "
-        "Stay inside the logged range, or say what lies outside it, as with extrapolation='clip' or 'extend'."
-    )
-
-
-def check_values(piece: Piece, frame: pd.DataFrame, values: Any, levels: list[Any] | None = None) -> None:
-    """Raise if a factor has a value that formulaic would drop, or take for the baseline category."""
-    labelled = isinstance(values, pd.Categorical)
-    bad = values.codes < 0 if labelled else ~(np.abs(values) <= LARGEST_ENTRY).all(axis=1)
-    if bad.any():
-        raise InputError(
-            f"{piece.name} is NaN, infinite or beyond ±{LARGEST_ENTRY:g} at "
-            f"{describe_row(frame, int(bad.argmax()), piece.variables)}. Change the term so that it is "
-            "defined there, or correct such values."
+    @staticmethod
+    def of(result: Any) -> "Evaluated":
+        metadata, raw = (
+            getattr(result, "__formulaic_metadata__", None),
+            getattr(result, "__wrapped__", result),
         )
-    if labelled and levels is not None:
-        known = set(levels)
-        if unseen := [level for level in values.remove_unused_categories().categories if level not in known]:
+        raw = raw if isinstance(raw, dict | pd.DataFrame | pd.Series | pd.Categorical) else np.asarray(raw)
+
+        def marked(values: Any) -> Any:
+            return values if metadata is None else FactorValues(values, metadata=metadata)
+
+        declared = metadata is not None and metadata.kind is FormulaicFactor.Kind.CATEGORICAL
+        if declared or getattr(raw, "dtype", np.dtype(float)).kind in "OU":
+            labels = pd.Categorical(raw).remove_unused_categories()
+            return Evaluated(labels, marked(pd.Series(labels)))
+        if not isinstance(columns := as_columns(marked(raw)), dict):
+            column = np.asarray(raw, np.float64)
+            return Evaluated(column[:, None], marked(column))
+        numbers = {name: np.asarray(column, np.float64) for name, column in columns.items()}
+        return Evaluated(np.column_stack(list(numbers.values())), marked(numbers))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Factor:
+    """A piece of a formula, with all that is settled when it first meets the logs.
+
+    Attributes:
+        types: Those of its variables.
+        expression: The piece's, with one meaning for each name.
+        plain: Whether it gets floats and plain labels, since it fails or overflows on the columns' own types.
+        state: What its transforms have learned.
+    """
+
+    piece: Piece
+    types: dict[str, ColumnType]
+    expression: Expression | None
+    plain: bool = False
+    state: dict[int, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.piece.name
+
+    def run(self, frame: pd.DataFrame) -> Evaluated:
+        """Evaluate it in some rows. The first call trains it."""
+        if self.expression is None:
+            values = frame[self.name].values
+            return Evaluated.of(unpacked(values) if self.types[self.name].beyond_floats else values)
+        for name, stored in self.types.items():
+            stored.require_ranked(frame[name].values, name)
+        return self._run(frame, self._plain if self.plain else self._typed)
+
+    def evaluate(self, frame: pd.DataFrame) -> Evaluated:
+        """Evaluate it once it is trained, perhaps on larger numbers than the logs have."""
+        found = self.run(frame)
+        return self._run(frame, self._floats) if self.overflows(frame, found.values) else found
+
+    def _typed(self, values: Any, stored: ColumnType) -> Any:
+        assert self.expression is not None
+        as_labels = self.piece.use == "category" and not self.expression.contested
+        return values if as_labels and isinstance(values, pd.Categorical) else stored.restore(values)
+
+    def _plain(self, values: Any, stored: ColumnType) -> Any:
+        return pd.Series(np.asarray(values), copy=True).infer_objects()
+
+    def _floats(self, values: Any, stored: ColumnType) -> Any:
+        typed = self._typed(values, stored)
+        return typed.astype(np.float64) if typed.dtype.kind in "iu" else typed
+
+    def _exact(self, values: Any, stored: ColumnType) -> Any:
+        typed = self._typed(values, stored)
+        return typed.astype(object) if typed.dtype.kind in "iu" else typed
+
+    def _run(self, frame: pd.DataFrame, convert: Any) -> Evaluated:
+        assert self.expression is not None
+        try:
+            arrays = {name: convert(frame[name].values, stored) for name, stored in self.types.items()}
+            columns = {name: pd.Series(x, dtype=x.dtype, name=name) for name, x in arrays.items()}
+            found = Evaluated.of(self.expression.run(columns, self.state, self.name))
+        except InputError:
+            raise
+        except Exception as error:  # The formula is the user's code, and may raise anything.
+            raise InputError(f"{self.name} cannot be evaluated: {error!r}") from error
+        if len(found.values) != len(frame):
+            raise InputError(f"{self.name} gives {len(found.values):,} values for {len(frame):,} rows.")
+        return found
+
+    def overflows(self, frame: pd.DataFrame, found: Any) -> bool:
+        """Say whether 64-bit integers wrapped round, as in population**3, which nobody means."""
+        whole = [x for x in self.types.values() if x.kind in "iu"]
+        if self.plain or self.piece.use != "computed" or not whole or isinstance(found, pd.Categorical):
+            return False
+        in_floats = self._attempt(frame, self._floats)
+        if np.shape(in_floats) != found.shape or isinstance(in_floats, pd.Categorical):
+            return False
+        rows = np.flatnonzero((~np.isclose(found, in_floats, 1e-9, 0) & np.isfinite(in_floats)).any(axis=1))[
+            :8
+        ]
+        if not len(rows):
+            return False
+        # Either may be at fault, since floats round large integers. Python's own settle it, where they work.
+        exact = self._attempt(take(frame, rows, self.types), self._exact)
+        if exact is None:
+            return not any(x.beyond_floats for x in whole)
+        exact = np.asarray(exact, np.float64).reshape(len(rows), -1)
+        return bool(np.isclose(exact, in_floats[rows], 1e-9, 0).all())
+
+    def _attempt(self, frame: pd.DataFrame, convert: Any) -> Any:
+        try:
+            return self._run(frame, convert).values
+        except InputError:
+            return None
+
+    def check(self, frame: pd.DataFrame, values: Any, levels: list[Any] | None = None) -> None:
+        """Raise if it has a value that formulaic would drop, or take for the baseline category."""
+        labelled = isinstance(values, pd.Categorical)
+        bad = values.codes < 0 if labelled else ~(np.abs(values) <= LARGEST_ENTRY).all(axis=1)
+        if bad.any():
             raise InputError(
-                f"{piece.name} meets {listing(unseen)}, which the fit has never seen and knows nothing "
+                f"{self.name} is NaN, infinite or beyond ±{LARGEST_ENTRY:g} at "
+                f"{describe_row(frame, int(bad.argmax()), self.types)}. Change the term so that it is "
+                "defined there, or correct such values."
+            )
+        known = set(levels or ())
+        if labelled and known and (unseen := [level for level in values.categories if level not in known]):
+            raise InputError(
+                f"{self.name} meets {listing(unseen)}, which the fit has never seen and knows nothing "
                 f"about. Its categories are {listing(levels)}."
             )
 
 
-def train(piece: Piece, frame: pd.DataFrame, count: NDArray[np.float64]) -> tuple[dict[str, Any], Any]:
-    """Fit a factor's knots, centres and the like to counted rows. Return them and its values."""
-    state: dict[str, Any] = {}
-    values = evaluate(piece, frame, state)
-    if state and (count > 1).any():
-        state = {}
-        repeats = np.ceil(count * min(1, max(_MOST_REPEATED_ROWS, len(count)) / count.sum())).astype(np.intp)
-        evaluate(piece, take(frame, np.repeat(np.arange(len(frame)), repeats), piece.variables), state)
-        values = evaluate(piece, frame, state)
-    check_values(piece, frame, values)
-    if piece.use == "computed":
-        _require_row_by_row(piece, frame, state, values)
-    return state, values
-
-
-def _require_row_by_row(piece: Piece, frame: pd.DataFrame, state: dict[str, Any], values: Any) -> None:
-    """Evaluate telling rows on their own, where any mean, rank or shift over other rows must change."""
-    labelled = isinstance(values, pd.Categorical)
-    columns = [frame[name].values for name in piece.variables] + [values if labelled else values[:, 0]]
-    ordered = [getattr(column, "codes", column) for column in columns]
-    rows = {
-        *np.linspace(0, len(frame) - 1, 4).astype(int),
-        *(f(x) for x in ordered for f in (np.argmin, np.argmax)),
-    }
-    scale = None if labelled else np.ptp(values, axis=0)
-    for row in rows:
-        try:
-            alone = evaluate(piece, take(frame, np.array([row]), piece.variables), copy.deepcopy(state))
-        except InputError:
-            alone = None
-        if not agree(alone, values[row : row + 1], scale):
-            raise InputError(
-                f"{piece.name} gives a row a value that depends on the other rows, so it would change from "
-                "one table of states to the next. Use center(), scale() or bs(), which remember the logs; "
-                "write the statistic as a number; or compute a column beforehand."
-            )
-
-
-def agree(found: Any, expected: Any, scale: Any = 0.0) -> bool:
+def agree(found: Any, expected: Any, scale: Any = 0.0, share: float = 1e-12) -> bool:
     """Compare two values of a factor, up to round-off."""
     if type(found) is not type(expected) or found.shape != expected.shape:
         return False
     if isinstance(expected, pd.Categorical):
-        return list(found) == list(expected)
-    return bool((np.abs(found - expected) <= 1e-6 * scale + 1e-12 * np.abs(expected)).all())
+        return bool((np.asarray(found, object) == np.asarray(expected, object)).all())
+    return bool((np.abs(found - expected) <= 1e-6 * scale + share * np.abs(expected)).all())

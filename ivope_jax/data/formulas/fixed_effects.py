@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from . import factors
 from .design import Design
 from .reading import FormulaLogs
 from .specification import Specification
@@ -103,10 +102,9 @@ def _categorical_terms(
         {},
         {piece.name: piece.variables for piece in design.terms.pieces},
     )
-    for piece in design.terms.pieces:
-        encoding = design.spec.encoder_state.get(piece.name, (None, {}))[1]
-        if "categories" in encoding and state.issuperset(piece.variables):
-            categories[piece.name] = factors.evaluate(piece, frame, design.spec.transform_state)
+    for factor in design.factors:
+        if design.levels(factor) is not None and state.issuperset(factor.piece.variables):
+            categories[factor.name] = factor.evaluate(frame).values
     for term in design.terms.formula:
         names = [factor.expr for factor in term.factors]
         if categories.keys() >= set(names):

@@ -1,5 +1,6 @@
 """The basis of `iv.randomized` for a formula fit, whose f(s) is the state's terms."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,25 @@ from ..rows.nudges import Nudges
 from ..rows.screening import Screened
 from ..rows.variables import Variable
 from ..tables.columns import Floats
+from .column_types import ColumnType
 from .design import Design
 from .specification import Specification
 from .variables import take
 
 
 def randomized_basis(
-    specification: Specification, rows: Screened, frame: pd.DataFrame, count: Floats
+    specification: Specification,
+    types: Mapping[str, ColumnType],
+    rows: Screened,
+    frame: pd.DataFrame,
+    count: Floats,
 ) -> tuple[Any, Nudges]:
     """Return Ψ for every row of the table."""
     assert specification.randomized is not None
     terms = specification.instrument
     known = np.flatnonzero(~frame[list(terms.variables)].isna().to_numpy(bool).any(axis=1) & (count > 0))
     states = take(frame, known, terms.variables)
-    design = Design.of(terms, states, count[known])
+    design = Design.of(terms, types, states, count[known])
     placed = sparse.csr_array((np.ones(len(known)), (known, np.arange(len(known)))), (len(frame), len(known)))
     matrix = placed @ sparse.csr_array(design.matrix(states))
 
@@ -39,7 +45,5 @@ def randomized_basis(
         for column in columns
     ]
     # A curve in the action needs powers of a continuous nudge.
-    curved = any(
-        p.use != "bare" for p in specification.features.pieces if specification.action in p.variables
-    )
+    curved = any(p.use != "bare" for p in specification.features.pieces if p.reads(specification.actions))
     return specification.randomized.basis(rows, matrix, matrix[:, steady], powers=3 if curved else 1)

@@ -20,16 +20,16 @@ from ..tables.coding import Coded
 from ..tables.columns import Floats, read_labels
 from ..tables.tables import Table
 from . import consistency
+from .column_types import ColumnType
 from .randomized_terms import randomized_basis
 from .sources import backend_of
 from .specification import Specification
+from .style import Style
 from .variables import (
-    Style,
     columns_of,
     distinct_rows,
     frame_of,
     is_numeric,
-    kind_of,
     read_variable,
     sum_by,
     take,
@@ -62,6 +62,7 @@ class FormulaLogs:
 
     Attributes:
         cells: The formulas' variables in each cell.
+        reward: That of each row in use, and `count` the logged rows that it stands for.
         total: The sum of each cell's rewards.
         ssd: The sum of their squared deviations from the cell's mean.
         cluster: Codes without gaps, or None for independent rows.
@@ -79,12 +80,14 @@ class FormulaLogs:
     """
 
     cells: Weighted
+    reward: Floats
+    count: Floats
     total: Floats
     ssd: Floats
     cluster: NDArray[np.int32] | None
     arrivals: pd.DataFrame | None
     successor: NDArray[np.intp]
-    next_action: Any
+    next_action: pd.DataFrame | None
     logged: Weighted
     first: Weighted | None
     start_rows: StartRows
@@ -103,9 +106,16 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     state, given = specification.state, Columns.read(table, specification.roles)
     raw, reward, length = given.raw, given.reward, len(given.reward)
     Facts().require_rows(length > 0)
-    columns = {name: _read(raw, name, specification.uses(name)) for name in specification.variables}
     lags = specification.instrument.lags
-    to_lag = {name: _read(raw, source, specification.uses(name)) for name, (source, _) in lags.items()}
+    sources = {name: name for name in specification.variables} | {name: lag[0] for name, lag in lags.items()}
+    types = {name: ColumnType.of(raw[source]) for name, source in sources.items()}
+
+    def read(name: str) -> Any:
+        column, source, stored = raw[sources[name]], sources[name], types[name]
+        numeric = is_numeric(column, source, stored, specification.uses(name))
+        return read_variable(column, source, numeric, stored.order)
+
+    columns, to_lag = ({name: read(name) for name in names} for names in (specification.variables, lags))
     moves = specification.next_columns or {}
     moved = {
         name: read_variable(raw[to], to, isinstance(columns[name], np.ndarray)) for name, to in moves.items()
@@ -126,11 +136,15 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     screened.facts.require_rows(len(complete) > 0)
     for name, (_, steps) in lags.items():
         assert links is not None
-        columns |= _lagged(to_lag[name], name, links.earlier(steps))
+        own_level = "computed" not in specification.uses(name) and not types[name].beyond_floats
+        columns |= _lagged(to_lag[name], name, links.earlier(steps), own_level)
+        types[f"no {name}"] = ColumnType()
     frame = frame_of(columns, length)
     count = np.ones(length) if given.count is None else given.count
     basis, nudges = (
-        randomized_basis(specification, screened, frame, count) if specification.randomized else (None, None)
+        randomized_basis(specification, types, screened, frame, count)
+        if specification.randomized
+        else (None, None)
     )
     censored = np.zeros(length, bool) if screened.censored is None else screened.censored
     keeps = specification.roles.censored == "keep" and bool(censored.any())
@@ -172,9 +186,8 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     apart = [kept] if nudges else [] if followed is None else [followed]
     next_action = None
     if links and cluster:
-        next_action = pd.api.extensions.take(columns[specification.action], links.following, allow_fill=True)
-        next_action = next_action[kept]
-        apart.append(next_action)
+        next_action = take(frame, np.arange(length), specification.actions).reindex(links.following[kept])
+        apart += columns_of(next_action)
     pooled = _pooled(take(frame, kept), successor, cluster, reward[kept], count[kept], apart)
     examples = pooled.pop("examples")
     cell, facts = pooled["cells"].kinds, with_losses(facts, screened, instruments, None, nudges)
@@ -194,28 +207,22 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
         history_cells=history_cells,
         start_rows=StartRows(count=count[complete], first=first, place=place[complete]),
         arrivals=arrivals,
-        next_action=None if next_action is None else next_action[examples],
+        next_action=None if next_action is None else take(next_action, examples),
         logged=among(complete, specification.features.variables),
         first=among(complete[links.first[complete]], specification.features.variables) if links else None,
         steps=len(kept) if links else None,
-        style=Style(
-            backend_of(table), {name: kind_of(raw[name]) for name in specification.features.variables}
-        ),
+        style=Style(backend_of(table), types),
         facts=replace(facts, reward_range=range_of(reward[kept]), instrument_fixed=fixed),
     )
 
 
-def _read(raw: dict[Any, Any], name: str, uses: set[str]) -> Any:
-    return read_variable(raw[name], name, is_numeric(raw[name], name, uses))
-
-
-def _lagged(column: Any, name: str, earlier: NDArray[np.int64]) -> dict[str, Any]:
+def _lagged(column: Any, name: str, earlier: NDArray[np.int64], own_level: bool) -> dict[str, Any]:
     """Return a column's earlier values. Rows with none get a stand-in, and a dummy that marks them."""
     if (earlier < 0).all():
         raise InputError(f"No episode is long enough for {name}. Use a shorter lag.")
     labelled = isinstance(column, pd.Categorical)
-    values = (column.add_categories([NO_EARLIER_ROW]) if labelled else column)[earlier]
-    values[earlier < 0] = NO_EARLIER_ROW if labelled else np.nanmin(column)
+    values = (column.add_categories([NO_EARLIER_ROW]) if labelled and own_level else column)[earlier]
+    values[earlier < 0] = values.categories[-own_level] if labelled else np.nanmin(column)
     return {name: values, f"no {name}": (earlier < 0).astype(np.float64)}
 
 
@@ -234,6 +241,8 @@ def _pooled(
     return {
         "cells": Weighted(take(frame, rows), size, cell),
         "examples": rows,
+        "reward": reward,
+        "count": count,
         "total": total,
         "ssd": sum_by(cell, count * (reward - (total / size)[cell]) ** 2),
         "successor": successor[rows],

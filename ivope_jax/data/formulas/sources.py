@@ -5,17 +5,17 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 
 from ...errors import InputError
-from ..tables.tables import Table, as_lazy, as_table, open_table
+from ..tables.orders import declared_order
+from ..tables.tables import Table, as_lazy, as_table, collected, open_table
 
 
 def open_logs(data: Any) -> tuple[tuple[Hashable, ...], Callable[[Sequence[Any]], Table]]:
     """Return the logs' column names, and a function that loads some of the columns."""
     if (lazy := as_lazy(data)) is not None:
-        return tuple(lazy.collect_schema()), lambda names: open_table(
-            lazy.select(names).collect().to_native()
-        )
+        return tuple(lazy.collect_schema()), lambda names: collected(lazy.select(names))
     if (
         as_table(data) is not None
         or not isinstance(data, Iterable)
@@ -42,9 +42,13 @@ def backend_of(table: Table) -> str | None:
 
 
 def _joined(chunks: list[dict[Any, Any]], backend: Any) -> Table:
+    for name in chunks[0]:
+        if len({declared_order(chunk[name]) for chunk in chunks}) > 1:
+            raise InputError(f"Column {name!r} must have the same ordered categories in every table.")
     try:
-        if backend is None:
-            return open_table({name: _concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]})
+        if backend in (None, "pandas"):
+            columns = {name: _concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+            return open_table(pd.DataFrame(columns) if backend else columns)
         frames = [
             nw.from_dict({k: _series(x) for k, x in chunk.items()}, backend=backend) for chunk in chunks
         ]
@@ -60,6 +64,8 @@ def _series(column: Any) -> Any:
 
 
 def _concatenate(parts: list[Any]) -> Any:
+    if all(isinstance(part, pd.Series) for part in parts):
+        return pd.concat(parts, ignore_index=True)
     arrays = [np.asanyarray(part) for part in parts]
     # NumPy would turn numbers into text beside text.
     alike = len({array.dtype.kind for array in arrays}) == 1 or all(x.dtype.kind in "biuf" for x in arrays)

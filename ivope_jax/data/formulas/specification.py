@@ -43,10 +43,11 @@ class Specification:
             )
         moves = None if next_state is None else dict(next_state)
         terms, randomized = parse("features", features, columns, scope), None
+        actions = names_in(options["action"])
         if isinstance(instrument, Randomized):
-            instrument, randomized = state_formula(terms, options["action"]), instrument
+            instrument, randomized = state_formula(terms, actions), instrument
         basis = parse("instrument", instrument, columns, scope)
-        state = tuple(name for name in terms.variables if name != options["action"])
+        state = tuple(name for name in terms.variables if name not in actions)
         roles = Roles(
             instrument=randomized.columns
             if randomized
@@ -63,8 +64,9 @@ class Specification:
         return specification
 
     @property
-    def action(self) -> str:
-        return self.roles.action
+    def actions(self) -> tuple[str, ...]:
+        """The columns that make up the action."""
+        return names_in(self.roles.action)
 
     @property
     def state(self) -> tuple[str, ...]:
@@ -93,17 +95,18 @@ class Specification:
         return self.features.uses(variable) | self.instrument.uses(variable)
 
     def _check(self) -> None:
-        action, reward = self.action, self.roles.reward
-        if action not in self.features.variables:
-            raise InputError(
-                f"features= does not use the action {action!r}, so no policy would matter. Add it."
-            )
-        if action in self.instrument.variables:
-            raise InputError(
-                f"instrument= contains the action {action!r}, which would bring the confounding back. List "
-                "only what moves the action from outside, and the state. For the estimate with no "
-                "instrument, call .naive() on the fit."
-            )
+        reward = self.roles.reward
+        for action in self.actions:
+            if action not in self.features.variables:
+                raise InputError(
+                    f"features= does not use the action {action!r}, so no policy would matter. Add it."
+                )
+            if action in self.instrument.variables:
+                raise InputError(
+                    f"instrument= contains the action {action!r}, which would bring the confounding back. "
+                    "List only what moves the action from outside, and the state. For the estimate with no "
+                    "instrument, call .naive() on the fit."
+                )
         if reward in self.variables:
             raise InputError(
                 f"The reward {reward!r} cannot appear in a formula. To put the last reward in the state, "

@@ -1,15 +1,14 @@
 """The columns that formulas read, in one form whichever library held them.
 
-Here a table is a pandas frame of float64 and categorical columns, since formulaic needs pandas.
+Here a table is a pandas frame of float64 and categorical columns. They lose nothing, so `ColumnType` can give
+them their own types back before the user's code sees them.
 """
 
 import re
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -17,32 +16,18 @@ from numpy.typing import NDArray
 from ...errors import InputError
 from ..tables.coding import objects
 from ..tables.columns import read_labels, read_numbers
+from .column_types import ColumnType
 
 MOST_COLUMNS = 4096
 _NUMBER_AS_TEXT = re.compile(r"[\s$€£]*[-+]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?[\s%€]*")
-_INFERRED = {"integer": "i", "boolean": "b", "floating": "f", "mixed-integer-float": "f", "decimal": "f"}
 
 
-def kind_of(column: Any) -> str:
-    """Say what a column holds: "b", "i" or "f" as in NumPy, "c" if it is declared categorical, else "O"."""
-    if isinstance(column, np.ndarray | pd.Series):
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            return "c"
-        kind = column.dtype.kind.replace("u", "i")
-        return kind if kind in "bif" else _INFERRED.get(pd.api.types.infer_dtype(column), "O")
-    dtype = nw.from_native(column, series_only=True).dtype
-    if dtype.is_numeric():
-        return "i" if dtype.is_integer() else "f"
-    return "b" if dtype == nw.Boolean else "c" if dtype in (nw.Categorical, nw.Enum) else "O"
-
-
-def is_numeric(column: Any, name: Hashable, uses: Collection[str]) -> bool:
-    """Decide whether formulas that use a column in these ways should see numbers or labels."""
-    kind = kind_of(column)
-    if kind == "c" or set(uses) == {"category"}:
+def is_numeric(column: Any, name: Hashable, stored: ColumnType, uses: Collection[str]) -> bool:
+    """Decide whether a column that formulas use in these ways is held as numbers or as labels."""
+    if stored.categorical or set(uses) == {"category"}:
         return False
-    if kind != "O":
-        return True
+    if stored.number is not None:
+        return not stored.beyond_floats
     labels = read_labels(column, name).compact().values()
     if all(isinstance(label, int | float) for label in labels):  # Blank text hid the numbers.
         return True
@@ -56,13 +41,19 @@ def is_numeric(column: Any, name: Hashable, uses: Collection[str]) -> bool:
     return False
 
 
-def read_variable(column: Any, name: Hashable, numeric: bool) -> Any:
+def read_variable(column: Any, name: Hashable, numeric: bool, order: Iterable[Hashable] = ()) -> Any:
     """Return a column as float64 or as a categorical, with NaN for missing values."""
     if numeric:
         return read_numbers(column, name)
     coded = read_labels(column, name).compact()
-    codes = np.where(coded.codes < coded.ended, coded.codes.astype(np.int64), -1)
-    return pd.Categorical.from_codes(codes, pd.Index(objects(coded.values()), dtype=object))
+    codes, labels = np.where(coded.codes < coded.ended, coded.codes.astype(np.int64), -1), coded.values()
+    values = pd.Categorical.from_codes(codes, pd.Index(objects(labels), dtype=object))
+    rank = {label: place for place, label in enumerate(order)}
+    return (
+        values.reorder_categories(values.categories[np.argsort([rank[x] for x in labels])])
+        if rank
+        else values
+    )
 
 
 def frame_of(columns: Mapping[str, Any], length: int) -> pd.DataFrame:
@@ -115,38 +106,3 @@ def describe_row(frame: pd.DataFrame, row: int, names: Iterable[str] | None = No
     values = {name: frame[name].iloc[row] for name in (frame if names is None else names)}
     parts = (f"{name}={x:.6g}" if isinstance(x, float) else f"{name}={x!r}" for name, x in values.items())
     return ", ".join(parts) or "the only state"
-
-
-@dataclass(frozen=True, eq=False)
-class Style:
-    """How the user keeps tables, so that policies get states in the same form.
-
-    Attributes:
-        backend: The dataframe library's name, or None for a dict of arrays.
-        kinds: What each column held, as `kind_of` says.
-    """
-
-    backend: str | None
-    kinds: Mapping[str, str]
-
-    def show(self, frame: pd.DataFrame) -> Any:
-        """Return a copy of a table in the user's form."""
-        columns = {name: self.column(frame[name].values, name) for name in frame}
-        if self.backend is None:
-            return columns
-        if self.backend == "pandas":
-            return frame_of(columns, len(frame))
-        plain = {name: x.tolist() if x.dtype == object else x for name, x in columns.items()}
-        library: Any = self.backend
-        return nw.from_dict(plain, backend=library).to_native()
-
-    def column(self, values: Any, name: str) -> NDArray[Any]:
-        """Return a copy of one variable, with the type that its column had."""
-        kind = self.kinds[name]
-        if isinstance(values, pd.Categorical):
-            labels = values.categories.infer_objects()
-            return (labels if labels.dtype.kind in "biuf" else values.categories).to_numpy()[values.codes]
-        if kind == "b" and np.isin(values, (0, 1)).all():
-            return values.astype(bool)
-        whole = kind == "i" and (values == np.rint(values)).all() and (np.abs(values) < 2**63).all()
-        return values.astype(np.int64 if whole else np.float64)

@@ -33,7 +33,7 @@ pytestmark = pytest.mark.filterwarnings("error::ivope_jax.IVOPEWarning")
         ({"instrument": "np.cumsum(tax)"}, "instrument=.*depends on the other rows"),
         ({"features": "log(price)"}, r"log\(price\) is NaN.* at price=-"),
         ({"features": "log(price)", "missing": "drop"}, "is NaN"),
-        ({"state": "C(region, levels=['east', 'north'])"}, "must list {'south'}"),
+        ({"state": "C(region, levels=['east', 'north'])"}, "meets 'south', which its levels= must list"),
         ({"state": "C(tax):C(shop)"}, "limit is 4,096"),
         ({"next_state": "later"}, "maps each state column"),
         ({"next_state": {"price": "later"}}, "keys must be among"),

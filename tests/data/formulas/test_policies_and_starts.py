@@ -1,5 +1,6 @@
 """Policies and starts in every form, against an IV regression written out by hand."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from linearmodels.iv import IV2SLS
 from scipy.interpolate import BSpline
 
 import ivope_jax as iv
+from ivope_jax import core
 
 pytestmark = pytest.mark.filterwarnings("error::ivope_jax.IVOPEWarning")
 
@@ -183,7 +185,7 @@ def test_sparse_policies_stack_and_equal_the_finite_fit():
         reward="reward",
         next_state={"state": "next_state"},
     )
-    assert fit.to_core()[1].entries.shape[1] == 1
+    assert fit._problem.features.array.entries.shape[1] == 1
     policies = {"always": "yes", "coin": {"no": 0.5, "yes": 0.5}}
     found = fit.evaluate(policies, discount=0.8, start={"state": 3})
     expected = iv.fit(logs, **world.columns).evaluate(policies, discount=0.8, start=3)
@@ -192,3 +194,24 @@ def test_sparse_policies_stack_and_equal_the_finite_fit():
     )
     with pytest.raises(iv.InputError, match="'typo'.*meets 'Yes'"):
         fit.evaluate({"typo": "Yes"}, discount=0)
+
+
+@pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+def test_to_core_gives_the_tables_rows_and_the_columns_as_written(shops):
+    # Far from zero the columns are recombined inside the fit, and rounded rows are pooled there.
+    logs = shops.logs.assign(stock=shops.logs.stock + 300, later=shops.logs.later + 300).round(0)
+    fit = shops.fit(logs, state="stock + I(stock**2)")
+    assert fit._problem.feature_map.conditioning.unexplained
+
+    def columns(price, stock):
+        return np.column_stack(np.broadcast_arrays(1.0, price, stock, stock**2))
+
+    summary, features = fit.to_core()
+    np.testing.assert_array_equal(features, columns(logs.price, logs.stock))
+    onward = columns(2, logs.later) * ~logs.done.to_numpy()[:, None]
+    with jax.enable_x64(True):
+        found = core.evaluate(
+            summary, features, onward[None], discount=0.9, start=columns(2, np.array([309]))[0]
+        )
+    expected = shops.numbers(fit, {"flat": 2}, start={"stock": 309})
+    np.testing.assert_allclose([found.value, found.std_error], expected, rtol=1e-5)

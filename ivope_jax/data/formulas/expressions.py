@@ -1,0 +1,179 @@
+"""The Python in a formula: what each of its names means, and how it is run."""
+
+import ast
+import builtins
+import inspect
+import sys
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+
+from ...errors import InputError, listing
+from ..tables.tables import require_columns
+from .syntax import check_width
+
+# formulaic's own exp10 is x¹⁰.
+BUILT_IN: dict[str, Any] = {**TRANSFORMS, "exp10": partial(np.power, 10.0)}
+# It marks a name that is called, which is then never a column: C(C) works.
+CALLED = "_called_"
+# The arguments by which built-in transforms are told how many columns to make.
+_SIZES = ("df", "degree", "knots", "levels")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Expression:
+    """Code whose names are all settled.
+
+    Attributes:
+        columns: The column that each of some identifiers reads.
+        names: What the others mean.
+        borrowed: Those that are the caller's.
+    """
+
+    source: str
+    columns: Mapping[str, str]
+    names: Mapping[str, Any]
+    borrowed: frozenset[str]
+
+    @staticmethod
+    def of(
+        code: str,
+        quoted: Mapping[str, str],
+        columns: tuple[Hashable, ...],
+        scope: Mapping[str, Any],
+        what: str,
+    ) -> "Expression":
+        """A name that is not called is a column if it can be. Otherwise the caller's come first."""
+        tree = ast.parse(code, mode="eval")
+        nodes = list(ast.walk(tree))
+        bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+        rewriter = _Rewriter(bound, dict(quoted))
+        tree = rewriter.visit(tree)
+        read, names, borrowed = {}, {}, set()
+        for identifier in dict.fromkeys(node.id for node in ast.walk(tree) if isinstance(node, ast.Name)):
+            name = identifier.removeprefix(CALLED)
+            if identifier in rewriter.quoted or identifier in columns:
+                read[identifier] = rewriter.quoted.get(identifier, identifier)
+            elif identifier in bound or identifier == "_call":
+                continue
+            elif name in scope and (name not in BUILT_IN or scope[name] is not BUILT_IN[name]):
+                names[identifier] = scope[name]
+                borrowed.add(identifier)
+            elif name in BUILT_IN or hasattr(builtins, name):
+                names[identifier] = BUILT_IN[name] if name in BUILT_IN else getattr(builtins, name)
+            elif identifier == name:
+                require_columns([name], columns)
+            else:
+                raise InputError(f"{what} calls {name}, which is not defined where the fit is made.")
+        require_columns(read.values(), columns)
+        names |= _submodules(tree, names)
+        return Expression(source=ast.unparse(tree), columns=read, names=names, borrowed=frozenset(borrowed))
+
+    @property
+    def contested(self) -> list[str]:
+        """The identifiers by which the caller hides a built-in."""
+        return [x for x in self.names if x in self.borrowed and x.removeprefix(CALLED) in BUILT_IN]
+
+    def meanings(self) -> Iterator["Expression"]:
+        """Yield the ways to read those, from the caller's for all to the built-in for all."""
+        yield self
+        for size in range(len(self.contested)):
+            for given_up in combinations(self.contested, size + 1):
+                built_in = {identifier: BUILT_IN[identifier.removeprefix(CALLED)] for identifier in given_up}
+                yield replace(self, names={**self.names, **built_in}, borrowed=self.borrowed - set(given_up))
+
+    def run(self, columns: Mapping[str, Any], state: dict[int, Any], what: str) -> Any:
+        """Evaluate it. Transforms keep their knots and centres in `state`, and learn them if it is empty."""
+
+        def call(place: int, function: Any, /, *arguments: Any, **options: Any) -> Any:
+            if any(function is transform for transform in TRANSFORMS.values()) and inspect.isfunction(
+                function
+            ):
+                given = inspect.signature(function).bind(*arguments, **options).arguments
+                _check_sizes(given, what)
+                if function is TRANSFORMS["C"] and given.get("levels") is not None:
+                    _check_levels(given["data"], given["levels"], what)
+            if not getattr(function, "__is_stateful_transform__", False):
+                return function(*arguments, **options)
+            memory = state.setdefault(place, {})
+            trained = bool(memory)
+            try:
+                return function(*arguments, **options, _state=memory, _context=columns)
+            except ValueError:
+                if trained and "knots" in memory:
+                    _check_range(np.asarray(arguments[0]), memory, ", ".join(columns), what)
+                raise
+
+        read = {identifier: columns[name] for identifier, name in self.columns.items()}
+        with np.errstate(all="ignore"):
+            return eval(self.source, {**self.names, **read, "_call": call})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Plain pickle takes neither modules, nor functions that another process cannot import.
+        return _unpickled, (cloudpickle.dumps(vars(self)),)
+
+    def __deepcopy__(self, memo: Any) -> "Expression":
+        return self
+
+
+def _unpickled(fields: bytes) -> Expression:
+    return Expression(**cloudpickle.loads(fields))
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Turns Q("a b") into an identifier, and f(x) into _call(its place, _called_f, x)."""
+
+    def __init__(self, bound: Collection[str], quoted: dict[str, str]) -> None:
+        self.bound, self.quoted, self.calls = bound, quoted, 0
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        self.calls += 1
+        match node:
+            case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(column))]):
+                self.quoted[identifier := f"_named_{self.calls}_"] = column
+                return ast.Name(identifier, ast.Load())
+            case ast.Call(func=ast.Name(id=name)) if name not in self.bound:
+                node.func = ast.Name(CALLED + name, ast.Load())
+        arguments = [ast.Constant(self.calls), node.func, *node.args]
+        return ast.Call(ast.Name("_call", ast.Load()), arguments, node.keywords)
+
+
+def _submodules(tree: ast.AST, names: Mapping[str, Any]) -> dict[str, ModuleType]:
+    """Find the likes of scipy.special, so that a process that unpickles the expression imports them too."""
+    paths = (ast.unparse(node).split(".") for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+    dotted = (
+        ".".join([names[root].__name__, *rest]) for root, *rest in paths if inspect.ismodule(names.get(root))
+    )
+    return {name: sys.modules[name] for name in dotted if name in sys.modules}
+
+
+def _check_sizes(arguments: Mapping[str, Any], what: str) -> None:
+    for size in (arguments[name] for name in _SIZES if arguments.get(name) is not None):
+        check_width(len(size) if hasattr(size, "__len__") else size, what)
+
+
+def _check_levels(values: Any, levels: Collection[Any], what: str) -> None:
+    """formulaic would take a value that is not listed for the baseline."""
+    listed = set(levels)
+    if absent := [label for label in pd.Series(values).dropna().unique().tolist() if label not in listed]:
+        raise InputError(f"{what} meets {listing(absent)}, which its levels= must list too.")
+
+
+def _check_range(values: Any, spline: Mapping[str, Any], variables: str, what: str) -> None:
+    low, high = spline["lower_bound"], spline["upper_bound"]
+    if values.min() < low or values.max() > high:
+        raise InputError(
+            f"{what} is asked for {variables} from {values.min():.6g} to {values.max():.6g}, but its knots "
+            f"were fitted from {low:.6g} to {high:.6g}. Stay inside that range, or say what lies outside it, "
+            "as with extrapolation='clip' or 'extend'."
+        ) from None

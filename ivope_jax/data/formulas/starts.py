@@ -1,0 +1,67 @@
+"""Starts as users write them for formula fits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...errors import InputError, listing
+from ..policies.start import FIRST_STATES, LOGGED_STATES
+from ..tables.tables import as_table, located
+from .reading import FormulaLogs, Weighted
+from .variables import frame_of, read_variable
+
+
+def start_states(
+    start: Any, rows: FormulaLogs, state: tuple[str, ...], discount: float, with_actions: bool
+) -> Weighted:
+    """Return the distinct states in which the process may begin, with weights and perhaps logged actions."""
+    columns = list(rows.logged.frame if with_actions else state)
+    if start is None and state and discount != 0:
+        raise InputError(
+            "The value depends on where the process begins, so pass start=: iv.FIRST_STATES, "
+            f"iv.LOGGED_STATES, or a table of states with the columns {listing(state, 20)}."
+        )
+    if start is None or start is LOGGED_STATES:
+        return Weighted.of(rows.logged.frame[columns], rows.logged.count)
+    if start is FIRST_STATES:
+        if rows.first is None or not len(rows.first.count):
+            raise InputError(
+                "start=iv.FIRST_STATES needs the first rows of episodes. Pass episode= and time= to "
+                "iv.fit_formula, or give start as a table of states."
+            )
+        return Weighted.of(rows.first.frame[columns], rows.first.count)
+    if with_actions:
+        raise InputError(
+            "In a formula fit, iv.as_logged() knows the action of logged rows only. Pass "
+            "start=iv.FIRST_STATES or iv.LOGGED_STATES."
+        )
+    with located("start"):
+        frame = _states(start, rows, state)
+    return Weighted.of(frame, np.ones(len(frame)))
+
+
+def _states(start: Any, rows: FormulaLogs, state: tuple[str, ...]) -> pd.DataFrame:
+    start = start.to_dict() if isinstance(start, pd.Series) else start
+    if isinstance(start, Mapping):
+        single = [name for name in state if name in start and np.ndim(start[name]) == 0]
+        length = max((len(start[name]) for name in state if name in start and name not in single), default=1)
+        start = {**start, **{name: [np.asarray(start[name]).item()] * length for name in single}}
+    if (table := as_table(start)) is None:
+        raise InputError(
+            f"give iv.FIRST_STATES, iv.LOGGED_STATES, or a table of states with the columns "
+            f"{listing(state, 20)}, not a {type(start).__name__}."
+        )
+    raw, logged = table.columns(state), rows.logged.frame
+    length = len(raw[state[0]]) if state else 1
+    if not length:
+        raise InputError("the table has no rows.")
+    frame = frame_of(
+        {name: read_variable(raw[name], name, logged[name].dtype == float) for name in state}, length
+    )
+    if lacking := [name for name in state if frame[name].isna().any()]:
+        raise InputError(f"values are missing in {listing(lacking)}. Fill them in, or remove those rows.")
+    for name in state:
+        rows.style.types[name].require_ranked(frame[name].values, name)
+    return frame

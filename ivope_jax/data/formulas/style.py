@@ -1,0 +1,96 @@
+"""Call the user's functions on states in the form in which the user keeps tables."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...errors import warn
+from .column_types import ColumnType, lost_order, unpacked, widened
+
+
+@dataclass(frozen=True, eq=False)
+class Style:
+    """A dataframe library, by name, or None for a dict of arrays; and the types of the columns."""
+
+    backend: str | None
+    types: Mapping[str, ColumnType]
+
+    def call(self, function: Callable[..., Any], who: str, states: pd.DataFrame, *arrays: Any) -> Any:
+        """Call a function on a copy of the states in their own types or, if that fails, in plain ones."""
+        own = {name: self.types[name] for name in states}
+        answers, errors = [], []
+        for types in [own] if (wide := widened(own)) == own else [own, wide]:
+            try:
+                answers.append(function(self._table(states, types, self._typed), *arrays))
+            except Exception as error:
+                errors.append(error)
+        if answers:  # If two differ, small integers wrapped round.
+            return answers[0] if _alike(answers[0], answers[-1]) else answers[-1]
+        try:
+            answer = function(
+                self._table(states, {name: x.plain for name, x in own.items()}, self._plain), *arrays
+            )
+        except Exception:
+            raise errors[0] from errors[0].__cause__
+        for warning in lost_order(who, own, errors[0]):
+            warn(warning)
+        return answer
+
+    def array(self, values: Any, name: str) -> Any:
+        """Return a copy of one variable as a NumPy array or, if it is ordered, as a pandas categorical."""
+        return _array(values, widened({name: self.types[name]})[name])
+
+    def _typed(self, values: Any, stored: ColumnType) -> Any:
+        if self.backend is None or stored.number is not None or isinstance(values, np.ndarray):
+            return _array(values, stored)
+        if self.backend == "pandas":
+            return pd.Series(typed := stored.restore(values), dtype=typed.dtype)
+        library, labels = import_module(self.backend), values.categories.tolist()
+        if self.backend == "polars":
+            return library.Series(labels, dtype=stored.native).gather(values.codes)
+        if stored.ordered:
+            return library.array(stored.restore(values)).cast(stored.native)
+        return library.array(labels, stored.native).take(values.codes)
+
+    def _plain(self, values: Any, stored: ColumnType) -> Any:
+        array = stored.restore(unpacked(values))
+        return array.tolist() if array.dtype == object and self.backend in ("polars", "pyarrow") else array
+
+    def _table(
+        self, frame: pd.DataFrame, types: Mapping[str, ColumnType], convert: Callable[..., Any]
+    ) -> Any:
+        columns = {name: convert(frame[name].values, stored) for name, stored in types.items()}
+        if self.backend is None:
+            return columns
+        if self.backend == "pandas":
+            return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)))
+        library = import_module(self.backend)
+        return (library.DataFrame if self.backend == "polars" else library.table)(columns)
+
+
+def _array(values: Any, stored: ColumnType) -> Any:
+    if stored.ordered or stored.number is not None or isinstance(values, np.ndarray):
+        return stored.restore(values)
+    kind = stored.native.kind if isinstance(stored.native, np.dtype) else "O"
+    return (
+        unpacked(values).astype(str if kind == "U" else stored.native) if kind in "mMU" else unpacked(values)
+    )
+
+
+def _alike(first: Any, second: Any) -> bool:
+    """Compare two answers, of any form, up to single-precision round-off."""
+    if first is second:
+        return True
+    with suppress(TypeError, ValueError, AttributeError):
+        if isinstance(first, Mapping):
+            return all(map(_alike, first.values(), second.values()))
+        if isinstance(first, tuple):
+            return all(map(_alike, first, second))
+        left, right = np.asarray(first), np.asarray(second)
+        return np.allclose(left, right, 1e-6, 0) if left.dtype.kind == "f" else np.array_equal(left, right)
+    return False

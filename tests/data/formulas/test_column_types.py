@@ -1,0 +1,146 @@
+"""Formulas, policies, costs and starts see each column as the user's table holds it."""
+
+import formulaic
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from trial import GRADES, LIBRARIES, LOGS, columns_of, formulas, mean_gain
+
+import ivope_jax as iv
+
+pytestmark = pytest.mark.filterwarnings("error::ivope_jax.IVOPEWarning")
+
+AT_LEAST_GOOD = LOGS.grade.cat.codes.to_numpy() >= 2
+
+
+def _joined(template, *parts):
+    return st.builds(template.format, *(st.sampled_from(x) if isinstance(x, list) else x for x in parts))
+
+
+NUMBERS = st.one_of(
+    st.sampled_from(
+        ["size", "fee", "people // 7", "card % 7", "card - 2**60", "day.dt.month", "grade.cat.codes"]
+    ),
+    _joined("fee {} {}", ["*", "+", "-"], ["visits", "member", "size", "0.1"]),
+)
+FLAGS = st.recursive(
+    st.one_of(
+        st.sampled_from(["member", "urban", "town == 'Bath'", "town.str.len() > 3", "day > '2024-02-10'"]),
+        _joined("{} {} {}", NUMBERS, [">", "<=", "==", "!="], ["0.1", "0.2", "0.7", "2"]),
+        _joined("grade {} '{}'", [">", ">=", "<", "=="], GRADES),
+    ),
+    lambda flag: _joined("({}) {} ({})", flag, ["&", "|", "^", "+", "*"], flag) | _joined("~({})", flag),
+    max_leaves=3,
+)
+FACTORS = st.one_of(
+    _joined("I({})", NUMBERS | FLAGS),
+    _joined("np.where({}, {}, -1)", FLAGS, NUMBERS),
+    _joined("{}({})", ["center", "scale"], ["size", "fee", "people"]),
+    st.sampled_from(
+        ["grade", "C(grade, contr.poly)", "C(grade, contr.diff)", "C(member)", "town", "C(visits)"]
+    ),
+)
+
+
+@settings(max_examples=80, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+@given(_joined("{}{}{}", FACTORS, [" + ", ":"], FACTORS), st.sampled_from(list(LIBRARIES)))
+def test_the_columns_are_those_that_formulaic_makes_of_the_users_table(terms, library):
+    expected = formulaic.model_matrix(f"took + {terms}", LOGS)
+    fit = iv.fit_formula(LIBRARIES[library](LOGS), **formulas(terms))
+    assert fit._problem.feature_names == tuple(expected.columns)
+    # Only products of factors differ, which we take in double precision.
+    assert_allclose(fit.to_core()[1], expected.to_numpy(float), rtol=2e-7 * (":" in terms), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [
+        ("I(age**2)", LOGS.age.astype(float) ** 2),
+        ("log(age)", np.log(LOGS.age.astype(float))),
+        ("age:visits", LOGS.age.astype(float) * LOGS.visits),
+        ("I(people**3)", LOGS.people.astype(float) ** 3),
+        ("log(people**3)", 3 * np.log(LOGS.people)),
+        ("center(people**3)", LOGS.people**3.0 - np.mean(LOGS.people**3.0)),
+        ("I(people * 2654435761 % 100)", [int(x) * 2654435761 % 100 for x in LOGS.people]),
+        ("I(people**-1)", 1 / LOGS.people),
+        ("I(member - urban)", 1.0 * LOGS.member - LOGS.urban),
+        ("np.where(size > 5, 'wide', 'narrow')", LOGS["size"] > 5),
+        ("exp10(size)", 10 ** LOGS["size"]),
+        ("I(card.map(lambda x: x % 3 == ONE))", LOGS.card % 3 == 1),
+    ],
+)
+def test_terms_that_wrap_round_or_fail_in_formulaic_get_their_plain_meaning(term, expected):
+    ONE = 1  # noqa: F841
+    assert_allclose(columns_of(iv.fit_formula(LOGS, **formulas(term)))[:, 0], np.array(expected, float))
+
+
+def _rule(rows):
+    rows = rows.to_pandas() if hasattr(rows, "to_batches") else rows
+    return (rows["grade"] >= "good") & (rows["fee"] * rows["visits"] > 0.1)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_policy_acts_as_it_does_on_the_users_table(library):
+    fit = iv.fit_formula(LIBRARIES[library](LOGS), **formulas("grade + fee + visits"))
+    took = AT_LEAST_GOOD & (np.rint(10 * LOGS.fee) * LOGS.visits > 1)
+    expected = mean_gain(took, pd.get_dummies(LOGS.grade, drop_first=True), LOGS.fee, LOGS.visits)
+    assert_allclose(fit.evaluate({"rule": _rule}, discount=0).value, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "arrow"])
+def test_a_policy_gets_the_tables_own_types_and_values(library):
+    logs = LOGS.assign(day=LOGS.day.dt.tz_localize("Asia/Tokyo"), town=LOGS.town.astype("category"))
+    table, seen = LIBRARIES[library](logs), []
+    fit = iv.fit_formula(
+        table, **formulas("grade + fee + age + I(card % 2) + member + town + day.dt.month.abs()")
+    )
+    fit._problem.values({"spy": lambda rows: seen.append(rows) or 1}, 0, None, None)
+    found = nw.from_native(seen[0])
+    expected = nw.from_native(table).select(found.columns)
+    assert found.schema == expected.schema and len(found.columns) == 7
+    assert set(found.rows()) == set(expected.rows())
+
+
+def test_small_integers_do_not_wrap_round_in_a_policy():
+    fit = iv.fit_formula(LOGS, **formulas("age + size"))
+    rules = {"wraps": lambda rows: rows["age"] ** 2 > 2500, "fails": lambda rows: 200 * rows["age"] > 10_000}
+    assert_allclose(fit.evaluate(rules, discount=0).value, mean_gain(LOGS.age > 50, LOGS.age, LOGS["size"]))
+
+
+def test_starts_actions_and_costs_take_the_columns_types():
+    logs = LOGS.assign(took=np.float32([0.1, 0.7])[LOGS.took])
+    terms = "I(grade >= 'good') + I(fee > 0.1)"
+    fit = iv.fit_formula(logs, **formulas(terms) | {"features": f"I(took > 0.1) + {terms}"})
+    intercept, _, good, dear = fit.coefficients().value
+    start, cost = {"grade": "best", "fee": [0.1, 0.2]}, lambda rows, _: rows["fee"] > 0.1
+    result = fit.evaluate({"least": 0.1}, discount=0, start=start, cost=cost)
+    assert_allclose(result.value, intercept + good + (dear - 1) / 2)
+    with pytest.raises(iv.InputError, match="'superb', which is not among its ordered categories"):
+        fit.evaluate({"least": 0.1}, discount=0, start={"grade": "superb", "fee": 0.1})
+
+
+def test_code_that_needs_plain_text_gets_it_with_a_warning_about_the_order():
+    prices = dict.fromkeys(GRADES[:1], 0.0) | {grade: place / 4 for place, grade in enumerate(GRADES)}
+    with pytest.warns(iv.IVOPEWarning, match="plain text, which compares by the alphabet"):
+        fit = iv.fit_formula(LOGS, **formulas("I(4 * grade.map(prices)) + size"))
+    assert_array_equal(columns_of(fit)[:, 0], LOGS.grade.cat.codes)
+    with pytest.warns(iv.IVOPEWarning, match="Policy 'p' fails on the table's own types"):
+        result = fit.evaluate({"p": lambda rows: 1.0 * rows["grade"].map(prices)}, discount=0)
+    assert_allclose(result.value, mean_gain(LOGS.grade.cat.codes / 4, LOGS.grade.cat.codes, LOGS["size"]))
+
+
+def test_next_states_and_lags_keep_the_order(shops):
+    level = np.digitize(shops.logs.stock, [9, 11])
+    logs = shops.logs.assign(level=pd.Categorical.from_codes(level, GRADES[:3], ordered=True), high=level > 0)
+
+    def numbers(now, earlier):
+        fit = shops.fit(
+            logs, features=f"price + stock + {now}", instrument=f"tax + stock + {now} + {earlier}"
+        )
+        return shops.numbers(fit, {"flat": 2.0})
+
+    assert_allclose(numbers("I(level >= 'fair')", "I(lag(level) >= 'fair')"), numbers("high", "lag(high)"))
