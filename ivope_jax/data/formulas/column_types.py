@@ -47,7 +47,7 @@ class ColumnType:
             native = column.dtype
             kind, in_pandas = native.kind, native if isinstance(column, pd.Series) else None
             categorical = isinstance(native, pd.CategoricalDtype)
-            number = np.dtype(f"{kind}{native.itemsize}") if kind in "biuf" else None
+            number: Any = np.dtype(f"{kind}{native.itemsize}") if kind in "biuf" else None
             if kind == "O" and not categorical:
                 number = _INFERRED.get(pd.api.types.infer_dtype(column))
             if kind in "mM" and in_pandas is None:
@@ -155,7 +155,7 @@ def _times_of(dtype: Any) -> str | None:
     return "datetime64[ms]" if dtype == nw.Date else None
 
 
-def lost_order(who: str, types: Mapping[str, ColumnType], error: Exception) -> list[str]:
+def lost_order(who: str, types: Mapping[str, ColumnType], error: BaseException) -> list[str]:
     """Warn if code that failed on the columns' own types was given ordered text as plain text."""
     names = [name for name, x in types.items() if x.ordered and any(isinstance(c, str) for c in x.order)]
     return [

@@ -157,7 +157,7 @@ class Factor:
         if labelled and known and (unseen := [level for level in values.categories if level not in known]):
             raise InputError(
                 f"{self.name} meets {listing(unseen)}, which the fit has never seen and knows nothing "
-                f"about. Its categories are {listing(levels)}."
+                f"about. Its categories are {listing(levels or ())}."
             )
 
 

@@ -15,15 +15,15 @@ def callers_names() -> Mapping[str, Any]:
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in GO_BETWEENS:
         frame = frame.f_back
-    return ChainMap(*map(dict, _enclosing(frame)), frame.f_globals) if frame else {}
+    return ChainMap(*_enclosing(frame), frame.f_globals) if frame else {}
 
 
-def _enclosing(frame: FrameType | None) -> list[Mapping[str, Any]]:
+def _enclosing(frame: FrameType | None) -> list[dict[str, Any]]:
     """A comprehension or a lambda does not capture a name that only a string mentions, so look outwards."""
     inner, scopes = None, []
     while frame:
         if inner is None or any(constant is inner for constant in frame.f_code.co_consts):
             inner = frame.f_code
-            scopes.append(frame.f_locals)
+            scopes.append(dict(frame.f_locals))
         frame = frame.f_back
     return scopes
