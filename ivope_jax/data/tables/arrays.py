@@ -5,9 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...errors import InputError
-from .coding import Mask, objects
-from .columns import read_flags
+from ...errors import InputError, warn
+from .coding import Mask, align, objects
+from .columns import read_flags, read_labels
+
+_COLUMNS = {
+    "state": "observations",
+    "next_state": "next_observations",
+    "action": "actions",
+    "instrument": "instrument",
+}
+# So many timeouts do not all reset to the state that they reached by chance.
+_TELLING_TIMEOUTS = 20
 
 
 def from_arrays(
@@ -18,12 +27,13 @@ def from_arrays(
     terminals: ArrayLike,
     instrument: ArrayLike,
     timeouts: ArrayLike | None = None,
+    next_observations: ArrayLike | None = None,
 ) -> dict[str, NDArray[Any]]:
     """Turn the D4RL and d3rlpy layout into a table for `iv.fit`.
 
     Each array has one entry per step, with episodes laid end to end. An episode closes at a terminal or a
     timeout. Only a terminal is a true ending: the last step before a timeout, or before the arrays stop,
-    is censored.
+    is censored, unless `next_observations` says where it led.
 
     Args:
         observations: The state in which each step began, of shape (n,) or (n, k).
@@ -32,13 +42,17 @@ def from_arrays(
         terminals: Whether the step ended the episode, as booleans or 0/1.
         instrument: The instrument at the step, of shape (n,) or (n, k).
         timeouts: Whether the log of the episode was cut off after the step.
+        next_observations: The state that each step led to, as in D4RL's `qlearning_dataset()`. An episode
+            then also closes where this is not the following observation. Fit with `next_state=`.
 
     Returns:
-        The columns "episode", "time", "state", "action", "instrument", "reward" and "terminal". An array
-        with k > 1 components gives k columns, such as "state_0", "state_1" and so on.
+        The columns "episode", "time", "state", "action", "instrument", "reward" and "terminal", and with
+        `next_observations` also "next_state". An array with k > 1 components gives k columns, such as
+        "state_0", "state_1" and so on.
     """
     given = {"observations": observations, "actions": actions, "instrument": instrument, "rewards": rewards}
-    given |= {"terminals": terminals} | ({} if timeouts is None else {"timeouts": timeouts})
+    optional = {"timeouts": timeouts, "next_observations": next_observations}
+    given |= {"terminals": terminals} | {name: x for name, x in optional.items() if x is not None}
     arrays = {name: _steps(values, name) for name, values in given.items()}
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = ", ".join(f"{name} has {len(array):,}" for name, array in arrays.items())
@@ -48,11 +62,16 @@ def from_arrays(
         )
     terminal = _flags(arrays["terminals"], "terminals")
     closes = terminal if timeouts is None else terminal | _flags(arrays["timeouts"], "timeouts")
+    if next_observations is not None:
+        pairs = _components(arrays["observations"], arrays["next_observations"])
+        jumps = _jumps(pairs)
+        _warn_of_hidden_resets([now for now, _ in pairs], closes, jumps)
+        _warn_of_resets_as_next_states(closes & ~terminal, jumps)
+        closes = closes | jumps
     episode: NDArray[Any] = np.cumsum(closes) - closes
     starts = np.concatenate([[0], np.flatnonzero(closes) + 1])
     table = {"episode": episode, "time": np.arange(len(episode)) - starts[episode]}
-    for column, name in {"state": "observations", "action": "actions", "instrument": "instrument"}.items():
-        array = arrays[name]
+    for column, array in ((column, arrays[name]) for column, name in _COLUMNS.items() if name in arrays):
         table |= {column: array} if array.ndim == 1 else {f"{column}_{i}": x for i, x in enumerate(array.T)}
     return table | {"reward": arrays["rewards"], "terminal": terminal}
 
@@ -63,7 +82,7 @@ def _steps(values: Any, name: str) -> NDArray[Any]:
         array = objects(values)  # NumPy turns a NaN among text into the text "nan".
     if array.ndim == 2 and array.shape[1] == 1:
         return array[:, 0]
-    if array.ndim == 1 or (array.ndim == 2 and name in ("observations", "actions", "instrument")):
+    if array.ndim == 1 or (array.ndim == 2 and name in _COLUMNS.values()):
         return array
     raise InputError(f"{name} has shape {array.shape}, but it needs one value or one flat vector per step.")
 
@@ -75,3 +94,53 @@ def _flags(values: NDArray[Any], name: str) -> Mask:
             f"{name} lacks a value at step {missing.argmax():,}, so the episodes cannot be told apart."
         )
     return flags
+
+
+def _components(now: NDArray[Any], after: NDArray[Any]) -> list[list[NDArray[Any]]]:
+    """Pair each component of the observations with that of the next ones, as numbers that can be compared."""
+    if now.shape != after.shape:
+        raise InputError(
+            f"next_observations has shape {after.shape}, but observations has shape {now.shape}. Give both "
+            "the same components."
+        )
+    pairs = zip(np.atleast_2d(now.T), np.atleast_2d(after.T), strict=True)
+    if now.dtype.kind == after.dtype.kind == "f":
+        # A copy in single precision differs from its original in every row.
+        coarser = min(now.dtype, after.dtype, key=lambda dtype: dtype.itemsize)
+        return [[np.ma.filled(x.astype(coarser, copy=False), np.nan) for x in pair] for pair in pairs]
+    coded = (align([read_labels(x, "observations"), read_labels(y, "next_observations")]) for x, y in pairs)
+    return [[column.codes for column in pair] for pair in coded]
+
+
+def _jumps(pairs: list[list[NDArray[Any]]]) -> Mask:
+    """Select the steps whose next observation is not the following step's observation."""
+    jumps = np.zeros(len(pairs[0][0]), bool)
+    for now, after in pairs:
+        jumps[:-1] |= (after[:-1] != now[1:]) & ~(np.isnan(after[:-1]) & np.isnan(now[1:]))
+    return jumps
+
+
+def _warn_of_hidden_resets(states: list[NDArray[Any]], marked: Mask, jumps: Mask) -> None:
+    """Warn if there are unmarked resets, and some steps within episodes look like first steps."""
+    if not (resets := np.count_nonzero(jumps & ~marked)):
+        return
+    first = np.append(True, (marked | jumps)[:-1])
+    suspects = np.flatnonzero(~first)
+    for component in states:
+        suspects = suspects[np.isin(component[suspects], component[first])]
+    if len(suspects):
+        warn(
+            f"next_observations shows {resets:,} unmarked resets. But episodes also pass through states in "
+            "which others begin, and a reset that lands on the state just reached cannot be seen. Fit with "
+            "next_state= and leave out time=, since next states taken from the next row, iv.FIRST_STATES and "
+            "earlier nudges would be biased. To use those, mark each episode's last step with timeouts=."
+        )
+
+
+def _warn_of_resets_as_next_states(cut: Mask, jumps: Mask) -> None:
+    if np.count_nonzero(cut[:-1]) >= _TELLING_TIMEOUTS and not jumps[cut].any():
+        warn(
+            "At every timeout, next_observations is the first observation of the following episode. If it "
+            "was made by shifting observations, values would count each reset as a real move. Then leave out "
+            "next_observations=, and fit with censored='keep'."
+        )
