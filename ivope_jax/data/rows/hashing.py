@@ -1,4 +1,4 @@
-"""A hash of labels that is the same in every run, on every machine and for every dataframe library.
+"""A hash of labels that is the same in every run, on every machine, in every time zone and for every library.
 
 Stored cell tables hold buckets made by it, so it must never change.
 """
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..tables.coding import Coded, encode
+from ..tables.labels import in_utc
 
 
 def hash_labels(column: Coded) -> NDArray[np.uint64]:
@@ -32,7 +33,7 @@ def into_buckets(cluster: Coded, buckets: int) -> Coded:
 def _bits(label: Any) -> int:
     if isinstance(label, int):
         return label % 2**64
-    text = str(label)
+    text = label if type(label) is str else str(in_utc(label))
     # An id lands in one bucket whether a chunk was read as integers or as text.
     if text.removeprefix("-").isdecimal():
         return int(text) % 2**64

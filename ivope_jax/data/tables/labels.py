@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Hashable
 from contextlib import suppress
-from datetime import datetime, time, timedelta, timezone
+from datetime import UTC, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Any
 from unicodedata import category, normalize
 
 import numpy as np
+from narwhals.stable.v2 import dependencies
 
 from ...errors import InputError
 
@@ -40,6 +41,18 @@ def plain(value: Any) -> Hashable:
     if isinstance(value, timedelta) and getattr(value, "nanoseconds", None) == 0:
         return value.to_pytimedelta()  # type: ignore[attr-defined]
     return value
+
+
+def in_utc(label: Any) -> Any:
+    """Move a plain label's zoned times to UTC, so that one instant always prints alike."""
+    if isinstance(label, tuple):
+        return tuple(map(in_utc, label))
+    if isinstance(label, datetime) and label.tzinfo is not None:
+        with suppress(OverflowError):  # A placeholder at the end of the year 9999 may have no time in UTC.
+            return label.astimezone(UTC)
+    if (pandas := dependencies.get_pandas()) and isinstance(label, pandas.Interval):
+        return pandas.Interval(in_utc(label.left), in_utc(label.right), label.closed)
+    return label
 
 
 def any_ambiguous(values: Collection[Any]) -> bool:
