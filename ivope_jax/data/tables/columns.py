@@ -27,7 +27,8 @@ def read_labels(column: Any, name: Hashable) -> Coded:
             return _pandas_labels(column)
         if dependencies.is_pyarrow_chunked_array(column):
             column = simple_arrow(column)
-        return _series_labels(nw.from_native(column, series_only=True))
+        # Polars would read a name such as "^z$" as a pattern.
+        return _series_labels(nw.from_native(column, series_only=True).alias("label"))
 
 
 def read_numbers(column: Any, name: Hashable) -> Floats:

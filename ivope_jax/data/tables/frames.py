@@ -148,7 +148,20 @@ def _inferred(values: list[Any], library: Any, integers: bool) -> Any:
         return np.array(values) if typed and None not in values else objects(values)
     if library.__name__ == "polars":
         return library.Series(values)
-    return library.array(values if library.__name__ == "pyarrow" else objects(values))
+    arrow = library.__name__ == "pyarrow"
+    wide = _wide_type([x for x in values if x is not None], library) if kinds == {int} else None
+    return library.array(values if arrow else objects(values), wide)
+
+
+def _wide_type(integers: list[int], library: Any) -> Any:
+    """Return the Arrow or pandas type for integers beyond int64, which neither is sure to infer."""
+    low, high = min(integers), max(integers)
+    if low >= -(2**63) and high < 2**63:
+        return None
+    if library.__name__ != "pyarrow":
+        return "UInt64" if low >= 0 and high < 2**64 else object
+    # Few readers take decimals of more than 38 digits.
+    return library.decimal128(38) if max(-low, high) < 10**38 else library.decimal256(76)
 
 
 def _decode(column: Coded, library: Any, dtype: DType | None) -> Any:
