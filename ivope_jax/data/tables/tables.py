@@ -89,10 +89,22 @@ def as_table(data: Any) -> Table | None:
 
 
 def as_lazy(data: Any) -> "nw.LazyFrame[Any] | None":
-    """Wrap a lazy Polars frame or a DuckDB relation. Return None for anything else."""
+    """Wrap a lazy Polars frame or a DuckDB relation. Return None for what is not lazy.
+
+    Other engines are refused, since their sums are not tested: Dask's variances cancel on large rewards.
+    """
     native = data.to_native() if dependencies.is_narwhals_lazyframe(data) else data
     frame = None if as_table(native) is not None else nw.from_native(native, pass_through=True)
-    return frame if isinstance(frame, nw.LazyFrame) else None
+    if not isinstance(frame, nw.LazyFrame):
+        return None
+    if not (frame.implementation.is_polars() or frame.implementation.is_duckdb()):
+        raise InputError(
+            f"This is a lazy {type(native).__module__.partition('.')[0]} frame, but only Polars and DuckDB "
+            "are known to group logs accurately. Load it into memory first, as with Dask's .compute(). Logs "
+            "too large for that can go to iv.fit or iv.summarize as a stream of loaded tables, such as "
+            "(part.compute() for part in frame.partitions)."
+        )
+    return frame
 
 
 def collected(data: Any) -> Table:
