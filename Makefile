@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+LOWEST ?= .venv-lowest
 RUN = $(VENV)/bin/python
 PYTEST = OPENBLAS_NUM_THREADS=1 $(RUN) -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test test-slow lint docs notebooks benchmarks accelerator
+.PHONY: demo test test-slow test-lowest lint docs notebooks benchmarks accelerator
 
 demo: $(VENV)/.data
 	$(RUN) -m ivope_jax
@@ -13,6 +14,9 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test
 	$(PYTEST) -m slow
+
+test-lowest: $(LOWEST)/.installed
+	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -q tests/test_smoke.py
 
 lint: $(VENV)/.dev
 	$(RUN) -m ruff check .
@@ -38,6 +42,14 @@ accelerator: $(VENV)/.test
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)
+
+# Each floor in pyproject.toml becomes a pin, so it must name a release that exists.
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	grep -oE '[[:alnum:]_.-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(LOWEST)/floors.txt
+	$(LOWEST)/bin/python -m pip install --quiet --no-compile --constraint $(LOWEST)/floors.txt \
+		--editable ".[data,formula,plot,sepsis,tables]" pytest
+	touch $@
 
 # One stamp for each extra that has been installed.
 $(VENV)/.%: pyproject.toml | $(RUN)
