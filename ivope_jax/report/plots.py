@@ -75,7 +75,7 @@ def first_stage(
 
     few = len(actions) <= len(COLOURS)
     colours: Any = COLOURS if few else colormaps["viridis"](np.linspace(0, 1, len(actions)))
-    bounds = np.cumulative_sum(np.nan_to_num(np.asarray(shares, float)), axis=1, include_initial=True)
+    bounds = np.pad(np.nancumsum(np.asarray(shares, float), axis=1), [(0, 0), (1, 0)])
     edges = np.arange(len(levels) + 1) - 0.5
     # One polygon for each action, since a bar for each cell takes minutes with thousands of levels.
     bounds = np.vstack([bounds, bounds[-1:]]).T

@@ -9,13 +9,14 @@ import pandas as pd
 
 from ...errors import InputError
 from ..tables.orders import declared_order
+from ..tables.selecting import select_columns
 from ..tables.tables import Table, as_lazy, as_table, collected, open_table
 
 
 def open_logs(data: Any) -> tuple[tuple[Hashable, ...], Callable[[Sequence[Any]], Table]]:
     """Return the logs' column names, and a function that loads some of the columns."""
     if (lazy := as_lazy(data)) is not None:
-        return tuple(lazy.collect_schema()), lambda names: collected(lazy.select(names))
+        return tuple(lazy.columns), lambda names: collected(select_columns(lazy, names))
     if (
         as_table(data) is not None
         or not isinstance(data, Iterable)
@@ -23,15 +24,15 @@ def open_logs(data: Any) -> tuple[tuple[Hashable, ...], Callable[[Sequence[Any]]
     ):
         table = open_table(data)
         return table.names, lambda _: table
-    parts = iter(data)
+    parts = map(collected, data)
     if (first := next(parts, None)) is None:
         raise InputError("The table is empty. It has no rows to fit.")
 
     def load(names: Sequence[Any]) -> Table:
-        chunks = [open_table(first).columns(names), *(open_table(part).columns(names) for part in parts)]
-        return _joined(chunks, backend_of(open_table(first)))
+        chunks = [first.columns(names), *(part.columns(names) for part in parts)]
+        return _joined(chunks, backend_of(first))
 
-    return open_table(first).names, load
+    return first.names, load
 
 
 def backend_of(table: Table) -> str | None:
