@@ -63,10 +63,11 @@ class Facts:
     ) -> "Facts":
         """Note what is left of all the logs once censored rows are dropped, and refuse too little."""
         if not kept:
-            raise InputError(
+            problem = (
                 "Every row is censored, so censored='drop' leaves none. Check terminal=, next_state= and "
                 "time=. To evaluate single steps at discount=0, leave out next_state=, episode= and time=."
             )
+            raise InputError(" ".join([problem, *self.warnings]))
         if clusters == 1:
             raise InputError(
                 f"Column {roles.cluster_column!r} puts all rows in one cluster, which gives no standard "

@@ -18,7 +18,9 @@ from ...errors import InputError
 from ..tables.coding import Coded, Mask
 from ..tables.columns import Floats, read_counts, read_flags, read_labels, read_numbers
 from ..tables.grouping import in_threads
+from ..tables.orders import declared_order
 from ..tables.tables import Table
+from .clock import read_clock
 from .episodes import Links, link, never_changes
 from .facts import Facts
 from .hashing import into_buckets
@@ -103,9 +105,8 @@ class Columns:
         skipped = either(empty_rows(table, blanks), None if count is None else count == 0)
         links = None
         if roles.time is not None:
-            links = link(
-                self.units[roles.episode], self.units[roles.time], roles.time, self.terminal, skipped
-            )
+            clock = read_clock(self.units[roles.time], roles.time, declared_order(self.raw[roles.time]))
+            links = link(self.units[roles.episode], clock, self.terminal, skipped)
 
         required = {name: blanks[name] for name in roles.required_columns}
         for lag in roles.lags:  # A value that is missing now is also missing as a later row's lag.
@@ -230,6 +231,7 @@ def _censoring_error(rows: int, where: str, roles: Roles, links: Links | None) -
     gaps = ""
     if links and links.gaps and roles.next_state is None:
         gaps = f" A gap in column {roles.time!r} follows {in_rows(links.gaps)}."
+        gaps = " ".join([gaps, *links.warnings])
     mark = "name a column that marks them with terminal=" if roles.terminal is None else "mark them terminal"
     return InputError(
         f"The logs are censored in {in_rows(rows)}{where}: there is no next state, and no terminal mark."

@@ -11,6 +11,8 @@ from .labels import plain
 
 def declared_order(column: Any) -> tuple[Hashable, ...] | None:
     """Return the labels of an ordered categorical or an enum, used or not. None for any other column."""
+    if getattr(getattr(getattr(column, "dtype", None), "pyarrow_dtype", None), "ordered", False):
+        column = column.array.__arrow_array__()
     if dependencies.is_pandas_like_series(column):
         labels = column.dtype.categories if column.dtype == "category" and column.dtype.ordered else None
     elif dependencies.is_pyarrow_chunked_array(column):
