@@ -22,7 +22,8 @@ def empty_rows(table: Table, masks: Mapping[Hashable, Mask | None]) -> Mask | No
         return None
     empty = np.logical_and.reduce(known)
     for name in table.names:
-        if name not in masks and table.names.count(name) == 1 and empty.any():
+        # An index names even the empty rows.
+        if name not in (*masks, *table.levels) and table.names.count(name) == 1 and empty.any():
             rows = np.flatnonzero(empty)
             try:
                 other = read_labels(take_rows(table.column(name), rows), name)

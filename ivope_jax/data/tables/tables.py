@@ -22,17 +22,21 @@ class Table:
 
     Attributes:
         native: The user's object, which is never changed.
-        names: Its columns.
+        names: Its columns, and then its `levels`.
         numbered: Whether positions in it mean anything to the user.
+        levels: The named levels of a pandas index, other than those that a column hides.
     """
 
     native: Any
     names: tuple[Hashable, ...]
     numbered: bool = True
+    levels: tuple[Hashable, ...] = ()
 
     def column(self, name: Hashable) -> Any:
         """Return a NumPy array, or a series of the table's own library."""
         require_columns([name], self.names)
+        if name in self.levels:
+            return self.native.index.get_level_values(name).to_series(index=self.native.index)
         column = self.native[name]
         if isinstance(column, list | tuple | range):
             return objects(column)  # NumPy's own conversion would turn [1, "a", nan] into text.
@@ -81,7 +85,9 @@ def as_table(data: Any) -> Table | None:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return Table(data, data.dtype.names)
     if dependencies.is_pandas_like_dataframe(data):
-        return Table(data, tuple(data.columns))
+        columns = tuple(data.columns)
+        levels = tuple(name for name in data.index.names if name is not None and name not in columns)
+        return Table(data, columns + levels, levels=levels)
     if (arrow := dependencies.get_pyarrow()) and isinstance(data, arrow.RecordBatch | arrow.Table):
         return Table(arrow.table(data), tuple(data.column_names))
     frame = nw.from_native(data, pass_through=True)
