@@ -46,8 +46,9 @@ def fit(
 
     Args:
         data: A pandas, Polars or Arrow table, a dict of arrays, a lazy Polars frame, a DuckDB relation, or
-            an iterable of tables. It is read once and never changed.
-        action: The column of actions.
+            an iterable of tables. It is read once and never changed. Named levels of a pandas index count
+            as columns.
+        action: The column of actions, or a list of columns whose labels are then tuples.
         instrument: `randomized(...)`, for a nudge that was randomised at each step. Or a column, or a list of
             columns and `lag`s to cross, such as `[state, nudge]`, which trusts the state too.
         reward: The column of rewards.
@@ -55,8 +56,9 @@ def fit(
         next_state: The column, or columns, of next states. Without this or `episode`, only discount 0 can
             be evaluated.
         terminal: A boolean column that marks true endings, after which nothing is earned.
-        episode: With `time`, take each row's next state from its episode's next row.
-        time: The column of integer times or dates that orders an episode.
+        episode: A column, or a list of columns that identify an episode together. With `time`, each row's
+            next state is taken from its episode's next row.
+        time: The column that orders an episode: integer steps, dates, periods or ordered categories.
         cluster: The column that groups dependent rows. None: the episode, if any. False: independent rows.
         count: A column of how many identical rows each row stands for. It is not a survey weight.
         states: The state labels in order, unlogged ones included. By default those in use, sorted.

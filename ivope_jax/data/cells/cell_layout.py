@@ -21,14 +21,14 @@ def cell_columns(tally: Tally, options: Options) -> dict[str, Any]:
     listed = isinstance(options.state, tuple)
     columns: dict[str, Any] = {"cluster": keys["cluster"]} if "cluster" in keys else {}
     if options.state is not None:
-        columns |= _parts(keys["state"], _state_names("state", options), listed)
+        columns |= _parts(keys["state"], _names("state", options.state), listed)
     columns |= _parts(keys["level"], _level_names(options), len(options.level_columns) > 1)
-    columns["action"] = keys["action"]
+    columns |= _parts(keys["action"], _names("action", options.action), isinstance(options.action, tuple))
     if "next_state" in keys:
         following = keys["next_state"]
         if options.state is None:  # A bandit's one state has no label, so any value says "it went on".
             following = replace(following, labels=np.zeros(1, np.int64))
-        columns |= _parts(following, _state_names("next_state", options), listed)
+        columns |= _parts(following, _names("next_state", options.state), listed)
         columns["terminal"] = following.codes == following.ended
     columns["count"] = tally.count.astype(np.int64)
     columns |= {"reward_mean": tally.mean, "reward_variance": tally.ssd / np.maximum(tally.count, 1)}
@@ -53,18 +53,17 @@ def cell_columns(tally: Tally, options: Options) -> dict[str, Any]:
 def source_columns(options: Options) -> dict[str, Any]:
     """Return the input column whose type each column of labels follows. Next states follow the states."""
     levels = [name._column if isinstance(name, Lag) else name for name in options.level_columns]
-    sources = {"action": options.action} | dict(zip(_level_names(options), levels, strict=True))
+    sources = dict(zip(_level_names(options), levels, strict=True))
+    sources |= zip(_names("action", options.action), names_in(options.action), strict=True)
     for role in ("state", "next_state") if options.state is not None else ():
-        sources |= zip(_state_names(role, options), names_in(options.state), strict=True)
-    if options.cluster_column is not None and options.cluster_buckets is None:
+        sources |= zip(_names(role, options.state), names_in(options.state), strict=True)
+    if len(names_in(options.cluster_column)) == 1 and options.cluster_buckets is None:
         sources["cluster"] = options.cluster_column
     return sources
 
 
-def _state_names(role: str, options: Options) -> list[str]:
-    if isinstance(options.state, tuple):
-        return [f"{role}_{index + 1}" for index in range(len(options.state))]
-    return [role]
+def _names(role: str, option: Any) -> list[str]:
+    return [f"{role}_{index + 1}" for index in range(len(option))] if isinstance(option, tuple) else [role]
 
 
 def _level_names(options: Options) -> list[str]:

@@ -23,14 +23,14 @@ from .options import Options
 from .reading import tally_table
 
 VERSION = 1
-_REQUIRED = ("cells_version", "action", "count", "reward_mean", "reward_variance")
+_REQUIRED = ("cells_version", "count", "reward_mean", "reward_variance")
 _OPTIONAL = (
     *("state", "next_state", "instrument", "crossed", "terminal", "cluster", "cluster_buckets", "first_rows"),
     *("reward_min", "reward_max", "censored", "incomplete_rows", "instrument_fixed", "cut_off"),
     *("state_position", "action_position", "cluster_is_episode"),
 )
 _NO_LABEL = 0
-_PART = re.compile(r"(state|next_state|instrument)_(\d+)(?:_lagged)?")
+_PART = re.compile(r"(state|next_state|instrument|action)_(\d+)(?:_lagged)?")
 
 
 def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, censored: str = "raise") -> Cells:
@@ -42,7 +42,7 @@ def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, cens
     options = replace(
         options,
         states=_declared(cells, "state_position", options.state) if states is None else states,
-        actions=_declared(cells, "action_position", "action") if actions is None else actions,
+        actions=_declared(cells, "action_position", options.action) if actions is None else actions,
         censored=_setting(cells, "censored", "raise") if censored == "raise" else censored,
     )
     mean, variance = _numbers(cells, "reward_mean"), _numbers(cells, "reward_variance")
@@ -105,7 +105,7 @@ def _known_columns(table: Table) -> Table:
     known = {
         lower: name
         for lower, name in zip(spelt, table.names, strict=True)
-        if lower in _REQUIRED + _OPTIONAL or _PART.fullmatch(lower)
+        if lower in (*_REQUIRED, *_OPTIONAL, "action") or _PART.fullmatch(lower)
     }
     require_columns(known, spelt)
     columns = table.columns(known.values())
@@ -117,7 +117,7 @@ def _known_columns(table: Table) -> Table:
             f"The cell table has cells_version {listing(unknown)}, and this release reads version {VERSION}. "
             "Upgrade ivope_jax."
         )
-    require_columns(_REQUIRED, spelt)
+    require_columns(_REQUIRED + (() if "action_1" in known else ("action",)), spelt)
     for name in set(spelt) - set(known):
         if close := get_close_matches(name, sorted(set(_OPTIONAL) - set(known)), n=1, cutoff=0.8):
             raise InputError(
@@ -131,7 +131,7 @@ def _roles(cells: Table) -> tuple[Table, Options]:
     state, next_state, level = (_columns_of(cells, role) for role in ("state", "next_state", "instrument"))
     if state is None:
         # A bandit's one state has no label, and any value in 'next_state' says that the process went on.
-        state, only = "state", np.full(len(cells.column("action")), _NO_LABEL)
+        state, only = "state", np.full(len(cells.column("count")), _NO_LABEL)
         added: dict[str, Any] = {"state": only}
         if next_state is not None:
             following = read_labels(cells.column("next_state"), "next_state")
@@ -147,7 +147,8 @@ def _roles(cells: Table) -> tuple[Table, Options]:
         state=state,
         next_state=next_state,
         instrument=(names_in(state) if crossed else ()) + names_in(level),
-        action="action",
+        # Beside 'action', a column such as 'action_1' is the user's own.
+        action="action" if "action" in cells.names else _columns_of(cells, "action"),
         reward="reward_mean",
         count="count",
         terminal="terminal" if "terminal" in cells.names else None,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError, listing
+from ..rows.keys import key_texts
 from ..rows.roles import names_in
 from ..rows.start_rows import StartRows, clusters_in_fit_first
 from ..tables.coding import Coded, align, objects
@@ -76,7 +77,7 @@ def settle_labels(tally: Tally, options: Options, *, whole: bool = True) -> Tall
     if options.basis is None:
         limits.check_labels(keys["level"], options.level_columns, rows)
     limits.check_labels(keys["state"], names_in(options.state), rows if options.states is None else np.inf)
-    limits.check_labels(keys["action"], [options.action], rows if options.actions is None else np.inf)
+    limits.check_labels(keys["action"], names_in(options.action), rows if options.actions is None else np.inf)
     if "next_state" in keys:
         keys["state"], keys["next_state"] = align([keys["state"], keys["next_state"]])
 
@@ -88,6 +89,10 @@ def settle_labels(tally: Tally, options: Options, *, whole: bool = True) -> Tall
             facts = facts.with_warnings(lookalikes(what, keys[role].values()))
 
     in_order = True
+    if isinstance(options.cluster_column, tuple) and options.cluster_buckets is None:
+        # As a cell table holds them, so that both routes number the clusters alike and draw the same ones.
+        texts = key_texts(keys["cluster"])
+        keys["cluster"], in_order = keys["cluster"].relabel(texts), bool((np.diff(texts.codes) > 0).all())
     for roles, option in ((["state", "next_state"], "states"), (["action"], "actions")):
         if (declared := getattr(options, option)) is not None:
             positions = _positions(keys[roles[0]], declared, option)

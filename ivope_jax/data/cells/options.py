@@ -41,6 +41,12 @@ class Options(Roles):
         if self.state is None and (self.next_state is not None or self.states is not None):
             raise InputError("next_state= and states= need state=, the column of the present state.")
         super().__post_init__()
+        for label in self.actions or () if isinstance(self.action, tuple) else ():
+            if not isinstance(label, tuple) or len(label) != len(self.action):
+                raise InputError(
+                    f"actions= lists {label!r}, but each action is a tuple with a value for each of "
+                    f"{listing(self.action)}."
+                )
         if self.basis is None and self.reward in names_in(self.instrument):
             raise InputError(
                 f"instrument= names the reward, {self.reward!r}. An instrument must be unrelated to the "
@@ -65,13 +71,14 @@ class Options(Roles):
     def label_columns(self) -> tuple[Any, ...]:
         """The columns whose values are states, instrument levels or actions."""
         levels = () if self.basis else self.instrument_columns
-        return tuple(dict.fromkeys((*names_in(self.state), *names_in(self.next_state), *levels, self.action)))
+        states = names_in(self.state) + names_in(self.next_state)
+        return tuple(dict.fromkeys(states + levels + names_in(self.action)))
 
     @property
     def declared_columns(self) -> tuple[Any, ...]:
         """The columns whose labels the user has listed."""
         states = () if self.states is None else names_in(self.state) + names_in(self.next_state)
-        return states if self.actions is None else (*states, self.action)
+        return states if self.actions is None else states + names_in(self.action)
 
     @property
     def required_columns(self) -> tuple[Any, ...]:

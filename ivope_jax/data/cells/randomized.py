@@ -9,6 +9,7 @@ import numpy as np
 from ...errors import InputError
 from ..arguments import checked_count, checked_number
 from ..rows.history import moves_at_random
+from ..rows.keys import key_of
 from ..rows.nudges import Nudges, centre_nudges
 from ..rows.roles import names_in
 from ..rows.screening import Screened
@@ -46,9 +47,8 @@ class Randomized(InstrumentBasis):
             if not moves_at_random(Variable.of(coded[name]), rows.links)
         ]
         constant_part = _dummies(crossed_labels(steady) if steady else constant(len(state.codes)))
-        return self.basis(
-            rows, _dummies(state), constant_part, powers=min(len(coded[roles.action].labels) - 1, 3)
-        )
+        powers = min(len(key_of(coded, roles.action).labels) - 1, 3)
+        return self.basis(rows, _dummies(state), constant_part, powers)
 
     def basis(self, rows: Screened, terms: Any, steady: Any, powers: int) -> tuple[Any, Nudges]:
         """Return Ψ for every row of the table, given f(s) and its steady part as sparse matrices.

@@ -44,7 +44,7 @@ def tally_table(
     instruments = [coded[name] for name in names if name not in names_in(options.state)]
     facts = replace(rows.facts, instrument_fixed=rows.fixed_within_episodes(instruments, kept))
     facts = with_losses(facts, rows, instruments, keys["state"], nudges).with_warnings(
-        _episode_warnings(keys, rows, options)
+        _episode_warnings(keys, rows, options, whole)
     )
     history = History.of(rows, coded, nudges) if whole and (nudges or not options.basis) else None
     by_row: dict[str, Any] = {
@@ -107,7 +107,7 @@ def _keys(coded: dict[Any, Coded], rows: Screened, options: Options) -> dict[str
     keys["level"] = joined(options.level_columns, len(options.level_columns) > 1)
     if options.basis:  # Each row is a level, labelled by its place in the basis.
         keys["level"] = Coded(np.arange(length), np.arange(length))
-    keys["action"] = coded[options.action]
+    keys["action"] = joined(names_in(options.action), isinstance(options.action, tuple))
     if options.next_state is not None:
         keys["next_state"] = joined(names_in(options.next_state), listed)
     elif links is not None:
@@ -117,12 +117,17 @@ def _keys(coded: dict[Any, Coded], rows: Screened, options: Options) -> dict[str
     return keys
 
 
-def _episode_warnings(keys: dict[str, Coded], rows: Screened, options: Options) -> Iterator[str]:
-    if (links := rows.links) is None:
+def _episode_warnings(keys: dict[str, Coded], rows: Screened, options: Options, whole: bool) -> Iterator[str]:
+    if (links := rows.links) is None or (episode := rows.columns.episode) is None:
         return
-    episode = rows.columns.units[options.episode]
     if episode.labels.dtype == object and (options.cluster is not None or options.cluster_buckets):
         yield from lookalikes("episodes", episode.values())  # Otherwise they are checked as clusters.
+    for lag in options.lags if whole else ():
+        if (links.earlier(lag._steps) < 0).all():
+            yield (
+                f"No episode runs long enough without a gap for {lag!r}, so it adds nothing to the "
+                "instrument. Use a shorter lag, or leave it out."
+            )
     if options.next_state is not None and not links.dated:
         stated, found = align([keys["next_state"], links.next_of(keys["state"])])
         differ = (stated.codes != found.codes) & (stated.codes < stated.ended) & (found.codes < found.ended)

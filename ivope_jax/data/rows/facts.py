@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...errors import InputError
-from .roles import Roles
+from ...errors import InputError, listing
+from .roles import Roles, names_in
 from .tails import Tails
 
 
@@ -70,8 +70,9 @@ class Facts:
             raise InputError(" ".join([problem, *self.warnings]))
         if clusters == 1:
             raise InputError(
-                f"Column {roles.cluster_column!r} puts all rows in one cluster, which gives no standard "
-                "error. Name a finer cluster=, or pass cluster=False if the rows can count as independent."
+                f"Grouping by {listing(names_in(roles.cluster_column))} puts all rows in one cluster, which "
+                "gives no standard error. Name a finer cluster=, or pass cluster=False if the rows can count "
+                "as independent."
             )
         return replace(
             self,

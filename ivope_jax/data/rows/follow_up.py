@@ -15,8 +15,8 @@ from .roles import names_in
 from .screening import Screened
 from .variables import Variable
 
-# The groups into which a clock, and a column of numbers, are cut.
-CLOCK_GROUPS, NUMBER_GROUPS = 32, 4
+# The groups into which a clock is cut.
+CLOCK_GROUPS = 32
 # A column refines the strata only if they keep this many rows on average.
 ROWS_PER_STRATUM = 30
 
@@ -44,8 +44,9 @@ def follow_up_weights(rows: Screened, variables: Mapping[Any, Any]) -> Floats:
     by_clock = _strata([clock.groups(CLOCK_GROUPS) for clock in clocks], most, usable)
     share = _ratio(followed, continuing, by_clock)
 
-    columns = [Variable.of(variables[name]) for name in (given.roles.action, *names_in(given.roles.state))]
-    by_pair = _strata([x.groups(len(usable) if x.labelled else NUMBER_GROUPS) for x in columns], most, usable)
+    action = Variable.crossed([variables[name] for name in names_in(given.roles.action)])
+    state = [Variable.of(variables[name]) for name in names_in(given.roles.state)]
+    by_pair = _strata([column.levels() for column in (action, *state)], most, usable)
     relative = _ratio(followed, share * continuing, by_pair)
     # Endings alone would say that a stratum in which no continuing row was followed always ends.
     known = usable & ~rows.censored & (relative > 0)

@@ -30,6 +30,7 @@ class History:
         followed: Each row's weight in the fit of the transitions.
         unit: The cluster or else the episode, within which rows may be dependent. None if there is neither.
         links: None without `time=`.
+        action: Several columns are crossed into one.
         moving: The state columns that change at random within an episode.
         instruments: The instrument's columns other than the state's.
         trusts_state: Whether the instrument reads a moving column.
@@ -59,7 +60,7 @@ class History:
         state = {name: Variable.of(variables[name]) for name in names_in(roles.state)}
         moving = {name: column for name, column in state.items() if moves_at_random(column, links)}
         others = [name for name in roles.instrument_columns if name in variables and name not in state]
-        unit = rows.clusters() or given.units.get(roles.episode)
+        unit = rows.clusters() or given.episode
         return History(
             rows=np.arange(len(given.reward))[rows.complete],
             followed=follow_up_weights(rows, variables),
@@ -68,7 +69,7 @@ class History:
             terminal=np.zeros(len(given.reward), bool) if given.terminal is None else given.terminal,
             unit=unit.codes.astype(np.int32) if unit else None,
             links=links,
-            action=Variable.of(variables[roles.action]),
+            action=Variable.crossed([variables[name] for name in names_in(roles.action)]),
             state=list(state.values()),
             moving=list(moving.values()),
             instruments=[] if nudges else [Variable.of(variables[name]) for name in dict.fromkeys(others)],

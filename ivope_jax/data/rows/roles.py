@@ -7,6 +7,9 @@ from typing import Any, Literal
 
 from ...errors import InputError, listing
 
+# The options that may list several columns.
+_LISTS = ("instrument", "state", "next_state", "action", "episode")
+
 
 @dataclass(frozen=True, repr=False)
 class Lag:
@@ -41,13 +44,13 @@ def lag(column: str, steps: int = 1) -> Lag:
 class Roles:
     """The options that every kind of fit has. Lists of columns are kept as tuples."""
 
-    action: str
+    action: str | Sequence[str]
     instrument: Any
     reward: str
     state: str | Sequence[str] | None = None
     next_state: str | Sequence[str] | None = None
     terminal: str | None = None
-    episode: str | None = None
+    episode: str | Sequence[str] | None = None
     time: str | None = None
     cluster: str | Literal[False] | None = None
     count: str | None = None
@@ -56,10 +59,12 @@ class Roles:
     cluster_buckets: int | None = None
 
     def __post_init__(self) -> None:
-        for role in ("instrument", "state", "next_state"):
+        for role in _LISTS:
             if isinstance(getattr(self, role), list):
                 object.__setattr__(self, role, tuple(getattr(self, role)))
         self._check_names()
+        if len(names := names_in(self.episode)) == 1:  # So that its clusters are those of the bare name.
+            object.__setattr__(self, "episode", names[0])
         self._check_choices()
         self._check_combinations()
 
@@ -73,8 +78,8 @@ class Roles:
         return tuple(name._column if isinstance(name, Lag) else name for name in names_in(self.instrument))
 
     @property
-    def cluster_column(self) -> str | None:
-        """The column that groups dependent rows, if any."""
+    def cluster_column(self) -> str | Sequence[str] | None:
+        """The column that groups dependent rows, if any, or an episode's several columns."""
         if self.cluster is False:
             return None
         return self.episode if self.cluster is None else self.cluster
@@ -83,7 +88,7 @@ class Roles:
     def variable_columns(self) -> tuple[Any, ...]:
         """The columns of states, instruments and actions, which each kind of fit reads in its own way."""
         states = names_in(self.state) + names_in(self.next_state)
-        return tuple(dict.fromkeys((*states, *self.instrument_columns, self.action)))
+        return tuple(dict.fromkeys((*states, *self.instrument_columns, *names_in(self.action))))
 
     @property
     def unit_columns(self) -> tuple[Any, ...]:
@@ -102,17 +107,20 @@ class Roles:
     def required_columns(self) -> tuple[Any, ...]:
         """The columns that every row must fill. A blank next state is censoring, not a missing value."""
         present = (name for name in names_in(self.instrument) if name not in self.lags)
-        variables = (*names_in(self.state), *present, self.action, *self.unit_columns, self.reward)
-        return tuple(dict.fromkeys((*variables, *names_in(self.terminal), *names_in(self.count))))
+        variables = (*names_in(self.state), *present, *names_in(self.action), *self.unit_columns)
+        others = (self.reward, *names_in(self.terminal), *names_in(self.count))
+        return tuple(dict.fromkeys(variables + others))
 
     def _check_names(self) -> None:
-        for role in ("action", "reward"):
-            _check_name(f"{role}=", getattr(self, role))
-        for role in ("terminal", "episode", "time", "count", "cluster"):
+        _check_name("reward=", self.reward)
+        if not names_in(self.action) or (self.episode is not None and not names_in(self.episode)):
+            role = "episode" if names_in(self.action) else "action"
+            raise InputError(f"{role}= names no column. Give a column's name, or a list of names.")
+        for role in ("terminal", "time", "count", "cluster"):
             name = getattr(self, role)
             if name is not None and not (role == "cluster" and name is False):
                 _check_name(f"{role}=", name)
-        for role in ("instrument", "state", "next_state"):
+        for role in _LISTS:
             for name in names_in(getattr(self, role)):
                 if not (role == "instrument" and isinstance(name, Lag)):
                     _check_name(f"Each entry of {role}=", name)
@@ -122,8 +130,12 @@ class Roles:
             raise InputError(f"missing= is 'raise' or 'drop', not {self.missing!r}.")
         if self.censored not in ("raise", "drop", "keep"):
             raise InputError(f"censored= is 'raise', 'drop' or 'keep', not {self.censored!r}.")
-        if self.cluster_buckets is not None and not is_whole(self.cluster_buckets, least=2):
-            raise InputError(f"cluster_buckets= is a whole number, 2 or more, not {self.cluster_buckets!r}.")
+        buckets = self.cluster_buckets
+        if buckets is not None and not (is_whole(buckets, least=2) and int(buckets) < 2**64):
+            raise InputError(
+                f"cluster_buckets= is a whole number, 2 or more and below 2**64, not {buckets!r}. A few "
+                "hundred are enough."
+            )
 
     def _check_combinations(self) -> None:
         if self.next_state is not None and len(names_in(self.next_state)) != len(names_in(self.state)):

@@ -24,6 +24,7 @@ from .clock import read_clock
 from .episodes import Links, link, never_changes
 from .facts import Facts
 from .hashing import into_buckets
+from .keys import key_of, key_texts
 from .missing import count_rows, either, empty_rows, in_rows, incomplete_rows
 from .roles import Roles, names_in
 
@@ -99,14 +100,19 @@ class Columns:
             count=count, terminal=terminal, units=units, blanks=blanks,
         )  # fmt: skip
 
+    @cached_property
+    def episode(self) -> Coded | None:
+        """Each row's episode, whose label is a tuple if it spans several columns."""
+        return None if self.roles.episode is None else key_of(self.units, self.roles.episode)
+
     def screen(self, variables: Blanks) -> "Screened":
         """Apply `missing=` and `censored="raise"`, given the blanks of the `variable_columns`."""
         table, roles, count, blanks = self.table, self.roles, self.count, {**variables, **self.blanks}
         skipped = either(empty_rows(table, blanks), None if count is None else count == 0)
         links = None
-        if roles.time is not None:
+        if roles.time is not None and self.episode is not None:
             clock = read_clock(self.units[roles.time], roles.time, declared_order(self.raw[roles.time]))
-            links = link(self.units[roles.episode], clock, self.terminal, skipped)
+            links = link(self.episode, clock, self.terminal, skipped)
 
         required = {name: blanks[name] for name in roles.required_columns}
         for lag in roles.lags:  # A value that is missing now is also missing as a later row's lag.
@@ -195,13 +201,18 @@ class Screened:
     def clusters(self) -> Coded | None:
         """Return each row's cluster, or its bucket."""
         roles = self.columns.roles
-        cluster = self.columns.units.get(roles.cluster_column)
-        return into_buckets(cluster, roles.cluster_buckets) if cluster and roles.cluster_buckets else cluster
+        cluster = (
+            self.columns.episode if roles.cluster is None else self.columns.units.get(roles.cluster_column)
+        )
+        if cluster is None or roles.cluster_buckets is None:
+            return cluster
+        if isinstance(roles.cluster_column, tuple):
+            cluster = cluster.relabel(key_texts(cluster))
+        return into_buckets(cluster, roles.cluster_buckets)
 
     def fixed_within_episodes(self, instruments: Iterable[Coded], rows: Any) -> bool | None:
         """Tell whether some columns stay the same in every episode's `rows`. None if the logs cannot tell."""
-        episode = self.columns.units.get(self.columns.roles.episode)
-        if episode is None:
+        if (episode := self.columns.episode) is None:
             return None
         return never_changes(episode.take(rows), [column.take(rows) for column in instruments])
 

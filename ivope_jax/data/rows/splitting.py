@@ -1,5 +1,6 @@
 """Split logs in two without dividing any episode or cluster."""
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -10,19 +11,23 @@ from ...errors import InputError, warn
 from ..tables.columns import read_labels
 from ..tables.labels import lookalikes
 from ..tables.tables import Table, as_lazy, open_table, take_rows
+from .keys import key_of
 from .missing import count_rows, empty_rows, in_rows
-from .roles import is_whole
+from .roles import is_whole, names_in
 
 
-def split(data: Any, *, by: str | None, fraction: float = 0.5, seed: int = 0) -> tuple[Any, Any]:
+def split(
+    data: Any, *, by: str | Sequence[str] | None, fraction: float = 0.5, seed: int = 0
+) -> tuple[Any, Any]:
     """Split logs at random into a part to learn from and a part to evaluate on.
 
     The parts depend on the seed and on the labels in `by`, not on the order of the rows or the frame type.
 
     Args:
         data: A pandas, Polars or Arrow table, or a dict of arrays.
-        by: The column of episodes or clusters, each of which stays whole. Name the coarsest one that rows
-            depend on. None splits single rows, by position, which is right only if they are independent.
+        by: The column of episodes or clusters, each of which stays whole, or a list of columns that
+            identify one together. Name the coarsest unit that rows depend on. None splits single rows, by
+            position, which is right only if they are independent.
         fraction: The share of the episodes or clusters that goes into the first part.
         seed: Seeds the draw.
 
@@ -48,20 +53,24 @@ def split(data: Any, *, by: str | None, fraction: float = 0.5, seed: int = 0) ->
     return _select(table, np.flatnonzero(chosen)), _select(table, np.flatnonzero(~chosen))
 
 
-def _units(table: Table, by: str | None) -> tuple[np.ndarray, int]:
+def _units(table: Table, by: str | Sequence[str] | None) -> tuple[np.ndarray, int]:
     if by is None:
         rows = len(table.column(table.names[0])) if table.names else 0
         return np.arange(rows), rows
-    if isinstance(by, list | tuple):
-        raise InputError("by= names one column: the coarsest unit whose rows must stay together.")
-    unit = read_labels(table.column(by), by).compact()
-    if (missing := unit.missing()) is not None:
-        empty = empty_rows(table, {by: missing})
-        if (missing := missing if empty is None else missing & ~empty).any():
+    if not names_in(by):
+        raise InputError(
+            "by= names no column. Give a column's name, a list of names, or None for single rows."
+        )
+    parts = {name: read_labels(column, name) for name, column in table.columns(names_in(by)).items()}
+    blanks = {name: part.missing() for name, part in parts.items()}
+    empty = empty_rows(table, blanks)
+    for name, missing in blanks.items():
+        if missing is not None and (missing := missing if empty is None else missing & ~empty).any():
             raise InputError(
-                f"Column {by!r} lacks a value in {in_rows(count_rows(missing, None))}"
+                f"Column {name!r} lacks a value in {in_rows(count_rows(missing, None))}"
                 f"{table.first_of(missing)}, so their part is unknown. Fill them in or remove those rows."
             )
+    unit = key_of(parts, tuple(parts) if len(parts) > 1 else next(iter(parts))).compact()
     for warning in lookalikes(f"values of {by!r}", unit.values()) if unit.labels.dtype == object else ():
         warn(warning)
     return unit.codes, len(unit.labels)

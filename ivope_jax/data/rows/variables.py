@@ -1,5 +1,6 @@
 """Logged columns in one form, for tests that take labels and numbers alike."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,9 @@ from numpy.typing import NDArray
 
 from ..tables.coding import Coded
 from ..tables.columns import Floats
+
+# The groups into which a column of numbers is cut, to be crossed with others.
+NUMBER_GROUPS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,21 @@ class Variable:
             return Variable(column.astype(np.float64), labelled=False)
         known = column.codes < column.ended if isinstance(column, Coded) else column.codes >= 0
         return Variable(np.where(known, column.codes, np.nan), labelled=True)
+
+    @staticmethod
+    def crossed(columns: Sequence[Any]) -> "Variable":
+        """Copy one column, or make several into one whose labels are the combinations of their `levels`."""
+        if len(columns) == 1:
+            return Variable.of(columns[0])
+        levels = [Variable.of(column).levels() for column in columns]
+        codes = levels[0]
+        for level in levels[1:]:
+            codes = np.unique(codes * (level.max(initial=0) + 2) + level, return_inverse=True)[1]
+        return Variable(np.where(np.min(levels, axis=0) < 0, np.nan, codes), labelled=True)
+
+    def levels(self) -> NDArray[np.intp]:
+        """Return a code for each label, or for each of a few ranges of a number, and -1 if it is missing."""
+        return self.groups(len(self.values) if self.labelled else NUMBER_GROUPS)
 
     def groups(self, most: int, order_by: Floats | None = None) -> NDArray[np.intp]:
         """Return codes below `most` that merge neighbouring values, and -1 where the value is missing.

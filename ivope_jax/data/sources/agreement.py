@@ -34,12 +34,13 @@ class TypeWatch:
 
     def _columns(self, tally: Tally) -> Iterator[tuple[str, Hashable, Sequence[Any]]]:
         options, listed = self.options, isinstance(self.options.state, tuple)
+        crossed = isinstance(options.cluster_column, tuple) and options.cluster_buckets is None
         roles = {
             "state": ("state", options.state, listed),
             "next_state": ("next state", options.next_state, listed),
             "level": ("instrument", options.level_columns, len(options.level_columns) > 1),
-            "action": ("action", options.action, False),
-            "cluster": ("cluster" if options.cluster else "episode", options.cluster_column, False),
+            "action": ("action", options.action, isinstance(options.action, tuple)),
+            "cluster": ("cluster" if options.cluster else "episode", options.cluster_column, crossed),
         }
         for key, column in tally.keys.items():
             role, names, tuples = roles[key]

@@ -57,5 +57,5 @@ def _merged(tallies: list[Tally], options: Options) -> Tally:
     tally = merge_tallies(tallies)
     limits.check_labels(tally.keys["state"], names_in(options.state))
     limits.check_labels(tally.keys["level"], options.level_columns)
-    limits.check_labels(tally.keys["action"], [options.action])
+    limits.check_labels(tally.keys["action"], names_in(options.action))
     return tally
