@@ -9,6 +9,7 @@ from ..rows.roles import Lag, names_in
 from ..tables.coding import Coded, rank
 from .cell_table import VERSION
 from .options import Options
+from .schema import schema_columns
 from .tally import Tally
 
 _ANSWERS = {True: "yes", False: "no", None: "unknown"}
@@ -47,7 +48,8 @@ def cell_columns(tally: Tally, options: Options) -> dict[str, Any]:
         "censored": options.censored,
         "cells_version": VERSION,
     }
-    return columns | positions | {name: np.full(size, x) for name, x in settings.items() if x is not None}
+    columns |= positions | {name: np.full(size, x) for name, x in settings.items() if x is not None}
+    return columns | schema_columns(options, tally.settled_orders, size)
 
 
 def source_columns(options: Options) -> dict[str, Any]:

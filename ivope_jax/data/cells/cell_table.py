@@ -17,6 +17,7 @@ from ..rows.screening import Pooled
 from ..tables.coding import crossed_labels, objects
 from ..tables.columns import Floats, read_counts, read_flags, read_labels, read_numbers
 from ..tables.tables import Table, collected, located, require_columns
+from . import schema
 from .cells import Cells
 from .finishing import finish
 from .options import Options
@@ -27,7 +28,7 @@ _REQUIRED = ("cells_version", "count", "reward_mean", "reward_variance")
 _OPTIONAL = (
     *("state", "next_state", "instrument", "crossed", "terminal", "cluster", "cluster_buckets", "first_rows"),
     *("reward_min", "reward_max", "censored", "incomplete_rows", "instrument_fixed", "cut_off"),
-    *("state_position", "action_position", "cluster_is_episode"),
+    *("state_position", "action_position", "cluster_is_episode", schema.COLUMN),
 )
 _NO_LABEL = 0
 _PART = re.compile(r"(state|next_state|instrument|action)_(\d+)(?:_lagged)?")
@@ -59,6 +60,8 @@ def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, cens
     pooled = Pooled(
         mean=mean, variance=variance, bounds=(low, high), first=first, lagged=lagged, remedy=remedy
     )
+    own = {"state": () if bandit else names_in(options.state), "action": names_in(options.action)}
+    names, orders = schema.read_schema(cells, own)
     with located("In the cell table"):
         tally = tally_table(cells, options, pooled=pooled)
 
@@ -73,8 +76,16 @@ def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, cens
         cut_off=any(_values(cells, "cut_off")),
         warnings=tally.facts.warnings + _split_warnings(cells, first),
     )
-    result = replace(finish(replace(tally, facts=facts), options), named=False)
-    return replace(result, states=(None,)) if bandit else result
+    users = names or {name: name for name in options.pair_columns}
+    orders_by_name = {users[name]: found for name, found in {**tally.orders, **orders}.items()}
+    result = finish(replace(tally, facts=facts, orders=orders_by_name), options)
+    return replace(
+        result,
+        states=(None,) if bandit else result.states,
+        state_columns=tuple(users[name] for name in own["state"]),
+        action_columns=tuple(users[name] for name in own["action"]),
+        named=names is not None,
+    )
 
 
 def _split_warnings(cells: Table, first: Floats | None) -> tuple[str, ...]:

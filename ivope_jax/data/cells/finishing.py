@@ -12,6 +12,7 @@ from ..rows.start_rows import StartRows, clusters_in_fit_first
 from ..tables.coding import Coded, align, objects
 from ..tables.grouping import group
 from ..tables.labels import lookalikes
+from ..tables.orders import joint_order
 from . import limits
 from .cells import Cells
 from .options import Options
@@ -67,12 +68,14 @@ def finish(tally: Tally, options: Options) -> Cells:
         row_keys=tally.row_keys,
         states_declared=options.states is not None,
         actions_declared=options.actions is not None,
+        orders=tally.settled_orders,
     )
 
 
 def settle_labels(tally: Tally, options: Options, *, whole: bool = True) -> Tally:
     """Give states and next states the same labels, apply the declared ones, and look for typos."""
     tally.facts.require_rows(len(tally.count) > 0)
+    tally = _with_joint_orders(tally)
     keys, rows = dict(tally.keys), tally.count.sum() if whole else np.inf
     if options.basis is None:
         limits.check_labels(keys["level"], options.level_columns, rows)
@@ -105,6 +108,17 @@ def settle_labels(tally: Tally, options: Options, *, whole: bool = True) -> Tall
     return replace(
         tally, keys=keys, count=cells.count, mean=cells.mean, ssd=cells.ssd, first=cells.first, facts=facts
     )
+
+
+def _with_joint_orders(tally: Tally) -> Tally:
+    joint = {name: joint_order(orders) for name, orders in tally.orders.items()}
+    facts = tally.facts.with_warnings(
+        f"The parts of the logs do not put the categories of column {name!r} in one order, so it counts as "
+        "unordered, and comparisons such as >= go by the labels. Declare the same categories in every part."
+        for name, order in joint.items()
+        if order is None
+    )
+    return replace(tally, facts=facts, orders={name: [order] for name, order in joint.items() if order})
 
 
 def _positions(column: Coded, declared: tuple[Any, ...], option: str) -> Coded:

@@ -75,6 +75,11 @@ class Options(Roles):
         return tuple(dict.fromkeys(states + levels + names_in(self.action)))
 
     @property
+    def pair_columns(self) -> tuple[Any, ...]:
+        """The columns of the state and of the action."""
+        return names_in(self.state) + names_in(self.action)
+
+    @property
     def declared_columns(self) -> tuple[Any, ...]:
         """The columns whose labels the user has listed."""
         states = () if self.states is None else names_in(self.state) + names_in(self.next_state)

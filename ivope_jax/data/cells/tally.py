@@ -1,7 +1,7 @@
 """Logs grouped into cells, before anything is decided about censoring. Tallies can be merged."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..rows.tails import Tails, sum_of_squares
 from ..tables.coding import Coded, align
 from ..tables.columns import Floats
 from ..tables.grouping import group
+from ..tables.orders import Order
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,6 +29,8 @@ class Tally:
         basis: If the instrument is one, its rows, whose numbers are the labels of "level".
         followed: Their weights in the fit of the transitions, if censored rows are kept.
         row_keys: The keys of the rows of `history.transitions`.
+        orders: For each ordered state or action column, the orders that parts of the logs declare.
+            Once the labels are settled there is one.
     """
 
     keys: Mapping[str, Coded]
@@ -40,6 +43,11 @@ class Tally:
     followed: Floats | None = None
     history: History | None = None
     row_keys: Mapping[str, Coded] | None = None
+    orders: Mapping[Hashable, Sequence[Order]] = field(default_factory=dict)
+
+    @property
+    def settled_orders(self) -> dict[Hashable, Order]:
+        return {name: order for name, (order,) in self.orders.items()}
 
     def with_tails(self, reward: Floats, count: Floats | None) -> "Tally":
         """Note the most extreme rewards of the rows that were tallied."""
@@ -101,4 +109,8 @@ def merge_tallies(tallies: Sequence[Tally]) -> Tally:
     mean, count, ssd = (
         np.concatenate([getattr(tally, name) for tally in tallies]) for name in ("mean", "count", "ssd")
     )
-    return tally_rows(keys, mean, facts, count, ssd)
+    orders = {
+        name: tuple(dict.fromkeys(order for tally in tallies for order in tally.orders.get(name, ())))
+        for name in dict.fromkeys(name for tally in tallies for name in tally.orders)
+    }
+    return replace(tally_rows(keys, mean, facts, count, ssd), orders=orders)

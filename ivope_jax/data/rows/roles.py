@@ -44,7 +44,7 @@ def lag(column: str, steps: int = 1) -> Lag:
 class Roles:
     """The options that every kind of fit has. Lists of columns are kept as tuples."""
 
-    action: str | Sequence[str]
+    action: Any
     instrument: Any
     reward: str
     state: str | Sequence[str] | None = None

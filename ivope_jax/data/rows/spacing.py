@@ -49,7 +49,7 @@ def step_warnings(waits: Ticks, stride: int, name: Hashable) -> tuple[str, ...]:
         return ()
     lengths, rows = np.unique(waits, return_counts=True)
     usual = lengths[0] if not single and not (lengths % lengths[0]).any() else lengths[rows.argmax()]
-    if usual != stride and 2 * rows[lengths % usual == 0].sum() > len(waits) + single:
+    if usual != stride and rows[lengths % usual == 0].sum() >= 0.75 * len(waits):
         return (
             f"The times in column {name!r} step evenly by {usual / stride:.15g} and not by 1, so "
             f"{'almost ' * bool(single)}every step looks like a gap. {_GAPS} If that is one step, number the "

@@ -1,8 +1,10 @@
 """Read logs of any kind: one table, a lazy frame, or a stream of tables."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from ...errors import InputError
@@ -44,7 +46,12 @@ def tally_logs(data: Any, options: Options, mesh: Any = None, whole: bool = True
     if is_stream(data):
         return tally_stream(data, options, mesh)
     if (lazy := as_lazy(data)) is not None:
-        return tally_lazy(lazy, options, whole)
+        # A SQL engine's enums lose their order on the way out, but its schema has it.
+        tally, schema = tally_lazy(lazy, options, whole), lazy.collect_schema()
+        types = {name: schema[name] for name in options.pair_columns}
+        return replace(
+            tally, orders={name: [x.categories] for name, x in types.items() if isinstance(x, nw.Enum)}
+        )
     return tally_table(open_table(data), options, whole=whole, mesh=mesh)
 
 

@@ -1,6 +1,8 @@
 """Categories that the user has put in an order."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -8,8 +10,10 @@ from narwhals.stable.v2 import dependencies
 
 from .labels import plain
 
+Order = tuple[Hashable, ...]
 
-def declared_order(column: Any) -> tuple[Hashable, ...] | None:
+
+def declared_order(column: Any) -> Order | None:
     """Return the labels of an ordered categorical or an enum, used or not. None for any other column."""
     if getattr(getattr(getattr(column, "dtype", None), "pyarrow_dtype", None), "ordered", False):
         column = column.array.__arrow_array__()
@@ -23,6 +27,21 @@ def declared_order(column: Any) -> tuple[Hashable, ...] | None:
     else:
         labels = None
     return None if labels is None else tuple(map(plain, labels))
+
+
+def joint_order(orders: Iterable[Order]) -> Order | None:
+    """Return the one order that agrees with those of all the parts. None if none does, or several do."""
+    sorter: TopologicalSorter[Hashable] = TopologicalSorter()
+    steps: set[tuple[Hashable, Hashable]] = set()
+    for order in orders:
+        steps.update(pairwise(order))
+        for place, label in enumerate(order):
+            sorter.add(label, *order[max(place - 1, 0) : place])
+    try:
+        joint = tuple(sorter.static_order())
+    except CycleError:
+        return None
+    return joint if steps.issuperset(pairwise(joint)) else None
 
 
 def collect_in_order(frame: "nw.LazyFrame[Any]", **options: Any) -> Any:
