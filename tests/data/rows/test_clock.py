@@ -1,0 +1,142 @@
+"""Times as people keep them link the rows as steps 0, 1, 2 do, or draw a message."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import ivope_jax as iv
+from ivope_jax import InputError, IVOPEWarning
+
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "error::RuntimeWarning", "ignore:censored='keep' relies"
+)
+
+WAVES = ["screening", "baseline", "month 6", "month 12", "exit"]
+
+
+def periods(freq, start="2020-11-30"):
+    return pd.period_range(start, periods=5, freq=freq)
+
+
+def ordered(labels):
+    return pd.Categorical(labels, categories=labels, ordered=True)
+
+
+def at(panel, times):
+    """The panel, shuffled, with step t at `times[t]`."""
+    column = pd.Series(times).take(panel["t"]).array
+    return panel.assign(t=column).sample(frac=1, random_state=0)
+
+
+@pytest.fixture
+def assert_links(panel, cells_of, assert_same):
+    """Compare with the panel's stated next states, less those that lie across the `skipped` step."""
+
+    def compare(cells, skipped=None):
+        kept = panel[panel["t"] != skipped]
+        if skipped is not None:
+            kept = kept.assign(s2=kept["s2"].mask(kept["t"] == skipped - 1))
+        expected = cells_of(kept, cluster="unit", censored="keep")
+        assert_same(cells, expected, "first_states", "instrument_fixed", "warnings")
+
+    return compare
+
+
+TIMES = {
+    **{freq: periods(freq) for freq in ("2W", "3M", "6h", "2Q", "5Y")},
+    "months": ["2020-11", "2020-12", "2021-01", "2021-02", "2021-03"],
+    "unpadded months": ["2020m9", "2020m10", "2020m11", "2020m12", "2021m1"],
+    "quarters": ["2020Q3", "2020Q4", "2021Q1", "2021Q2", "2021Q3"],
+    "dashed quarters": ["2020-Q3", "2020-Q4", "2021-Q1", "2021-Q2", "2021-Q3"],
+    "a year of 53 weeks": ["2020-W51", "2020-W52", "2020-W53", "2021-W01", "2021-W02"],
+    "a year of 52 weeks": ["2021-W51", "2021-W52", "2022-W01", "2022-W02", "2022-W03"],
+    "waves": ordered(WAVES),
+    "censuses": ordered([1980, 1990, 2000, 2010, 2020]),
+    "a school year": ordered([11, 12, 1, 2, 3]),
+    "half-years": ordered(["2020-01", "2020-07", "2021-01", "2021-07", "2022-01"]),
+    "large steps": np.arange(202011, 202016),
+}
+
+
+@pytest.mark.parametrize("times", TIMES)
+def test_times_link_as_steps_do_and_show_a_gap(panel, episodes_of, assert_links, times):
+    assert_links(episodes_of(at(panel, TIMES[times])))
+    assert_links(episodes_of(at(panel[panel["t"] != 2], TIMES[times]), censored="keep"), skipped=2)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pa.table,
+        lambda table: pl.from_pandas(table).cast({"t": pl.String}).cast({"t": pl.Enum(WAVES)}),
+        lambda table: pa.table(table).to_pandas(types_mapper=pd.ArrowDtype),
+        lambda table: {name: column.array for name, column in table.items()},
+    ],
+)
+def test_every_library_declares_an_order(panel, episodes_of, assert_links, convert):
+    table = convert(at(panel[panel["t"] != 2], ordered(WAVES)))
+    assert_links(episodes_of(table, censored="keep"), skipped=2)
+
+
+@pytest.mark.parametrize("times", [range(5), TIMES["months"]])
+def test_inferred_categories_do_not_hide_a_gap(panel, episodes_of, assert_links, times):
+    table = at(panel[panel["t"] != 2], times)
+    table["t"] = pd.Categorical(table["t"], ordered=True)
+    assert_links(episodes_of(table, censored="keep"), skipped=2)
+
+
+def test_long_periods_may_be_staggered_or_overlap(panel, episodes_of, assert_links):
+    for weeks in (2 * panel["t"] + panel["unit"] % 2, panel["t"]):
+        dates = pd.Timestamp("2020-11-30") + pd.to_timedelta(7 * weeks, unit="D")
+        assert_links(episodes_of(panel.assign(t=dates.dt.to_period("2W"))))
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        ([202011, 202012, 202101, 202102, 202103], "like yyyymm,.*from 202012 to 202101.*'2020-09'"),
+        ([202003, 202006, 202009, 202012, 202103], "like yyyymm,"),
+        ([20203, 20204, 20211, 20212, 20213], "like yyyyq,.*'2020Q3'"),
+        ([202151, 202152, 202201, 202202, 202203], "like yyyyww,"),
+        ([20200227, 20200228, 20200229, 20200301, 20200302], "like yyyymmdd,.*to dates"),
+        ([20200101, 20200201, 20200301, 20200401, 20200501], "like yyyymmdd,"),
+        ([44000, 44007, 44014, 44021, 44028], "evenly by 7 .*number the steps"),
+        ([44000, 44007, 44014, 44021, 44022], "evenly by 7 .*almost every"),
+        (["2020-01", "2020-04", "2020-07", "2020-10", "2021-01"], "evenly by 3 "),
+    ],
+)
+def test_integers_that_are_not_steps_are_named(panel, episodes_of, times, message):
+    with pytest.warns(IVOPEWarning, match=f"column 't'.*{message}"):
+        episodes_of(at(panel, times), next_state="s2")
+    with pytest.raises(InputError, match=f"censored in .*column 't'.*{message}"):
+        episodes_of(at(panel, times))
+
+
+def test_the_cause_is_named_when_no_row_is_left(panel, episodes_of):
+    with pytest.raises(InputError, match="Every row is censored.*'t' step evenly by 7"):
+        episodes_of(panel.assign(t=7 * panel["t"]), terminal=None, censored="drop")
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        (WAVES, "ordered categories"),
+        (pd.Categorical(WAVES), "ordered categories"),
+        (["2020-11", "2020-12", "2021Q1", "2021Q2", "2021Q3"], "several kinds"),
+        (["2009-10", "2010-11", "2011-12", "2012-13", "2013-14"], "holds '2012-13'"),
+        (["2021-W51", "2021-W52", "2021-W53", "2022-W01", "2022-W02"], "holds '2021-W53'"),
+        (pd.Categorical([f"wave {number}" for number in range(8, 13)], ordered=True), "alphabetical"),
+        (pd.Categorical(["Jan", "Feb", "Mar", "Apr", "May"], ordered=True), "alphabetical"),
+    ],
+)
+def test_times_whose_order_is_in_doubt_are_refused(panel, episodes_of, times, message):
+    with pytest.raises(InputError, match=f"'t'.*{message}"):
+        episodes_of(at(panel, times))
+
+
+def test_a_lag_that_no_row_has_warns(panel, episodes_of):
+    episodes_of(panel, instrument=[iv.lag("z", 4), "z"])
+    with pytest.warns(IVOPEWarning, match=r"lag\('z', 5\).*shorter lag"):
+        episodes_of(panel, instrument=[iv.lag("z", 5), "z"])
