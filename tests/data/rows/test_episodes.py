@@ -136,6 +136,7 @@ def test_dropping_warns_at_a_fixed_cut_off_and_above_five_percent(panel, cells_o
         cells_of(panel.assign(s2=panel["s2"].mask(panel.index % 5 == 0)), censored="drop")
 
 
+@pytest.mark.filterwarnings("ignore:No episode runs long enough")
 @pytest.mark.parametrize("steps", [1, 2, 10**9])
 def test_lags_agree_with_a_grouped_shift(panel, episodes_of, assert_same, steps):
     panel["before"] = panel.groupby("unit")["z"].shift(min(steps, 9), fill_value=-1)
