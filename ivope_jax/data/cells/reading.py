@@ -17,7 +17,7 @@ from ..tables.coding import Coded, align, constant, crossed_labels
 from ..tables.columns import read_labels
 from ..tables.grouping import in_threads
 from ..tables.labels import lookalikes
-from ..tables.orders import declared_order
+from ..tables.orders import declared_orders
 from ..tables.tables import Table
 from . import limits
 from .options import Options
@@ -64,7 +64,7 @@ def tally_table(
     ssd = pooled.variance * logs.count if pooled and logs.count is not None else None
     count, ssd, first = (None if column is None else column[kept] for column in (logs.count, ssd, first))
     tally = tally_rows(keys, reward := logs.reward[kept], facts, count, ssd, first, mesh=mesh)
-    orders = {name: [order] for name in options.pair_columns if (order := declared_order(logs.raw[name]))}
+    orders = {name: found for name in options.pair_columns if (found := declared_orders(logs.raw[name]))}
     return replace(tally if pooled else tally.with_tails(reward, count), orders=orders, **by_row)
 
 

@@ -15,18 +15,25 @@ Order = tuple[Hashable, ...]
 
 def declared_order(column: Any) -> Order | None:
     """Return the labels of an ordered categorical or an enum, used or not. None for any other column."""
+    orders = declared_orders(column)
+    return joint_order(orders) if orders else None
+
+
+def declared_orders(column: Any) -> list[Order]:
+    """Return each distinct order that a column declares. Every chunk of an Arrow column has its own."""
     if getattr(getattr(getattr(column, "dtype", None), "pyarrow_dtype", None), "ordered", False):
         column = column.array.__arrow_array__()
     if dependencies.is_pandas_like_series(column):
-        labels = column.dtype.categories if column.dtype == "category" and column.dtype.ordered else None
+        lists = [column.dtype.categories] if column.dtype == "category" and column.dtype.ordered else []
     elif dependencies.is_pyarrow_chunked_array(column):
         ordered = getattr(column.type, "ordered", False)
-        labels = column.combine_chunks().dictionary.to_pylist() if ordered else None
+        lists = [chunk.dictionary.to_pylist() for chunk in column.chunks] if ordered else []
     elif dependencies.is_polars_series(column):
-        labels = getattr(nw.from_native(column, series_only=True).dtype, "categories", None)
+        dtype = nw.from_native(column, series_only=True).dtype
+        lists = [dtype.categories] if isinstance(dtype, nw.Enum) else []
     else:
-        labels = None
-    return None if labels is None else tuple(map(plain, labels))
+        lists = []
+    return list(dict.fromkeys(tuple(plain(x) for x in labels if x is not None) for labels in lists))
 
 
 def joint_order(orders: Iterable[Order]) -> Order | None:

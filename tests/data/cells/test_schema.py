@@ -115,6 +115,7 @@ def test_a_damaged_note_is_refused(ranked, note):
     "read",
     [
         lambda parts: cells_of_logs(parts, **ROLES),
+        lambda parts: cells_of_logs(pa.concat_tables(map(pa.table, parts)), **ROLES),
         lambda parts: cells_of_table(pd.concat([summarize(part, **ROLES) for part in parts])),
     ],
 )
