@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -136,12 +138,12 @@ def test_dropping_warns_at_a_fixed_cut_off_and_above_five_percent(panel, cells_o
         cells_of(panel.assign(s2=panel["s2"].mask(panel.index % 5 == 0)), censored="drop")
 
 
-@pytest.mark.filterwarnings("ignore:No episode runs long enough")
 @pytest.mark.parametrize("steps", [1, 2, 10**9])
 def test_lags_agree_with_a_grouped_shift(panel, episodes_of, assert_same, steps):
     panel["before"] = panel.groupby("unit")["z"].shift(min(steps, 9), fill_value=-1)
-    cells = episodes_of(panel.sample(frac=1, random_state=0), instrument=[lag("z", steps), "z"])
-    assert_same(cells, episodes_of(panel, instrument=["before", "z"]), "levels")
+    with pytest.warns(IVOPEWarning, match="shorter lag") if steps > 4 else nullcontext():
+        cells = episodes_of(panel.sample(frac=1, random_state=0), instrument=[lag("z", steps), "z"])
+    assert_same(cells, episodes_of(panel, instrument=["before", "z"]), "levels", "warnings")
     assert cells.levels[0] == (None, 0)
 
 
