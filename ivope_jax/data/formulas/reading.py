@@ -136,8 +136,12 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     screened.facts.require_rows(len(complete) > 0)
     for name, (_, steps) in lags.items():
         assert links is not None
+        if ((earlier := links.earlier(steps)) < 0).all():
+            raise InputError(
+                " ".join([f"No episode is long enough for {name}. Use a shorter lag.", *links.warnings])
+            )
         own_level = "computed" not in specification.uses(name) and not types[name].beyond_floats
-        columns |= _lagged(to_lag[name], name, links.earlier(steps), own_level)
+        columns |= _lagged(to_lag[name], name, earlier, own_level)
         types[f"no {name}"] = ColumnType()
     frame = frame_of(columns, length)
     count = np.ones(length) if given.count is None else given.count
@@ -218,8 +222,6 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
 
 def _lagged(column: Any, name: str, earlier: NDArray[np.int64], own_level: bool) -> dict[str, Any]:
     """Return a column's earlier values. Rows with none get a stand-in, and a dummy that marks them."""
-    if (earlier < 0).all():
-        raise InputError(f"No episode is long enough for {name}. Use a shorter lag.")
     labelled = isinstance(column, pd.Categorical)
     values = (column.add_categories([NO_EARLIER_ROW]) if labelled and own_level else column)[earlier]
     values[earlier < 0] = values.categories[-own_level] if labelled else np.nanmin(column)

@@ -58,11 +58,11 @@ def test_names_and_orders_survive_every_route(ranked, kind, options):
 
 def test_orders_of_intervals_and_of_digits_match_the_stored_labels(logs):
     logs["band"] = pd.cut(logs["s"], [-1, 0, 1, 2])
-    logs["grade"] = pd.Categorical.from_codes(logs["a"], ["10", "9"], ordered=True)
+    logs["grade"] = pd.Categorical.from_codes(logs["a"], ["9", "10"], ordered=True)
     table = summarize(logs, state="band", action="grade", instrument=["band", "z"], reward="r")
-    assert cells_of_table(table).orders == {"band": tuple(logs["band"].cat.categories), "grade": ("10", "9")}
+    assert cells_of_table(table).orders == {"band": tuple(logs["band"].cat.categories), "grade": ("9", "10")}
     reread = cells_of_table(pd.read_csv(io.StringIO(table.to_csv())))
-    assert reread.orders == {"band": ("(-1, 0]", "(0, 1]", "(1, 2]"), "grade": (10, 9)}
+    assert reread.orders == {"band": ("(-1, 0]", "(0, 1]", "(1, 2]"), "grade": (9, 10)}
 
 
 def test_a_bandit_has_no_state_column(ranked):
@@ -92,7 +92,7 @@ def test_a_long_note_is_not_repeated_in_every_row(ranked, monkeypatch, kind):
 
 def test_parts_may_rename_a_column_but_not_move_it(logs):
     def joined(role, *lists):
-        roles = {"state": "z", "action": "a", "instrument": "z", "reward": "r"}
+        roles = {"state": "z", "action": ["a"], "instrument": "z", "reward": "r"}
         return cells_of_table(
             pd.concat([summarize(logs.assign(x=logs["s"]), **roles | {role: x}) for x in lists])
         )
@@ -131,3 +131,9 @@ def test_the_orders_of_parts_merge_if_they_give_one_order(ranked, read):
     for orders in ([RISKS, RISKS[::-1]], [RISKS[:2], ("low", "high")]):
         with pytest.warns(IVOPEWarning, match="'risk' in one order"):
             assert read(parts(*orders)).orders == {"dose": DOSES}
+
+
+def test_tables_that_need_no_note_keep_the_columns_of_stored_ones(logs):
+    logs["band"] = pd.cut(logs["s"], [-1, 0, 1, 2])
+    table = summarize(logs, state=["band", "s2"], action="a", instrument="z", reward="r")
+    assert schema.COLUMN not in table

@@ -215,3 +215,42 @@ def test_to_core_gives_the_tables_rows_and_the_columns_as_written(shops):
         )
     expected = shops.numbers(fit, {"flat": 2}, start={"stock": 309})
     np.testing.assert_allclose([found.value, found.std_error], expected, rtol=1e-5)
+
+
+def test_an_action_of_two_columns_equals_two_stage_least_squares(shops):
+    rng = np.random.default_rng(1)
+    logs = shops.logs.assign(slot=rng.normal(size=600), site=shops.logs.shop // 7, door=shops.logs.shop % 7)
+    logs["ad"] = np.where(2 * logs.slot + rng.normal(size=600) > 0, "on", "off")
+    logs["profit"] += 3 * (logs.ad == "on")
+    roles = {"action": ["price", "ad"], "episode": ["site", "door"]}
+    fit = shops.fit(logs, features="price + ad + stock", instrument="tax + slot + stock", **roles)
+
+    def regression(rows, price, on):
+        return np.column_stack(np.broadcast_arrays(1.0, price, on, rows.stock))
+
+    def expected(price, on, cost=0):
+        following, first = logs.assign(stock=logs.later), logs[logs.week == 0]
+        onward = regression(following, price(following), on(following)) * ~logs.done.to_numpy()[:, None]
+        basis = regression(logs, logs.tax, logs.slot)
+        regressors = regression(logs, logs.price, logs.ad == "on") - 0.9 * onward
+        theta = np.linalg.solve(basis.T @ regressors, basis.T @ (logs.profit - cost * (logs.ad == "on")))
+        return regression(first, price(first), on(first)).mean(axis=0) @ theta
+
+    def advert(rows):
+        return np.where(rows["stock"] > 9, "on", "off")
+
+    policies = {
+        "tuple": lambda rows: (rule(rows), advert(rows)),
+        "table": lambda rows: pd.DataFrame({"ad": advert(rows), "price": rule(rows)}),
+        "fixed": (2, "on"),
+        "mixed": {(1, "on"): 0.25, (3, "off"): 0.75},
+    }
+    by_rule = expected(rule, lambda rows: rows.stock > 9)
+    right = [by_rule, by_rule, expected(lambda _: 2, lambda _: 1), expected(lambda _: 2.5, lambda _: 0.25)]
+    np.testing.assert_allclose(shops.numbers(fit, policies)[0], right, rtol=1e-9)
+    net = shops.numbers(fit, {"fixed": (2, "on")}, cost=lambda rows, action: 1.5 * (action[1] == "on"))
+    np.testing.assert_allclose(net[0], expected(lambda _: 2, lambda _: 1, cost=1.5), rtol=1e-9)
+    today = {"today": iv.as_logged(), "same": iv.as_logged(lambda rows: (rows["price"], rows["ad"]))}
+    np.testing.assert_allclose(*shops.numbers(fit, today).T)
+    with pytest.raises(iv.InputError, match="'price', 'ad', so give a tuple"):
+        shops.numbers(fit, {"short": 2.0})
