@@ -37,13 +37,16 @@ class Fit(Reported):
 
     @property
     def states(self) -> tuple[Hashable, ...]:
-        """The state labels, in the order that arrays follow. A bandit has the one state None."""
-        return self._finite("states").cells.states
+        """The state labels, in the order that arrays follow. A bandit has the one state None.
+
+        A state of several columns is a tuple that can also be read by name, as in `state["tier"]`.
+        """
+        return self._finite("states").labels[0]
 
     @property
     def actions(self) -> tuple[Hashable, ...]:
         """The action labels, in the order that arrays follow."""
-        return self._finite("actions").cells.actions
+        return self._finite("actions").labels[1]
 
     @property
     def num_rows(self) -> int:

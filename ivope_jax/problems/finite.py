@@ -20,9 +20,10 @@ from ..core.statistics.f_statistics import FStatistics
 from ..core.summaries.summary import Summary
 from ..core.uncertainty.starts import LoggedStarts
 from ..core.values.bellman import policy_at
-from ..data.cells.cells import Cells
+from ..data.cells.cells import Cells, Labels
 from ..data.cells.to_core import one_cell_for_each_row, to_summary, without_instrument
 from ..data.policies.costs import Cost, finite_cost
+from ..data.policies.labels import shown_labels
 from ..data.policies.logged import follows_logs, logged_shares, tabulate_logged
 from ..data.policies.policies import policy_tables
 from ..data.policies.start import FIRST_STATES, is_counted, start_distribution
@@ -55,6 +56,11 @@ class FiniteProblem(Problem):
 
     def require_finite(self, refusal: str) -> "FiniteProblem":
         return self
+
+    @cached_property
+    def labels(self) -> tuple[Labels, Labels]:
+        """The states and the actions, as the user sees them."""
+        return shown_labels(self.cells)
 
     @property
     def has_next_states(self) -> bool:
@@ -113,7 +119,7 @@ class FiniteProblem(Problem):
             "logged_states": self.cells.logged_states,
             "first_states": self.cells.first_states,
         }
-        return start_distribution(start, self.cells.states, discount=discount, **counts)
+        return start_distribution(start, self.labels[0], discount=discount, **counts)
 
     def _logged_starts(self, start: Any) -> LoggedStarts | None:
         if not is_counted(start):
@@ -129,7 +135,7 @@ class FiniteProblem(Problem):
         policies, changes = (
             tabulate_logged(policies, self.cells) if follows_logs(policies) else (policies, [])
         )
-        names, tables = policy_tables(policies, self.cells.states, self.cells.actions, horizon)
+        names, tables = policy_tables(policies, *self.labels, horizon)
         from_logged = [np.broadcast_to(x, tables.shape[1:] + tables.shape[-1:]) for x in changes] or None
         logged, start = self._logged_starts(start), self.start(start, discount, horizon)
         first = tables[:, 0] if tables.ndim == 4 else tables
@@ -148,7 +154,7 @@ class FiniteProblem(Problem):
         )
 
     def read_cost(self, cost: Any, quantities: Quantities | None) -> Cost:
-        return finite_cost(cost, self.cells.states, self.cells.actions, self.features.array)
+        return finite_cost(cost, *self.labels, self.features.array)
 
     def _targets_in(self, states: NDArray[np.intp], chances: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return Σₐ chances(a) φ(s, a) for each of some states."""

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...data.cells.cells import Labels
+from ...data.policies.by_state import ByState
+from ...data.policies.labels import Columns
 from ...data.policies.probabilities import code_of
-from ...errors import InputError, warn
+from ...errors import InputError, listing, warn
 from ...report import plots
 from ...report.tables import Report, Reported, Section
 
@@ -23,7 +25,7 @@ class LearnedPolicy(Reported):
     """A policy and how it was learned. It comes from `Fit.optimize`.
 
     It is itself a policy that any result of `fit` or `fit_cells` can evaluate, whatever its labels:
-    `held_out.evaluate({"learned": learned}, ...)`.
+    `held_out.evaluate({"learned": learned}, ...)`. It finds its state and action columns there by name.
 
     Attributes:
         converged: Whether the objective had stopped changing when the search ended.
@@ -32,6 +34,7 @@ class LearnedPolicy(Reported):
     converged: bool
     _states: Labels
     _actions: Labels
+    _columns: Columns = Columns()
     _policy: NDArray[np.float64]
     _curve: NDArray[np.float64]
     # The code of the action for states that the fit did not have; None if `allowed` might forbid it.
@@ -46,7 +49,7 @@ class LearnedPolicy(Reported):
     @property
     def by_state(self) -> dict[Hashable, dict[Hashable, float]]:
         """The policy as `{state: {action: probability}}`, without the actions that it never takes."""
-        return {state: self(state) for state in self._states}
+        return ByState(zip(self._states, map(self._choice, self._policy), strict=True), self._columns)
 
     @property
     def curve(self) -> NDArray[np.float64]:
@@ -61,10 +64,14 @@ class LearnedPolicy(Reported):
         """
         if hasattr(state, "__len__") and not isinstance(state, str | bytes | tuple):
             raise InputError("A learned policy takes one state's label, so it does not suit a formula fit.")
-        code = code_of(state, self._codes)
-        if code is not None:
-            row = self._policy[code]
-            return {self._actions[action]: float(row[action]) for action in np.flatnonzero(row)}
+        state, names = self._columns.read(state), self._columns.names
+        if (code := code_of(state, self._codes)) is not None:
+            return self._choice(self._policy[code])
+        if len(names) > 1 and self._columns.parts(state) is not state:
+            raise InputError(
+                f"The policy was learned on the state columns {listing(names, 20)}, and the state {state!r} "
+                "does not give them all. Put them in state=, or learn a policy without them."
+            )
         unseen = f"The policy was learned without the state {state!r}"
         remedy = "Declare it with states= in iv.fit, or choose: lambda s: learned.by_state.get(s, action)."
         if self._usual is None:
@@ -79,6 +86,9 @@ class LearnedPolicy(Reported):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the learning curve, and return the axes."""
         return plots.learning_curve(self._curve, ax=ax)
+
+    def _choice(self, chances: NDArray[np.float64]) -> dict[Hashable, float]:
+        return {self._actions[action]: float(chances[action]) for action in np.flatnonzero(chances)}
 
     @cached_property
     def _codes(self) -> dict[Hashable, int]:

@@ -15,6 +15,7 @@ from ...core.learning.optimize import climb
 from ...core.statistics.stability import amplification, amplification_limit
 from ...data.arguments import checked_count, checked_horizon, checked_number
 from ...data.policies.allowed import allowed_table
+from ...data.policies.labels import state_columns
 from ...data.tables.columns import Floats
 from ...errors import InputError, NotIdentifiedError, warn
 from ...problems.estimates import Estimates
@@ -49,10 +50,10 @@ def learn(
         callable(getattr(optimizer, part, 0)) for part in ("init", "update")
     ):
         raise InputError(f"optimizer must be an optax optimiser, such as optax.adam(0.1); got {optimizer!r}.")
-    cells = problem.cells
+    cells, (states, actions) = problem.cells, problem.labels
     task = _Task(problem, discount, problem.start(start, discount, horizon), horizon, pessimism)
     masks = action_masks(
-        problem, allowed_table(allowed, cells.states, cells.actions), task.start, discount, horizon
+        problem, allowed_table(allowed, states, actions), task.start, discount, horizon
     )
 
     counts = np.zeros(masks.allowed.shape)
@@ -69,8 +70,9 @@ def learn(
         warn(warning)
     return LearnedPolicy(
         converged=bool(ascent.converged),
-        _states=cells.states,
-        _actions=cells.actions,
+        _states=states,
+        _actions=actions,
+        _columns=state_columns(cells),
         _policy=policy,
         _curve=np.asarray(ascent.curve)[: int(ascent.steps) + 1],
         _usual=int(overall.argmax()) if allowed is None else None,

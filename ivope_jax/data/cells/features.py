@@ -13,6 +13,7 @@ from ...core.features.one_hot import OneHot
 from ...core.features.table import FeatureTable
 from ...errors import InputError, listing
 from ...runtime import programs
+from ..policies.labels import shown_labels
 from ..policies.probabilities import as_numbers, is_array
 from .cells import Cells, Labels
 
@@ -20,7 +21,7 @@ from .cells import Cells, Labels
 def read_features(features: Any, cells: Cells) -> FiniteFeatures:
     """Return the core's form of `features=`, with NumPy leaves that the caller does not share."""
     declared = {"states_declared": cells.states_declared, "actions_declared": cells.actions_declared}
-    table = feature_table(features, cells.states, cells.actions, **declared)
+    table = feature_table(features, *shown_labels(cells), **declared)
     if table is None:
         return OneHot(num_states=len(cells.states), num_actions=len(cells.actions))
     # Copied, since a device may alias the caller's array, or reuse the float32 form that 32-bit code made of

@@ -1,16 +1,19 @@
 """The policy that does as the logs did, and its table in a finite fit."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import InputError, listing
 from ..cells.cells import Cells
+from ..tables.coding import objects
 from ..tables.columns import Floats
+from .labels import Columns, Ranked, action_columns, columns_of, shown_labels, state_columns
 from .policies import ByStep
-from .probabilities import as_numbers, code_of, normalize
+from .probabilities import action_codes, as_numbers, code_of, normalize
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +35,7 @@ def as_logged(change: Callable[[Any], Any] | None = None) -> AsLogged:
     Args:
         change: Maps a table of states and logged actions to new actions, or to `{action: probabilities}`.
             In `fit` the table is a dict of arrays; in `fit_formula` it is of the logs' own kind.
+            An action of several columns is returned as a tuple of arrays.
 
     Example:
         `{"today": iv.as_logged(), "dearer": iv.as_logged(lambda rows: 1.1 * rows["price"])}`
@@ -92,10 +96,9 @@ def _changes(change: Callable[[Any], Any] | None, cells: Cells, shares: Floats, 
     if change is None:
         return changes
     state, action = np.nonzero(shares)
-    names, labels = cells.state_columns, [cells.states[code] for code in state]
-    columns = zip(*labels, strict=True) if isinstance(labels[0], tuple) else [labels] * len(names)
-    table = {name: np.array(column) for name, column in zip(names, columns, strict=True)}
-    table[cells.action_columns[0]] = np.array([cells.actions[code] for code in action])
+    (states, actions), of_action = shown_labels(cells), action_columns(cells)
+    labels, codes = [states[code] for code in state], action_codes(actions)
+    table = _arrays(state_columns(cells), labels) | _arrays(of_action, [actions[code] for code in action])
     try:
         answer = change(table)
     except Exception as error:
@@ -105,21 +108,49 @@ def _changes(change: Callable[[Any], Any] | None, cells: Cells, shares: Floats, 
         ) from error
     chances = np.zeros((len(state), shares.shape[1]))
     for new, chance in answer.items() if isinstance(answer, Mapping) else [(answer, 1)]:
-        given = np.array(new, object), as_numbers(chance, f"The probabilities of {who}")
-        if wrong := [part.shape for part in given if part.shape not in ((), state.shape)]:
-            raise InputError(
-                f"{who} gives shape {wrong[0]} for {len(state):,} rows. Give one value for each."
-            )
-        codes = [_action_code(label, cells, who) for label in np.broadcast_to(given[0], state.shape)]
-        chances[np.arange(len(state)), codes] += given[1]
+        chance = _for_each_row(as_numbers(chance, f"The probabilities of {who}"), len(state), who)
+        taken = _new_actions(new, of_action, len(state), who)
+        chances[np.arange(len(state)), [_action_code(label, codes, cells, who) for label in taken]] += chance
     changes[state, action] = normalize(chances, lambda row: f"{who} in state {labels[row]!r}")
     return changes
 
 
-def _action_code(label: Any, cells: Cells, who: str) -> int:
-    codes = {action: code for code, action in enumerate(cells.actions)}
-    # Arithmetic on actions leaves round-off: 1.1 × 100 is not 110.
-    for form in (label, float(f"{label:.12g}")) if isinstance(label, float) else (label,):
+def _arrays(columns: Columns, labels: list[Any]) -> dict[Hashable, NDArray[Any]]:
+    """Return an array for each column. NumPy's own text would forget the order of categories."""
+    return {
+        name: objects(parts) if any(isinstance(part, Ranked | tuple) for part in parts) else np.array(parts)
+        for name, parts in zip(columns.names, zip(*map(columns.parts, labels), strict=True), strict=True)
+    }
+
+
+def _for_each_row(values: NDArray[Any], rows: int, who: str) -> NDArray[Any]:
+    if values.shape not in ((), (rows,)):
+        raise InputError(
+            f"{who} gives shape {values.shape} for {rows:,} rows. Give one value for each or, if the action "
+            "has several columns, a tuple with one such array for each column."
+        )
+    return np.broadcast_to(values, rows)
+
+
+def _new_actions(new: Any, columns: Columns, rows: int, who: str) -> Iterable[Any]:
+    """Read one action, one for each row, or a tuple that holds either for each of the action's columns."""
+    if columns_of(new):
+        return [new] * rows
+    if isinstance(new, tuple) and len(new) == columns.width:
+        return zip(*(_for_each_row(np.array(part, object), rows, who) for part in new), strict=True)
+    of_tuples = isinstance(new, list) and all(isinstance(label, tuple) for label in new)
+    return _for_each_row(objects(new) if of_tuples else np.array(new, object), rows, who)
+
+
+def _rounded(label: Any) -> Any:
+    """Arithmetic on actions leaves round-off: 1.1 × 100 is not 110."""
+    if type(label) is tuple:
+        return tuple(map(_rounded, label))
+    return float(f"{label:.12g}") if isinstance(label, float) else label
+
+
+def _action_code(label: Any, codes: Mapping[Hashable, int], cells: Cells, who: str) -> int:
+    for form in (label, _rounded(label)):
         if (code := code_of(form, codes)) is not None:
             return code
     raise InputError(

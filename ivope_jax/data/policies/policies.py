@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from ...errors import InputError, listing
 from ..cells.cells import Labels
-from .probabilities import as_numbers, code_of, is_array, normalize, unwrap
+from .by_state import key_columns
+from .labels import columns_of
+from .probabilities import action_codes, as_numbers, code_of, is_array, normalize, unwrap
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +96,7 @@ class _Reader:
 
     @cached_property
     def action_codes(self) -> dict[Hashable, int]:
-        return {action: code for code, action in enumerate(self.actions)}
+        return action_codes(self.actions)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -120,13 +122,23 @@ class _Reader:
         policy = unwrap(policy)
         if is_array(policy):
             table = self.array(policy, who)
-        elif isinstance(policy, Mapping) and not self.is_mixture(policy):
-            table = self.rows(self.look_up(policy, who), who)
+        elif isinstance(policy, Mapping) and not (keyed := self.keyed_as(policy, who)).is_mixture(policy):
+            table = self.rows(keyed.look_up(policy, who), who)
         elif callable(policy) and code_of(policy, self.action_codes) is None:
             table = self.rows(self.call(policy, who), who)
         else:
             table = np.tile(self.row(policy, who), (len(self.states), 1))
         return normalize(table, lambda state: self.place(who, state))
+
+    def keyed_as(self, policy: Mapping[Any, Any], who: str) -> "_Reader":
+        """Return the reader whose states are written like the keys of a mapping from another fit."""
+        columns = key_columns(policy)
+        if columns is None or columns == columns_of(self.states[0]):
+            return self
+        try:
+            return _Reader(tuple(map(columns.read, self.states)), self.actions)
+        except InputError as error:
+            raise InputError(f"{who} was written for other states. {error}") from None
 
     def is_mixture(self, policy: Mapping[Any, Any]) -> bool:
         """Whether the keys can only be actions, as in a bandit's {action: probability}."""

@@ -1,6 +1,6 @@
 """Probabilities over labels, as users write them: what policies and start distributions share."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ...errors import InputError
 from ..tables.labels import plain
+from .labels import Row, arranged_like
 
 # Wide enough for a softmax in float32, too narrow for thirds typed as 0.333.
 TOLERANCE = 1e-5
@@ -15,7 +16,7 @@ TOLERANCE = 1e-5
 
 def unwrap(value: Any) -> Any:
     """Unwrap NumPy and JAX scalars, and turn pandas objects into mappings so that their labels count."""
-    if isinstance(value, str | int | float | dict):
+    if isinstance(value, str | int | float | dict | tuple):
         return value
     if isinstance(value, np.generic):
         return plain(value)
@@ -37,13 +38,22 @@ def code_of(label: Any, codes: Mapping[Hashable, int]) -> int | None:
     """Look a label up as the logs' own were read. Arrays and mappings are not labels."""
     if type(label) in (str, int):
         return codes.get(label)
-    if isinstance(label, list | Mapping) or getattr(label, "shape", ()) != ():
+    if isinstance(label, tuple):
+        label = arranged_like(label, next(iter(codes), None))
+    elif isinstance(label, list | Mapping) or getattr(label, "shape", ()) != ():
         return None
     try:
         label = plain(label)
         return codes[label] if label in codes else codes.get(_single(label))
     except (TypeError, InputError):
         return None
+
+
+def action_codes(actions: Iterable[Hashable]) -> dict[Hashable, int]:
+    """Number the actions. Those of `action=["a"]` can also be written as they are for `action="a"`."""
+    codes = {action: code for code, action in enumerate(actions)}
+    lone = (action for action in codes if isinstance(action, Row) and len(action) == 1)
+    return codes | {action[0]: codes[action] for action in lone}
 
 
 def _single(label: Hashable) -> Hashable:

@@ -1,0 +1,39 @@
+"""A mapping from one fit's states, in which the states of another can be looked up."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from .labels import Columns, columns_of
+
+
+class ByState(dict[Hashable, Any]):
+    """A dict that reads a state by the names of its columns."""
+
+    def __init__(self, entries: Any = (), columns: Columns | None = None) -> None:
+        super().__init__(entries)
+        self._columns = columns
+
+    def _key(self, state: Any) -> Any:
+        return state if self._columns is None else self._columns.read(state)
+
+    def __getitem__(self, state: Hashable) -> Any:
+        return super().__getitem__(self._key(state))
+
+    def __contains__(self, state: object) -> bool:
+        return super().__contains__(self._key(state))
+
+    def get(self, state: Hashable, default: Any = None) -> Any:
+        return super().get(self._key(state), default)
+
+    def copy(self) -> "ByState":
+        return ByState(self, self._columns)
+
+    def __or__(self, other: Any) -> Any:
+        return ByState({**self, **other}, self._columns)
+
+
+def key_columns(policy: Mapping[Any, Any]) -> Columns | None:
+    """Return the state columns that a mapping's keys came from, if that is known."""
+    if isinstance(policy, ByState):
+        return policy._columns
+    return next((found for found in map(columns_of, policy) if found and found.role == "state"), None)
