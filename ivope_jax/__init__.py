@@ -4,6 +4,13 @@
 """
 
 from . import core, datasets, simulate
+from .analyses.bootstrap import Bootstrap
+from .analyses.bounds import Bounds
+from .analyses.evaluation_diagnostics import EvaluationDiagnostics
+from .analyses.fit_diagnostics import FitDiagnostics
+from .analyses.learning.learned import LearnedPolicy
+from .analyses.robust.confidence_set import ConfidenceSet
+from .analyses.sensitivity import Sensitivity
 from .api.evaluation import Evaluation
 from .api.fit import fit, fit_cells
 from .api.fit_formula import fit_formula
@@ -17,15 +24,24 @@ from .data.rows.roles import lag
 from .data.rows.splitting import split
 from .data.tables.arrays import from_arrays
 from .errors import InputError, IVOPEWarning, NotIdentifiedError
+from .report.tables import Report
 
 __all__ = [
     "FIRST_STATES",
     "LOGGED_STATES",
+    "Bootstrap",
+    "Bounds",
+    "ConfidenceSet",
     "Evaluation",
+    "EvaluationDiagnostics",
     "Fit",
+    "FitDiagnostics",
     "IVOPEWarning",
     "InputError",
+    "LearnedPolicy",
     "NotIdentifiedError",
+    "Report",
+    "Sensitivity",
     "as_logged",
     "by_step",
     "core",

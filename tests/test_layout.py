@@ -108,6 +108,12 @@ def public_surface():
     return sorted(lines)
 
 
+def test_every_class_that_a_result_returns_is_exported():
+    exported = {getattr(iv, name) for name in iv.__all__}
+    returned = {cls for item in exported if inspect.isclass(item) for cls in returned_classes(item)}
+    assert iv.Bootstrap in returned and returned <= exported | {iv.core.Summary}
+
+
 def test_the_public_surface_is_the_pinned_one():
     """A line of the file may gain an optional argument. None may be removed or otherwise changed."""
     assert public_surface() == (Path(__file__).parent / "public_api.txt").read_text().splitlines()
