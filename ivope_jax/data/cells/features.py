@@ -21,7 +21,8 @@ from .cells import Cells, Labels
 def read_features(features: Any, cells: Cells) -> FiniteFeatures:
     """Return the core's form of `features=`, with NumPy leaves that the caller does not share."""
     declared = {"states_declared": cells.states_declared, "actions_declared": cells.actions_declared}
-    table = feature_table(features, *shown_labels(cells), **declared)
+    states, actions = shown_labels(cells)
+    table = feature_table(features, states, actions, **declared)
     if table is None:
         return OneHot(num_states=len(cells.states), num_actions=len(cells.actions))
     # Copied, since a device may alias the caller's array, or reuse the float32 form that 32-bit code made of
