@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..checks.contract import findings
-from ..data.policies.start import LoggedStart
+from ..data.policies.start import LoggedStart, Subgroup
 from ..problems.estimates import Estimates
 from ..problems.problem import Problem
 from ..report.tables import MOST_ROWS, Section, number
@@ -33,6 +33,8 @@ def describe_start(start: Any) -> str | None:
         return None
     if isinstance(start, LoggedStart):
         return start.value
+    if isinstance(start, Subgroup):
+        return start.words
     is_table = hasattr(start, "__len__") and not isinstance(start, str | tuple)
     return "the distribution given" if is_table else repr(start) if isinstance(start, str) else str(start)
 

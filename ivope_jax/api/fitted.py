@@ -72,8 +72,10 @@ class Fit(Reported):
                 fits, see `fit_formula`.
             discount: From 0 to 1. With 1, episodes must end or there must be a horizon.
             start: A state, a mapping from state to probability, an (S,) array, `FIRST_STATES` or
-                `LOGGED_STATES`. It may be left out if there is one state or the discount is 0. Standard
-                errors include the sampling error of a start that is counted from the logs.
+                `LOGGED_STATES`. A mapping from state columns to values, such as `{"tier": 1}`, means the
+                logged first states of that subgroup, or all its rows if there are no episodes. It may be left
+                out if there is one state or the discount is 0. Standard errors include the sampling error of
+                a start that is counted from the logs.
             horizon: The number of rewards to count; by default all.
             unidentified: "raise", or "nan" to go on past policies that have no value.
             cost: A known cost to take from each step's reward: a mapping from action to amount, which is zero
@@ -86,6 +88,7 @@ class Fit(Reported):
         """
         checked_choice("unidentified", unidentified, ("raise", "nan"))
         discount, horizon = checked_number("discount", discount, high=1), checked_horizon(horizon)
+        start = self._problem.read_start(start)
         names, quantities = self._problem.values(policies, discount, start, horizon)
         quantities = replace(quantities, origin=describe_start(start), follows_logs=follows_logs(policies))
         estimates = Estimates(self._problem.charging(cost, quantities), names, quantities)

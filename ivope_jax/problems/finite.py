@@ -1,7 +1,7 @@
 """Problems with finitely many states and actions."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -26,8 +26,10 @@ from ..data.policies.costs import Cost, finite_cost
 from ..data.policies.labels import shown_labels
 from ..data.policies.logged import follows_logs, logged_shares, tabulate_logged
 from ..data.policies.policies import policy_tables
-from ..data.policies.start import FIRST_STATES, is_counted, start_distribution
+from ..data.policies.start import Subgroup, counts_first_states, is_counted, start_distribution
+from ..data.policies.subgroups import counted_rows, read_subgroup
 from ..data.tables.coding import Mask
+from ..data.tables.columns import Floats
 from ..errors import InputError
 from ..runtime import programs
 from ..runtime.engine import Engine
@@ -112,9 +114,16 @@ class FiniteProblem(Problem):
     def any_policy(self) -> NDArray[np.float64]:
         return np.full(self.features.policy_shape, 1 / len(self.cells.actions))
 
+    def read_start(self, start: Any) -> Any:
+        return read_subgroup(start, self.cells, self.labels[0])
+
     def start(self, start: Any, discount: float, horizon: int | None) -> NDArray[np.float64]:
         """Read the user's start, after checking that the logs can speak of a future at all."""
         self.require_evaluable(discount, horizon)
+        if isinstance(start, Subgroup):
+            rows = counted_rows(start, self.cells)
+            weight = rows.count if rows.first is None else rows.first
+            return np.bincount(self.cells.start_row_state, weight, len(self.cells.states)) / weight.sum()
         counts: dict[str, Any] = {
             "logged_states": self.cells.logged_states,
             "first_states": self.cells.first_states,
@@ -124,8 +133,8 @@ class FiniteProblem(Problem):
     def _logged_starts(self, start: Any) -> LoggedStarts | None:
         if not is_counted(start):
             return None
-        cells, first = self.cells, start is FIRST_STATES
-        return cells.start_rows.to_core(
+        cells, first = self.cells, counts_first_states(start)
+        return counted_rows(start, cells).to_core(
             self.engine.source.summary, cells.start_row_state, len(cells.states), first
         )
 
@@ -139,14 +148,7 @@ class FiniteProblem(Problem):
         from_logged = [np.broadcast_to(x, tables.shape[1:] + tables.shape[-1:]) for x in changes] or None
         logged, start = self._logged_starts(start), self.start(start, discount, horizon)
         first = tables[:, 0] if tables.ndim == 4 else tables
-
-        def targets(terms: NDArray[np.intp]) -> NDArray[np.float64]:
-            mass = first[terms] * start[:, None]
-            if self.features.tabular:
-                return mass.reshape(len(terms), -1)
-            # einsum, since a threaded BLAS call would spin against the batch that is running.
-            return np.einsum("psa,sad->pd", mass, self.features.array)
-
+        targets = partial(_targets_from, self.features.array, start, first)
         setting = {"discount": discount, "horizon": horizon, "start": start, "logged_starts": logged}
         setting |= {"from_logged": from_logged}
         return names, Quantities.single(
@@ -156,26 +158,14 @@ class FiniteProblem(Problem):
     def read_cost(self, cost: Any, quantities: Quantities | None) -> Cost:
         return finite_cost(cost, *self.labels, self.features.array)
 
-    def _targets_in(self, states: NDArray[np.intp], chances: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Return Σₐ chances(a) φ(s, a) for each of some states."""
-        if self.features.tabular:
-            own_state = states[:, None] == np.arange(len(self.cells.states))
-            return (own_state[:, :, None] * chances[:, None, :]).reshape(len(states), -1)
-        return np.einsum("sa,sad->sd", chances, self.features.array[states])
-
     def state_values(self, quantities: Quantities, row: int) -> tuple[Names, Quantities]:
         first = policy_at(quantities.policy(row), 0)
-        rows = quantities.of_policy(
-            row, "state", len(first), lambda states: self._targets_in(states, first[states])
-        )
-        return self.cells.states, rows
+        targets = partial(_state_targets, self.features.array, first)
+        return self.cells.states, quantities.of_policy(row, "state", len(first), targets)
 
     def action_values(self, quantities: Quantities, row: int) -> tuple[Names, Quantities]:
-        names, actions = self.pair_names, len(self.cells.actions)
-
-        def targets(pairs: NDArray[np.intp]) -> NDArray[np.float64]:
-            return self._targets_in(pairs // actions, 1.0 * (pairs[:, None] % actions == np.arange(actions)))
-
+        names = self.pair_names
+        targets = partial(_pair_targets, self.features.array, len(names))
         return names, quantities.of_policy(row, "action", len(names), targets)
 
     def by_row(self) -> tuple[Summary, Features, Any]:
@@ -217,6 +207,30 @@ class FiniteProblem(Problem):
         return explain_pairs(
             self, quantities.policy(row), quantities.start, quantities.horizon if quantities.discount else 1
         )
+
+
+def _targets_from(table: Floats | None, start: Floats, first: Floats, terms: NDArray[np.intp]) -> Floats:
+    """Return Σ start(s) π(a|s) φ(s, a) for some policies. The `table` of φ is None if it is one-hot."""
+    mass = first[terms] * start[:, None]
+    if table is None:
+        return mass.reshape(len(terms), -1)
+    # einsum, since a threaded BLAS call would spin against the batch that is running.
+    return np.einsum("psa,sad->pd", mass, table)
+
+
+def _state_targets(table: Floats | None, first: Floats, states: NDArray[np.intp]) -> Floats:
+    """Return Σₐ π(a|s) φ(s, a) for some states."""
+    if table is None:
+        own_state = states[:, None] == np.arange(len(first))
+        return (own_state[:, :, None] * first[states, None, :]).reshape(len(states), -1)
+    return np.einsum("sa,sad->sd", first[states], table[states])
+
+
+def _pair_targets(table: Floats | None, num_pairs: int, pairs: NDArray[np.intp]) -> Floats:
+    """Return φ(s, a) for some pairs."""
+    if table is None:
+        return 1.0 * (pairs[:, None] == np.arange(num_pairs))
+    return table[np.divmod(pairs, table.shape[1])]
 
 
 def _distinct(codes: NDArray[Any]) -> int:

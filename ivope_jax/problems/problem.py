@@ -189,6 +189,10 @@ class Problem(ABC):
                 "episode= and time=; or evaluate with discount=0."
             )
 
+    def read_start(self, start: Any) -> Any:
+        """Return the user's start, or the `Subgroup` that it names. `values` takes the result."""
+        return start
+
     def coefficient_targets(self, terms: NDArray[np.intp]) -> NDArray[np.float64]:
         """Return the c that picks out each of some coefficients."""
         return (terms[:, None] == np.arange(self.features.width)).astype(float)

@@ -22,7 +22,8 @@ class Quantities:
         kind: What the rows are.
         policies: The policies in the core's form, as a sequence or along an array's first axis.
         owner: For each term, the index of its policy.
-        targets: Gives the c of the terms with the given indices, of shape (terms, d).
+        targets: Gives the c of the terms with the given indices, of shape (terms, d). Not a closure, since
+            results must survive a pickle.
         terms: For each row, the indices of its terms.
         signs: Their signs.
         start: The start in the problem's own form, for rows that are policies' values.

@@ -1,6 +1,6 @@
 """Learning a policy from a fit: a softmax over the viable actions, begun at the logging policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -21,6 +21,7 @@ from ...errors import InputError, NotIdentifiedError, warn
 from ...problems.estimates import Estimates
 from ...problems.finite import FiniteProblem
 from ...runtime import programs
+from ..descriptions import describe_start
 from .action_masks import ActionMasks, action_masks, never_ends
 from .learned import LearnedPolicy
 from .report import describe_policy, describe_search, search_warnings
@@ -51,10 +52,9 @@ def learn(
     ):
         raise InputError(f"optimizer must be an optax optimiser, such as optax.adam(0.1); got {optimizer!r}.")
     cells, (states, actions) = problem.cells, problem.labels
+    start = problem.read_start(start)
     task = _Task(problem, discount, problem.start(start, discount, horizon), horizon, pessimism)
-    masks = action_masks(
-        problem, allowed_table(allowed, states, actions), task.start, discount, horizon
-    )
+    masks = action_masks(problem, allowed_table(allowed, states, actions), task.start, discount, horizon)
 
     counts = np.zeros(masks.allowed.shape)
     np.add.at(counts, (cells.state, cells.action), cells.count)
@@ -65,7 +65,8 @@ def learn(
     ascent, policy = task.search(logging, masks, limit, optimizer, steps, rng)
     policy = task.tidied(policy, masks, limit)
 
-    estimates = Estimates(problem, ("learned",), problem.values(policy[None], discount, start, horizon)[1])
+    _, quantities = problem.values(policy[None], discount, start, horizon)
+    estimates = Estimates(problem, ("learned",), replace(quantities, origin=describe_start(start)))
     for warning in (*search_warnings(ascent), *findings(problem, estimates, "evaluate").warnings):
         warn(warning)
     return LearnedPolicy(

@@ -1,6 +1,7 @@
 """From the start of an evaluation, as users write it, to a distribution over states."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
@@ -9,6 +10,9 @@ from numpy.typing import NDArray
 
 from ...errors import InputError, listing
 from ..cells.cells import Labels
+from ..rows.history import History
+from ..rows.start_rows import StartRows
+from ..tables.coding import Mask
 from .probabilities import as_numbers, code_of, is_array, normalize, unwrap
 
 
@@ -29,9 +33,72 @@ LOGGED_STATES = LoggedStart.LOGGED_STATES
 """Start in the state of a logged row drawn at random."""
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Subgroup:
+    """The logged first states, or else all logged rows, that have given values in some state columns.
+
+    Attributes:
+        values: One for each of those columns.
+        source: What the subgroup is taken from.
+        placed: Whether the value is that of an average person placed in those states, and not of the people
+            found there. So it is if only a randomisation is trusted, and one of the columns changes.
+    """
+
+    values: Mapping[Hashable, Any]
+    source: LoggedStart
+    placed: bool
+
+    @staticmethod
+    def of(given: Mapping[Any, Any], state: Labels, rows: StartRows, history: History | None) -> "Subgroup":
+        """Read a mapping whose keys are among the `state` columns, which are those of the `history`."""
+        values = {name: unwrap(value) for name, value in given.items()}
+        for name, value in values.items():
+            if is_array(value) or not isinstance(value, Hashable):
+                raise InputError(
+                    f"start gives the column {name!r} the values {value!r}. A subgroup has one value in each "
+                    "column: evaluate each subgroup in turn, or add a state column that marks this one."
+                )
+        placed = False
+        if history is not None and history.nudges is not None:
+            columns = dict(zip(dict.fromkeys(state), history.state, strict=True))
+            placed = any(columns[name] in history.moving for name in values)
+        source = LOGGED_STATES if rows.first is None else FIRST_STATES
+        return Subgroup(values=values, source=source, placed=placed)
+
+    @property
+    def condition(self) -> str:
+        return " and ".join(f"{name} = {value!r}" for name, value in self.values.items())
+
+    @property
+    def words(self) -> str:
+        return f"{'an average person, placed in ' * self.placed}{self.source.value}, where {self.condition}"
+
+    def among(self, rows: StartRows, inside: Mask) -> StartRows:
+        """Return the rows with no count outside the subgroup. They keep their places, and so their units."""
+        rows = replace(
+            rows, count=rows.count * inside, first=None if rows.first is None else rows.first * inside
+        )
+        if not rows.count.any():
+            raise InputError(
+                f"start asks for {self.condition}, which no logged row has. Check the values and their "
+                "types, or give the start's states themselves."
+            )
+        if rows.first is not None and not rows.first.any():
+            raise InputError(
+                f"start asks for {self.condition}, but no logged episode begins so. Choose another subgroup, "
+                "or give the start's states themselves."
+            )
+        return rows
+
+
 def is_counted(start: Any) -> bool:
     """Say whether a start is counted from the logs, and so has a sampling error."""
-    return start is None or isinstance(start, LoggedStart)
+    return start is None or isinstance(start, LoggedStart | Subgroup)
+
+
+def counts_first_states(start: Any) -> bool:
+    """Say whether a start is counted from the first rows of episodes."""
+    return (start.source if isinstance(start, Subgroup) else start) is FIRST_STATES
 
 
 def start_distribution(
@@ -92,5 +159,5 @@ def _from_labels(start: Any, states: Labels) -> NDArray[np.float64]:
 
 
 def is_counted_origin(origin: str | None) -> bool:
-    """Say the same of a start as reports describe it."""
-    return origin is None or origin in {start.value for start in LoggedStart}
+    """Say whether a start, as reports describe it, stands for logged people themselves."""
+    return origin is None or origin.startswith(tuple(start.value for start in LoggedStart))
