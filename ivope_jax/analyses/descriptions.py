@@ -1,12 +1,14 @@
 """What the reports on a fit and on an evaluation say."""
 
+from dataclasses import replace
 from typing import Any
 
 from ..checks.contract import findings
-from ..data.policies.start import LoggedStart, Subgroup
+from ..data.policies.start import LoggedStart, Subgroup, sample_size
 from ..problems.estimates import Estimates
 from ..problems.problem import Problem
 from ..report.tables import MOST_ROWS, Section, number
+from ..runtime.quantities import Quantities
 
 TITLES = {
     "policy": "Policy values",
@@ -37,6 +39,11 @@ def describe_start(start: Any) -> str | None:
         return start.words
     is_table = hasattr(start, "__len__") and not isinstance(start, str | tuple)
     return "the distribution given" if is_table else repr(start) if isinstance(start, str) else str(start)
+
+
+def starting_from(quantities: Quantities, start: Any) -> Quantities:
+    """Note what reports and checks need to know of the user's start."""
+    return replace(quantities, origin=describe_start(start), start_size=sample_size(start))
 
 
 def describe_fit(problem: Problem) -> Section:

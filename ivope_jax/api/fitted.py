@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..analyses.descriptions import describe_fit, describe_start
+from ..analyses.descriptions import describe_fit, starting_from
 from ..analyses.first_stage_plot import plot_first_stage
 from ..analyses.fit_diagnostics import FitDiagnostics, diagnose_fit
 from ..analyses.learning.learned import LearnedPolicy
@@ -90,7 +90,7 @@ class Fit(Reported):
         discount, horizon = checked_number("discount", discount, high=1), checked_horizon(horizon)
         start = self._problem.read_start(start)
         names, quantities = self._problem.values(policies, discount, start, horizon)
-        quantities = replace(quantities, origin=describe_start(start), follows_logs=follows_logs(policies))
+        quantities = replace(starting_from(quantities, start), follows_logs=follows_logs(policies))
         estimates = Estimates(self._problem.charging(cost, quantities), names, quantities)
         if unidentified == "raise":
             _require_values(estimates)

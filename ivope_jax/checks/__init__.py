@@ -10,6 +10,7 @@ from . import (  # isort: skip  # noqa: F401
     weak_instrument,
     many_levels,
     few_rows,
+    small_subgroup,
     rare_events,
     rare_endings,
     dominant_cluster,

@@ -26,8 +26,8 @@ from ..data.policies.costs import Cost, finite_cost
 from ..data.policies.labels import shown_labels
 from ..data.policies.logged import follows_logs, logged_shares, tabulate_logged
 from ..data.policies.policies import policy_tables
-from ..data.policies.start import Subgroup, counts_first_states, is_counted, start_distribution
-from ..data.policies.subgroups import counted_rows, read_subgroup
+from ..data.policies.start import Subgroup, counted_rows, counts_first_states, is_counted, start_distribution
+from ..data.policies.subgroups import read_subgroup
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..errors import InputError
@@ -121,9 +121,8 @@ class FiniteProblem(Problem):
         """Read the user's start, after checking that the logs can speak of a future at all."""
         self.require_evaluable(discount, horizon)
         if isinstance(start, Subgroup):
-            rows = counted_rows(start, self.cells)
-            weight = rows.count if rows.first is None else rows.first
-            return np.bincount(self.cells.start_row_state, weight, len(self.cells.states)) / weight.sum()
+            count = np.bincount(self.cells.start_row_state, start.weight, len(self.cells.states))
+            return count / count.sum()
         counts: dict[str, Any] = {
             "logged_states": self.cells.logged_states,
             "first_states": self.cells.first_states,
@@ -134,7 +133,7 @@ class FiniteProblem(Problem):
         if not is_counted(start):
             return None
         cells, first = self.cells, counts_first_states(start)
-        return counted_rows(start, cells).to_core(
+        return counted_rows(start, cells.start_rows).to_core(
             self.engine.source.summary, cells.start_row_state, len(cells.states), first
         )
 

@@ -23,13 +23,13 @@ from ..data.formulas.expectations import FeatureMap, NextFeatures, read_policies
 from ..data.formulas.fixed_effects import FixedEffects
 from ..data.formulas.reading import FormulaLogs, Weighted
 from ..data.formulas.specification import Specification
-from ..data.formulas.starts import start_states
+from ..data.formulas.starts import read_subgroup, start_states, state_of_rows
 from ..data.matrices import layout
 from ..data.matrices.conditioning import FEW_DIGITS, Conditioning, condition, conditioned_basis
 from ..data.matrices.padding import padded, padded_moments, padded_size
 from ..data.policies.costs import Cost
 from ..data.policies.logged import follows_logs
-from ..data.policies.start import FIRST_STATES, is_counted
+from ..data.policies.start import counted_rows, counts_first_states, is_counted
 from ..data.tables.tables import located
 from ..errors import listing
 from ..runtime.engine import Engine
@@ -163,7 +163,7 @@ class FormulaProblem(Problem):
         following, at_start, targets = read_policies(
             policies, self.feature_map, self.logs, states, horizon, future
         )
-        logged = self._logged_starts(states, start is FIRST_STATES) if is_counted(start) else None
+        logged = self._logged_starts(states, start) if is_counted(start) else None
         return following.names, Quantities.single(
             kind="policy",
             policies=following,
@@ -180,13 +180,13 @@ class FormulaProblem(Problem):
         assert quantities is not None and isinstance(quantities.policies, NextFeatures)
         return formula_cost(cost, quantities.policies)
 
-    def _logged_starts(self, states: Weighted, first: bool) -> LoggedStarts | None:
-        rows, state = self.logs.start_rows, np.zeros_like(self.logs.logged.kinds)
-        if first and rows.first is not None and self.logs.first is not None:
-            state[rows.first > 0] = states.kinds[self.logs.first.kinds]
-        else:
-            state = states.kinds[self.logs.logged.kinds]
-        return rows.to_core(self.engine.source.summary, state, padded_size(len(states.count)), first)
+    def read_start(self, start: Any) -> Any:
+        return read_subgroup(start, self.logs, self.specification.state)
+
+    def _logged_starts(self, states: Weighted, start: Any) -> LoggedStarts | None:
+        rows, state = counted_rows(start, self.logs.start_rows), state_of_rows(states, self.logs, start)
+        size = padded_size(len(states.count))
+        return rows.to_core(self.engine.source.summary, state, size, counts_first_states(start))
 
     def by_row(self) -> tuple[Summary, Features, Any]:
         history = self.history and self.history.transitions

@@ -32,6 +32,7 @@ class Quantities:
         from_logged: As in `Quantity`, for each policy.
         follows_logs: Whether any policy is `as_logged`.
         origin: The start in words, where the user gave one.
+        start_size: The episodes or rows that a subgroup's start was counted from.
         term_kind: For contrasts, what their terms are.
     """
 
@@ -49,6 +50,7 @@ class Quantities:
     from_logged: Sequence[Any] | None = None
     follows_logs: bool = False
     origin: str | None = None
+    start_size: int | None = None
     term_kind: Kind | None = None
 
     @classmethod

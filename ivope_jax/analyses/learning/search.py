@@ -1,6 +1,6 @@
 """Learning a policy from a fit: a softmax over the viable actions, begun at the logging policy."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -21,7 +21,7 @@ from ...errors import InputError, NotIdentifiedError, warn
 from ...problems.estimates import Estimates
 from ...problems.finite import FiniteProblem
 from ...runtime import programs
-from ..descriptions import describe_start
+from ..descriptions import starting_from
 from .action_masks import ActionMasks, action_masks, never_ends
 from .learned import LearnedPolicy
 from .report import describe_policy, describe_search, search_warnings
@@ -66,7 +66,7 @@ def learn(
     policy = task.tidied(policy, masks, limit)
 
     _, quantities = problem.values(policy[None], discount, start, horizon)
-    estimates = Estimates(problem, ("learned",), replace(quantities, origin=describe_start(start)))
+    estimates = Estimates(problem, ("learned",), starting_from(quantities, start))
     for warning in (*search_warnings(ascent), *findings(problem, estimates, "evaluate").warnings):
         warn(warning)
     return LearnedPolicy(

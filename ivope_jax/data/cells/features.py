@@ -13,7 +13,7 @@ from ...core.features.one_hot import OneHot
 from ...core.features.table import FeatureTable
 from ...errors import InputError, listing
 from ...runtime import programs
-from ..policies.labels import shown_labels
+from ..policies.labels import call_on, shown_labels
 from ..policies.probabilities import as_numbers, is_array
 from .cells import Cells, Labels
 
@@ -71,7 +71,7 @@ def _tabulate(features: Callable[[Any, Any], Any], states: Labels, actions: Labe
     for row, (state, action) in enumerate(product(states, actions)):
         pair = f"state {state!r} and action {action!r}"
         try:
-            returned = features(state, action)
+            returned = call_on(features, state, action)
         except Exception as error:
             raise InputError(
                 f"features raised {error!r} for {pair}. It is called as f(state, action) on the labels of "

@@ -1,22 +1,59 @@
 """Starts as users write them for formula fits."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ...errors import InputError, listing
-from ..policies.start import FIRST_STATES, LOGGED_STATES
+from ..policies.start import FIRST_STATES, LOGGED_STATES, Subgroup, counts_first_states
+from ..tables.coding import Mask, objects
 from ..tables.tables import as_table, located
 from .reading import FormulaLogs, Weighted
 from .variables import frame_of, read_variable
+
+
+def read_subgroup(start: Any, rows: FormulaLogs, state: tuple[str, ...]) -> Any:
+    """Return the `Subgroup` that a value for only some state columns means, and otherwise the start."""
+    given = start.to_dict() if isinstance(start, pd.Series) else start
+    if not (isinstance(given, Mapping) and set() < set(given) < set(state)) or any(
+        map(np.ndim, given.values())
+    ):
+        return start
+
+    def having(name: str, value: Any) -> Mask:
+        logged, stored = rows.logged.frame[name].values, rows.style.types[name]
+        with located("start"):
+            wanted = read_variable(objects([value]), name, isinstance(logged, np.ndarray))
+        if isinstance(logged, np.ndarray):  # A single-precision 0.1 is 0.1.
+            return np.asarray(stored.restore(logged) == stored.restore(wanted))[rows.logged.kinds]
+        return logged.isin(wanted.categories)[rows.logged.kinds]
+
+    return Subgroup.of(given, state, rows.start_rows, rows.history, having)
+
+
+def state_of_rows(states: Weighted, rows: FormulaLogs, start: Any) -> NDArray[np.intp]:
+    """Return the place among a counted start's states of each row that it is counted from."""
+    if not counts_first_states(start):
+        return states.kinds[rows.logged.kinds]
+    assert rows.start_rows.first is not None and rows.first is not None
+    state = np.zeros_like(rows.logged.kinds)
+    state[rows.start_rows.first > 0] = states.kinds[rows.first.kinds]
+    return state
 
 
 def start_states(
     start: Any, rows: FormulaLogs, state: tuple[str, ...], discount: float, with_actions: bool
 ) -> Weighted:
     """Return the distinct states in which the process may begin, with weights and perhaps logged actions."""
+    if isinstance(start, Subgroup):
+        every = start_states(start.source, rows, state, discount, with_actions)
+        return replace(
+            every, count=np.bincount(state_of_rows(every, rows, start), start.weight, len(every.count))
+        )
     columns = list(rows.logged.frame if with_actions else state)
     if start is None and state and discount != 0:
         raise InputError(

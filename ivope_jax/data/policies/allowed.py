@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ...errors import InputError, listing
 from ..cells.cells import Labels
+from .labels import call_on
 from .probabilities import as_numbers, code_of, is_array, unwrap
 
 
@@ -53,7 +54,7 @@ def _flags(values: Any, shape: tuple[int, ...]) -> NDArray[np.bool_]:
 
 def _call(allowed: Any, state: Any) -> Any:
     try:
-        return allowed(state)
+        return call_on(allowed, state)
     except Exception as error:
         raise InputError(
             f"allowed raised {error!r} for state {state!r}. It is called with one state label at a time, "

@@ -4,7 +4,9 @@
 """
 
 import operator
+import traceback
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -17,8 +19,8 @@ from ..cells.cells import Cells, Labels
 # Libraries take anything with these attributes for an array.
 _ARRAY_ATTRIBUTES = ("shape", "ndim", "dtype")
 NO_NAMES = (
-    "the fit comes from a cell table that does not record its columns' names. Go by position, or summarise "
-    "the logs again"
+    "the fit comes from a cell table that does not record its columns' names. Go by position, or fit the "
+    "logs themselves"
 )
 
 
@@ -138,6 +140,19 @@ def _row(columns: Columns, parts: Any) -> Row:
 
 # JAX looks inside a plain tuple, but would take a subclass for one value that it cannot trace.
 jax.tree_util.register_pytree_node(Row, lambda row: (tuple(row), row._columns), _row)
+
+
+def call_on(function: Callable[..., Any], *labels: Any) -> Any:
+    """Call a user's function. In `table.loc[state]`, pandas takes only a plain tuple for (row, column)."""
+    try:
+        return function(*labels)
+    except Exception as error:
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        if not any(frame.f_globals.get("__name__") == "pandas.core.indexing" for frame in frames):
+            raise
+        with suppress(Exception):
+            return function(*(tuple(label) if isinstance(label, Row) else label for label in labels))
+        raise
 
 
 def columns_of(label: Any) -> Columns | None:

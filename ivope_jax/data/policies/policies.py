@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...errors import InputError, listing
 from ..cells.cells import Labels
 from .by_state import key_columns
-from .labels import columns_of
+from .labels import call_on, columns_of
 from .probabilities import action_codes, as_numbers, code_of, is_array, normalize, unwrap
 
 
@@ -186,7 +186,7 @@ class _Reader:
         choices = []
         for state in self.states:
             try:
-                choices.append(policy(state))
+                choices.append(call_on(policy, state))
             except Exception as error:
                 raise InputError(
                     f"{who} raised {error!r} for state {state!r}. It is called with one state label at a "

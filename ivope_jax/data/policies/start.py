@@ -1,6 +1,6 @@
 """From the start of an evaluation, as users write it, to a distribution over states."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
@@ -39,18 +39,26 @@ class Subgroup:
 
     Attributes:
         values: One for each of those columns.
-        source: What the subgroup is taken from.
+        rows: The logged rows, with no count outside the subgroup. They keep their places, and so their units.
+        varied: Whether the state has other columns.
         placed: Whether the value is that of an average person placed in those states, and not of the people
             found there. So it is if only a randomisation is trusted, and one of the columns changes.
     """
 
     values: Mapping[Hashable, Any]
-    source: LoggedStart
+    rows: StartRows
+    varied: bool
     placed: bool
 
     @staticmethod
-    def of(given: Mapping[Any, Any], state: Labels, rows: StartRows, history: History | None) -> "Subgroup":
-        """Read a mapping whose keys are among the `state` columns, which are those of the `history`."""
+    def of(
+        given: Mapping[Any, Any],
+        state: Labels,
+        rows: StartRows,
+        history: History | None,
+        having: Callable[[Any, Any], Mask],
+    ) -> "Subgroup":
+        """Read a mapping from some `state` columns. `having` selects the rows with a value in a column."""
         values = {name: unwrap(value) for name, value in given.items()}
         for name, value in values.items():
             if is_array(value) or not isinstance(value, Hashable):
@@ -62,8 +70,15 @@ class Subgroup:
         if history is not None and history.nudges is not None:
             columns = dict(zip(dict.fromkeys(state), history.state, strict=True))
             placed = any(columns[name] in history.moving for name in values)
-        source = LOGGED_STATES if rows.first is None else FIRST_STATES
-        return Subgroup(values=values, source=source, placed=placed)
+        inside = np.logical_and.reduce([having(name, value) for name, value in values.items()])
+        rows = replace(
+            rows, count=rows.count * inside, first=None if rows.first is None else rows.first * inside
+        )
+        return Subgroup(values=values, rows=rows, varied=len(values) < len(state), placed=placed)._required()
+
+    @property
+    def source(self) -> LoggedStart:
+        return LOGGED_STATES if self.rows.first is None else FIRST_STATES
 
     @property
     def condition(self) -> str:
@@ -73,22 +88,33 @@ class Subgroup:
     def words(self) -> str:
         return f"{'an average person, placed in ' * self.placed}{self.source.value}, where {self.condition}"
 
-    def among(self, rows: StartRows, inside: Mask) -> StartRows:
-        """Return the rows with no count outside the subgroup. They keep their places, and so their units."""
-        rows = replace(
-            rows, count=rows.count * inside, first=None if rows.first is None else rows.first * inside
-        )
-        if not rows.count.any():
+    @property
+    def weight(self) -> NDArray[np.float64]:
+        """How many of the start's episodes, or rows, each of `rows` stands for."""
+        return self.rows.count if self.rows.first is None else self.rows.first
+
+    def _required(self) -> "Subgroup":
+        if not self.rows.count.any():
             raise InputError(
                 f"start asks for {self.condition}, which no logged row has. Check the values and their "
                 "types, or give the start's states themselves."
             )
-        if rows.first is not None and not rows.first.any():
+        if not self.weight.any():
             raise InputError(
                 f"start asks for {self.condition}, but no logged episode begins so. Choose another subgroup, "
                 "or give the start's states themselves."
             )
-        return rows
+        return self
+
+
+def counted_rows(start: Any, rows: StartRows) -> StartRows:
+    """Return the rows that a start may be counted from: those of its subgroup, or all."""
+    return start.rows if isinstance(start, Subgroup) else rows
+
+
+def sample_size(start: Any) -> int | None:
+    """Return the episodes or rows in a subgroup, unless its values leave it only one state."""
+    return round(start.weight.sum()) if isinstance(start, Subgroup) and start.varied else None
 
 
 def is_counted(start: Any) -> bool:

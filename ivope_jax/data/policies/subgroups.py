@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import InputError, listing
 from ..cells.cells import Cells, Labels
-from ..rows.start_rows import StartRows
+from ..tables.coding import Mask
 from .labels import NO_NAMES, state_columns
 from .probabilities import code_of, unwrap
 from .start import Subgroup
@@ -31,16 +31,10 @@ def read_subgroup(start: Any, cells: Cells, states: Labels) -> Any:
             f"start names the unknown state {unknown[0]!r}. The states are {listing(states)}. Correct the "
             f"label, or declare it with states= in iv.fit.{hint if columns.names else ''}"
         )
-    return Subgroup.of(given, columns.names, cells.start_rows, cells.history)
 
+    def having(name: Any, value: Any) -> Mask:
+        place, labels = columns.names.index(name), dict[Any, int]()
+        parts = [labels.setdefault(columns.parts(state)[place], len(labels)) for state in cells.states]
+        return np.asarray(np.array(parts) == code_of(value, labels))[cells.start_row_state]
 
-def counted_rows(start: Any, cells: Cells) -> StartRows:
-    """Return the rows that a start may be counted from: those of its subgroup, or all."""
-    if not isinstance(start, Subgroup):
-        return cells.start_rows
-    columns, inside = state_columns(cells), np.ones(len(cells.states), bool)
-    for name, value in start.values.items():
-        place, codes = columns.names.index(name), dict[Any, int]()
-        parts = [codes.setdefault(columns.parts(state)[place], len(codes)) for state in cells.states]
-        inside &= np.array(parts) == code_of(value, codes)
-    return start.among(cells.start_rows, inside[cells.start_row_state])
+    return Subgroup.of(given, columns.names, cells.start_rows, cells.history, having)

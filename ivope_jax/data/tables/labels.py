@@ -17,6 +17,8 @@ def plain(value: Any) -> Hashable:
     """Return a label as a plain Python value that is the same whichever library stored it."""
     if type(value) in (str, int, bool):
         return value
+    if isinstance(value, str) and type(value).__lt__ is not str.__lt__:
+        return str(value)  # Text with an order of its own, as in another fit's states, sorts as text here.
     if isinstance(value, np.datetime64 | np.timedelta64):
         item = value.item()
         if not isinstance(item, int):

@@ -256,3 +256,12 @@ def test_a_policy_learned_without_a_state_acts_alike_in_all(fit):
     bandit = iv.fit(LOGS, action="dose", instrument="nudge", reward="gain")
     learned = bandit.optimize(discount=0, allowed=["none"])
     assert_allclose([value(fit, learned), value(fit, learned.by_state)], by_hand(0))
+
+
+def test_a_state_still_picks_a_row_and_a_column_of_a_pandas_table():
+    world = iv.simulate.push()
+    tiers, habits = (sorted(set(part)) for part in zip(*world.states, strict=True))
+    table = pd.DataFrame([[int(tier == "plus")] * len(habits) for tier in tiers], tiers, habits)
+    policies = [lambda state: table.loc[state], lambda state: int(state["tier"] == "plus")]
+    by_table, by_name = (world.value(policy, discount=0.9) for policy in policies)
+    assert by_table == by_name != world.value(0, discount=0.9)

@@ -1,0 +1,44 @@
+"""A subgroup's start in a formula fit, and the warning for a small one."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import ivope_jax as iv
+
+WORLD = iv.simulate.push()
+LOGS = pd.DataFrame(WORLD.episodes(1500, 4, seed=0)).assign(fee=lambda x: np.float32([0.1, 0.3])[x.user % 2])
+ROLES = {name: role for name, role in WORLD.columns.items() if name not in ("state", "instrument")}
+AT = {"discount": 0.9, "horizon": 3}
+
+pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+
+
+def saturated(logs, group):
+    terms = f"0 + C({group}):C(habit):C({{}})"
+    return iv.fit_formula(logs, features=terms.format("use"), instrument=terms.format("push"), **ROLES)
+
+
+def numbers(fit, start):
+    result = fit.evaluate({"always": 1}, start=start, **AT)
+    return np.r_[result.value, result.std_error]
+
+
+@pytest.mark.parametrize(("group", "value"), [("tier", "plus"), ("fee", 0.1)])
+def test_it_is_the_subgroups_first_states_with_more_error_than_if_they_were_known(group, value):
+    fit, inside = saturated(LOGS, group), LOGS[group] == value
+    counted, known = numbers(fit, {group: value}), numbers(fit, LOGS[inside & (LOGS.week == LOGS.week.min())])
+    assert_allclose(counted[0], known[0], rtol=1e-10)
+    assert counted[1] != pytest.approx(known[1], rel=1e-3)
+    # The subgroups share no coefficient, so only the factor G / (G − 1) tells this from a fit to one of them.
+    assert_allclose(counted, numbers(saturated(LOGS[inside], group), iv.FIRST_STATES), rtol=2e-3)
+
+
+def test_an_empty_subgroup_is_refused_and_a_small_one_draws_a_warning():
+    logs = LOGS.assign(tier=LOGS.tier.where(LOGS.user >= 25, "gold"))
+    fit = iv.fit_formula(logs, features="use + tier + habit", instrument="push + tier + habit", **ROLES)
+    with pytest.raises(iv.InputError, match="tier = 'iron', which no logged row has"):
+        numbers(fit, {"tier": "iron"})
+    with pytest.warns(iv.IVOPEWarning, match="subgroup in start= has only 25 logged starts"):
+        numbers(fit, {"tier": "gold"})
