@@ -51,9 +51,8 @@ def start_states(
     """Return the distinct states in which the process may begin, with weights and perhaps logged actions."""
     if isinstance(start, Subgroup):
         every = start_states(start.source, rows, state, discount, with_actions)
-        return replace(
-            every, count=np.bincount(state_of_rows(every, rows, start), start.weight, len(every.count))
-        )
+        count: Any = np.bincount(state_of_rows(every, rows, start), start.weight, len(every.count))
+        return replace(every, count=count)
     columns = list(rows.logged.frame if with_actions else state)
     if start is None and state and discount != 0:
         raise InputError(
