@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from typing import Any, ClassVar
 
 import chex
@@ -48,6 +49,17 @@ def times_drawn(in_use: Bool[Array, " clusters"], key: PRNGKeyArray) -> UInt8[Ar
     if size < MANY_CLUSTERS:
         return in_use * multinomial()
     return in_use * lax.cond(used < MANY_CLUSTERS, multinomial, lambda: poisson_counts(key, size))
+
+
+def _as_threefry(key: PRNGKeyArray) -> PRNGKeyArray:
+    """Fold all of a key's words into a Threefry key, which is the key itself if it is one.
+
+    Under `vmap`, the rbg generators draw a whole batch from its first key.
+    """
+    words = jax.random.key_data(key)
+    chex.assert_rank(words, 1, custom_message="key must be one key; vmap over several.")
+    first = jax.random.wrap_key_data(jnp.resize(words, 2), impl="threefry2x32")
+    return reduce(jax.random.fold_in, words[2:], first)
 
 
 @record
@@ -129,7 +141,7 @@ def bootstrap(
     Args:
         statistic: Any function from a summary to a pytree of arrays. It should call `fit` itself.
         summary: The logs.
-        key: A PRNG key. Replicate i depends on it and on i alone.
+        key: A PRNG key of any kind. Replicate i depends on it and on i alone.
         replicates: How many to draw.
         batch_size: How many to hold in memory at once; by default about a million cells' worth.
 
@@ -141,7 +153,7 @@ def bootstrap(
         batch_size = min(max(widened(BATCH_CELLS) // summary.count.size, 1), widened(64))
     chex.assert_scalar_positive(batch_size)
     # Whole batches only: a remainder would be a second copy of the statistic to compile.
-    size = min(batch_size, replicates)
+    size, key = min(batch_size, replicates), _as_threefry(key)
     batches = jnp.arange(replicates + -replicates % size).reshape(-1, size)
     draws = lax.map(lambda numbers: Resampled(summary=summary).replicates(statistic, key, numbers), batches)
     return jax.tree.map(lambda leaf: leaf.reshape(batches.size, *leaf.shape[2:])[:replicates], draws)
