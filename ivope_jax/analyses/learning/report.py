@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.learning.ascent import Ascent
+from ...core.learning.ascent import WINDOW, Ascent
 from ...errors import listing
 from ...problems.estimates import Estimates
 from ...problems.finite import FiniteProblem
@@ -26,7 +26,9 @@ def search_warnings(ascent: Ascent) -> list[str]:
             "magnifies its own errors. The policy may not be the best. Try more pessimism."
         ]
     if not ascent.converged:
-        return [f"The search had not converged after {ascent.steps:,} steps. Raise steps=."]
+        stalled = ascent.steps >= WINDOW and np.max(ascent.curve[:-WINDOW]) >= ascent.objective
+        cure = "The optimiser had stalled: try another optimizer= or rate." if stalled else "Raise steps=."
+        return [f"The search had not converged after {ascent.steps:,} steps. {cure}"]
     return []
 
 

@@ -12,8 +12,10 @@ from jaxtyping import Bool, Float, Int
 from ..numerics.records import record
 
 MOST_HALVINGS = 8
-# The search has converged once the objective's range over this many steps is below this share of its gain.
+# The search is at rest once the objective's range over this many steps is below this share of its gain.
 WINDOW, TOLERANCE = 10, 1e-4
+# It has then converged, unless a step along the gradient adds this share of its gain and this many units.
+MOST_LEFT, NEGLIGIBLE = 1e-2, 1e-5
 
 
 @record
@@ -25,7 +27,8 @@ class Ascent:
         objective: Their objective.
         curve: The objective at the first parameters and after each step. It is flat once the search stops.
         steps: The number of steps taken.
-        converged: Whether the search stopped because the objective no longer changed.
+        converged: Whether the search stopped because the objective no longer changed, and a step along its
+            gradient gained next to nothing.
         blocked: Whether it stopped because a step, however often halved, led to an unsound policy.
     """
 
@@ -39,7 +42,7 @@ class Ascent:
 
 @record
 class _Search:
-    """Where the search stands, and the update that it will try next."""
+    """Where the search stands, and the update that it will try next unless it is `probing`."""
 
     params: Any
     update: Any
@@ -50,12 +53,28 @@ class _Search:
     limit: Array
     best: Array
     best_params: Any
+    best_grad: Any
     tries: Array
+    probing: Array
+    converged: Array
 
     @property
-    def converged(self) -> Array:
-        round_off = 16 * jnp.finfo(self.best.dtype).eps * jnp.abs(self.best)
-        return jnp.ptp(self.recent) <= TOLERANCE * (self.best - self.first) + round_off
+    def round_off(self) -> Array:
+        return 16 * jnp.finfo(self.best.dtype).eps * jnp.abs(self.best)
+
+    @property
+    def at_rest(self) -> Array:
+        return jnp.ptp(self.recent) <= TOLERANCE * (self.best - self.first) + self.round_off
+
+    def probe(self, unit: Array) -> tuple[Any, Array]:
+        """Return a point uphill of the best one, and a height that it passes only if much is left to gain.
+
+        Its slope promises twice that gain, which a parabola then gives if its summit does, at any scale.
+        """
+        gain = MOST_LEFT * (self.best - self.first) + NEGLIGIBLE * unit + 16 * self.round_off
+        length = 2 * gain / unit / sum(jnp.square(part).sum() for part in jax.tree.leaves(self.best_grad))
+        point = jax.tree.map(lambda part, slope: part - length * slope, self.best_params, self.best_grad)
+        return point, self.best + gain
 
     @property
     def blocked(self) -> Array:
@@ -78,6 +97,8 @@ def ascend(
     """Climb where the objective and its gradient are finite, and `danger` < `limit`(the first danger).
 
     Each step tries one point, so its cost is fixed and a batch of searches keeps in time under `vmap`.
+    An optimiser also rests while it warms up, gathers gradients or has stalled, so a step that ends at rest
+    is followed by a probe, which only decides whether to stop.
     """
     import optax
 
@@ -87,42 +108,50 @@ def ascend(
         return -objective(params) / unit
 
     def advance(search: _Search) -> _Search:
-        trial = optax.apply_updates(search.params, search.update)
+        probe, to_pass = search.probe(unit)
+        trial = _either(search.probing, probe, optax.apply_updates(search.params, search.update))
         value, grad = jax.value_and_grad(loss)(trial)
         height, risk, is_first = -value * unit, danger(trial), search.tries == 0
         first, bound = _either(is_first, (height, limit(risk)), (search.first, search.limit))
-        search = replace(search, first=first, limit=bound, tries=search.tries + 1)
+        search = replace(search, first=first, limit=bound, tries=search.tries + ~search.probing)
 
         def accept() -> _Search:
             update, state = optimizer.update(
                 grad, search.optimizer_state, trial, value=value, grad=grad, value_fn=loss
             )
-            best, best_params = _either(
-                search.best >= height, (search.best, search.best_params), (height, trial)
+            best, best_params, best_grad = _either(
+                search.best >= height,
+                (search.best, search.best_params, search.best_grad),
+                (height, trial, grad),
             )
-            return replace(
+            moved = replace(
                 search,
                 params=trial,
-                update=update,
+                # No halving mends such an update, and the policies are not to blame for it.
+                update=jax.tree.map(lambda part: jnp.where(jnp.isfinite(part), part, 0), update),
                 optimizer_state=state,
                 halvings=jnp.zeros((), int),
                 recent=jnp.append(search.recent[1:], height),
                 best=best,
                 best_params=best_params,
+                best_grad=best_grad,
             )
+            return replace(moved, probing=moved.at_rest)
 
         def halve() -> _Search:
             update = jax.tree.map(lambda part: part / 2, search.update)
             return replace(search, update=update, halvings=search.halvings + 1)
 
         finite = jnp.stack([jnp.isfinite(part).all() for part in jax.tree.leaves((value, grad))]).all()
-        return lax.cond(finite & (risk < bound), accept, halve)
+        sound = finite & (risk < bound)
+        judged = replace(search, probing=jnp.zeros((), bool), converged=~(sound & (height > to_pass)))
+        return _either(search.probing, judged, lax.cond(sound & ~search.probing, accept, halve))
 
     def step(search: _Search, _: None) -> tuple[_Search, Array]:
         def is_due(now: _Search) -> Array:
-            return (now.tries == search.tries) & ~now.converged & ~now.blocked
+            return ((now.tries == search.tries) | now.probing) & ~now.converged & ~now.blocked
 
-        # At most one turn. Unlike `cond`, this skips the work under `vmap` too, once all have stopped.
+        # One turn and any probe. Unlike `cond`, this skips the work under `vmap` too, once all have stopped.
         search = lax.while_loop(is_due, advance, search)
         return search, search.recent[-1]
 
@@ -138,7 +167,10 @@ def ascend(
         limit=unknown,
         best=unknown,
         best_params=jax.tree.map(lambda part: part * unknown, params),
+        best_grad=jax.tree.map(jnp.zeros_like, params),
         tries=jnp.zeros((), int),
+        probing=jnp.zeros((), bool),
+        converged=jnp.zeros((), bool),
     )
     search, curve = lax.scan(step, search, length=steps + 1)
     return Ascent(

@@ -60,7 +60,8 @@ def optimize(
         horizon: As in `value`.
         pessimism: κ, the price of one standard error.
         optimizer: Any optax optimiser; by default Rprop. It minimises minus the objective, in units of the
-            logged rewards' standard deviation, and is given `value`, `grad` and `value_fn`.
+            logged rewards' standard deviation, and is given `value`, `grad` and `value_fn`. That loss may be
+            negative, so an optimiser that needs its least value, as `polyak_sgd` does, must be told it.
         steps: The most steps to take. Halving a step counts as one.
         ridge: As in `fit`.
         method: As in `fit`.
