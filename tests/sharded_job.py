@@ -30,6 +30,15 @@ def results(logs, mesh):
     return np.concatenate([[fit.num_rows], result.value, result.std_error, draws.ravel()]).tolist()
 
 
+def within_set_mesh(logs, mesh):
+    """Return the results with and without `mesh=` inside a mesh, of automatic and then of explicit axes."""
+    found = []
+    for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
+        with jax.set_mesh(jax.make_mesh((2, 2), ("x", "y"), (kind,) * 2)):
+            found += [results(logs, mesh), results(LOGS, None)]
+    return found
+
+
 def core_results(mesh):
     def sharded(tree):
         return jax.device_put(tree, jax.NamedSharding(mesh, jax.P(mesh.axis_names)))
@@ -74,7 +83,7 @@ def one_of_two_processes(port, index):
     try:
         iv.fit(logs | {"reward": logs["reward"] * (np.nan if index else 1)}, **COLUMNS, mesh=mesh)
     except iv.InputError as error:
-        return {"fit": results(logs, mesh), "error": str(error)}
+        return {"fit": results(logs, mesh), "within": within_set_mesh(logs, mesh), "error": str(error)}
     raise AssertionError("The second process's bad rewards went unnoticed.")
 
 
@@ -86,4 +95,5 @@ if __name__ == "__main__":
         print(json.dumps(one_of_two_processes(int(sys.argv[1]), int(sys.argv[2]))))
     else:
         mesh = jax.make_mesh((2, 2), ("x", "y"), (jax.sharding.AxisType.Auto,) * 2)
-        print(json.dumps({"fit": results(LOGS, mesh), "core": core_results(mesh)}))
+        report = {"fit": results(LOGS, mesh), "within": within_set_mesh(LOGS, mesh)}
+        print(json.dumps(report | {"core": core_results(mesh)}))

@@ -5,7 +5,8 @@ A float64 array on a device decays to float32 if it is used outside 64-bit mode.
 """
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from typing import Any, Literal
 
@@ -67,13 +68,17 @@ def shared_with_device(tree: Any) -> Any:
     return jax.device_get(to_device(tree)) if on_cpu() else jax.tree.map(np.asarray, tree)
 
 
-def _on_device() -> Any:
+@contextmanager
+def _on_device() -> Iterator[None]:
+    """Work in float64 and outside the caller's mesh, whose axes and devices need not be the job's."""
     if os.getpid() != _first_process():
         raise RuntimeError(
             "This process was forked after JAX had started its threads, so it would hang. Start workers with "
             "multiprocessing.get_context('spawn'), or pass that as mp_context= to ProcessPoolExecutor."
         )
-    return jax.enable_x64(True)
+    # `set_mesh` refuses to run within a caller's `grad` or `jit`, of which the job is no part.
+    with jax.core.eval_context(), jax.set_mesh(None), jax.enable_x64(True):
+        yield
 
 
 @cache

@@ -39,6 +39,7 @@ def run(*argument_lists):
 def test_four_devices(on_one_device):
     (report,) = run([])
     assert_allclose(report["fit"], on_one_device, rtol=1e-9)
+    assert_allclose(report["within"], [on_one_device] * 4, rtol=1e-9)
     value = closed_form(sharded_job.ROWS, sharded_job.FEATURES, sharded_job.POLICY, 0.9, sharded_job.START)[0]
     assert_allclose(report["core"]["values"], [value] * 4, rtol=1e-10)
     # Each device keeps its own rows and policies; only sums travel.
@@ -50,4 +51,5 @@ def test_two_processes_with_uneven_shards(on_one_device):
         port = probe.getsockname()[1]
     for report in run([port, 0], [port, 1]):
         assert_allclose(report["fit"], on_one_device, rtol=1e-9)
+        assert_allclose(report["within"], [on_one_device] * 4, rtol=1e-9)
         assert "process 1" in report["error"] and "'reward'" in report["error"]

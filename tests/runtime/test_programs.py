@@ -98,3 +98,11 @@ def test_the_next_question_compiles_nothing():
     result = ask(625, POLICIES[[0, 1, 1]], 0.5, 1)
     assert_allclose(result.contrast(0, 1).value, result.value[0] - result.value[1])
     assert compiled() == before
+
+
+def test_a_program_runs_outside_the_callers_mesh_even_within_a_transformation():
+    def axes(x):
+        return x + len(jax.sharding.get_abstract_mesh().axis_names)
+
+    with jax.set_mesh(jax.make_mesh((1,), ("x",))):
+        assert jax.grad(lambda x: x * float(programs.run(axes, 2.0)))(1.0) == 2
