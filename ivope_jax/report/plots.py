@@ -16,6 +16,14 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F
 MOST_CURVES = 6
 MOST_HISTOGRAMS = 12
 MOST_LEGEND_ENTRIES = 10
+# Draws that differ by less than this share of their size show only round-off.
+LEAST_SPREAD = 1e-12
+
+
+def _finite(numbers: ArrayLike) -> NDArray[np.float64]:
+    """Turn infinities, which have no place on an axis, into gaps."""
+    numbers = np.asarray(numbers, float)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
 def _intervals(ax: "Axes", value: ArrayLike, interval: ArrayLike | None, shift: float, **style: Any) -> Any:
@@ -23,7 +31,7 @@ def _intervals(ax: "Axes", value: ArrayLike, interval: ArrayLike | None, shift: 
     rows = np.arange(np.size(value)) + shift
     size = float(np.clip(0.45 * row_height(ax, len(rows)), 1.5, 6))
     if interval is not None:
-        low, high = np.asarray(interval, float).T
+        low, high = _finite(interval).T
         ax.hlines(rows, low, high, color=style["color"], linewidth=size / 3.5)
     return ax.plot(value, rows, linestyle="none", markersize=size, **style)[0]
 
@@ -31,7 +39,7 @@ def _intervals(ax: "Axes", value: ArrayLike, interval: ArrayLike | None, shift: 
 def _finish_rows(ax: "Axes", names: Sequence[object], value: ArrayLike, label: str) -> "Axes":
     """Name the rows and the axis, and mark the rows that have no estimate."""
     label_rows(ax, names)
-    missing, across = np.flatnonzero(np.isnan(value)), ax.get_yaxis_transform()
+    missing, across = np.flatnonzero(~np.isfinite(value)), ax.get_yaxis_transform()
     if row_height(ax, len(names)) >= 9:
         for row in missing:
             ax.text(0.01, float(row), "no estimate", transform=across, va="center", color="0.4", fontsize=8)
@@ -75,7 +83,7 @@ def first_stage(
 
     few = len(actions) <= len(COLOURS)
     colours: Any = COLOURS if few else colormaps["viridis"](np.linspace(0, 1, len(actions)))
-    bounds = np.cumulative_sum(np.nan_to_num(np.asarray(shares, float)), axis=1, include_initial=True)
+    bounds = np.cumulative_sum(np.nan_to_num(_finite(shares)), axis=1, include_initial=True)
     edges = np.arange(len(levels) + 1) - 0.5
     # One polygon for each action, since a bar for each cell takes minutes with thousands of levels.
     bounds = np.vstack([bounds, bounds[-1:]]).T
@@ -93,8 +101,12 @@ def first_stage(
 
 
 def _histogram(ax: "Axes", row: int, sample: NDArray[np.float64]) -> Any:
+    """Draw a row's histogram and return it, or None if its draws do not vary."""
     # A few wild replicates would squeeze all the others into one bin.
-    counts, edges = np.histogram(sample, 40, tuple(np.quantile(sample, [0.005, 0.995])))
+    low, high = np.quantile(sample if len(sample) else [0], [0.005, 0.995])
+    if high - low <= LEAST_SPREAD * abs(high):
+        return None
+    counts, edges = np.histogram(sample, 40, (low, high))
     floor = row + 0.35
     heights = floor - 0.8 * counts / max(counts.max(), 1)
     return ax.stairs(heights, edges, baseline=floor, fill=True, color=COLOURS[5])
@@ -105,8 +117,7 @@ def draws(names: Sequence[object], draws: ArrayLike, value: ArrayLike, *, ax: "A
     ax = axes_for(ax, len(names) * (2 if len(names) <= MOST_HISTOGRAMS else 1))
     samples = [column[np.isfinite(column)] for column in np.asarray(draws, float).T]
     if len(names) <= MOST_HISTOGRAMS:
-        varied = [row for row, sample in enumerate(samples) if len(np.unique(sample)) > 1]
-        shapes = [_histogram(ax, row, samples[row]) for row in varied]
+        shapes = [shape for row, sample in enumerate(samples) if (shape := _histogram(ax, row, sample))]
         handles, keys, shift = shapes[:1], ["middle 99% of draws"][: len(shapes)], 0.35
     else:
         tails = [0.025, 0.25, 0.75, 0.975]
@@ -133,8 +144,8 @@ def sensitivity(
 
     Many curves would hide each other, so beyond a few rows only their two ends are drawn.
     """
-    value, interval = np.asarray(value, float), np.asarray(interval, float)
-    widened = interval + delta * np.outer(np.asarray(bias_per_delta), [-1, 1])
+    value, interval = _finite(value), _finite(interval)
+    widened = interval + delta * np.outer(_finite(bias_per_delta), [-1, 1])
     if len(names) > MOST_CURVES or delta == 0:
         ax = axes_for(ax, len(names))
         width = min(0.6 * row_height(ax, len(names)), 6)
@@ -159,7 +170,7 @@ def sensitivity(
 def learning_curve(curve: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
     """Plot the objective by step. Given a row for each restart, the one that ends highest stands out."""
     ax = axes_for(ax)
-    curves = np.atleast_2d(np.asarray(curve, float))
+    curves = np.atleast_2d(_finite(curve))
     best = int(np.nan_to_num(curves[:, -1], nan=-np.inf).argmax())
     others = (
         ax.plot(np.delete(curves, best, axis=0).T, color="0.75", linewidth=0.8) if curves[1:].size else []
