@@ -1,6 +1,7 @@
 """The reasons to doubt a number, one to a file. Importing a module registers its check, in this order."""
 
 from . import (  # isort: skip  # noqa: F401
+    tiny_rewards,
     reading,
     dropped_censoring,
     lost_rows,
