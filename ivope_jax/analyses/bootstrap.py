@@ -74,8 +74,8 @@ class Bootstrap(Analysis):
             found.append(
                 f"{self._estimates.named(failed > 0)}: no value in up to {failed.max():,} of "
                 f"{len(self._draws):,} bootstrap replicates, which failed because {cause}. The standard "
-                "errors and intervals use the other replicates, and may be too narrow. Merge rare states, or "
-                "log more of them."
+                "errors and intervals use the other replicates, and may be too narrow. Merge rare states or "
+                "actions, or log more of them."
             )
         if clusters is not None and clusters < FEW_CLUSTERS:
             found.append(

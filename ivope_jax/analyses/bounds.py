@@ -8,8 +8,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ..checks.lasting_confounder import direct_transitions
 from ..core.values.bounds import bound_errors, value_bounds
 from ..errors import InputError
+from ..problems.cures import either, end_the_process, explain_unusable, uses_no_row
 from ..problems.estimates import Estimates
 from ..report.tables import Section
 from .results import Analysis, written
@@ -63,19 +65,20 @@ class Bounds(Analysis):
     def _warnings(self) -> list[str]:
         found = []
         endless = np.isnan(self.low)
+        if uses_no_row(problem := self._estimates.problem):
+            return [f"There are no bounds. {explain_unusable(problem)}"]
         if endless.any():
             found.append(
                 f"{self._estimates.named(endless)}: "
-                "no bounds, because the fitted process may never end. Lower the "
-                "discount, or give horizon=."
+                "no bounds, because the fitted process may never end. " + end_the_process(problem)
             )
         impossible = (np.abs(self._chances - 0.5) > 0.5 + 1e-9).any(axis=1)
         if impossible.any():
             found.append(
                 f"{self._estimates.named(impossible)}: "
                 "the estimated chance of reaching a state that is not identified "
-                "lies outside 0 to 1, so sampling noise dominates it. Rely on conf_int and not on low and "
-                'high, or fit with transitions="direct" if only the rewards are confounded.'
+                "lies outside 0 to 1, so sampling noise dominates it. "
+                + either("rely on conf_int and not on low and high", direct_transitions(self._estimates))
             )
         return found
 
@@ -107,6 +110,6 @@ def bounds(estimates: Estimates, value_range: Any) -> Bounds:
     if not problem.features.tabular:
         raise InputError(
             "bounds is for tabular fits. With shared features or a formula, a lack of identification belongs "
-            "to no particular state. Fit without features=, or use fewer features."
+            "to no particular state. Use iv.fit without features=, or find fewer features that give a value."
         )
     return Bounds(estimates, amounts)._warned()

@@ -17,6 +17,7 @@ from ..core.summaries.summary import Summary
 from ..data.arguments import checked_choice, checked_horizon, checked_number
 from ..data.policies.logged import follows_logs
 from ..errors import NotIdentifiedError, listing, warn
+from ..problems.cures import end_the_process, explain_unusable, uses_no_row
 from ..problems.estimates import Estimates
 from ..problems.finite import FiniteProblem
 from ..problems.problem import Problem
@@ -170,14 +171,13 @@ def _require_values(estimates: Estimates) -> None:
         return
     row, names = failed[0], [estimates.names[row] for row in failed]
     others = f" The same goes for {listing(names[1:])}." if names[1:] else ""
-    if not estimates.assessment.ends[row]:
+    problem, quantities = estimates.problem, estimates.quantities
+    if uses_no_row(problem):
+        raise NotIdentifiedError(f"No policy's value is identified. {explain_unusable(problem)}")
+    if quantities.looks_ahead and not estimates.assessment.ends[row]:
         raise NotIdentifiedError(
             f"Under policy {names[0]!r} the fitted process never ends, so its rewards have no finite sum at "
-            f"discount={estimates.quantities.discount:g}. Lower the discount, give horizon=, or mark true "
-            f"endings with terminal=.{others}"
+            f"discount={quantities.discount:g}. {end_the_process(problem)}{others}"
         )
-    cause = estimates.problem.explain(estimates.quantities, int(row))
-    if dropped := estimates.problem.unusable_rows:
-        name = estimates.problem.method.name
-        cause += f" The {name} could not use {dropped:,} rows whose level has only one row or one cluster."
+    cause = f"{problem.explain(quantities, int(row))} {explain_unusable(problem)}".rstrip()
     raise NotIdentifiedError(f"The value of policy {names[0]!r} is not identified: {cause}{others}")

@@ -3,7 +3,7 @@
 from ..core.statistics import stability
 from ..problems.estimates import Estimates
 from .contract import Finding, check
-from .unstable_transitions import STEADIER_TRANSITIONS, is_unstable, unstable_transitions
+from .unstable_transitions import is_unstable, steadier_transitions, unstable_transitions
 
 MOST_AMPLIFICATION = 2.0
 
@@ -19,6 +19,7 @@ def amplified_errors(estimates: Estimates) -> Finding:
         return Finding(amplification=factor)
     return Finding(
         f"Under {estimates.named(rows)}, negative transition probabilities can magnify errors in the "
-        f"rewards up to {factor[rows].max():,.1f} times. Gather more rows, {STEADIER_TRANSITIONS}.",
+        f"rewards up to {factor[rows].max():,.1f} times. "
+        + steadier_transitions(estimates, "gather more rows"),
         amplification=factor,
     )

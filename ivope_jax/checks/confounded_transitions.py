@@ -7,6 +7,7 @@ import numpy as np
 from ..core.statistics.transition_gap import transition_gap
 from ..problems.estimates import Estimates
 from .contract import SIGNIFICANCE, Finding, Skipped, check
+from .lasting_confounder import instrumented_transitions
 
 TRANSITION_FIELDS = ("transition_difference", "transition_std_error", "transition_p_value")
 
@@ -39,6 +40,6 @@ def confounded_transitions(estimates: Estimates) -> Finding | Skipped:
         return Finding(**statistics)
     return Finding(
         f"Direct and instrumented transitions disagree about {estimates.named(rows)}, so transitions "
-        'look confounded too. Fit with transitions="instrumented".',
+        f"look confounded too. {instrumented_transitions(estimates)}",
         **statistics,
     )

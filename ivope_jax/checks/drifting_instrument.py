@@ -1,9 +1,9 @@
 """The instrument's rate changes with the calendar while rewards do, so the calendar confounds it."""
 
+from ..problems.cures import either, trust_the_randomisation
 from ..problems.estimates import Estimates
 from ..problems.residual_tests import PERIOD_COLUMNS
 from .contract import AUTOMATIC_LEVEL, Finding, check
-from .lasting_confounder import TRUST_THE_RANDOMISATION
 
 
 @check(Estimates, "evaluate")
@@ -23,9 +23,9 @@ def drifting_instrument(estimates: Estimates) -> Finding:
         return Finding()
     if estimates.residual_tests.calendar >= AUTOMATIC_LEVEL:
         return Finding()
+    place = "the state" if problem.features.finite else "the formulas"
     return Finding(
         "The instrument's rate changes over time, as in a staged roll-out, and so do the rewards for reasons "
-        f"that the state does not hold. The estimates mix the two up. {TRUST_THE_RANDOMISATION}, which "
-        "compares rows only with others of the same chance. Otherwise put the period in the state, or in "
-        "the formulas."
+        "that the state does not hold. The estimates mix the two up. "
+        + either(trust_the_randomisation(problem), f"put the period in {place}")
     )

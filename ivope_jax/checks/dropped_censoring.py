@@ -12,14 +12,17 @@ def dropped_censoring(problem: Problem) -> Finding:
     facts = problem.facts
     share = facts.dropped and facts.dropped / (facts.dropped + problem.num_rows)
     what = f"censored='drop' left out {in_rows(facts.dropped)} ({share:.1%})"
+    keep = "censored='keep'"
+    if problem.engine.source.summary.discrete and not problem.method.borrows_rows:
+        keep += " and either transitions='direct' or method='two_stage'"
     if facts.endings_cut_off:
         return Finding(
             f"{what}, and the logs stop at a fixed step. Terminal rows at that step stay and the others go, "
-            f"so episodes seem to end sooner than they do and values are biased. Use censored='keep'."
+            f"so episodes seem to end sooner than they do and values are biased. Use {keep}."
         )
     if share > MOST_DROPPED:
         return Finding(
             f"{what}. Values are biased if those differ from the rows that stay, as when terminal rows can "
-            "never be censored. Compare with censored='keep'."
+            f"never be censored. Compare with {keep}."
         )
     return Finding()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..problems.cures import either, fewer_coefficients
 from ..problems.estimates import Estimates
 from .contract import Finding, check
 from .weak_instrument import weak_rows
@@ -27,7 +28,7 @@ def few_rows(estimates: Estimates) -> Finding:
             "contrast between policies. Otherwise fit with cluster=False, if the effects are all that "
             "rows have in common."
         )
-    cure = "Merge rare states or actions, or share strength through features."
+    cure = either("merge rare states or actions", fewer_coefficients(estimates.problem))
     cure = "The bootstrap is no better. Merge rare categories, or use fewer terms." if effects else cure
     units = "clusters" if estimates.problem.engine.num_clusters else "rows"
     return Finding(

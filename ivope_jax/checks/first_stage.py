@@ -6,7 +6,7 @@ from ..errors import listing
 from ..problems.problem import Problem
 from ..report.tables import number
 from .contract import Finding, check
-from .weak_instrument import WEAK_F
+from .weak_instrument import WEAK_F, robust_set_advice
 
 
 @check(Problem, "diagnostics", "first_stage_f", "joint_f", needs_instrument=True)
@@ -28,7 +28,7 @@ def first_stage(problem: Problem) -> Finding:
         remarks.append("inf: the instrument determines the action there, so it corrects nothing.")
     if problem.follows_nudges:
         remarks.append("These F are for today's nudge, given the state. evaluate judges the earlier nudges.")
-    follow_up = "evaluate warns of each value that depends on this, and result.robust_set() stays valid."
+    follow_up = f"evaluate warns of each value that depends on this. {robust_set_advice(problem)}"
     if weak and finite and not problem.features.tabular and joint >= WEAK_F:
         remarks.append("Some states are weak alone, but they share features, and the joint F is strong.")
     elif weak:

@@ -28,9 +28,11 @@ def impossible_value(estimates: Estimates) -> Finding | Skipped:
     )
     if not rows.any():
         return Finding(allowed_range=allowed)
+    cause = "The instrument is too weak or not valid" if estimates.instrumented else "The rows are too few"
+    cause += "" if estimates.problem.features.tabular else ", or the features do not fit"
     return Finding(
         f"The estimate for {estimates.named(rows)} lies outside what the observed rewards allow, which is "
-        f"{number(allowed[0])} to {number(allowed[1])}. The instrument is too weak or not valid, or the "
-        "features do not fit. Do not use the number; see result.diagnostics() and fit.diagnostics().",
+        f"{number(allowed[0])} to {number(allowed[1])}. {cause}. Do not use the number; "
+        "see result.diagnostics() and fit.diagnostics().",
         allowed_range=allowed,
     )

@@ -1,9 +1,28 @@
 """The history test: with a fresh confounder and a Markov state, the whole past is a valid instrument."""
 
+from ..problems.cures import either, trust_the_randomisation
 from ..problems.estimates import Estimates
 from .contract import AUTOMATIC_LEVEL, Finding, check
 
-TRUST_THE_RANDOMISATION = "If the nudge was randomised at each step, pass instrument=iv.randomized(nudge)"
+
+def direct_transitions(estimates: Estimates) -> str:
+    """Offer direct transitions, unless the fit has them or this test rejects the state that they trust."""
+    problem, history = estimates.problem, estimates.problem.history
+    if not (problem.instrumented and problem.method.instruments_transitions):
+        return ""
+    tested = history is not None and history.has_earlier_rows and (history.trusts_state or history.nudges)
+    if tested and estimates.residual_tests.past < AUTOMATIC_LEVEL:
+        return ""
+    return 'fit with transitions="direct" if only rewards are confounded'
+
+
+def instrumented_transitions(estimates: Estimates) -> str:
+    """Tell a fit with direct transitions to give them up, and its method too if that needs them."""
+    problem, method = estimates.problem, estimates.problem.method.with_instrumented_transitions()
+    refused = method.refusal(problem.engine.source.summary, problem.features) or (
+        estimates.quantities.horizon and not method.takes_horizon
+    )
+    return 'Fit with transitions="instrumented"' + (' and method="two_stage".' if refused else ".")
 
 
 @check(Estimates, "evaluate")
@@ -29,9 +48,10 @@ def lasting_confounder(estimates: Estimates) -> Finding:
     if direct:
         return Finding(
             f"{evidence} Direct transitions do not use the randomisation, and are biased if that also moves "
-            'the state. Fit with transitions="instrumented".'
+            f"the state. {instrumented_transitions(estimates)}"
         )
+    cure = f"{either(randomized)} " if (randomized := trust_the_randomisation(problem)) else ""
     return Finding(
         f"{evidence} Either way the state is not a valid instrument, and estimates may be far off or have "
-        f"the wrong sign. {TRUST_THE_RANDOMISATION}. If the state is at fault, add what it lacks."
+        f"the wrong sign. {cure}If the state is at fault, add what it lacks."
     )

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from ..core.methods.contract import Method, thin_level_cure
+from ..core.methods.contract import Method
 from ..core.statistics.assessment import Assessment
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
+from ..problems.cures import either, leave_rows_out
 from ..problems.estimates import Estimates
 from .contract import Finding, Skipped, check
-from .weak_instrument import FEWER_NUDGE_COLUMNS, HARMLESS_SPARE_NUDGES, WEAK_F, levels_in_words
+from .weak_instrument import HARMLESS_SPARE_NUDGES, WEAK_F, fewer_nudge_columns, levels_in_words
 
 # In standard errors.
 MOST_BIAS = 0.5
@@ -38,10 +39,13 @@ def many_levels(estimates: Estimates) -> Finding | Skipped:
     if not rows.any():
         return Finding(relative_bias=bias)
     cause = f"The instrument has too many levels for its strength: its {levels_in_words(problem)}"
-    cure = f"Fit with {thin_level_cure()}, which removes this bias, or merge levels."
     if problem.follows_nudges:
         cause = f"The nudges move the state too little for so many states: {problem.num_levels:,} columns"
-        cure = FEWER_NUDGE_COLUMNS
+    cure = (
+        fewer_nudge_columns(problem)
+        if problem.follows_nudges
+        else either(leave_rows_out(problem), "merge levels")
+    )
     return Finding(
         f"{cause} bias {estimates.named(rows)} towards the confounded answer, by "
         f"{'up to' if rows.sum() > 1 else 'about'} {np.abs(bias[rows]).max():,.1f} standard errors. {cure}",

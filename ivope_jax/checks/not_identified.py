@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..problems.cures import explain_unusable, uses_no_row
 from ..problems.estimates import Estimates
 from .contract import Finding, check
 
@@ -10,7 +11,8 @@ from .contract import Finding, check
 def not_identified(estimates: Estimates) -> Finding:
     missing, found = np.isnan(estimates.value), []
     if missing.any():
-        found.append(f"The logs do not determine {estimates.named(missing)}; the result is NaN there.")
+        cause = f" {explain_unusable(estimates.problem)}" if uses_no_row(estimates.problem) else ""
+        found.append(f"The logs do not determine {estimates.named(missing)}; the result is NaN there.{cause}")
     if (rows := ~missing & ~estimates.identified).any():
         found.append(
             f"{estimates.named(rows)}: not identified. The number comes from the ridge and not from the "

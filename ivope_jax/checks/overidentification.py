@@ -3,6 +3,7 @@
 import math
 
 from ..core.statistics.hansen import hansen
+from ..problems.cures import either
 from ..problems.problem import Problem
 from .contract import AUTOMATIC_LEVEL, SIGNIFICANCE, Finding, Skipped, check
 
@@ -43,7 +44,7 @@ def overidentification(problem: Problem) -> Finding | Skipped:
         p_value = betaincc(freedom / 2, (clusters - freedom) / 2, min(statistic / clusters, 1))
 
     return Finding(
-        *([_rejection(p_value)] if p_value < AUTOMATIC_LEVEL else []),
+        *([_rejection(problem, p_value)] if p_value < AUTOMATIC_LEVEL else []),
         remarks=[f"Hansen's J leaves out {set_aside:,} levels that {silent}."] if set_aside else [],
         j_statistic=statistic,
         j_degrees_of_freedom=freedom,
@@ -55,12 +56,18 @@ def overidentification(problem: Problem) -> Finding | Skipped:
 def marginal_overidentification(problem: Problem) -> Finding:
     """Diagnostics are asked for, so they also report a rejection at the usual level."""
     p_value = overidentification(problem).statistics.get("j_p_value", 1.0)
-    return Finding(_rejection(p_value)) if AUTOMATIC_LEVEL <= p_value < SIGNIFICANCE else Finding()
+    return Finding(_rejection(problem, p_value)) if AUTOMATIC_LEVEL <= p_value < SIGNIFICANCE else Finding()
 
 
-def _rejection(p_value: float) -> str:
+def _rejection(problem: Problem, p_value: float) -> str:
+    randomized = problem.history is not None and problem.history.nudges is not None
+    lacking = "the state misses" if problem.features.tabular else "the features miss"
+    cure = either(
+        "try parts of the instrument" * (not randomized),
+        "add to the state what it lacks" if problem.features.tabular else "use richer features",
+    )
     return (
         f"Hansen's J test rejects (p = {p_value:.2g}): the instrument's levels disagree about the "
-        "mean rewards. It acts on the reward directly, the features miss something, or effects differ "
-        "between the units that different levels move. Try parts of the instrument, or richer features."
+        f"mean rewards. It acts on the reward directly, {lacking} something, or effects differ "
+        f"between the units that different levels move. {cure}"
     )

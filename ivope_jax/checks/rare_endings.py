@@ -31,9 +31,10 @@ def rare_endings(estimates: Estimates) -> Finding:
     if not (rows := (change > bound * estimates.std_error) & estimates.identified).any():
         return Finding()
     seen = f"only {endings} ending{'s' * (endings > 1)}" if endings else "no ending"
+    nearer = " or a shorter horizon" if quantities.horizon else " or a horizon" * problem.method.takes_horizon
     return Finding(
         f"The logs show {seen}, too few for a reliable interval: {estimates.named(rows)} would change much "
-        "with one more. Gather more rows, or look less far ahead with a lower discount or a horizon."
+        f"with one more. Gather more rows, or look less far ahead with a lower discount{nearer}."
         + " If episodes cannot end, leave out the terminal column."
         * (not endings)
     )

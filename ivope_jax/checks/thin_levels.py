@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..core.methods.contract import thin_level_cure
+from ..problems.cures import either, leave_rows_out
 from ..problems.problem import Problem
 from .contract import Finding, check
 from .first_stage import first_stage
@@ -26,6 +26,6 @@ def thin_levels(problem: Problem) -> Finding:
     return Finding(
         f"The instrument has many thin levels: {share:.0%} of the rows are in levels of fewer than "
         f"{THIN_LEVEL} rows. That pulls estimates towards the confounded answer, while their standard "
-        f"errors stay small. Fit with {thin_level_cure()}, or merge levels.",
+        f"errors stay small. {either(leave_rows_out(problem), 'merge levels')}",
         thin_share=share,
     )

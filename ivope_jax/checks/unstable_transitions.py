@@ -5,10 +5,15 @@ from typing import Any
 import numpy as np
 
 from ..core.statistics import stability
+from ..problems.cures import either, fewer_coefficients, merge_states
 from ..problems.estimates import Estimates
 from .contract import Finding, Skipped, check
+from .lasting_confounder import direct_transitions
 
-STEADIER_TRANSITIONS = 'merge rare states, or fit with transitions="direct" if only rewards are confounded'
+
+def steadier_transitions(estimates: Estimates, first: str) -> str:
+    problem = estimates.problem
+    return either(first, merge_states(problem) or fewer_coefficients(problem), direct_transitions(estimates))
 
 
 def is_unstable(radius: Any) -> Any:
@@ -26,6 +31,6 @@ def unstable_transitions(estimates: Estimates) -> Finding | Skipped:
         return Finding(spectral_radius=radius)
     return Finding(
         f"The fitted transitions are unstable under {estimates.named(rows)}: errors grow from step to "
-        f"step instead of fading. Lower the discount, {STEADIER_TRANSITIONS}.",
+        f"step instead of fading. {steadier_transitions(estimates, 'lower the discount')}",
         spectral_radius=radius,
     )

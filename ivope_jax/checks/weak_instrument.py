@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from ..core.methods.contract import Method, thin_level_cure
+from ..core.methods.contract import Method
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
+from ..problems.cures import either, fewer_coefficients, leave_rows_out, merge_states
 from ..problems.estimates import Estimates
 from ..problems.problem import Problem
 from .contract import Finding, check
+from .few_clusters import FEW_CLUSTERS
 
 WEAK_F = 10.0
 # Mikusheva and Sun's (2022) cutoff for (F − 1) √(K / 2), above which a jackknife with K instruments is sound.
@@ -70,22 +72,35 @@ def weak_instrument(estimates: Estimates) -> Finding:
     text = (
         f"The instrument is weak for {estimates.named(rows)}: the first-stage F is "
         f"{'as low as ' * int(rows.sum() > 1)}{np.floor(10 * strength[rows].min()) / 10:.1f}, where "
-        f"{WEAK_F:g} or more is wanted. The estimate and its interval may be far off. Use "
-        "result.robust_set() for an interval that stays valid, and fit.diagnostics() to see where the "
-        "instrument is weak."
+        f"{WEAK_F:g} or more is wanted. The estimate and its interval may be far off. "
+        f"{robust_set_advice(problem)} fit.diagnostics() shows where the instrument is weak."
     )
     if _nudge_moves_actions(problem):
-        text += f" The nudge does move the action, but moves the state too little. {FEWER_NUDGE_COLUMNS}"
+        text += " The nudge does move the action, but moves the state too little. "
+        text += fewer_nudge_columns(problem)
     elif problem.follows_nudges:
-        text += " In some state the nudge hardly moves the action. Merge rare states, or log more rows."
+        text += " In some state the nudge hardly moves the action. "
+        text += either(merge_states(problem) or fewer_coefficients(problem), "log more rows")
     elif problem.method.biased_by_thin_levels and (surplus := _surplus_levels(problem)) >= 4:
-        suited = strong_together(strength[rows], surplus).any()
+        cure = strong_together(strength[rows], surplus).any() and leave_rows_out(problem)
         text += f" It has {levels_in_words(problem)}: merge some"
-        text += f", or fit with {thin_level_cure()}, which needs less of each." if suited else "."
+        text += f", or {cure}, which needs less of each." if cure else "."
     return Finding(text, first_stage_f=strength)
 
 
-FEWER_NUDGE_COLUMNS = "Use fewer states, or features that they share, or log more episodes."
+def robust_set_advice(problem: Problem) -> str:
+    """It needs more clusters than moments, of which there may be one for each level and each of two terms."""
+    clusters = problem.engine.num_clusters or math.inf
+    few = clusters < FEW_CLUSTERS or clusters <= 2 * problem.num_levels
+    return f"result.robust_set() allows for a weak instrument{', but may need more clusters' * few}."
+
+
+def fewer_nudge_columns(problem: Problem) -> str:
+    return either(
+        "use fewer states" * problem.features.finite, fewer_coefficients(problem), "log more episodes"
+    )
+
+
 _STATE_MOVES_LITTLE = (
     f"The nudge moves the action well, but earlier nudges move the state only a little, so F is below "
     f"{WEAK_F:g}. The standard errors allow for that."

@@ -1,6 +1,7 @@
 """Which states and actions keep a policy's value from being identified, in words."""
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,10 +11,15 @@ from ..data.cells.cells import Cells
 from ..data.cells.graph import Moves
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
-from ..errors import listing
+from ..errors import InputError, listing
+from .cures import either, fewer_coefficients, merge_states, tell_states_apart
+from .residual_tests import residual_tests
 
 if TYPE_CHECKING:
     from .finite import FiniteProblem
+
+# The history test is made at one discount for all, and so at a looser level than that of its warning.
+TYPICAL_DISCOUNT, DOUBT = 0.9, 0.05
 
 
 def _needed_pairs(cells: Cells, policy: Floats, start: Floats, steps: int | None) -> Mask:
@@ -44,7 +50,11 @@ def explain_pairs(problem: "FiniteProblem", policy: Floats, start: Floats, steps
         "rows of {} are censored, and none continues": unfollowed & (needed | shared) & (steps != 1),
     }
     found = [cause.format(_pair_names(cells, pairs)) for cause, pairs in causes.items() if pairs.any()]
-    advice = "Change the policy or the start, merge rare states, or share strength through features=."
+    several = len(cells.states) > 1
+    change = "change the policy or the start" if several else "change the policy"
+    advice = either(change, merge_states(problem), fewer_coefficients(problem))
+    history = problem.history
+    moves = history is not None and bool(history.moving) and problem.instrumented
     if shared and _nearly_collinear(problem.features.array[logged]):
         advice = (
             "Some features are collinear to within a millionth, as a date is with the constant, and that is "
@@ -52,12 +62,26 @@ def explain_pairs(problem: "FiniteProblem", policy: Floats, start: Floats, steps
         )
     elif shared and unfollowed.any() and steps != 1:
         advice = "With features= such rows bear on every policy. Remove them, or fit with censored='drop'."
-    elif cells.basis is None and not cells.crossed and len(cells.states) > 1 and problem.num_levels < width:
-        advice = (
-            f"The instrument has {problem.num_levels:,} levels for {width:,} features. If the "
-            "confounder is drawn afresh at each step, list the state's columns in instrument= too."
-        )
+    elif moves and history and history.nudges and problem.num_levels < width:
+        advice = tell_states_apart(problem) if logged[needed].all() else advice
+    elif cells.basis is None and not cells.crossed and several and problem.num_levels < width:
+        advice = f"The instrument has {problem.num_levels:,} levels for {width:,} features. "
+        if moves and steps != 1 and _state_is_in_doubt(problem):
+            advice += "The previous step casts doubt on the state as an instrument. "
+            advice += tell_states_apart(problem)
+        else:
+            advice += "If the confounder is drawn afresh at each step, list the state's columns in "
+            advice += "instrument= too."
     return "; ".join([*found, f"the first stage has rank {problem.rank:,} of {width:,}"]) + f". {advice}"
+
+
+def _state_is_in_doubt(problem: "FiniteProblem") -> bool:
+    """Make the history test that a fit with the state in its instrument would face."""
+    trusting = replace(problem, cells=replace(problem.cells, crossed=True))
+    try:
+        return residual_tests(trusting, TYPICAL_DISCOUNT).past < DOUBT
+    except InputError:  # That fit would be too large, and has never been tested.
+        return False
 
 
 def _nearly_collinear(features: NDArray[np.float64]) -> bool:

@@ -11,6 +11,7 @@ from ..data.formulas.specification import Specification
 from ..errors import listing
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities
+from .cures import tell_states_apart
 
 if TYPE_CHECKING:
     from .formula import FormulaProblem
@@ -40,6 +41,16 @@ def explain_terms(problem: "FormulaProblem", quantities: Quantities, row: int) -
         else f"Each feature that involves {specification.action!r} needs its own instrument column that "
         "moves it: add the matching products or powers of the instrument, or simplify features=."
     )
+    history = problem.history
+    moves = history is not None and bool(history.moving)
+    if specification.randomized:
+        advice = tell_states_apart(problem) if moves else "The nudge varies too little. Simplify features=."
+    elif absent and moves and quantities.looks_ahead:
+        advice = (
+            f"instrument= lacks {listing(absent)}. Add the terms that never change. One that moves is valid "
+            "only if no confounder lasts, so leave it out if it has drawn a warning, on the previous step or "
+            f"of Nickell bias. {tell_states_apart(problem)}"
+        )
     return (
         f"the first stage has rank {rank:,} of {logged_rank:,}, and does not tell the effects of "
         f"{listing(names, 10)} apart. {advice}"

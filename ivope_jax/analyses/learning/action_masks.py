@@ -8,6 +8,14 @@ from numpy.typing import NDArray
 from ...data.cells.graph import Moves
 from ...data.tables.coding import Mask
 from ...errors import NotIdentifiedError, listing
+from ...problems.cures import (
+    either,
+    end_the_process,
+    explain_unusable,
+    fewer_coefficients,
+    merge_states,
+    uses_no_row,
+)
 from ...problems.finite import FiniteProblem
 
 
@@ -51,15 +59,15 @@ def action_masks(
         _require_start(problem, ActionMasks(allowed, identified, viable), start)
         found = ActionMasks(allowed, identified, _pruned(moves, viable, goes_on, must_end))
         if (start[~found.open_states] > 0).any():
-            raise never_ends("Under every policy that the logs identify")
+            raise never_ends(problem, "Under every policy that the logs identify")
     _require_start(problem, found, start)
     return found
 
 
-def never_ends(under: str) -> NotIdentifiedError:
+def never_ends(problem: FiniteProblem, under: str) -> NotIdentifiedError:
     return NotIdentifiedError(
         f"{under}, the fitted process may never end, so its rewards have no finite sum at discount=1. "
-        "Lower the discount, give horizon=, or mark true endings with terminal=."
+        + end_the_process(problem)
     )
 
 
@@ -67,6 +75,9 @@ def _require_start(problem: FiniteProblem, found: ActionMasks, start: NDArray[np
     states, stuck = problem.cells.states, ~found.open_states & (start > 0)
     if not stuck.any():
         return
+
+    if uses_no_row(problem):
+        raise NotIdentifiedError(f"There is no policy to learn. {explain_unusable(problem)}")
 
     def named(flags: Mask) -> str:
         return listing(states[state] for state in np.flatnonzero(flags))
@@ -80,8 +91,14 @@ def _require_start(problem: FiniteProblem, found: ActionMasks, start: NDArray[np
         cause = f"from {named(stuck)}, every allowed action can lead to {' or to '.join(ends)}"
     raise NotIdentifiedError(
         f"There is no policy to learn: {cause}. An action is identified in a state if the instrument changes "
-        "how often it is taken there. Check the instrument, allow more actions, change the start, merge rare "
-        "states, or share strength through features=."
+        "how often it is taken there. "
+        + either(
+            "check the instrument" * problem.instrumented,
+            "allow more actions" * (not found.allowed.all()),
+            "change the start" * (len(states) > 1),
+            merge_states(problem),
+            fewer_coefficients(problem),
+        )
     )
 
 

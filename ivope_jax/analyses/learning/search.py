@@ -148,7 +148,7 @@ class _Task:
     def no_beginning(self, logging: Floats) -> NotIdentifiedError:
         estimates = self.estimates(logging[None], ("logging",))
         if self.discount == 1 and not estimates.assessment.ends[0]:
-            return never_ends("Under the logging policy, where the search begins")
+            return never_ends(self.problem, "Under the logging policy, where the search begins")
         cause = (
             "the fitted process is unstable. Lower the discount, use fewer features or add a ridge."
             if np.isfinite(estimates.value + estimates.std_error)[0]
@@ -164,7 +164,7 @@ class _Task:
         tidy = np.where(masks.open_states[:, None], tidy, policy)
         estimates = self.estimates(tidy, ("greedy", "trimmed", "as found"))
         if self.discount == 1 and not estimates.assessment.ends[1]:
-            raise never_ends("Under the best policy")
+            raise never_ends(self.problem, "Under the best policy")
         objective = estimates.value - self.pessimism * estimates.std_error
         slack = 1e-3 * estimates.std_error[2] + 1e-12 * abs(objective[2])
         for row in range(2):

@@ -28,6 +28,8 @@ class Method(ABC):
         biased_by_thin_levels: Whether a row's part in its own first stage pulls it towards the confounded
             answer. The checks on many levels and on weak instruments go by this.
         instruments_transitions: False if it assumes that only the reward is confounded.
+        takes_horizon: False if it refuses a horizon of several steps, which messages then do not advise.
+        borrows_rows: False if it refuses censored rows that borrow the next states of others.
     """
 
     name: str
@@ -35,6 +37,8 @@ class Method(ABC):
     resampled_by_refitting: bool = True
     biased_by_thin_levels: bool = True
     instruments_transitions: bool = True
+    takes_horizon: bool = True
+    borrows_rows: bool = True
 
     @property
     def label(self) -> str:
@@ -60,6 +64,10 @@ class Method(ABC):
         """Return how far, from 0 to 1, each group's weight follows the variance seen in its own level."""
         return 0.0
 
+    def with_instrumented_transitions(self) -> "Method":
+        """Return what `method=` names, whatever `transitions=` was."""
+        return self
+
     def for_transition_test(self) -> "Method":
         """Return the nearest method that instruments transitions, and fits rewards apart from the policy."""
         return self
@@ -76,6 +84,6 @@ def register(method: Method) -> Method:
     return method
 
 
-def thin_level_cure() -> str:
-    """Return the argument that selects a method which thin levels do not bias, for messages."""
-    return next(f'method="{name}"' for name, method in METHODS.items() if not method.biased_by_thin_levels)
+def thin_level_method() -> Method:
+    """Return a method which thin levels do not bias, for messages to advise."""
+    return next(method for method in METHODS.values() if not method.biased_by_thin_levels)

@@ -48,6 +48,9 @@ class Direct(Method):
     def trust_in_variances(self, summary: Summary, model: Model) -> Array | float:
         return self.rewards.trust_in_variances(summary, model)
 
+    def with_instrumented_transitions(self) -> Method:
+        return self.rewards
+
     def for_transition_test(self) -> Method:
         return self.rewards.for_transition_test()
 

@@ -78,7 +78,7 @@ class Efficient(Method):
 
 
 # Its weights need the spread of real rewards, which a resampled summary does not have.
-register(Efficient("efficient", resampled_by_refitting=False))
+register(Efficient("efficient", resampled_by_refitting=False, takes_horizon=False))
 
 
 @record

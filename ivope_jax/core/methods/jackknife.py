@@ -28,6 +28,11 @@ class Jackknife(Method):
         plain = TWO_STAGE.fit(kept, features, ridge)
         products = _leave_out(kept).cross_products(kept, features)
         inverse, span = _invert(products.features / kept.num_rows, plain.span, ridge)
+        # With no row left every mean is 0 / 0, and nothing is identified.
+        empty, identity = kept.num_rows == 0, jnp.eye(inverse.shape[-1])[None]
+        span = replace(
+            span, scale=jnp.where(empty, 1, span.scale), null=jnp.where(empty, identity, span.null)
+        )
         reward_coefficients, dynamics = products.solve(inverse / kept.num_rows)
         return replace(plain, reward_coefficients=reward_coefficients, dynamics=dynamics, span=span)
 
@@ -38,8 +43,8 @@ class Jackknife(Method):
         if summary.borrows_next_states:
             return (
                 f"method={self.name!r} does not apply with censored='keep': censored rows borrow the next "
-                "states of other rows, so no row can be left out. Use transitions='direct', or "
-                "censored='drop'."
+                "states of other rows, so no row can be left out. Use transitions='direct' or "
+                "method='two_stage'. censored='drop' also works, if the censored rows are like the others."
             )
         for name, size in _cluster_tables(summary, features).items():
             if size > LARGEST_WORKSPACE:
@@ -55,7 +60,9 @@ class Jackknife(Method):
 
 
 # A resampled row's copies cannot be left out, so refitting would bring the bias back.
-register(Jackknife("jackknife", resampled_by_refitting=False, biased_by_thin_levels=False))
+register(
+    Jackknife("jackknife", resampled_by_refitting=False, biased_by_thin_levels=False, borrows_rows=False)
+)
 
 
 def _leave_out(summary: Summary) -> Any:

@@ -58,7 +58,7 @@ def _as_threefry(key: PRNGKeyArray) -> PRNGKeyArray:
     """
     words = jax.random.key_data(key)
     chex.assert_rank(words, 1, custom_message="key must be one key; vmap over several.")
-    first = jax.random.wrap_key_data(jnp.resize(words, 2), impl="threefry2x32")
+    first = jax.random.wrap_key_data(jnp.resize(words, (2,)), impl="threefry2x32")
     return reduce(jax.random.fold_in, words[2:], first)
 
 

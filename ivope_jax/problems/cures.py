@@ -1,0 +1,83 @@
+"""Cures that several messages offer. Each is empty for a fit that has it already, or would refuse it."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ..core.methods.contract import thin_level_method
+from ..core.methods.direct import Direct
+from ..core.statistics.assessment import rows_dropped
+
+if TYPE_CHECKING:
+    from .problem import Problem
+
+# A method that loses more of the rows than this answers another question, or none.
+MOST_UNUSABLE = 0.5
+
+
+def either(*cures: str) -> str:
+    """Return a sentence that offers the cures which are not empty. There must be one."""
+    *first, last = filter(None, cures)
+    text = ", ".join([*first, f"or {last}"]) if first else last
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def merge_states(problem: "Problem") -> str:
+    return "merge rare states" if problem.features.finite and problem.features.policy_shape[0] > 1 else ""
+
+
+def fewer_coefficients(problem: "Problem") -> str:
+    return "share strength through features=" if problem.features.tabular else "use fewer features"
+
+
+def give_horizon(problem: "Problem") -> str:
+    return "give horizon=" if problem.method.takes_horizon else ""
+
+
+def end_the_process(problem: "Problem") -> str:
+    """Return the sentence for a value that looks ahead without a horizon, and has no finite sum."""
+    return either("lower the discount", give_horizon(problem), "mark true endings with terminal=")
+
+
+def trust_the_randomisation(problem: "Problem") -> str:
+    if problem.facts.instrument_fixed or (problem.history and problem.history.nudges):
+        return ""
+    return "pass instrument=iv.randomized(nudge) if the nudge was randomised at each step"
+
+
+def tell_states_apart(problem: "Problem") -> str:
+    """Return the sentence for a moving state that the instrument neither holds nor moves enough."""
+    if problem.history and problem.history.nudges:
+        fewer = merge_states(problem) or fewer_coefficients(problem)
+        return f"iv.randomized tells states apart by earlier nudges. {either('raise lags=', fewer)}"
+    if problem.facts.instrument_fixed:
+        return "Only an instrument that is drawn afresh at each step can stand in for a state that moves."
+    return either(trust_the_randomisation(problem), "add lags of the nudge to instrument=")
+
+
+def leave_rows_out(problem: "Problem") -> str:
+    """Offer a method that thin levels do not bias."""
+    engine, method = problem.engine, thin_level_method()
+    method = method if problem.method.instruments_transitions else Direct.of(method)
+    if method.refusal(engine.source.summary, problem.features):
+        return ""
+    lost = engine.num_clusters and engine.run(rows_dropped, replace(engine.estimator, method=method))
+    return "" if (lost or 0) > MOST_UNUSABLE * problem.num_rows else f'fit with method="{method.name}"'
+
+
+def explain_unusable(problem: "Problem") -> str:
+    """Say which rows the method cannot use and how to get them back, if there are any."""
+    if not (lost := problem.unusable_rows):
+        return ""
+    rows = f"any of the {lost:,} rows" if uses_no_row(problem) else f"{lost:,} rows"
+    clustered = problem.engine.num_clusters is not None
+    cause = "lie within one cluster" if clustered else "have one row"
+    finer = "name a cluster= that cuts across the levels (cluster=False if the rows are independent)"
+    cure = either(finer * clustered, "merge levels", 'fit with method="two_stage"')
+    return (
+        f"The {problem.method.name} could not use {rows}: their instrument levels {cause}, and leaving that "
+        f"out leaves no instrument. {cure}"
+    )
+
+
+def uses_no_row(problem: "Problem") -> bool:
+    return problem.unusable_rows >= problem.num_rows

@@ -1,0 +1,145 @@
+"""A message gives the true cause, and no cure that the fit has already, would refuse or has rejected."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ivope_jax as iv
+from ivope_jax.checks.lasting_confounder import direct_transitions
+from ivope_jax.checks.unstable_transitions import unstable_transitions
+from ivope_jax.problems.estimates import Estimates
+
+JUDGES = iv.simulate.bandit(num_actions=2, num_levels=60, strength=0.3)
+CASES = JUDGES.sample(1500)
+PUSH = iv.simulate.push().columns
+CROSSED, BARE = ["tier", "habit", "push"], ["tier", "push"]
+
+
+def said(call):
+    """Return the warnings and the refusal."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            call()
+        except iv.NotIdentifiedError as error:
+            return str(error)
+    assert all(each.category is iv.IVOPEWarning for each in caught)
+    return " ".join(str(each.message) for each in caught)
+
+
+def at_once(fit, **options):
+    return fit.evaluate({"a": 0}, discount=0, **options)
+
+
+def ahead(fit, **options):
+    return fit.evaluate({"a": 0, "b": 1}, **{"discount": 0.8, "start": iv.FIRST_STATES} | options)
+
+
+def unchecked(fit, discount, start):
+    return Estimates(fit._problem, *fit._problem.values({"a": 0, "b": 1}, discount, start, None))
+
+
+def pushes(**world):
+    return pd.DataFrame(iv.simulate.push(**world).episodes(4000, 8, seed=0))
+
+
+def test_a_jackknife_that_leaves_out_whole_levels_blames_the_clusters():
+    fit = iv.fit(CASES, **JUDGES.columns, method="jackknife", cluster="nudge")
+    for call in (
+        lambda: at_once(fit),
+        lambda: at_once(fit, unidentified="nan").bounds((0, 1)),
+        lambda: fit.optimize(discount=0),
+    ):
+        text = said(call)
+        assert "any of the 1,500 rows" in text and "cluster=" in text and "discount" not in text
+    assert fit._problem.rank == 0
+
+
+@pytest.mark.slow
+def test_so_does_that_of_a_formula():
+    roles = {"features": "action", "instrument": "C(nudge)", "action": "action", "reward": "reward"}
+    text = said(lambda: at_once(iv.fit_formula(CASES, **roles, method="jackknife", cluster="nudge")))
+    assert "cluster=" in text and "discount" not in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cluster", ["nudge", "pair"])
+def test_the_jackknife_is_advised_only_if_clusters_cut_across_the_levels(cluster):
+    fit = iv.fit(CASES | {"pair": np.arange(1500) // 2}, **JUDGES.columns, cluster=cluster)
+    text = said(lambda: at_once(fit))
+    assert "too many levels" in text and ("jackknife" in text) == (cluster == "pair")
+    assert ("robust_set() allows for a weak instrument, but may need" in text) == (cluster == "nudge")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("transitions", ["instrumented", "direct"])
+def test_the_jackknife_and_kept_censored_rows_are_not_advised_together(transitions):
+    world = iv.simulate.tabular(num_levels=100, ending=0.1)
+    logs = pd.DataFrame(world.sample(4000))
+    logs["next_state"] = logs.next_state.mask(logs.index % 8 == 0)
+    roles, direct = world.columns | {"transitions": transitions}, transitions == "direct"
+    text = " ".join(iv.fit(logs, **roles, censored="keep").diagnostics().warnings)
+    assert "many thin levels" in text and ("jackknife" in text) == direct
+    text = said(lambda: iv.fit(logs, **roles, censored="drop", method="jackknife"))
+    assert "censored='keep'" in text and ("method='two_stage'" in text) != direct
+
+
+def test_a_bandit_is_not_told_to_merge_states():
+    text = said(lambda: at_once(iv.fit(CASES | {"nudge": 0 * CASES["nudge"]}, **JUDGES.columns)))
+    assert text.endswith("Change the policy, or share strength through features=.")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("transitions", ["instrumented", "direct"])
+def test_a_horizon_is_advised_only_to_a_method_that_takes_one(transitions):
+    world = iv.simulate.tabular()
+    fit = iv.fit(world.sample(2000), **world.columns, method="efficient", transitions=transitions)
+    text = said(lambda: ahead(fit, discount=1, start=0))
+    assert "never ends" in text and ("horizon" in text) == (transitions == "direct")
+
+
+@pytest.mark.parametrize("redraw", [0, 1])
+def test_the_state_is_advised_as_an_instrument_only_if_the_history_test_allows(redraw):
+    text = said(lambda: ahead(iv.fit(pushes(redraw=redraw), **PUSH | {"instrument": BARE})))
+    assert ("list the state's columns" in text) == bool(redraw) != ("iv.randomized" in text)
+
+
+@pytest.mark.slow
+def test_a_formula_is_not_simply_sent_back_to_a_moving_state():
+    roles = {role: column for role, column in PUSH.items() if role != "state"} | {"features": "use*C(habit)"}
+    text = said(lambda: ahead(iv.fit_formula(pushes(), **roles | {"instrument": "push"})))
+    assert "leave it out if it has drawn a warning" in text and "iv.randomized" in text
+    text = said(
+        lambda: ahead(iv.fit_formula(pushes(), **roles | {"instrument": iv.randomized("push", lags=0)}))
+    )
+    assert "Raise lags=" in text and "products or powers" not in text
+
+
+@pytest.mark.slow
+def test_a_nudge_that_was_drawn_once_is_not_sent_to_randomized():
+    logs = pushes()
+    logs["push"] = logs.groupby("user").push.transform("first")
+    text = said(lambda: ahead(iv.fit(logs, **PUSH | {"instrument": CROSSED})))
+    assert "previous step predicts" in text and "iv.randomized" not in text
+
+
+@pytest.mark.slow
+def test_giving_up_direct_transitions_may_take_another_method():
+    fit = iv.fit(pushes(), **PUSH, transitions="direct", method="efficient")
+    assert 'transitions="instrumented" and method="two_stage"' in said(lambda: ahead(fit, horizon=4))
+    assert 'transitions="instrumented".' in said(lambda: ahead(fit))
+
+
+@pytest.mark.slow
+def test_direct_transitions_are_advised_neither_twice_nor_against_the_history_test():
+    world = iv.simulate.tabular(strength=0.03)
+    weak = unchecked(iv.fit(world.sample(2000), **world.columns), 0.99, 0)
+    assert 'transitions="direct"' in unstable_transitions(weak).warnings[0]
+    for redraw, transitions, advised in [
+        (1, "instrumented", True),
+        (1, "direct", False),
+        (0, "instrumented", False),
+    ]:
+        fit = iv.fit(pushes(redraw=redraw), **PUSH, transitions=transitions)
+        assert bool(direct_transitions(unchecked(fit, 0.8, iv.FIRST_STATES))) == advised
