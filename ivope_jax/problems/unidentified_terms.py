@@ -45,7 +45,7 @@ def explain_terms(problem: "FormulaProblem", quantities: Quantities, row: int) -
     moves = history is not None and bool(history.moving)
     if specification.randomized:
         advice = tell_states_apart(problem) if moves else "The nudge varies too little. Simplify features=."
-    elif absent and moves and quantities.looks_ahead:
+    elif absent and moves and quantities.looks_ahead and history and not history.trusts_state:
         advice = (
             f"instrument= lacks {listing(absent)}. Add the terms that never change. One that moves is valid "
             "only if no confounder lasts, so leave it out if it has drawn a warning, on the previous step or "
