@@ -28,7 +28,7 @@ class LearnedPolicy(Reported):
     `held_out.evaluate({"learned": learned}, ...)`. It finds its state and action columns there by name.
 
     Attributes:
-        converged: Whether the objective had stopped changing when the search ended.
+        converged: Whether the objective had stopped changing, and a step up its gradient gained nothing.
     """
 
     converged: bool
