@@ -51,6 +51,8 @@ LIBRARIES = {
     "duckdb": duckdb.from_df,
     "arrays": lambda logs: {name: logs[name].values for name in logs},
     "chunks": lambda logs: [logs[:150], logs[150:]],
+    "polars chunks": lambda logs: list(in_polars(logs).iter_slices(150)),
+    "arrow types": lambda logs: pa.table(logs).to_pandas(types_mapper=pd.ArrowDtype),
 }
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..checks.contract import findings
-from ..data.policies.start import LoggedStart, Subgroup, sample_size
+from ..data.policies.start import LoggedStart, Subgroup, is_placed, sample_size
 from ..problems.estimates import Estimates
 from ..problems.problem import Problem
 from ..report.tables import MOST_ROWS, Section, number
@@ -41,9 +41,10 @@ def describe_start(start: Any) -> str | None:
     return "the distribution given" if is_table else repr(start) if isinstance(start, str) else str(start)
 
 
-def starting_from(quantities: Quantities, start: Any) -> Quantities:
+def starting_from(quantities: Quantities, start: Any, problem: Problem) -> Quantities:
     """Note what reports and checks need to know of the user's start."""
-    return replace(quantities, origin=describe_start(start), start_size=sample_size(start))
+    size = sample_size(start, clustered=problem.engine.num_clusters is not None)
+    return replace(quantities, origin=describe_start(start), start_size=size, placed=is_placed(start))
 
 
 def describe_fit(problem: Problem) -> Section:

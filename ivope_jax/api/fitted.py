@@ -42,12 +42,12 @@ class Fit(Reported):
 
         A state of several columns is a tuple that can also be read by name, as in `state["tier"]`.
         """
-        return self._finite("states").labels[0]
+        return self._finite("states").listed_labels[0]
 
     @property
     def actions(self) -> tuple[Hashable, ...]:
         """The action labels, in the order that arrays follow."""
-        return self._finite("actions").labels[1]
+        return self._finite("actions").listed_labels[1]
 
     @property
     def num_rows(self) -> int:
@@ -91,7 +91,9 @@ class Fit(Reported):
         discount, horizon = checked_number("discount", discount, high=1), checked_horizon(horizon)
         start = self._problem.read_start(start)
         names, quantities = self._problem.values(policies, discount, start, horizon)
-        quantities = replace(starting_from(quantities, start), follows_logs=follows_logs(policies))
+        quantities = replace(
+            starting_from(quantities, start, self._problem), follows_logs=follows_logs(policies)
+        )
         estimates = Estimates(self._problem.charging(cost, quantities), names, quantities)
         if unidentified == "raise":
             _require_values(estimates)

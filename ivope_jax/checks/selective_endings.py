@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ..data.policies.start import is_counted_origin
 from ..data.rows.history import History
 from ..problems.estimates import Estimates
 from .contract import AUTOMATIC_LEVEL, Finding, check
@@ -20,7 +19,7 @@ def selective_endings(estimates: Estimates) -> Finding:
         return Finding(*[_NO_EARLIER_ROWS] * (quantities.looks_ahead and bool(history.state)))
     if quantities.kind not in ("policy", "state", "action"):
         return Finding()
-    placed = quantities.kind != "policy" or not is_counted_origin(quantities.origin)
+    placed = quantities.kind != "policy" or quantities.placed
     remarks = [_AVERAGE_PERSON] if placed and history.moving else []
     if not (quantities.looks_ahead and _endings_are_selective(history.transitions)):
         return Finding(remarks=remarks)

@@ -1,4 +1,4 @@
-"""A subgroup's start is counted from too few episodes for its sampling error to be estimated."""
+"""A subgroup's start is counted from too few clusters or rows for its sampling error to be estimated."""
 
 from ..problems.estimates import Estimates
 from .contract import Finding, check
@@ -10,8 +10,8 @@ def small_subgroup(estimates: Estimates) -> Finding:
     size = estimates.quantities.start_size
     if size is None or size >= FEW_CLUSTERS:
         return Finding()
+    unit = "cluster" if estimates.problem.engine.num_clusters else "row"
     return Finding(
-        f"The subgroup in start= has only {size} logged {'start' if size == 1 else 'starts'}, which show "
-        "little of the states that it begins in, so intervals may be too narrow. Take a larger subgroup, or "
-        "give the start's states themselves."
+        f"The subgroup in start= has only {size} {unit}{'s' * (size > 1)}, too few to show how its states "
+        "vary, so intervals may be far too narrow. Take a larger subgroup, or give the start's states."
     )

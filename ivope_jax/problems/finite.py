@@ -61,8 +61,13 @@ class FiniteProblem(Problem):
 
     @cached_property
     def labels(self) -> tuple[Labels, Labels]:
-        """The states and the actions, as the user sees them."""
+        """The states and the actions, as the user's functions get them."""
         return shown_labels(self.cells)
+
+    @cached_property
+    def listed_labels(self) -> tuple[Labels, Labels]:
+        """The same for results, whose text must sort as any text does."""
+        return shown_labels(self.cells, ranked=False)
 
     @property
     def has_next_states(self) -> bool:
@@ -160,7 +165,7 @@ class FiniteProblem(Problem):
     def state_values(self, quantities: Quantities, row: int) -> tuple[Names, Quantities]:
         first = policy_at(quantities.policy(row), 0)
         targets = partial(_state_targets, self.features.array, first)
-        return self.cells.states, quantities.of_policy(row, "state", len(first), targets)
+        return self.listed_labels[0], quantities.of_policy(row, "state", len(first), targets)
 
     def action_values(self, quantities: Quantities, row: int) -> tuple[Names, Quantities]:
         names = self.pair_names

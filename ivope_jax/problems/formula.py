@@ -138,10 +138,8 @@ class FormulaProblem(Problem):
         """Undo the pooling, the padding and the conditioning, which a hand-built policy knows nothing of."""
         logs, summary = self.logs, self.engine.source.summary
         cell, matrix = logs.cells.kinds, self.feature_map.design.matrix(logs.cells.frame)
-        dense = len(cell) * matrix.shape[1] <= MOST_DENSE_ENTRIES
-        features = layout.to_core(
-            matrix, None if dense else self.feature_map.slots and layout.slots_needed(matrix)
-        )
+        too_large = self.feature_map.slots is not None and len(cell) * matrix.shape[1] > MOST_DENSE_ENTRIES
+        features = layout.to_core(matrix, layout.slots_needed(matrix) if too_large else None)
         by_row, features = jax.tree.map(lambda leaf: leaf[cell], (summary, features))
         return replace(by_row, count=logs.count, total=logs.count * logs.reward, ssd=0 * logs.count), features
 

@@ -32,7 +32,8 @@ class Quantities:
         from_logged: As in `Quantity`, for each policy.
         follows_logs: Whether any policy is `as_logged`.
         origin: The start in words, where the user gave one.
-        start_size: The episodes or rows that a subgroup's start was counted from.
+        start_size: The clusters, or else the rows, that a subgroup's start was counted from.
+        placed: Whether the start puts people in states, and does not stand for logged people.
         term_kind: For contrasts, what their terms are.
     """
 
@@ -51,6 +52,7 @@ class Quantities:
     follows_logs: bool = False
     origin: str | None = None
     start_size: int | None = None
+    placed: bool = False
     term_kind: Kind | None = None
 
     @classmethod

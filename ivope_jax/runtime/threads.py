@@ -3,14 +3,17 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
+from threading import Lock
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_LIMITING = Lock()
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item], workers: int) -> Iterator[Result]:
@@ -26,10 +29,19 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item], workers: i
 def overlapped(work: Callable[[Item], Result], batches: Sequence[Item], workers: int) -> Iterator[Result]:
     """Map in order, so that one batch is prepared or fetched while others run. The first, alone, compiles."""
     yield work(batches[0])
-    # Several batches fill the cores, and the threads of a BLAS would only spin beside them.
-    several = workers > 1 and len(batches) > 2
-    with _libraries().limit(limits=1, user_api="blas") if several else nullcontext():
+    with _one_blas_thread() if workers > 1 and len(batches) > 2 else nullcontext():
         yield from in_threads(work, batches[1:], workers)
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Several batches fill the cores, and the threads of a BLAS would only spin beside them."""
+    # The limit is the process's, so of two jobs at once only one may set it and put it back.
+    with ExitStack() as held:
+        if _LIMITING.acquire(blocking=False):
+            held.callback(_LIMITING.release)
+            held.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        yield
 
 
 @cache

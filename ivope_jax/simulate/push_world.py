@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.cells.cells import Labels
 from ..data.cells.randomized import randomized
-from ..data.policies.labels import Columns
+from ..data.policies.labels import LabelColumns
 from ..data.policies.policies import policy_tables
 from ..errors import InputError
 from .checks import first_states, whole, within
@@ -66,8 +66,8 @@ class PushWorld:
     @property
     def states(self) -> Labels:
         """The pairs of tier and habit, in the order of a policy's rows."""
-        columns = Columns("state", ("tier", "habit"), named=True, width=2)
-        return columns.shown(tuple(product(TIERS, HABITS)), {})
+        columns = LabelColumns("state", ("tier", "habit"), named=True, width=2)
+        return columns.shown(tuple(product(TIERS, HABITS)))
 
     @property
     def actions(self) -> Labels:

@@ -53,8 +53,8 @@ def test_angrist_and_krueger_table_vii():
     fit = iv.fit_formula(reference_data("ak91.csv.gz"), **formulas, **SCHOOLING)
     assert fit.num_rows == 329_509
     assert one_more_year(fit).value[0] == pytest.approx(0.0928181, abs=5e-8)
-    summary, features = fit.to_core()
-    assert summary.instrument.rows.entries.size + features.entries.size < 329_509
+    held = fit._problem.engine.source
+    assert held.summary.instrument.rows.entries.size + held.features.array.entries.size < 329_509
 
 
 @pytest.mark.parametrize("clustered", [False, True])

@@ -40,5 +40,19 @@ def test_an_empty_subgroup_is_refused_and_a_small_one_draws_a_warning():
     fit = iv.fit_formula(logs, features="use + tier + habit", instrument="push + tier + habit", **ROLES)
     with pytest.raises(iv.InputError, match="tier = 'iron', which no logged row has"):
         numbers(fit, {"tier": "iron"})
-    with pytest.warns(iv.IVOPEWarning, match="subgroup in start= has only 25 logged starts"):
+    with pytest.warns(iv.IVOPEWarning, match="subgroup in start= has only 25 clusters"):
         numbers(fit, {"tier": "gold"})
+
+
+def test_a_subgroup_of_many_episodes_in_few_clusters_draws_it_too():
+    logs = LOGS.assign(town=LOGS.user // 30, tier=LOGS.tier.where(LOGS.user >= 90, "gold"))
+    with pytest.warns(iv.IVOPEWarning, match="only 3 clusters"):
+        numbers(iv.fit(logs, **WORLD.columns, cluster="town"), {"tier": np.str_("gold")})
+
+
+def test_a_subgroup_is_refused_where_episodes_have_no_known_beginning():
+    roles = {"state": ["tier", "habit"], "action": ["use"], "instrument": ["tier", "habit", "push"]}
+    roles |= {"reward": "spend", "next_state": ["tier", "habit"], "episode": "user"}
+    for fit in (iv.fit([LOGS], **roles, time="week"), iv.fit_cells(iv.summarize(LOGS, **roles))):
+        with pytest.raises(iv.InputError, match="does not know where they begin"):
+            numbers(fit, {"tier": "plus"})

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...data.cells.cells import Labels
 from ...data.policies.by_state import ByState
-from ...data.policies.labels import Columns
+from ...data.policies.labels import LabelColumns
 from ...data.policies.probabilities import code_of
 from ...errors import InputError, listing, warn
 from ...report import plots
@@ -34,7 +34,7 @@ class LearnedPolicy(Reported):
     converged: bool
     _states: Labels
     _actions: Labels
-    _columns: Columns = Columns()
+    _columns: LabelColumns = LabelColumns()
     _policy: NDArray[np.float64]
     _curve: NDArray[np.float64]
     # The code of the action for states that the fit did not have; None if `allowed` might forbid it.

@@ -26,7 +26,8 @@ def search_warnings(ascent: Ascent) -> list[str]:
             "magnifies its own errors. The policy may not be the best. Try more pessimism."
         ]
     if not ascent.converged:
-        stalled = ascent.steps >= WINDOW and np.max(ascent.curve[:-WINDOW]) >= ascent.objective
+        reached = ascent.objective - 1e-9 * abs(ascent.objective)
+        stalled = ascent.steps >= WINDOW and np.max(ascent.curve[:-WINDOW]) >= reached
         cure = "The optimiser had stalled: try another optimizer= or rate." if stalled else "Raise steps=."
         return [f"The search had not converged after {ascent.steps:,} steps. {cure}"]
     return []

@@ -66,13 +66,13 @@ def learn(
     policy = task.tidied(policy, masks, limit)
 
     _, quantities = problem.values(policy[None], discount, start, horizon)
-    estimates = Estimates(problem, ("learned",), starting_from(quantities, start))
+    estimates = Estimates(problem, ("learned",), starting_from(quantities, start, problem))
     for warning in (*search_warnings(ascent), *findings(problem, estimates, "evaluate").warnings):
         warn(warning)
     return LearnedPolicy(
         converged=bool(ascent.converged),
-        _states=states,
-        _actions=actions,
+        _states=problem.listed_labels[0],
+        _actions=problem.listed_labels[1],
         _columns=state_columns(cells),
         _policy=policy,
         _curve=np.asarray(ascent.curve)[: int(ascent.steps) + 1],

@@ -72,6 +72,7 @@ def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, cens
     facts = replace(
         tally.facts,
         incomplete=int(incomplete),
+        in_episodes="instrument_fixed" in cells.names,
         instrument_fixed=fixed == {"yes"} if fixed else None,
         cut_off=any(_values(cells, "cut_off")),
         warnings=tally.facts.warnings + _split_warnings(cells, first),
@@ -107,6 +108,8 @@ def _split_warnings(cells: Table, first: Floats | None) -> tuple[str, ...]:
 
 def _known_columns(table: Table) -> Table:
     """Match names whatever their case, as warehouses change it, and refuse what may be a misspelt role."""
+    if "action" not in table.levels:  # The index is then the user's own, as from pd.concat(keys=...).
+        table = Table(table.native, tuple(name for name in table.names if name not in table.levels))
     spelt = tuple(str(name).lower() for name in table.names)
     if "cells_version" not in spelt:
         raise InputError(

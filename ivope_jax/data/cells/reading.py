@@ -15,7 +15,7 @@ from ..rows.roles import Lag, names_in
 from ..rows.screening import Columns, Pooled, Screened
 from ..tables.coding import Coded, align, constant, crossed_labels
 from ..tables.columns import read_labels
-from ..tables.grouping import in_threads
+from ..tables.grouping import in_threads_if_long
 from ..tables.labels import lookalikes
 from ..tables.orders import declared_orders
 from ..tables.tables import Table
@@ -86,7 +86,7 @@ def _read_labels(logs: Columns, options: Options, whole: bool) -> dict[Any, Code
         return with_none(column, column.codes == column.blank) if lagged else column
 
     names = options.variable_columns
-    return dict(zip(names, in_threads(read, names, length), strict=True))
+    return dict(zip(names, in_threads_if_long(read, names, length), strict=True))
 
 
 def _keys(coded: dict[Any, Coded], rows: Screened, options: Options) -> dict[str, Coded]:

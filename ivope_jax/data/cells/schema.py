@@ -10,7 +10,7 @@ from ...errors import InputError, listing
 from ..rows.roles import names_in
 from ..tables.coding import Coded, objects
 from ..tables.columns import read_labels
-from ..tables.labels import in_order, plain
+from ..tables.labels import plain
 from ..tables.orders import Order
 from ..tables.tables import Table
 from .options import Options
@@ -23,12 +23,11 @@ Names = dict[Hashable, Hashable]
 
 
 def schema_columns(options: Options, orders: Mapping[Hashable, Order], size: int) -> dict[str, Coded]:
-    """Return the note as a column, if the action has several or the labels alone would give a wrong order.
+    """Return the note as a column, if the action has several.
 
-    Other tables keep the columns of those that users have stored, since Polars and Arrow join no others.
+    Other tables keep the columns of those that users have stored, so that they can be appended to them.
     """
-    misleading = any(list(order) != in_order(order) for order in orders.values())
-    if not (misleading or isinstance(options.action, tuple)):
+    if not isinstance(options.action, tuple):
         return {}
     note = {
         role: [{"name": plain(name), "order": orders.get(name)} for name in names_in(getattr(options, role))]

@@ -42,7 +42,7 @@ class Choice:
         """Return the rows in which it has any chance, their states with this action, and those chances."""
         chance = np.broadcast_to(self.chance, len(states))
         rows = np.flatnonzero(chance)
-        action = {name: part[rows * (len(part) > 1)] for name, part in self.action.items()}
+        action = {name: part[rows if len(part) > 1 else 0 * rows] for name, part in self.action.items()}
         return (
             rows,
             frame_of({name: states[name].values[rows] for name in states} | action, len(rows)),
@@ -124,6 +124,8 @@ class Chooser:
         names, logged = self.actions, self.rows.logged.frame
         if len(names) == 1:
             parts = [given[0] if isinstance(given, tuple) and len(given) == 1 else given]
+        elif set(getattr(given, "_fields", ())) == set(names):
+            parts = [getattr(given, name) for name in names]
         elif (table := as_table(given)) is not None:
             require_columns(names, table.names)
             parts = [table.native[name] for name in names]

@@ -1,7 +1,9 @@
 """The type that a user's column has, in which formulas, policies and costs must see it."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -43,26 +45,13 @@ class ColumnType:
 
     @staticmethod
     def of(column: Any) -> "ColumnType":
-        if isinstance(column, np.ndarray | pd.Series):
-            native = column.dtype
-            kind, in_pandas = native.kind, native if isinstance(column, pd.Series) else None
-            categorical = isinstance(native, pd.CategoricalDtype)
-            number: Any = np.dtype(f"{kind}{native.itemsize}") if kind in "biuf" else None
-            if kind == "O" and not categorical:
-                number = _INFERRED.get(pd.api.types.infer_dtype(column))
-            if kind in "mM" and in_pandas is None:
-                in_pandas = pd.Series(np.asarray(column[:0])).dtype
-        else:
-            dtype = nw.from_native(column, series_only=True).dtype
-            native = column.type if hasattr(column, "type") else column.dtype
-            categorical, order = dtype in (nw.Categorical, nw.Enum), declared_order(column)
-            number = _number_of(dtype)
-            in_pandas = _times_of(dtype) if order is None else pd.CategoricalDtype(list(order), ordered=True)
-        number = None if number is None else np.dtype(number)
-        if number is None or number.kind not in "iu" or number.itemsize < 8:
-            return ColumnType(number=number, categorical=categorical, in_pandas=in_pandas, native=native)
-        furthest = np.fmax.reduce(np.abs(read_numbers(column, "")), initial=0)
-        return ColumnType(number=number, beyond_floats=furthest >= 2**53, native=native)
+        stored = _in_numpy(column) if isinstance(column, np.ndarray | pd.Series) else _in_narwhals(column)
+        if (order := declared_order(column)) is not None and not stored.ordered:
+            return replace(stored, categorical=True, in_pandas=pd.CategoricalDtype(list(order), ordered=True))
+        if stored.kind in "iu" and stored.number.itemsize == 8:
+            furthest = np.fmax.reduce(np.abs(read_numbers(column, "")), initial=0)
+            return replace(stored, beyond_floats=furthest >= 2**53)
+        return stored
 
     @property
     def kind(self) -> str:
@@ -73,7 +62,7 @@ class ColumnType:
         return self.kind == "f" and self.number.itemsize < 8
 
     @property
-    def plain(self) -> "ColumnType":
+    def basic(self) -> "ColumnType":
         """The type with 64-bit numbers, and labels that are no more than their values."""
         return ColumnType(number={"b": self.number, "f": _FLOAT, "i": _WHOLE, "u": _WHOLE}.get(self.kind))
 
@@ -100,28 +89,49 @@ class ColumnType:
         typed = labels.infer_objects() if self.in_pandas is None else labels.astype(self.in_pandas)
         return typed.array.take(values.codes)
 
-    def require_ranked(self, values: Any, name: str) -> None:
-        """Refuse a label that has no place in the column's order."""
-        if self.ordered and (strays := set(values.remove_unused_categories().categories) - set(self.order)):
+    def require_fitting(self, values: Any, name: str) -> None:
+        """Refuse a label that has no place in the column's order, and a number in place of a time."""
+        timed = getattr(self.in_pandas, "kind", "O") in "mM"
+        if not (self.ordered or timed):
+            return
+        labels = values.remove_unused_categories().categories
+        if timed and (numbers := [label for label in labels if isinstance(label, Real)]):
+            raise InputError(f"{name} holds times, so it cannot be {listing(numbers)}. Give a time.")
+        if self.ordered and (strays := set(labels) - set(self.order)):
             raise InputError(
                 f"{name} meets {listing(strays)}, which is not among its ordered categories: "
                 f"{listing(self.order)}."
             )
 
 
-def widened(types: Mapping[str, ColumnType]) -> dict[str, ColumnType]:
-    """Return the types with small integers in one that does not wrap round, but rounds as they would.
+Types = Mapping[str, ColumnType]
 
-    NumPy multiplies a small integer by a single-precision number in single precision.
-    """
-    single = any(stored.single for stored in types.values())
 
-    def wider(stored: ColumnType) -> ColumnType:
-        if stored.kind not in "iu" or stored.number == _WHOLE or stored.beyond_floats:
-            return stored
-        return replace(stored, number=_SINGLE if single and stored.number.itemsize < 4 else _WHOLE)
+def widened(types: Types, number: Any = _WHOLE) -> Types:
+    """Return the types with a wider one in place of each small integer."""
+    small = (
+        name for name, x in types.items() if x.kind in "iu" and x.number != _WHOLE and not x.beyond_floats
+    )
+    return {**types, **{name: replace(types[name], number=number) for name in small}}
 
-    return {name: wider(stored) for name, stored in types.items()}
+
+def without_wrapping(run: Callable[[Types], Any], types: Types, alike: Callable[[Any, Any], bool]) -> Any:
+    """Run the user's code on the columns' own types, unless small integers then fail or wrap round."""
+    if (wide := widened(types)) == types:
+        return run(types)
+    try:
+        own = run(types)
+    except Exception:
+        return run(wide)
+    with suppress(Exception):
+        if alike(own, in_wide := run(wide)):
+            return own
+        # A small integer times a single-precision number has single precision, which can tip a comparison.
+        with suppress(Exception):
+            if any(x.single for x in types.values()) and alike(own, run(widened(types, _SINGLE))):
+                return own
+        return in_wide
+    return own
 
 
 def unpacked(values: Any) -> Any:
@@ -140,25 +150,37 @@ def _narrowed(values: Any, number: Any) -> Any:
     return narrow if narrow.dtype.kind == "f" or (narrow == values).all() else values.copy()
 
 
-def _number_of(dtype: Any) -> Any:
-    if dtype.is_numeric():
-        name = type(dtype).__name__.lower()
-        return name if name in np.sctypeDict else int if dtype.is_integer() else float
-    return bool if dtype == nw.Boolean else None
+def _in_numpy(column: Any) -> ColumnType:
+    native, kind = column.dtype, column.dtype.kind
+    if isinstance(native, pd.CategoricalDtype):
+        return ColumnType(categorical=True, in_pandas=native, native=native)
+    number = f"{kind}{native.itemsize}" if kind in "biuf" else None
+    if number := number or (kind == "O" and _INFERRED.get(pd.api.types.infer_dtype(column))):
+        return ColumnType(number=np.dtype(number), native=native)
+    timed = kind in "mM" and native != "datetime64[D]"
+    typed = isinstance(column, pd.Series) or timed
+    return ColumnType(in_pandas=pd.Series(column[:0]).dtype if typed else None, native=native)
 
 
-def _times_of(dtype: Any) -> str | None:
-    if dtype == nw.Datetime:
-        return f"datetime64[{', '.join(filter(None, (dtype.time_unit, dtype.time_zone)))}]"
-    if dtype == nw.Duration:
-        return f"timedelta64[{dtype.time_unit}]"
-    return "datetime64[ms]" if dtype == nw.Date else None
+def _in_narwhals(column: Any) -> ColumnType:
+    dtype: Any = nw.from_native(column, series_only=True).dtype
+    native, name = column.type if hasattr(column, "type") else column.dtype, type(dtype).__name__.lower()
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        nearest = int if dtype.is_integer() else float if dtype.is_numeric() else bool
+        return ColumnType(number=np.dtype(name if name in np.sctypeDict else nearest), native=native)
+    if dtype in (nw.Datetime, nw.Duration):
+        unit = ", ".join(filter(None, (dtype.time_unit, getattr(dtype, "time_zone", None))))
+        time = f"{'datetime64' if dtype == nw.Datetime else 'timedelta64'}[{unit}]"
+        return ColumnType(in_pandas=pd.api.types.pandas_dtype(time), native=native)
+    return ColumnType(categorical=dtype in (nw.Categorical, nw.Enum), native=native)
 
 
-def lost_order(who: str, types: Mapping[str, ColumnType], error: BaseException) -> list[str]:
-    """Warn if code that failed on the columns' own types was given ordered text as plain text."""
+def lost_order(who: str, types: Types, error: BaseException) -> list[str]:
+    """Warn if code that failed on the columns' own types was given ordered text as mere text."""
     names = [name for name, x in types.items() if x.ordered and any(isinstance(c, str) for c in x.order)]
+    if not names:
+        return []
     return [
         f"{who} fails on the table's own types ({error!r}), so it was given {listing(names)} as plain text, "
         "which compares by the alphabet and not in the declared order. Mend it, or convert to text within it."
-    ] * bool(names)
+    ]

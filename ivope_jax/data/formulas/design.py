@@ -23,6 +23,7 @@ from .variables import columns_of, distinct_rows, frame_of, sum_by, take
 
 CHUNK_ROWS = 2**17
 ALWAYS_DENSE = 32
+MOST_WITNESSES = 1024
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,8 +64,9 @@ class Design:
         blank = ModelSpec(formula=terms.formula, na_action="ignore", output="sparse")
         spec = _lay_out(blank, evaluated, len(sample)).model_spec
         check_width(len(spec.column_names), "the formula")
-        few = take(frame, np.linspace(0, len(frame) - 1, 8).astype(np.intp), terms.variables)
-        seen = {x: x.evaluate(few).values for x in factors if x.expression and x.expression.borrowed}
+        borrowing = [factor for factor in factors if factor.expression and factor.expression.borrowed]
+        few = take(frame, _telling_rows(frame, borrowing), terms.variables)
+        seen = {factor: factor.evaluate(few).values for factor in borrowing}
         return Design(
             terms=terms,
             factors=tuple(factors),
@@ -111,6 +113,12 @@ class Design:
                     f"{factor.name} in {self.terms.role}= no longer gives the values that it gave when the "
                     "logs were fitted. Something that it reads has changed, so fit again."
                 )
+
+
+def _telling_rows(frame: pd.DataFrame, factors: list[Factor]) -> Any:
+    """Return a row for each value of the factors' variables, or for a spread of them if there are many."""
+    each = (distinct_rows([frame[name].values], len(frame))[0] for x in factors for name in x.types)
+    return np.unique(np.concatenate([[0], *(rows[:: len(rows) // MOST_WITNESSES + 1] for rows in each)]))
 
 
 def _lay_out(spec: ModelSpec, evaluated: Mapping[str, Evaluated], rows: int) -> Any:

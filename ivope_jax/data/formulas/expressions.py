@@ -8,20 +8,23 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
+from symtable import symtable
 from types import ModuleType
 from typing import Any
+from unicodedata import normalize
 
 import cloudpickle
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
+from formulaic.transforms.contrasts import Contrasts
 
 from ...errors import InputError, listing
 from ..tables.tables import require_columns
 from .syntax import check_width
 
 # formulaic's own exp10 is x¹⁰.
-BUILT_IN: dict[str, Any] = {**TRANSFORMS, "exp10": partial(np.power, 10.0)}
+BUILT_IN: dict[str, Any] = {**vars(builtins), **TRANSFORMS, "exp10": partial(np.power, 10.0)}
 # It marks a name that is called, which is then never a column: C(C) works.
 CALLED = "_called_"
 # The arguments by which built-in transforms are told how many columns to make.
@@ -36,12 +39,14 @@ class Expression:
         columns: The column that each of some identifiers reads.
         names: What the others mean.
         borrowed: Those that are the caller's.
+        modules: The likes of scipy.special, which a process that unpickles it must import too.
     """
 
     source: str
     columns: Mapping[str, str]
     names: Mapping[str, Any]
     borrowed: frozenset[str]
+    modules: tuple[ModuleType, ...]
 
     @staticmethod
     def of(
@@ -59,24 +64,29 @@ class Expression:
         rewriter = _Rewriter(bound, dict(quoted))
         tree = rewriter.visit(tree)
         read, names, borrowed = {}, {}, set()
-        for identifier in dict.fromkeys(node.id for node in ast.walk(tree) if isinstance(node, ast.Name)):
+        # Python normalises identifiers, which turns the micro sign into a Greek letter.
+        spelt = {normalize("NFKC", x): x for x in columns if isinstance(x, str)} | rewriter.quoted
+        for identifier in _free_names(tree):
             name = identifier.removeprefix(CALLED)
-            if identifier in rewriter.quoted or identifier in columns:
-                read[identifier] = rewriter.quoted.get(identifier, identifier)
-            elif identifier in bound or identifier == "_call":
-                continue
+            if identifier in columns or identifier in spelt:
+                read[identifier] = identifier if identifier in columns else spelt[identifier]
             elif name in scope and (name not in BUILT_IN or scope[name] is not BUILT_IN[name]):
                 names[identifier] = scope[name]
                 borrowed.add(identifier)
-            elif name in BUILT_IN or hasattr(builtins, name):
-                names[identifier] = BUILT_IN[name] if name in BUILT_IN else getattr(builtins, name)
+            elif name in BUILT_IN:
+                names[identifier] = BUILT_IN[name]
             elif identifier == name:
                 require_columns([name], columns)
             else:
                 raise InputError(f"{what} calls {name}, which is not defined where the fit is made.")
         require_columns(read.values(), columns)
-        names |= _submodules(tree, names)
-        return Expression(source=ast.unparse(tree), columns=read, names=names, borrowed=frozenset(borrowed))
+        return Expression(
+            source=ast.unparse(tree),
+            columns=read,
+            names=names,
+            borrowed=frozenset(borrowed),
+            modules=_submodules(tree, names),
+        )
 
     @property
     def contested(self) -> list[str]:
@@ -100,8 +110,8 @@ class Expression:
             ):
                 given = inspect.signature(function).bind(*arguments, **options).arguments
                 _check_sizes(given, what)
-                if function is TRANSFORMS["C"] and given.get("levels") is not None:
-                    _check_levels(given["data"], given["levels"], what)
+                if function is TRANSFORMS["C"]:
+                    _check_coding(what, **given)
             if not getattr(function, "__is_stateful_transform__", False):
                 return function(*arguments, **options)
             memory = state.setdefault(place, {})
@@ -148,13 +158,21 @@ class _Rewriter(ast.NodeTransformer):
         return ast.Call(ast.Name("_call", ast.Load()), arguments, node.keywords)
 
 
-def _submodules(tree: ast.AST, names: Mapping[str, Any]) -> dict[str, ModuleType]:
-    """Find the likes of scipy.special, so that a process that unpickles the expression imports them too."""
+def _free_names(tree: ast.AST) -> list[str]:
+    """Return the names that the code reads from outside itself, outermost first."""
+    scopes = [symtable(f"lambda: ({ast.unparse(tree)})", "", "eval")]
+    for scope in scopes:
+        scopes += scope.get_children()
+    free = {x.get_name() for scope in scopes for x in scope.get_symbols() if x.is_global()} - {"_call"}
+    return list(dict.fromkeys(x.id for x in ast.walk(tree) if isinstance(x, ast.Name) and x.id in free))
+
+
+def _submodules(tree: ast.AST, names: Mapping[str, Any]) -> tuple[ModuleType, ...]:
     paths = (ast.unparse(node).split(".") for node in ast.walk(tree) if isinstance(node, ast.Attribute))
     dotted = (
         ".".join([names[root].__name__, *rest]) for root, *rest in paths if inspect.ismodule(names.get(root))
     )
-    return {name: sys.modules[name] for name in dotted if name in sys.modules}
+    return tuple(sys.modules[name] for name in dotted if name in sys.modules)
 
 
 def _check_sizes(arguments: Mapping[str, Any], what: str) -> None:
@@ -162,10 +180,13 @@ def _check_sizes(arguments: Mapping[str, Any], what: str) -> None:
         check_width(len(size) if hasattr(size, "__len__") else size, what)
 
 
-def _check_levels(values: Any, levels: Collection[Any], what: str) -> None:
-    """formulaic would take a value that is not listed for the baseline."""
-    listed = set(levels)
-    if absent := [label for label in pd.Series(values).dropna().unique().tolist() if label not in listed]:
+def _check_coding(what: str, data: Any, contrasts: Any = None, levels: Any = None, **others: Any) -> None:
+    """formulaic would fail late on patsy's contrasts, and take an unlisted value for the baseline."""
+    kind = contrasts if inspect.isclass(contrasts) else type(contrasts)
+    if contrasts is not None and not issubclass(kind, Contrasts | Collection):
+        raise TypeError(f"its contrasts must be formulaic's, or a matrix, and not a {kind.__name__}")
+    listed = None if levels is None else set(levels)
+    if listed and (absent := [x for x in pd.Series(data).dropna().unique().tolist() if x not in listed]):
         raise InputError(f"{what} meets {listing(absent)}, which its levels= must list too.")
 
 

@@ -10,7 +10,7 @@ from formulaic.parser.types import Factor as FormulaicFactor
 from formulaic.utils.cast import as_columns
 
 from ...errors import InputError, listing
-from .column_types import ColumnType, unpacked
+from .column_types import Types, unpacked, widened, without_wrapping
 from .expressions import Expression
 from .terms import Piece
 from .variables import describe_row, take
@@ -45,6 +45,8 @@ class Evaluated:
         if declared or getattr(raw, "dtype", np.dtype(float)).kind in "OU":
             labels = pd.Categorical(raw).remove_unused_categories()
             return Evaluated(labels, marked(pd.Series(labels)))
+        if getattr(raw, "dtype", np.dtype(float)).kind in "mM":
+            raise TypeError("it gives times, which have no unit. Take a number from them, as .dt.days does")
         if not isinstance(columns := as_columns(marked(raw)), dict):
             column = np.asarray(raw, np.float64)
             return Evaluated(column[:, None], marked(column))
@@ -59,71 +61,72 @@ class Factor:
     Attributes:
         types: Those of its variables.
         expression: The piece's, with one meaning for each name.
-        plain: Whether it gets floats and plain labels, since it fails or overflows on the columns' own types.
+        basic: Whether it gets floats and mere labels, since it fails or overflows on the columns' own types.
         state: What its transforms have learned.
     """
 
     piece: Piece
-    types: dict[str, ColumnType]
+    types: Types
     expression: Expression | None
-    plain: bool = False
+    basic: bool = False
     state: dict[int, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         return self.piece.name
 
-    def run(self, frame: pd.DataFrame) -> Evaluated:
-        """Evaluate it in some rows. The first call trains it."""
+    def run(self, frame: pd.DataFrame, number: Any = None, kinds: str = "iu") -> Evaluated:
+        """Evaluate it, perhaps with some `kinds` of column as `number`. The first call trains it."""
         if self.expression is None:
             values = frame[self.name].values
             return Evaluated.of(unpacked(values) if self.types[self.name].beyond_floats else values)
+        variables = {name: frame[name].values for name in self.types}
+        labelled = all(isinstance(values, pd.Categorical) for values in variables.values())
+        if self.piece.use == "category" and labelled and not self.expression.contested:
+            return self._on(variables)
         for name, stored in self.types.items():
-            stored.require_ranked(frame[name].values, name)
-        return self._run(frame, self._plain if self.plain else self._typed)
+            stored.require_fitting(variables[name], name)
+        if self.basic:
+            return self._on({name: _basic(values) for name, values in variables.items()})
+
+        def in_types(types: Types) -> Evaluated:
+            typed = {name: stored.restore(variables[name]) for name, stored in types.items()}
+            whole = [name for name, x in typed.items() if number and x.dtype.kind in kinds]
+            return self._on(typed | {name: typed[name].astype(number) for name in whole})
+
+        if number or not any(stored.single for stored in self.types.values()):
+            return in_types(widened(self.types))
+        if not self.state:  # Transforms must not learn from numbers that wrapped round.
+            in_types(widened(self.types))
+        return without_wrapping(in_types, self.types, lambda x, y: agree(x.values, y.values, share=1e-6))
 
     def evaluate(self, frame: pd.DataFrame) -> Evaluated:
         """Evaluate it once it is trained, perhaps on larger numbers than the logs have."""
         found = self.run(frame)
-        return self._run(frame, self._floats) if self.overflows(frame, found.values) else found
+        return self.run(frame, float) if self.overflows(frame, found.values) else found
 
-    def _typed(self, values: Any, stored: ColumnType) -> Any:
+    def _on(self, arrays: dict[str, Any]) -> Evaluated:
         assert self.expression is not None
-        as_labels = self.piece.use == "category" and not self.expression.contested
-        return values if as_labels and isinstance(values, pd.Categorical) else stored.restore(values)
-
-    def _plain(self, values: Any, stored: ColumnType) -> Any:
-        return pd.Series(np.asarray(values), copy=True).infer_objects()
-
-    def _floats(self, values: Any, stored: ColumnType) -> Any:
-        typed = self._typed(values, stored)
-        return typed.astype(np.float64) if typed.dtype.kind in "iu" else typed
-
-    def _exact(self, values: Any, stored: ColumnType) -> Any:
-        typed = self._typed(values, stored)
-        return typed.astype(object) if typed.dtype.kind in "iu" else typed
-
-    def _run(self, frame: pd.DataFrame, convert: Any) -> Evaluated:
-        assert self.expression is not None
+        columns = {name: pd.Series(x, dtype=x.dtype, name=name) for name, x in arrays.items()}
         try:
-            arrays = {name: convert(frame[name].values, stored) for name, stored in self.types.items()}
-            columns = {name: pd.Series(x, dtype=x.dtype, name=name) for name, x in arrays.items()}
             found = Evaluated.of(self.expression.run(columns, self.state, self.name))
         except InputError:
             raise
         except Exception as error:  # The formula is the user's code, and may raise anything.
             raise InputError(f"{self.name} cannot be evaluated: {error!r}") from error
-        if len(found.values) != len(frame):
-            raise InputError(f"{self.name} gives {len(found.values):,} values for {len(frame):,} rows.")
+        if len(found.values) != (rows := len(next(iter(columns.values())))):
+            raise InputError(f"{self.name} gives {len(found.values):,} values for {rows:,} rows.")
         return found
 
     def overflows(self, frame: pd.DataFrame, found: Any) -> bool:
         """Say whether 64-bit integers wrapped round, as in population**3, which nobody means."""
         whole = [x for x in self.types.values() if x.kind in "iu"]
-        if self.plain or self.piece.use != "computed" or not whole or isinstance(found, pd.Categorical):
+        if self.basic or self.piece.use != "computed" or not whole or isinstance(found, pd.Categorical):
             return False
-        in_floats = self._attempt(frame, self._floats)
-        if np.shape(in_floats) != found.shape or isinstance(in_floats, pd.Categorical):
+        if any(x.single for x in self.types.values()):  # Small integers keep single precision, unlike floats.
+            found = self.attempt(frame, np.int64) if widened(self.types) != self.types else found
+        in_floats = self.attempt(frame, float)
+        if not isinstance(in_floats, np.ndarray) or in_floats.shape != np.shape(found):
             return False
         rows = np.flatnonzero((~np.isclose(found, in_floats, 1e-9, 0) & np.isfinite(in_floats)).any(axis=1))[
             :8
@@ -131,15 +134,16 @@ class Factor:
         if not len(rows):
             return False
         # Either may be at fault, since floats round large integers. Python's own settle it, where they work.
-        exact = self._attempt(take(frame, rows, self.types), self._exact)
+        exact = self.attempt(take(frame, rows, self.types), object)
         if exact is None:
             return not any(x.beyond_floats for x in whole)
         exact = np.asarray(exact, np.float64).reshape(len(rows), -1)
         return bool(np.isclose(exact, in_floats[rows], 1e-9, 0).all())
 
-    def _attempt(self, frame: pd.DataFrame, convert: Any) -> Any:
+    def attempt(self, frame: pd.DataFrame, number: Any, kinds: str = "iu") -> Any:
+        """Return its values with some kinds of column in another type, or None if it then fails."""
         try:
-            return self._run(frame, convert).values
+            return self.run(frame, number, kinds).values
         except InputError:
             return None
 
@@ -159,6 +163,12 @@ class Factor:
                 f"{self.name} meets {listing(unseen)}, which the fit has never seen and knows nothing "
                 f"about. Its categories are {listing(levels or ())}."
             )
+
+
+def _basic(values: Any) -> pd.Series:
+    """Return a variable as floats or as its labels, with dates as times, which have `.dt`."""
+    series = pd.Series(np.asarray(values), copy=True).infer_objects()
+    return series.astype("datetime64[s]") if pd.api.types.infer_dtype(series) == "date" else series
 
 
 def agree(found: Any, expected: Any, scale: Any = 0.0, share: float = 1e-12) -> bool:

@@ -224,7 +224,7 @@ def _lagged(column: Any, name: str, earlier: NDArray[np.int64], own_level: bool)
     """Return a column's earlier values. Rows with none get a stand-in, and a dummy that marks them."""
     labelled = isinstance(column, pd.Categorical)
     values = (column.add_categories([NO_EARLIER_ROW]) if labelled and own_level else column)[earlier]
-    values[earlier < 0] = values.categories[-own_level] if labelled else np.nanmin(column)
+    values[earlier < 0] = values.categories[-1 if own_level else 0] if labelled else np.nanmin(column)
     return {name: values, f"no {name}": (earlier < 0).astype(np.float64)}
 
 

@@ -50,18 +50,12 @@ def _joined(chunks: list[dict[Any, Any]], backend: Any) -> Table:
         if backend in (None, "pandas"):
             columns = {name: _concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
             return open_table(pd.DataFrame(columns) if backend else columns)
-        frames = [
-            nw.from_dict({k: _series(x) for k, x in chunk.items()}, backend=backend) for chunk in chunks
-        ]
+        frames = [nw.from_dict(chunk, backend=backend) for chunk in chunks]
         return open_table(nw.concat(frames, how="vertical").to_native())
     except Exception as error:  # Each library has its own errors for columns that do not match.
         raise InputError(
             f"The tables must be of one library and have the same column types: {error}"
         ) from error
-
-
-def _series(column: Any) -> Any:
-    return nw.from_native(column, series_only=True)
 
 
 def _concatenate(parts: list[Any]) -> Any:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ...errors import InputError, listing
 from ..policies.start import FIRST_STATES, LOGGED_STATES, Subgroup, counts_first_states
 from ..tables.coding import Mask, objects
+from ..tables.labels import plain
 from ..tables.tables import as_table, located
 from .reading import FormulaLogs, Weighted
 from .variables import frame_of, read_variable
@@ -28,11 +29,13 @@ def read_subgroup(start: Any, rows: FormulaLogs, state: tuple[str, ...]) -> Any:
         logged, stored = rows.logged.frame[name].values, rows.style.types[name]
         with located("start"):
             wanted = read_variable(objects([value]), name, isinstance(logged, np.ndarray))
-        if isinstance(logged, np.ndarray):  # A single-precision 0.1 is 0.1.
-            return np.asarray(stored.restore(logged) == stored.restore(wanted))[rows.logged.kinds]
-        return logged.isin(wanted.categories)[rows.logged.kinds]
+            if pd.isna(wanted).any():
+                raise InputError(f"the value of {name!r} is missing.")
+            stored.require_fitting(wanted, name)
+        # In the column's own type, a single-precision 0.1 is 0.1 and "2020-01-31" is a time.
+        return pd.Series(stored.restore(logged)).isin(stored.restore(wanted)).to_numpy()[rows.logged.kinds]
 
-    return Subgroup.of(given, state, rows.start_rows, rows.history, having)
+    return Subgroup.of(given, state, rows.start_rows, rows.history, rows.facts, having)
 
 
 def state_of_rows(states: Weighted, rows: FormulaLogs, start: Any) -> NDArray[np.intp]:
@@ -71,7 +74,7 @@ def start_states(
     if with_actions:
         raise InputError(
             "In a formula fit, iv.as_logged() knows the action of logged rows only. Pass "
-            "start=iv.FIRST_STATES or iv.LOGGED_STATES."
+            "start=iv.FIRST_STATES, iv.LOGGED_STATES or a subgroup."
         )
     with located("start"):
         frame = _states(start, rows, state)
@@ -83,11 +86,16 @@ def _states(start: Any, rows: FormulaLogs, state: tuple[str, ...]) -> pd.DataFra
     if isinstance(start, Mapping):
         single = [name for name in state if name in start and np.ndim(start[name]) == 0]
         length = max((len(start[name]) for name in state if name in start and name not in single), default=1)
-        start = {**start, **{name: [np.asarray(start[name]).item()] * length for name in single}}
+        start = {**start, **{name: [plain(start[name])] * length for name in single}}
     if (table := as_table(start)) is None:
         raise InputError(
             f"give iv.FIRST_STATES, iv.LOGGED_STATES, or a table of states with the columns "
             f"{listing(state, 20)}, not a {type(start).__name__}."
+        )
+    if lacking := [name for name in state if name not in table.names]:
+        raise InputError(
+            f"The table has no column {listing(lacking)}. Give every state column, {listing(state, 20)}"
+            "; or, for a subgroup, one value for each of some of them, and nothing else."
         )
     raw, logged = table.columns(state), rows.logged.frame
     length = len(raw[state[0]]) if state else 1
@@ -99,5 +107,5 @@ def _states(start: Any, rows: FormulaLogs, state: tuple[str, ...]) -> pd.DataFra
     if lacking := [name for name in state if frame[name].isna().any()]:
         raise InputError(f"values are missing in {listing(lacking)}. Fill them in, or remove those rows.")
     for name in state:
-        rows.style.types[name].require_ranked(frame[name].values, name)
+        rows.style.types[name].require_fitting(frame[name].values, name)
     return frame

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import warn
-from .column_types import ColumnType, lost_order, unpacked, widened
+from .column_types import ColumnType, Types, lost_order, unpacked, widened, without_wrapping
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,26 +18,24 @@ class Style:
     """A dataframe library, by name, or None for a dict of arrays; and the types of the columns."""
 
     backend: str | None
-    types: Mapping[str, ColumnType]
+    types: Types
 
     def call(self, function: Callable[..., Any], who: str, states: pd.DataFrame, *arrays: Any) -> Any:
-        """Call a function on a copy of the states in their own types or, if that fails, in plain ones."""
+        """Call a function on a copy of the states in their own types or, if that fails, in basic ones."""
         own = {name: self.types[name] for name in states}
-        answers, errors = [], []
-        for types in [own] if (wide := widened(own)) == own else [own, wide]:
-            try:
-                answers.append(function(self._table(states, types, self._typed), *arrays))
-            except Exception as error:
-                errors.append(error)
-        if answers:  # If two differ, small integers wrapped round.
-            return answers[0] if _alike(answers[0], answers[-1]) else answers[-1]
+
+        def run(types: Types, convert: Callable[..., Any] = self._typed) -> Any:
+            return function(self._table(states, types, convert), *arrays)
+
         try:
-            answer = function(
-                self._table(states, {name: x.plain for name, x in own.items()}, self._plain), *arrays
-            )
-        except Exception:
-            raise errors[0] from errors[0].__cause__
-        for warning in lost_order(who, own, errors[0]):
+            return without_wrapping(run, own, _alike)
+        except Exception as error:
+            try:
+                answer = run({name: stored.basic for name, stored in own.items()}, self._basic)
+            except Exception:
+                raise error from error.__cause__
+            warnings = lost_order(who, own, error)
+        for warning in warnings:
             warn(warning)
         return answer
 
@@ -57,13 +55,11 @@ class Style:
             return library.array(stored.restore(values)).cast(stored.native)
         return library.array(labels, stored.native).take(values.codes)
 
-    def _plain(self, values: Any, stored: ColumnType) -> Any:
+    def _basic(self, values: Any, stored: ColumnType) -> Any:
         array = stored.restore(unpacked(values))
         return array.tolist() if array.dtype == object and self.backend in ("polars", "pyarrow") else array
 
-    def _table(
-        self, frame: pd.DataFrame, types: Mapping[str, ColumnType], convert: Callable[..., Any]
-    ) -> Any:
+    def _table(self, frame: pd.DataFrame, types: Types, convert: Callable[..., Any]) -> Any:
         columns = {name: convert(frame[name].values, stored) for name, stored in types.items()}
         if self.backend is None:
             return columns

@@ -56,6 +56,10 @@ def parse_text(text: str, columns: Collection[Hashable], what: str) -> Parsed:
         # Outside an expression, formulaic must see that `price` and price are one factor.
         for token in reversed([token for token in tokenize(text) if token.kind is Token.Kind.NAME]):
             if token.token in quoted:
+                if (name := quoted[token.token]) in ("0", "1"):
+                    raise InputError(
+                        f"{what} would take the column {name} for the intercept. Write I(`{name}`)."
+                    )
                 begin, end = token.source_loc
                 text = f"{text[:begin]}`{quoted[token.token]}`{text[(end or 0) + 1 :]}"
         _refuse_huge(DefaultFormulaParser().get_ast(text), what)
@@ -76,7 +80,7 @@ def parse_text(text: str, columns: Collection[Hashable], what: str) -> Parsed:
 def check_width(width: float, what: str) -> None:
     if width > MOST_COLUMNS:
         raise InputError(
-            f"{what} would make about {width:,} columns, and the limit is {MOST_COLUMNS:,}. Use fewer "
+            f"{what} would make {width:,} columns or so, and the limit is {MOST_COLUMNS:,}. Use fewer "
             "products or knots, merge rare categories, or enter a continuous column as a number."
         )
 

@@ -1,6 +1,5 @@
 """A factor's first meeting with the logs, which settles its names, its knots and its centres."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -11,7 +10,7 @@ import pandas as pd
 
 from ...errors import InputError
 from ..tables.columns import Floats
-from .column_types import ColumnType, lost_order, widened
+from .column_types import Types, lost_order
 from .expressions import CALLED, Expression
 from .factors import Factor, agree
 from .terms import Piece
@@ -29,9 +28,9 @@ class Trained:
     warnings: tuple[str, ...] = ()
 
 
-def train(piece: Piece, types: Mapping[str, ColumnType], frame: pd.DataFrame, count: Floats) -> Trained:
+def train(piece: Piece, types: Types, frame: pd.DataFrame, count: Floats) -> Trained:
     """Train a factor on counted rows. The caller's names win over built-in ones wherever they work."""
-    own = widened({name: types[name] for name in piece.variables})
+    own = {name: types[name] for name in piece.variables}
     sound: list[Trained] = []
     errors: list[InputError] = []
     for expression in piece.expression.meanings() if piece.expression else [None]:
@@ -63,13 +62,13 @@ class _Unfit(InputError):
 
 
 def _trained(factor: Factor, frame: pd.DataFrame, count: Floats) -> Trained:
-    plain, warnings = replace(factor, plain=True, state={}), []
+    basic, warnings = replace(factor, basic=True, state={}), []
     try:
         if factor.overflows(frame, values := factor.run(frame).values):
-            factor, values = plain, plain.run(frame).values
+            factor, values = basic, basic.run(frame).values
     except InputError as error:
         try:
-            factor, values = plain, plain.run(frame).values
+            factor, values = basic, basic.run(frame).values
         except InputError:
             raise error from error.__cause__
         warnings = lost_order(factor.name, factor.types, error.__cause__ or error)
@@ -78,7 +77,20 @@ def _trained(factor: Factor, frame: pd.DataFrame, count: Floats) -> Trained:
         repeats = np.ceil(count * min(1, max(_MOST_REPEATED_ROWS, len(count)) / count.sum())).astype(np.intp)
         factor.run(take(frame, np.repeat(np.arange(len(frame)), repeats)))
         values = factor.evaluate(frame).values
-    return Trained(factor, values, tuple(warnings))
+    return Trained(factor, values, (*warnings, *_added_booleans(factor, frame, values)))
+
+
+def _added_booleans(factor: Factor, frame: pd.DataFrame, values: Any) -> list[str]:
+    """Warn where + means "or", as it does in pandas and NumPy but not in Polars, R or Stata."""
+    if "+" not in factor.name or all(stored.kind != "b" for stored in factor.types.values()):
+        return []
+    counted = factor.attempt(frame, np.int8, kinds="b")
+    if counted is None or agree(counted, values, share=1e-6):
+        return []
+    return [
+        f"{factor.name} treats its booleans as pandas does, so True + True is True and not 2. Write | for "
+        "'or', or 1 * a + b to count."
+    ]
 
 
 def _checked(trained: Trained, frame: pd.DataFrame) -> Trained:

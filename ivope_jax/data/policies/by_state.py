@@ -3,13 +3,15 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from .labels import Columns, columns_of
+import jax
+
+from .labels import LabelColumns, columns_of
 
 
 class ByState(dict[Hashable, Any]):
     """A dict that reads a state by the names of its columns."""
 
-    def __init__(self, entries: Any = (), columns: Columns | None = None) -> None:
+    def __init__(self, entries: Any = (), columns: LabelColumns | None = None) -> None:
         super().__init__(entries)
         self._columns = columns
 
@@ -32,7 +34,15 @@ class ByState(dict[Hashable, Any]):
         return ByState({**self, **other}, self._columns)
 
 
-def key_columns(policy: Mapping[Any, Any]) -> Columns | None:
+# JAX looks inside a plain dict, but not inside a subclass.
+jax.tree_util.register_pytree_node(
+    ByState,
+    lambda x: ([dict(x)], x._columns),
+    lambda columns, entries: ByState(*entries, columns=columns),  # type: ignore[misc]
+)
+
+
+def key_columns(policy: Mapping[Any, Any]) -> LabelColumns | None:
     """Return the state columns that a mapping's keys came from, if that is known."""
     if isinstance(policy, ByState):
         return policy._columns

@@ -10,10 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+from zlib import crc32
 
 import jax
 
-from ...errors import InputError, listing
+from ...errors import InputError, listing, warn
 from ..cells.cells import Cells, Labels
 
 # Libraries take anything with these attributes for an array.
@@ -48,8 +49,28 @@ class Ranked(str):
         return self._ranks[label]
 
 
+def _as_text(compare: Callable[[str, str], bool]) -> Callable[[str, Any], Any]:
+    def method(self: str, other: Any) -> Any:
+        if not isinstance(other, str):
+            return NotImplemented
+        warn(
+            "Labels from a cell table are compared by the alphabet, since it does not keep the order of "
+            "categories. If they have another, test membership, as in: state in ('medium', 'high')."
+        )
+        return compare(str(self), str(other))
+
+    return method
+
+
+class Unranked(str):
+    """Text from a cell table, which may have come from ordered categories."""
+
+    __lt__, __le__ = _as_text(operator.lt), _as_text(operator.le)
+    __gt__, __ge__ = _as_text(operator.gt), _as_text(operator.ge)
+
+
 @dataclass(frozen=True)
-class Columns:
+class LabelColumns:
     """Where a fit's states, or its actions, came from.
 
     Attributes:
@@ -57,19 +78,28 @@ class Columns:
         names: Empty for a bandit's one state.
         named: Whether the names are the user's. If not, only positions count.
         width: The length of the labels if they are tuples, which one column may hold too. Otherwise 0.
+        source: Without names, a checksum that tells one cell table's columns from another's.
+        alike: Whether two of the columns share a label, so that a change of places could go unseen.
     """
 
     role: str = "state"
     names: Labels = ()
     named: bool = False
     width: int = 0
+    source: int = 0
+    alike: bool = False
 
     @staticmethod
-    def of(role: str, names: Labels, named: bool, labels: Labels) -> "Columns":
+    def of(role: str, names: Labels, cells: Cells, labels: Labels) -> "LabelColumns":
+        named = cells.named
         if len(names) > 1:
-            return Columns(role, names, named, len(names))
+            used = [set(column) for column in zip(*(x for x in labels if isinstance(x, tuple)), strict=False)]
+            alike = sum(map(len, used)) > len(set().union(*used))
+            return LabelColumns(
+                role, names, named, len(names), 0 if named else crc32(cells.count.tobytes()), alike
+            )
         width = max((len(label) for label in labels if isinstance(label, tuple)), default=0)
-        return Columns(role, () if labels == (None,) else names, named, width)
+        return LabelColumns(role, () if labels == (None,) else names, named, width)
 
     @property
     def joined(self) -> bool:
@@ -82,9 +112,10 @@ class Columns:
             return (label,) * len(self.names)
         return label if isinstance(label, tuple) and len(label) == self.width else (None,) * self.width
 
-    def shown(self, labels: Labels, orders: Mapping[Hashable, Labels]) -> Labels:
-        """Return plain labels in the form that the user's functions get."""
-        ranked = [_ranking(orders[name]) if name in orders else None for name in self.names]
+    def shown(self, labels: Labels, orders: Mapping[Hashable, Labels] | None = None) -> Labels:
+        """Return plain labels that know their columns and, given the `orders`, how their text compares."""
+        unknown = None if self.named or orders is None else _unranked
+        ranked = [_ranking(orders[name]) if orders and name in orders else unknown for name in self.names]
         if not self.joined:
             return tuple(map(ranked[0], labels)) if ranked and ranked[0] else labels
 
@@ -105,13 +136,20 @@ class Columns:
             lone = self.joined and self.width == 1 and self.parts(label) is not label
             return (label,) if lone else label
         parts = tuple(label[place] for place in _places(self, given))
+        by_name = self.named and given.named and set(self.names) <= set(given.names)
+        if not by_name and self.width > 1 and self != given and (self.alike or given.alike):
+            warn(
+                f"The {self.role} columns {listing(given.names, 20)} stand in for {listing(self.names, 20)} "
+                "by position, since the names differ or a cell table has lost them. Check that they are in "
+                "the same order."
+            )
         return _row(self, parts) if self.joined else parts if len(parts) > 1 else parts[0]
 
 
 class Row(tuple[Any, ...]):
     """A label of several columns, which can also be read by name: `state["tier"]` or `state.tier`."""
 
-    _columns = Columns()
+    _columns = LabelColumns()
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, int | slice) or hasattr(key, "__index__"):
@@ -132,7 +170,7 @@ class Row(tuple[Any, ...]):
         return tuple.__getitem__(self, names.index(name))
 
 
-def _row(columns: Columns, parts: Any) -> Row:
+def _row(columns: LabelColumns, parts: Any) -> Row:
     row = Row(parts)
     row._columns = columns
     return row
@@ -155,7 +193,7 @@ def call_on(function: Callable[..., Any], *labels: Any) -> Any:
         raise
 
 
-def columns_of(label: Any) -> Columns | None:
+def columns_of(label: Any) -> LabelColumns | None:
     """Return the columns that a label knows of, if any."""
     return label._columns if isinstance(label, Row) and label._columns.names else None
 
@@ -167,21 +205,28 @@ def arranged_like(label: Any, example: Any) -> Any:
         return label
     if wanted is None:
         return label[0] if len(label) == 1 and not isinstance(example, tuple) else label
-    return wanted.read(label) if (given.role, given.width) == (wanted.role, wanted.width) else label
+    same = (given.role, given.width) == (wanted.role, wanted.width) or set(given.names) == set(wanted.names)
+    return wanted.read(label) if same else label
 
 
-def state_columns(cells: Cells) -> Columns:
-    return Columns.of("state", cells.state_columns, cells.named, cells.states)
+def state_columns(cells: Cells) -> LabelColumns:
+    return LabelColumns.of("state", cells.state_columns, cells, cells.states)
 
 
-def action_columns(cells: Cells) -> Columns:
-    return Columns.of("action", cells.action_columns, cells.named, cells.actions)
+def action_columns(cells: Cells) -> LabelColumns:
+    return LabelColumns.of("action", cells.action_columns, cells, cells.actions)
 
 
-def shown_labels(cells: Cells) -> tuple[Labels, Labels]:
-    """Return the states and the actions in the form that the user's functions get."""
-    states = state_columns(cells).shown(cells.states, cells.orders)
-    return states, action_columns(cells).shown(cells.actions, cells.orders)
+def shown_labels(cells: Cells, ranked: bool = True) -> tuple[Labels, Labels]:
+    """Return the states and actions as the user's functions get them or, unless `ranked`, as mere text."""
+    orders = cells.orders if ranked else None
+    return state_columns(cells).shown(cells.states, orders), action_columns(cells).shown(
+        cells.actions, orders
+    )
+
+
+def _unranked(label: Any) -> Any:
+    return Unranked(label) if type(label) is str else label
 
 
 def _ranking(order: Labels) -> Callable[[Any], Any]:
@@ -199,7 +244,7 @@ def _ranking(order: Labels) -> Callable[[Any], Any]:
 
 
 @lru_cache
-def _places(wanted: Columns, given: Columns) -> tuple[int, ...]:
+def _places(wanted: LabelColumns, given: LabelColumns) -> tuple[int, ...]:
     """Find the wanted columns among the given: by name, or by position if they were renamed."""
     shared = [name for name in wanted.names if name in given.names] if wanted.named and given.named else []
     if len(shared) == len(wanted.names):

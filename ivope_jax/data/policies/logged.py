@@ -11,7 +11,7 @@ from ...errors import InputError, listing
 from ..cells.cells import Cells
 from ..tables.coding import objects
 from ..tables.columns import Floats
-from .labels import Columns, Ranked, action_columns, columns_of, shown_labels, state_columns
+from .labels import LabelColumns, Ranked, Unranked, action_columns, columns_of, shown_labels, state_columns
 from .policies import ByStep
 from .probabilities import action_codes, as_numbers, code_of, normalize
 
@@ -115,10 +115,12 @@ def _changes(change: Callable[[Any], Any] | None, cells: Cells, shares: Floats, 
     return changes
 
 
-def _arrays(columns: Columns, labels: list[Any]) -> dict[Hashable, NDArray[Any]]:
+def _arrays(columns: LabelColumns, labels: list[Any]) -> dict[Hashable, NDArray[Any]]:
     """Return an array for each column. NumPy's own text would forget the order of categories."""
     return {
-        name: objects(parts) if any(isinstance(part, Ranked | tuple) for part in parts) else np.array(parts)
+        name: objects(parts)
+        if any(isinstance(part, Ranked | Unranked | tuple) for part in parts)
+        else np.array(parts)
         for name, parts in zip(columns.names, zip(*map(columns.parts, labels), strict=True), strict=True)
     }
 
@@ -132,7 +134,7 @@ def _for_each_row(values: NDArray[Any], rows: int, who: str) -> NDArray[Any]:
     return np.broadcast_to(values, rows)
 
 
-def _new_actions(new: Any, columns: Columns, rows: int, who: str) -> Iterable[Any]:
+def _new_actions(new: Any, columns: LabelColumns, rows: int, who: str) -> Iterable[Any]:
     """Read one action, one for each row, or a tuple that holds either for each of the action's columns."""
     if columns_of(new):
         return [new] * rows

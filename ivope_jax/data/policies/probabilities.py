@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ...errors import InputError
 from ..tables.labels import plain
-from .labels import Row, arranged_like
+from .labels import LabelColumns, Row, arranged_like
 
 # Wide enough for a softmax in float32, too narrow for thirds typed as 0.333.
 TOLERANCE = 1e-5
@@ -25,13 +25,17 @@ def unwrap(value: Any) -> Any:
     if hasattr(value, "iloc"):
         if not value.index.is_unique:
             raise InputError(f"The label {value.index[value.index.duplicated()][0]!r} is in the index twice.")
-        return value.to_dict() if value.ndim == 1 else value.to_dict("index")
+        entries = value.to_dict() if value.ndim == 1 else value.to_dict("index")
+        if len(names := tuple(value.index.names)) > 1 and None not in names:
+            keys = LabelColumns("state", names, named=True, width=len(names)).shown(tuple(entries))
+            return dict(zip(keys, entries.values(), strict=True))
+        return entries
     return value
 
 
 def is_array(value: Any) -> bool:
     """Whether this is a list or an array. A tuple is a label."""
-    return isinstance(value, list) or hasattr(value, "__array__")
+    return isinstance(value, list) or (hasattr(value, "__array__") and not isinstance(value, np.generic))
 
 
 def code_of(label: Any, codes: Mapping[Hashable, int]) -> int | None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ...errors import InputError, listing
 from ..cells.cells import Labels
+from ..rows.facts import Facts
 from ..rows.history import History
 from ..rows.start_rows import StartRows
 from ..tables.coding import Mask
@@ -56,6 +57,7 @@ class Subgroup:
         state: Labels,
         rows: StartRows,
         history: History | None,
+        facts: Facts,
         having: Callable[[Any, Any], Mask],
     ) -> "Subgroup":
         """Read a mapping from some `state` columns. `having` selects the rows with a value in a column."""
@@ -66,6 +68,11 @@ class Subgroup:
                     f"start gives the column {name!r} the values {value!r}. A subgroup has one value in each "
                     "column: evaluate each subgroup in turn, or add a state column that marks this one."
                 )
+        if facts.in_episodes and rows.first is None and len(values) < len(state):
+            raise InputError(
+                "A subgroup in start= means the first states of its episodes, but this fit does not know "
+                "where they begin. Fit a table in memory with episode= and time=, or give the start's states."
+            )
         placed = False
         if history is not None and history.nudges is not None:
             columns = dict(zip(dict.fromkeys(state), history.state, strict=True))
@@ -112,9 +119,13 @@ def counted_rows(start: Any, rows: StartRows) -> StartRows:
     return start.rows if isinstance(start, Subgroup) else rows
 
 
-def sample_size(start: Any) -> int | None:
-    """Return the episodes or rows in a subgroup, unless its values leave it only one state."""
-    return round(start.weight.sum()) if isinstance(start, Subgroup) and start.varied else None
+def sample_size(start: Any, clustered: bool) -> int | None:
+    """Return the clusters, or else the starts, in a subgroup whose values leave it several states."""
+    if not (isinstance(start, Subgroup) and start.varied):
+        return None
+    if clustered and start.rows.place is not None:
+        return len(np.unique(start.rows.place[start.weight > 0]))
+    return round(start.weight.sum())
 
 
 def is_counted(start: Any) -> bool:
@@ -184,6 +195,6 @@ def _from_labels(start: Any, states: Labels) -> NDArray[np.float64]:
     return chances
 
 
-def is_counted_origin(origin: str | None) -> bool:
-    """Say whether a start, as reports describe it, stands for logged people themselves."""
-    return origin is None or origin.startswith(tuple(start.value for start in LoggedStart))
+def is_placed(start: Any) -> bool:
+    """Say whether a start puts people in states, as opposed to standing for logged people themselves."""
+    return start.placed if isinstance(start, Subgroup) else not is_counted(start)

@@ -37,4 +37,4 @@ def read_subgroup(start: Any, cells: Cells, states: Labels) -> Any:
         parts = [labels.setdefault(columns.parts(state)[place], len(labels)) for state in cells.states]
         return np.asarray(np.array(parts) == code_of(value, labels))[cells.start_row_state]
 
-    return Subgroup.of(given, columns.names, cells.start_rows, cells.history, having)
+    return Subgroup.of(given, columns.names, cells.start_rows, cells.history, cells.facts, having)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,8 @@ def read_clock(times: Coded, name: Hashable, order: Sequence[Hashable] | None) -
         found = repr(unread[0]) if unread else f"times of several kinds, from {labels[0]!r} to {labels[-1]!r}"
         raise InputError(
             f"Column {name!r} must hold whole numbers or dates, but it holds {found}. Number the steps, "
-            "parse the dates, or make the times ordered categories. Text is read only in one of the forms "
-            "2024-01-31, 2024-01, 2024Q1 and 2024-W05 (ISO weeks)."
+            "parse the dates, or make the times ordered categories, listed in the order of time. Text is "
+            "read only in one of the forms 2024-01-31, 2024-01, 2024Q1 and 2024-W05 (ISO weeks)."
         )
     numbers, stride = read
     tick = dict(zip(labels, numbers, strict=True))
@@ -80,8 +81,7 @@ def _own_ticks(labels: list[Any]) -> tuple[list[Any], int | None] | None:
 def _category_ticks(labels: list[Any], name: Hashable) -> tuple[list[Any], int | None]:
     """Count one step for each category, unless the labels themselves tell more."""
     own = _own_ticks(labels)
-    # An order of integers may wrap round, as months do from 12 to 1.
-    if own is None or (own[0] == labels and labels != sorted(labels)):
+    if own is None or (own[0] == labels and _wraps_or_falls(labels)):
         _refuse_alphabetical(labels, name)
         return list(range(len(labels))), 1
     ticks, stride = own
@@ -90,11 +90,24 @@ def _category_ticks(labels: list[Any], name: Hashable) -> tuple[list[Any], int |
     return own if stride is None or (np.diff(distinct) == stride).any() else (ranks.tolist(), 1)
 
 
+def _wraps_or_falls(order: list[int]) -> bool:
+    """Tell an order that is meant, as of months from 12 to 1, from that in which the rows came."""
+    falls = sum(later < earlier for earlier, later in pairwise(order))
+    return falls > 0 and (falls == len(order) - 1 or (falls == 1 and order[-1] < order[0]))
+
+
+def _natural(label: str) -> list[Any]:
+    """Return a key that sorts the numbers within text by value."""
+    return [float(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+\.?\d*)", label))]
+
+
 def _refuse_alphabetical(labels: list[Any], name: Hashable) -> None:
     """Refuse the order that a library infers for text, where the text plainly means another."""
     if not all(isinstance(label, str) for label in labels) or labels != sorted(labels):
         return
-    meant = sorted(labels, key=lambda label: re.sub(r"\d+", lambda digits: digits[0].zfill(20), label))
+    meant = sorted(labels, key=_natural)
+    if all(years := [re.findall(r"(?<!\d)(?:19|20)\d\d(?!\d)", label) for label in labels]):
+        meant.sort(key=dict(zip(labels, years, strict=True)).__getitem__)
     for names in (_MONTHS, _DAYS):
         if len(labels) > 2 and all(label[:3].lower() in names for label in labels):
             meant = [label for start in names for label in labels if label[:3].lower() == start]

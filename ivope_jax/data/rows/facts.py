@@ -12,7 +12,7 @@ from .tails import Tails
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
-    """Facts about the logs, or about a chunk of them. The last four wait for `settled`.
+    """Facts about the logs, or about a chunk of them. The last five wait for `settled`.
 
     Attributes:
         reward_range: The least and the greatest reward.
@@ -25,6 +25,7 @@ class Facts:
         lost_next_states: Rows that are censored though the logs go on.
         uneven_loss: The p-value for those and the incomplete rows being unrelated to the instrument.
         dropped: Censored rows that were left out.
+        in_episodes: Whether a column names episodes.
         can_end: Whether a column marks endings.
         endings_cut_off: Whether some episodes end, while others were cut off and dropped.
         cluster_buckets: The option of that name.
@@ -39,6 +40,7 @@ class Facts:
     lost_next_states: int = 0
     uneven_loss: float = 1.0
     dropped: int = 0
+    in_episodes: bool = False
     can_end: bool = False
     endings_cut_off: bool = False
     cluster_buckets: int | None = None
@@ -77,6 +79,7 @@ class Facts:
         return replace(
             self,
             dropped=dropped,
+            in_episodes=self.in_episodes or roles.episode is not None,
             can_end=roles.terminal is not None,
             endings_cut_off=bool(dropped and self.cut_off and any_ending),
             cluster_buckets=roles.cluster_buckets,

@@ -116,6 +116,8 @@ class Roles:
         if not names_in(self.action) or (self.episode is not None and not names_in(self.episode)):
             role = "episode" if names_in(self.action) else "action"
             raise InputError(f"{role}= names no column. Give a column's name, or a list of names.")
+        if len(set(map(str, names_in(self.action)))) < len(names_in(self.action)):
+            raise InputError(f"action= lists a column twice: {listing(self.action)}.")
         for role in ("terminal", "time", "count", "cluster"):
             name = getattr(self, role)
             if name is not None and not (role == "cluster" and name is False):

@@ -17,7 +17,7 @@ import numpy as np
 from ...errors import InputError
 from ..tables.coding import Coded, Mask
 from ..tables.columns import Floats, read_counts, read_flags, read_labels, read_numbers
-from ..tables.grouping import in_threads
+from ..tables.grouping import in_threads_if_long
 from ..tables.orders import declared_order
 from ..tables.tables import Table
 from .clock import read_clock
@@ -84,7 +84,11 @@ class Columns:
         reward = pooled.mean if pooled else read_numbers(raw[roles.reward], roles.reward)
         names = roles.unit_columns
         units = dict(
-            zip(names, in_threads(lambda name: read_labels(raw[name], name), names, len(reward)), strict=True)
+            zip(
+                names,
+                in_threads_if_long(lambda name: read_labels(raw[name], name), names, len(reward)),
+                strict=True,
+            )
         )
         blanks = {name: unit.missing() for name, unit in units.items()}
         reward_range = _checked_range(reward, table, roles)

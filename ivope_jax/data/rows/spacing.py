@@ -56,7 +56,10 @@ def step_warnings(waits: Ticks, stride: int, name: Hashable) -> tuple[str, ...]:
             "steps 0, 1, 2 and so on, or convert the column to dates.",
         )
     if single:
-        return ()
+        return (
+            f"Only {single:,} of the {len(waits):,} waits in column {name!r} are one step long, so the rest "
+            f"are gaps. {_GAPS} If each row is one step after the last, number the steps 0, 1, 2 and so on.",
+        )
     return (
         f"No two rows of an episode are 1 apart in column {name!r}, so every step looks like a gap. "
         "Number the steps 0, 1, 2 and so on, or convert the column to dates.",

@@ -1,7 +1,7 @@
 """Split logs in two without dividing any episode or cluster."""
 
 from collections.abc import Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -57,7 +57,7 @@ def _units(table: Table, by: str | Sequence[str] | None) -> tuple[np.ndarray, in
     if by is None:
         rows = len(table.column(table.names[0])) if table.names else 0
         return np.arange(rows), rows
-    if not names_in(by):
+    if not names_in(by) or not all(isinstance(name, str | Integral) for name in names_in(by)):
         raise InputError(
             "by= names no column. Give a column's name, a list of names, or None for single rows."
         )

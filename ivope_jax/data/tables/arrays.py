@@ -63,6 +63,13 @@ def from_arrays(
     terminal = _flags(arrays["terminals"], "terminals")
     closes = terminal if timeouts is None else terminal | _flags(arrays["timeouts"], "timeouts")
     if next_observations is not None:
+        both = [arrays[name] for name in ("observations", "next_observations")]
+        if all(array.dtype.kind == "f" for array in both):
+            # A copy in single precision differs from its original in every row.
+            coarser = min((array.dtype for array in both), key=lambda dtype: dtype.itemsize)
+            arrays["observations"], arrays["next_observations"] = (
+                x.astype(coarser, copy=False) for x in both
+            )
         pairs = _components(arrays["observations"], arrays["next_observations"])
         jumps = _jumps(pairs)
         _warn_of_hidden_resets([now for now, _ in pairs], closes, jumps)
@@ -105,9 +112,7 @@ def _components(now: NDArray[Any], after: NDArray[Any]) -> list[list[NDArray[Any
         )
     pairs = zip(np.atleast_2d(now.T), np.atleast_2d(after.T), strict=True)
     if now.dtype.kind == after.dtype.kind == "f":
-        # A copy in single precision differs from its original in every row.
-        coarser = min(now.dtype, after.dtype, key=lambda dtype: dtype.itemsize)
-        return [[np.ma.filled(x.astype(coarser, copy=False), np.nan) for x in pair] for pair in pairs]
+        return [[np.ma.filled(x, np.nan) for x in pair] for pair in pairs]
     coded = (align([read_labels(x, "observations"), read_labels(y, "next_observations")]) for x, y in pairs)
     return [[column.codes for column in pair] for pair in coded]
 

@@ -34,7 +34,7 @@ class Groups:
     first: Floats | None = None
 
 
-def in_threads(work: Callable[[Item], Result], items: Sequence[Item], rows: int) -> Iterator[Result]:
+def in_threads_if_long(work: Callable[[Item], Result], items: Sequence[Item], rows: int) -> Iterator[Result]:
     """Map in order, on several cores if the job covers enough rows."""
     return threads.in_threads(work, items, _CORES if rows >= _ROWS_WORTH_THREADS else 1)
 
@@ -76,7 +76,7 @@ def _sum_on_host(keys: Sequence[Coded], reward: Floats, centre: float, size: int
             totals[2] += np.bincount(cell, np.square(centred, out=centred), size)
         return totals
 
-    return reduce(operator.iadd, in_threads(sums_from, range(0, len(reward), share), len(reward)))
+    return reduce(operator.iadd, in_threads_if_long(sums_from, range(0, len(reward), share), len(reward)))
 
 
 def sort_rows(keys: Sequence[Coded]) -> tuple[NDArray[np.int64], list[tuple[list[Coded], NDArray[np.int64]]]]:

@@ -15,7 +15,7 @@ from ivope_jax.data.cells import schema
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
 RISKS, DOSES = ("low", "medium", "high", "extreme"), ("none", "full")
-ROLES = {"state": ["risk", "s2"], "action": "dose", "instrument": ["risk", "s2", "z"], "reward": "r"}
+ROLES = {"state": ["risk", "s2"], "action": ["dose"], "instrument": ["risk", "s2", "z"], "reward": "r"}
 EXPECTED = (("risk", "s2"), ("dose",), True, {"risk": RISKS, "dose": DOSES})
 
 
@@ -52,28 +52,28 @@ def ranked(logs):
 def test_names_and_orders_survive_every_route(ranked, kind, options):
     cells = cells_of_logs(kind(ranked), **ROLES, **options)
     assert described(cells) == EXPECTED
-    assert cells.actions == ("full", "none")
+    assert cells.actions == (("full",), ("none",))
     assert described(cells_of_table(summarize(kind(ranked), **ROLES, **options))) == EXPECTED
 
 
 def test_orders_of_intervals_and_of_digits_match_the_stored_labels(logs):
     logs["band"] = pd.cut(logs["s"], [-1, 0, 1, 2])
     logs["grade"] = pd.Categorical.from_codes(logs["a"], ["9", "10"], ordered=True)
-    table = summarize(logs, state="band", action="grade", instrument=["band", "z"], reward="r")
+    table = summarize(logs, state="band", action=["grade"], instrument=["band", "z"], reward="r")
     assert cells_of_table(table).orders == {"band": tuple(logs["band"].cat.categories), "grade": ("9", "10")}
     reread = cells_of_table(pd.read_csv(io.StringIO(table.to_csv())))
     assert reread.orders == {"band": ("(-1, 0]", "(0, 1]", "(1, 2]"), "grade": (9, 10)}
 
 
 def test_a_bandit_has_no_state_column(ranked):
-    table = summarize(ranked, action="dose", instrument="z", reward="r")
+    table = summarize(ranked, action=["dose"], instrument="z", reward="r")
     assert described(cells_of_table(table)) == ((), ("dose",), True, {"dose": DOSES})
 
 
 def test_a_table_without_the_note_is_unnamed_and_joins_one_that_has_it(ranked):
     table = summarize(in_polars(ranked), **ROLES)
     bare = table.drop("cells_schema")
-    assert described(cells_of_table(bare)) == (("state_1", "state_2"), ("action",), False, {})
+    assert described(cells_of_table(bare)) == (("state_1", "state_2"), ("action_1",), False, {})
     for joined in (
         pl.concat([bare, table], how="diagonal"),
         pd.concat([bare.to_pandas(), table.to_pandas()]),
@@ -134,6 +134,11 @@ def test_the_orders_of_parts_merge_if_they_give_one_order(ranked, read):
 
 
 def test_tables_that_need_no_note_keep_the_columns_of_stored_ones(logs):
-    logs["band"] = pd.cut(logs["s"], [-1, 0, 1, 2])
+    logs["band"] = pd.cut(logs["s"], [-1, 0, 1, 2], labels=["low", "medium", "high"])
     table = summarize(logs, state=["band", "s2"], action="a", instrument="z", reward="r")
     assert schema.COLUMN not in table
+
+
+def test_the_keys_of_a_concatenation_are_no_columns(logs):
+    table = summarize(logs, action="a", instrument="z", reward="r")
+    assert cells_of_table(pd.concat({"Ohio": table, "Utah": table}, names=["state"])).states == (None,)

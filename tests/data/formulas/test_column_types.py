@@ -1,9 +1,12 @@
 """Formulas, policies, costs and starts see each column as the user's table holds it."""
 
+import datetime
+
 import formulaic
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -33,7 +36,7 @@ FLAGS = st.recursive(
         _joined("{} {} {}", NUMBERS, [">", "<=", "==", "!="], ["0.1", "0.2", "0.7", "2"]),
         _joined("grade {} '{}'", [">", ">=", "<", "=="], GRADES),
     ),
-    lambda flag: _joined("({}) {} ({})", flag, ["&", "|", "^", "+", "*"], flag) | _joined("~({})", flag),
+    lambda flag: _joined("({}) {} ({})", flag, ["&", "|", "^", "*"], flag) | _joined("~({})", flag),
     max_leaves=3,
 )
 FACTORS = st.one_of(
@@ -67,6 +70,10 @@ def test_the_columns_are_those_that_formulaic_makes_of_the_users_table(terms, li
         ("center(people**3)", LOGS.people**3.0 - np.mean(LOGS.people**3.0)),
         ("I(people * 2654435761 % 100)", [int(x) * 2654435761 % 100 for x in LOGS.people]),
         ("I(people**-1)", 1 / LOGS.people),
+        ("I(fee * age**2)", LOGS.fee * LOGS.age.astype(float) ** 2),
+        ("I(fee * (visits & 1))", LOGS.fee * (LOGS.visits % 2)),
+        ("I(fee + (visits.astype(str) == '1'))", LOGS.fee + (LOGS.visits == 1)),
+        ("I(size.map(lambda gain: gain * 2))", 2 * LOGS["size"]),
         ("I(member - urban)", 1.0 * LOGS.member - LOGS.urban),
         ("np.where(size > 5, 'wide', 'narrow')", LOGS["size"] > 5),
         ("exp10(size)", 10 ** LOGS["size"]),
@@ -143,4 +150,38 @@ def test_next_states_and_lags_keep_the_order(shops):
         )
         return shops.numbers(fit, {"flat": 2.0})
 
+    assert_allclose(numbers("high", "C(lag(level))"), numbers("high", "lag(level)"))
     assert_allclose(numbers("I(level >= 'fair')", "I(lag(level) >= 'fair')"), numbers("high", "lag(high)"))
+
+
+def test_a_policy_sees_small_integers_as_integers_beside_single_precision():
+    fit = iv.fit_formula(LOGS, **formulas("visits + fee"))
+    result = fit.evaluate({"one": lambda rows: rows["visits"].astype(str) == "1"}, discount=0)
+    assert_allclose(result.value, mean_gain(LOGS.visits == 1, LOGS.visits, LOGS.fee))
+
+
+def test_adding_booleans_follows_pandas_with_a_warning():
+    with pytest.warns(iv.IVOPEWarning, match="True is True and not 2"):
+        fit = iv.fit_formula(LOGS, **formulas("I(member + urban)"))
+    assert_array_equal(columns_of(fit)[:, 0], LOGS.member | LOGS.urban)
+
+
+def test_dates_equal_dates_and_have_parts():
+    holiday = datetime.date(2024, 1, 9)
+    logs = pl.from_pandas(LOGS).cast({"day": pl.Date})
+    fit = iv.fit_formula(logs, **formulas("I(day == holiday) + I(day.dt.day)"))
+    assert_array_equal(columns_of(fit).T, [LOGS.day.dt.date == holiday, LOGS.day.dt.day])
+    with pytest.raises(iv.InputError, match="times, which have no unit"):
+        iv.fit_formula(LOGS, **formulas("I(day - pd.Timestamp(holiday))"))
+
+
+def test_a_time_in_a_start_may_be_written_in_any_way_but_as_a_number():
+    fit = iv.fit_formula(LOGS, **formulas("I(day.dt.day) + size"))
+
+    def target(start):
+        return fit._problem.values({"none": 0}, 0, fit._problem.read_start(start), None)[1].start[0, 2]
+
+    for day in (np.datetime64("2024-01-09", "ns"), np.datetime64("2024-01-09"), "2024-01-09"):
+        assert_allclose([target({"day": day, "size": 1}), target({"day": day})], 9)
+    with pytest.raises(iv.InputError, match="holds times"):
+        target({"day": 20240109, "size": 1})

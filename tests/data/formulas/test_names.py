@@ -145,3 +145,24 @@ def test_a_fit_goes_to_a_spawned_worker_and_its_result_comes_back():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         result = pool.submit(fit.evaluate, {"none": 0}, discount=0).result()
     assert_allclose(result.value, _numbers(fit)[1][1], rtol=1e-12)
+
+
+def test_stray_builtins_and_another_librarys_contrasts_do_no_harm():
+    class Treatment:
+        def __init__(self, reference):
+            self.reference = reference
+
+    max = 3  # noqa: F841
+    fit = iv.fit_formula(LOGS, **formulas("C(member, Treatment(True)) + I(size.map(lambda x: max(x, 2)))"))
+    assert_allclose(columns_of(fit).T, [~LOGS.member, np.maximum(SIZE, 2)])
+
+
+def test_a_change_to_the_callers_data_is_seen_even_for_a_rare_label():
+    logs, miles = (
+        LOGS.assign(town=LOGS.town.where(LOGS.index != 7, "Deal")),
+        {"Ayr": 1, "Bath": 2, "Cork": 4, "Deal": 3},
+    )
+    fit = iv.fit_formula(logs, **formulas("I(town.map(miles))"))
+    miles["Deal"] = 9
+    with pytest.raises(iv.InputError, match="no longer gives"):
+        fit.evaluate({"none": 0}, discount=0)

@@ -1,5 +1,7 @@
 """Policies and starts in every form, against an IV regression written out by hand."""
 
+from collections import namedtuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -242,7 +244,7 @@ def test_an_action_of_two_columns_equals_two_stage_least_squares(shops):
     policies = {
         "tuple": lambda rows: (rule(rows), advert(rows)),
         "table": lambda rows: pd.DataFrame({"ad": advert(rows), "price": rule(rows)}),
-        "fixed": (2, "on"),
+        "fixed": namedtuple("Action", "ad price")("on", 2),
         "mixed": {(1, "on"): 0.25, (3, "off"): 0.75},
     }
     by_rule = expected(rule, lambda rows: rows.stock > 9)

@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import warnings
 from dataclasses import replace
 from itertools import product
 
@@ -69,7 +70,7 @@ def test_a_state_passes_for_the_plain_tuple(fit):
     assert json.dumps(fit.states) == json.dumps(plain)
     for state in (fit.states[1], pickle.loads(pickle.dumps(fit.states[1])), copy.deepcopy(fit.states[1])):
         assert (state["risk"], state.paid, state[np.int64(-1)], state[:1]) == ("high", 1, 1, ("high",))
-        assert state.risk > "medium"
+        assert state.risk < "medium"
 
 
 def test_awkward_names_are_read_as_keys_and_integers_stay_positions():
@@ -115,8 +116,8 @@ def test_policies_follow_the_declared_order(fit, treats):
 
 def test_one_column_follows_it_too():
     fit = fitted("risk", orders={"risk": RISKS})
-    assert fit.states == ("high", "low", "medium") and tuple(sorted(fit.states)) == RISKS
-    result = fit.evaluate({"rule": {state: DOSES[state >= "medium"] for state in fit.states}}, discount=0)
+    assert fit.states == ("high", "low", "medium") == tuple(sorted(fit.states))
+    result = fit.evaluate({"rule": lambda state: DOSES[state >= "medium"]}, discount=0)
     assert result.value == value(fit, {"low": "none", "medium": "full", "high": "full"})
     assert sorted(result.state_values("rule").names) == ["high", "low", "medium"]
 
@@ -265,3 +266,27 @@ def test_a_state_still_picks_a_row_and_a_column_of_a_pandas_table():
     policies = [lambda state: table.loc[state], lambda state: int(state["tier"] == "plus")]
     by_table, by_name = (world.value(policy, discount=0.9) for policy in policies)
     assert by_table == by_name != world.value(0, discount=0.9)
+
+
+def test_a_named_index_is_read_by_name():
+    fit = fitted(["paid", "risk"], BINARY)
+    groups = BINARY.groupby(["risk", "paid"])
+    by_paid = groups.paid.first().map(DOSES.__getitem__)
+    assert value(fit, by_paid) == value(fit, lambda state: DOSES[state.paid])
+    assert_allclose(value(fit, "full", start=groups.size() / len(BINARY)), value(fit, "full"))
+
+
+def test_what_a_cell_table_has_lost_draws_a_warning():
+    def from_cells(logs, state):
+        roles = {"action": "dose", "reward": "gain", "instrument": [*state, "nudge"]}
+        return iv.fit_cells(iv.summarize(logs, state=state, **roles))
+
+    with pytest.warns(iv.IVOPEWarning, match="compared by the alphabet"):
+        value(from_cells(LOGS, ["risk", "paid"]), lambda state: DOSES[state[0] >= "medium"])
+    own = from_cells(BINARY, ["paid", "risk"])
+    learned = own.optimize(discount=0, allowed=lambda state: DOSES[state[0]])
+    with warnings.catch_warnings(action="error", category=iv.IVOPEWarning):
+        value(own, learned)
+    with pytest.warns(iv.IVOPEWarning, match="by position"):
+        value(from_cells(BINARY, ["risk", "paid"]), learned)
+    assert jax.tree.map(lambda chance: 2 * chance, learned.by_state)[1, 0] == {"full": 2}

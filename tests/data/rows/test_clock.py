@@ -129,11 +129,36 @@ def test_the_cause_is_named_when_no_row_is_left(panel, episodes_of):
         (["2021-W51", "2021-W52", "2021-W53", "2022-W01", "2022-W02"], "holds '2021-W53'"),
         (pd.Categorical([f"wave {number}" for number in range(8, 13)], ordered=True), "alphabetical"),
         (pd.Categorical(["Jan", "Feb", "Mar", "Apr", "May"], ordered=True), "alphabetical"),
+        (
+            pd.Categorical(["Q1 2020", "Q2 2020", "Q3 2020", "Q4 2020", "Q1 2021"], ordered=True),
+            "alphabetical",
+        ),
+        (
+            pd.Categorical(["10/2020", "11/2020", "12/2020", "01/2021", "02/2021"], ordered=True),
+            "alphabetical",
+        ),
     ],
 )
 def test_times_whose_order_is_in_doubt_are_refused(panel, episodes_of, times, message):
     with pytest.raises(InputError, match=f"'t'.*{message}"):
         episodes_of(at(panel, times))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ordered(["0.25 h", "0.5 h", "1 h", "2 h", "4 h"]),
+        pd.Categorical(range(5), [3, 1, 0, 4, 2], ordered=True),
+    ],
+    ids=["decimals", "order of appearance"],
+)
+def test_orders_that_only_look_doubtful_link_the_rows(panel, episodes_of, assert_links, times):
+    assert_links(episodes_of(at(panel, times)))
+
+
+def test_visits_that_are_mostly_gaps_warn(panel, episodes_of):
+    with pytest.warns(IVOPEWarning, match="waits in column 't' are one step long, so the rest are gaps"):
+        episodes_of(at(panel, [0, 1, 3, 6, 11]))
 
 
 def test_a_lag_that_no_row_has_warns(panel, episodes_of):

@@ -54,7 +54,8 @@ def test_keys_wider_than_one_word_sort_like_lexsort():
 
 
 small = st.integers(0, 3)
-rows = st.lists(st.tuples(small, small, small, small, st.floats(-5, 5), st.booleans(), small), min_size=1)
+reward = st.floats(-5, 5, width=32)  # Smaller doubles would be refused.
+rows = st.lists(st.tuples(small, small, small, small, reward, st.booleans(), small), min_size=1)
 tables = rows.map(lambda rows: pd.DataFrame(rows, columns=[*KEYS, "r", "done", "n"]))
 label_kinds = [
     st.integers(),
