@@ -154,7 +154,7 @@ def _in_numpy(column: Any) -> ColumnType:
     native, kind = column.dtype, column.dtype.kind
     if isinstance(native, pd.CategoricalDtype):
         return ColumnType(categorical=True, in_pandas=native, native=native)
-    number = f"{kind}{native.itemsize}" if kind in "biuf" else None
+    number: Any = f"{kind}{native.itemsize}" if kind in "biuf" else None
     if number := number or (kind == "O" and _INFERRED.get(pd.api.types.infer_dtype(column))):
         return ColumnType(number=np.dtype(number), native=native)
     timed = kind in "mM" and native != "datetime64[D]"

@@ -158,7 +158,7 @@ def test_orders_that_only_look_doubtful_link_the_rows(panel, episodes_of, assert
 
 def test_visits_that_are_mostly_gaps_warn(panel, episodes_of):
     with pytest.warns(IVOPEWarning, match="waits in column 't' are one step long, so the rest are gaps"):
-        episodes_of(at(panel, [0, 1, 3, 6, 11]))
+        episodes_of(at(panel, [0, 1, 3, 6, 11]), censored="keep")
 
 
 def test_a_lag_that_no_row_has_warns(panel, episodes_of):
