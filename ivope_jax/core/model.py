@@ -31,6 +31,11 @@ class Model:
     ridge: Array
     support: Support
 
+    @property
+    def regularised(self) -> Array:
+        """Whether a ridge gives an answer for what is not identified."""
+        return self.span.filled_by(self.ridge)
+
     def given(self, policy: Any, discount: Array, horizon: Horizon | None) -> "Model":
         """Return the model to evaluate this policy in. Only methods that weight by policy differ."""
         return self

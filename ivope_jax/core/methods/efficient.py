@@ -168,7 +168,7 @@ def _two_step(
     regressors = (lax.stop_gradient(explained) - departure).reshape(-1, shape[-1])
     slope = instrument.gram_times(count, regressors).reshape(shape) / fixed.num_rows
     scale = model.span.scale.reshape(null.shape[:2])
-    null = jnp.where(ridge == 0, null, 0)
+    null = jnp.where(model.regularised, 0, null)
     inside = scale[:, :, None] * (jnp.eye(null.shape[-1])[None] - null)
 
     def newton_step(zeta: Array, residual_sums: Array, shrinkage: Array | float = 0.0) -> Array:

@@ -83,7 +83,8 @@ def fit(
     Args:
         summary: The logs.
         features: φ of shape (S, A, d), or None for one feature per (s, a).
-        ridge: λ in (Σ̂ + λI)⁻¹. Above zero, values that are not identified are given, shrunk towards zero.
+        ridge: λ in (Σ̂ + λI)⁻¹. Above zero, values that are not identified are given, shrunk towards zero,
+            unless λ is lost in the round-off of Σ̂.
         method: "two_stage", the paper's estimator; "jackknife", for many thinly filled instrument levels; or
             "efficient", two-step GMM, for noise that differs between levels. The derivatives of an efficient
             fit take its weights as fixed.

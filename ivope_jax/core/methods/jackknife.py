@@ -86,8 +86,9 @@ def _invert(matrix: Float[Array, "B k k"], span: Span, ridge: Array) -> tuple[Fl
     vanishes = sizes < tolerance(0.75) * jnp.maximum(sizes[:, :1], 1)
     null = einsum("bki,bk,bkj->bij", right, vanishes.astype(sizes.dtype), right)
 
-    used = ~vanishes | (ridge > 0)
+    span = replace(span, null=null)
+    used = ~vanishes | span.filled_by(ridge)
     left, right = left * used[:, None, :], right * used[:, :, None]
     middle = einsum("bik,bij,blj->bkl", left, outer * (matrix + ridge * identity), right)
     inverse = einsum("bki,bkl,bjl->bij", right, lapack.inv(middle + identity * ~used[:, None, :]), left)
-    return outer * inverse, replace(span, null=null)
+    return outer * inverse, span

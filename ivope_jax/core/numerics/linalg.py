@@ -46,11 +46,17 @@ class Span:
     def rank(self) -> Array:
         return jnp.round(self.scale.size - jnp.trace(self.null, axis1=1, axis2=2).sum()).astype(int)
 
+    def filled_by(self, ridge: Array | float) -> Bool[Array, ""]:
+        """Say whether a ridge lifts the null space above round-off. A smaller one settles nothing there."""
+        share = jnp.diagonal(self.null, axis1=1, axis2=2)
+        lift = (self.null**2 * (ridge * self.scale**2)[:, None, :]).sum(axis=2)
+        return (ridge > 0) & ((lift >= tolerance(0.75) * share) | (share <= self.slack)).all()
+
     def invert(self, matrix: Float[Array, "B k k"], ridge: Array | float = 0.0) -> Float[Array, "B k k"]:
-        """Return (matrix + ridge I)⁻¹, or with no ridge a generalised inverse that is exact on the range."""
+        """Return (matrix + ridge I)⁻¹, or for too small a ridge a generalised inverse, exact on the range."""
         outer = self.scale[:, :, None] * self.scale[:, None, :]
         scaled = outer * (matrix + ridge * jnp.eye(matrix.shape[-1])[None])
-        return outer * lapack.inv(scaled + jnp.where(ridge == 0, self.null, 0))
+        return outer * lapack.inv(scaled + jnp.where(self.filled_by(ridge), 0, self.null))
 
     def contains(self, vector: Float[Array, " d"]) -> Bool[Array, ""]:
         """Say whether a vector lies in the range, round-off apart."""

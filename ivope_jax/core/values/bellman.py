@@ -51,7 +51,7 @@ class Solution:
             occupancy=path.occupancies.sum(axis=0),
             identified=identified,
             ends=ends,
-            usable=(identified | (model.ridge > 0)) & ends,
+            usable=(identified | model.regularised) & ends,
         )
 
     @property

@@ -196,14 +196,14 @@ class TabularSupport(Support):
             endless=endless,
             before_unknown=before[0],
             before_endless=before[1],
-            omitted=endless | (unknown & (model.ridge == 0)),
+            omitted=endless | (unknown & ~model.regularised),
             stand_in=self.stand_in(~before.any(axis=0)),
         )
 
     def valueless_at_step(self, model: "Model", policy: Array, later: Valueless, is_last: Array) -> Valueless:
         unknown = self.unknown(model, policy, is_last)
         before = unknown | self.leads_to(policy, later.before_unknown)
-        omitted = unknown & (model.ridge == 0)
+        omitted = unknown & ~model.regularised
         return replace(
             later, unknown=unknown, before_unknown=before, omitted=omitted, stand_in=self.stand_in(~before)
         )
