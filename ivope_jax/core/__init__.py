@@ -19,7 +19,7 @@ from .learning.ascent import Ascent
 from .learning.optimize import optimize
 from .methods.estimator import fit
 from .model import Model
-from .summaries.rows import summarize_rows
+from .summaries.rows import mean, summarize_rows
 from .summaries.summarize import Transitions, merge, summarize
 from .summaries.summary import Summary
 from .uncertainty.evaluate import evaluate
@@ -43,6 +43,7 @@ __all__ = [
     "fit",
     "influence",
     "influence_parts",
+    "mean",
     "merge",
     "optimize",
     "reward_coefficients",

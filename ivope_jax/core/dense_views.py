@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -15,6 +14,7 @@ from .features.table import FeatureTable
 from .model import Model
 from .numerics.arithmetic import as_float, block_diagonal, nan_unless
 from .numerics.records import jit
+from .numerics.shapes import require_shape
 from .summaries.dynamics import Dynamics
 from .summaries.summary import Summary
 
@@ -33,8 +33,8 @@ def rho(summary: Summary) -> Float[Array, "Z S A"]:
 def conditional_features(rho: ArrayLike, features: ArrayLike) -> Float[Array, "Z d"]:
     """Return φ̂ρ(z) = Σ ρ̂(s, a | z) φ(s, a), equation 21, for `rho` (Z, S, A) and `features` (S, A, d)."""
     shares, table = as_float(rho), as_float(features)
-    chex.assert_rank([shares, table], 3)
-    chex.assert_equal(shares.shape[1:], table.shape[:2])
+    require_shape("rho", shares, "Z", "S", "A")
+    require_shape("features", table, *shares.shape[1:], "d")
     return FeatureTable(table=table).weighted_by(shares.reshape(len(shares), -1))
 
 
@@ -84,4 +84,4 @@ def _identified_coefficients(model: Model) -> Array:
     units = jnp.broadcast_to(
         jnp.eye(model.inverse.shape[1])[:, None], (model.inverse.shape[1], *model.span.scale.shape)
     )
-    return jax.vmap(model.span.contains_pieces)(units).T.ravel() | (model.ridge > 0)
+    return jax.vmap(model.span.contains_pieces)(units).T.ravel() | model.regularised

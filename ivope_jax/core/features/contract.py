@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 from ..numerics.linalg import Span
 from ..numerics.matrices import Matrix, as_matrix, times
 from ..numerics.records import record
+from ..numerics.shapes import require_shape
 from ..values.identification import Support
 
 if TYPE_CHECKING:
@@ -58,7 +59,8 @@ class Features(ABC):
         policy, one_step = as_matrix(policy), self.policy_shape
         if horizon is not None:
             chex.assert_scalar_positive(horizon)
-        chex.assert_equal(policy.shape, (horizon, *one_step) if len(policy.shape) == 3 else one_step)
+        steps = [horizon] if horizon and len(policy.shape) == 3 else []
+        require_shape("policy", policy, *steps, *one_step)
         return policy
 
     def state_values(self, policy: Any, coefficients: Float[Array, " d"]) -> Array:
@@ -116,7 +118,7 @@ class FiniteFeatures(Features):
         return summary.at_pairs(self.action_values(coefficients))
 
     def expected(self, policy: Array, start: Array) -> Array:
-        chex.assert_shape(start, self.policy_shape[:1])
+        require_shape("start", start, self.policy_shape[0])
         return self.weighted_by((start[:, None] * policy).reshape(1, -1))[0]
 
     @abstractmethod

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-import chex
 import jax.numpy as jnp
 from jax import Array
 
 from ..numerics.matrices import Matrix, column_squares, cross, times
 from ..numerics.records import record
+from ..numerics.shapes import require_shape
 from ..values.identification import SharedSupport, Support
 from .contract import Features
 
@@ -41,7 +41,7 @@ class PerRow(Features):
         return policy
 
     def expected(self, policy: Matrix, start: Array) -> Array:
-        chex.assert_shape(start, (self.width,))
+        require_shape("start", start, self.width)
         return start
 
     def action_values(self, coefficients: Array) -> Array:

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import chex
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
@@ -15,6 +14,7 @@ from ..features.table import FeatureTable
 from ..instruments.levels import Levels
 from ..numerics.arithmetic import as_float
 from ..numerics.records import record, static
+from ..numerics.shapes import require_shape
 from .summary import Summary
 
 if TYPE_CHECKING:
@@ -45,11 +45,15 @@ class FiniteSummary(Summary):
     def sizes(self) -> dict[str, Any]:
         return {"num_states": self.num_states, "num_actions": self.num_actions, "has_next": self.has_next}
 
+    @property
+    def extent(self) -> str:
+        return f"{self.num_states} states, {self.num_actions} actions, {self.count.size} cells"
+
     def read_features(self, features: Any) -> Features:
         if features is None:
             return OneHot(num_states=self.num_states, num_actions=self.num_actions)
         table = as_float(features)
-        chex.assert_shape(table, (self.num_states, self.num_actions, None))
+        require_shape("features", table, self.num_states, self.num_actions, "d")
         return FeatureTable(table=table)
 
     def uninstrumented(self, features: Features | None = None) -> "CellList":

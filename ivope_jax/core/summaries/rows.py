@@ -1,20 +1,24 @@
 """The per-row layout, for continuous states and actions."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
-import chex
+import jax
 from jax import Array
 from jax.typing import ArrayLike
 
 from ..features.contract import Features
 from ..features.per_row import PerRow
 from ..instruments.basis import Basis, whitened
+from ..numerics.arithmetic import as_float, einsum
 from ..numerics.matrices import SparseRows, as_matrix
 from ..numerics.records import jit, record
+from ..numerics.shapes import require_shape
 from .dynamics import Dynamics, RowDynamics
 from .summarize import checked_rows
 from .summary import Summary
+
+Tree = TypeVar("Tree")
 
 
 @record
@@ -34,9 +38,9 @@ class RowSummary(Summary):
         return replace(self, instrument=Basis(rows=features.matrix(self)))
 
     def read_features(self, features: Any) -> Features:
-        rows = None if features is None else as_matrix(features)
-        if rows is None or len(rows.shape) != 2 or rows.shape[0] != len(self.count):
+        if features is None:
             raise AssertionError(f"A per-row summary needs features of shape ({len(self.count)}, d).")
+        require_shape("features", rows := as_matrix(features), len(self.count), "d")
         return PerRow(rows=rows)
 
 
@@ -64,8 +68,29 @@ def summarize_rows(
         num_clusters: A bound on those codes; by default n.
     """
     basis = as_matrix(instrument)
-    chex.assert_equal(len(basis.shape), 2)
-    chex.assert_shape(reward, basis.shape[:1])
+    require_shape("instrument", basis, "n", "Z")
+    require_shape("reward", reward, basis.shape[0])
     cells = checked_rows((), (), reward, weight, cluster, num_clusters)
     rows = basis if isinstance(basis, SparseRows) else whitened(basis, cells["count"])
     return RowSummary(instrument=Basis(rows=rows), **cells)
+
+
+def mean(summary: Summary, per_row: Tree) -> Tree:
+    """Return a mean over the logged rows that `covariance`, `influence` and `bootstrap` can see.
+
+    Those vary the summary's weights. A plain mean of an array that a statistic closes over does not move with
+    them, and so would seem to have no sampling error.
+
+    Args:
+        summary: A result of `summarize_rows`: the one that the statistic was given.
+        per_row: An array, or a pytree of arrays, whose first axis runs over its rows.
+    """
+    if not isinstance(summary, RowSummary):
+        raise AssertionError("mean needs a result of summarize_rows, since summarize pools the rows.")
+
+    def of(values: ArrayLike) -> Array:
+        values = as_float(values)
+        require_shape("per_row", values, len(summary.count), *["k"] * (values.ndim - 1))
+        return einsum("n,n...->...", summary.count, values) / summary.num_rows
+
+    return jax.tree.map(of, per_row)

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from ..instruments.levels import GridLevels, Levels, levels_of
 from ..numerics.arithmetic import as_float, rank_keys, segment_sum
 from ..numerics.records import jit, record
+from ..numerics.shapes import require_shape
 from .accumulate import accumulate, in_range
 from .cell_list import CellList
 from .finite import FiniteSummary
@@ -67,9 +68,10 @@ def summarize(
         num_clusters: A bound on the cluster codes; by default the number of rows.
         max_cells: Keep only the occupied cells, at most this many. More than that gives NaN.
     """
-    columns = jax.tree.leaves(rows)
-    chex.assert_rank(columns, 1)
-    chex.assert_equal_shape(columns)
+    require_shape("rows.reward", rows.reward, "n")
+    for name, column in vars(rows).items():
+        if column is not None:
+            require_shape(f"rows.{name}", column, *jnp.shape(rows.reward))
     sizes: dict[str, Any] = {"num_states": num_states, "num_actions": num_actions}
     sizes["has_next"] = rows.next_state is not None
     axes = _Axes(num_states, num_actions, num_states if crossed else 1, num_instruments)
@@ -151,11 +153,11 @@ def checked_rows(
     """Return the fields of a summary in which each row is a cell; all NaN if any row is bad."""
     reward = as_float(reward)
     count = jnp.ones_like(reward) if weight is None else as_float(weight)
-    chex.assert_equal_shape([reward, count])
+    require_shape("weight", count, *reward.shape)
     clusters: dict[str, Any] = {}
     if cluster is not None:
         cluster, bound = jnp.asarray(cluster), num_clusters or len(reward)
-        chex.assert_equal_shape([reward, cluster])
+        require_shape("cluster", cluster, *reward.shape)
         chex.assert_type(cluster, int)
         codes, bounds = (*codes, cluster), (*bounds, bound)
         clusters = {"cluster": jnp.clip(cluster.astype(jnp.int32), 0, bound - 1), "num_clusters": bound}

@@ -42,6 +42,22 @@ class Summary(ABC):
     # If given, each cell's weight in the fit of the transitions: 0 for those that count for rewards alone.
     followed: Array | None = None
 
+    def __init_subclass__(cls) -> None:
+        # A dataclass would otherwise write its own, which prints every array.
+        cls.__repr__ = Summary.__repr__  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        if not hasattr(self.count, "shape"):  # JAX also builds pytrees of axes and other placeholders.
+            return "Summary(...)"
+        clusters = f", up to {self.num_clusters} clusters" if self.cluster is not None else ""
+        sizes = f"{self.extent}, {self.instrument.width} instrument columns{clusters}"
+        return f"Summary({sizes}, {self.count.dtype})"
+
+    @property
+    def extent(self) -> str:
+        """Its size in words."""
+        return f"{self.count.shape[-1]} rows"
+
     @property
     def num_rows(self) -> Array:
         return self.count.sum()

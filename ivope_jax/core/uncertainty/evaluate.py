@@ -13,6 +13,7 @@ from ..methods.estimator import Estimator, choose_method
 from ..numerics.arithmetic import as_float, nan_unless, safe_sqrt
 from ..numerics.matrices import as_matrix
 from ..numerics.records import jit, record
+from ..numerics.shapes import require_shape
 from ..summaries.grid import PooledGrid
 from ..summaries.margins import ClusteredMargins
 from ..summaries.summary import Summary
@@ -90,7 +91,7 @@ def evaluate(
     chex.assert_rank(as_float(discount), 0, custom_message="discount must be one number; vmap over several.")
     count = policies.shape[0]
     if start.ndim > 1:
-        chex.assert_axis_dimension(start, 0, count)
+        require_shape("start", start, count, *start.shape[1:])
     if on_margins(estimator, count):
         estimator = replace(estimator, summary=ClusteredMargins.of(summary, estimator.features.tabular))
     elif on_pooled_grid(estimator, count, horizon):

@@ -6,11 +6,13 @@ influence of every row, and it is affine in the reward.
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from ..numerics.arithmetic import as_float, matmul, safe_sqrt
 from ..numerics.records import jit, record
@@ -157,11 +159,19 @@ def influence(statistic: Callable[[Summary], Array], summary: Summary) -> Influe
     return Influence(summary=summary, offset=offset, slope=slope)
 
 
-def covariance(statistic: Callable[[Summary], Array], summary: Summary) -> Array:
-    """Return the sampling covariance of any differentiable function from a summary to an array.
+def covariance(statistic: Callable[[Summary], Any], summary: Summary) -> Any:
+    """Return the sampling covariance of any differentiable function from a summary to a pytree of arrays.
 
-    The result has the statistic's shape twice over, so for a scalar it is the variance. With G clusters the
+    As with `jax.hessian`, the result has the statistic's structure and shape twice over: for a scalar it is
+    the variance, and for a dict `result["a"]["b"]` is the covariance of two entries. With G clusters the
     influence is summed within each, and the result is scaled by G / (G − 1). Call it under `jit` for speed.
     """
-    vectors, shape = _for_each_entry(statistic, summary, scores)
-    return matmul(vectors, vectors.T).reshape(shape + shape)
+    leaves, structure = jax.tree.flatten(jax.eval_shape(statistic, summary))
+    vectors = _for_each_entry(lambda logs: ravel_pytree(statistic(logs))[0], summary, scores)[0]
+    parts = jnp.split(vectors, list(accumulate(leaf.size for leaf in leaves))[:-1])
+
+    def with_all(left: Array, shape: tuple[int, ...]) -> Any:
+        pairs = zip(parts, leaves, strict=True)
+        return jax.tree.unflatten(structure, [matmul(left, x.T).reshape(shape + of.shape) for x, of in pairs])
+
+    return jax.tree.unflatten(structure, [with_all(x, of.shape) for x, of in zip(parts, leaves, strict=True)])
