@@ -25,6 +25,7 @@ def on_model(function, *arguments, **options):
 CALLS = {
     "summarize": lambda summary: core.summarize(ROWS, **SIZES, max_cells=500),
     "summarize_rows": lambda summary: core.summarize_rows(instrument=POLICY, reward=START),
+    "mean": lambda summary: core.mean(core.summarize_rows(instrument=POLICY, reward=START), POLICY),
     "merge": lambda summary: core.merge(summary, summary),
     "rho": core.rho,
     "conditional_features": lambda summary: core.conditional_features(core.rho(summary), FEATURES),
