@@ -106,7 +106,7 @@ def test_influence_and_its_parts_match_the_closed_form(features, layout):
 def test_the_routes_for_large_problems_give_the_same_answer(monkeypatch):
     monkeypatch.setattr(grid, "SMALL_GRID", 0)
     monkeypatch.setattr(levels, "LARGEST_TABLE", 0)
-    monkeypatch.setattr(matrices, "CHUNK_ENTRIES", 512)
+    monkeypatch.setattr("ivope_jax.core.numerics.rows.CHUNK_ENTRIES", 512)
     # Sizes that no other test uses, so that nothing compiled before the patches is reused.
     sizes = SIZES | {"num_instruments": L + 1}
     for features, options in [(FEATURES, {}), (FEATURES, {"max_cells": 400}), (None, {"max_cells": 400})]:

@@ -74,7 +74,7 @@ def test_only_the_span_of_the_basis_matters():
 
 
 def test_sparse_products_equal_dense_ones_across_chunks(monkeypatch):
-    monkeypatch.setattr(matrices, "CHUNK_ENTRIES", 64)
+    monkeypatch.setattr("ivope_jax.core.numerics.rows.CHUNK_ENTRIES", 64)
     rng = np.random.default_rng(0)
     columns, entries, weight = rng.integers(7, size=(50, 3)), rng.normal(size=(50, 3)), rng.random(50)
     dense, middle = np.zeros((50, 7)), rng.normal(size=(7, 7))

@@ -50,6 +50,12 @@ class Features(ABC):
         """Whether the Bellman equation is smaller as S equations for V̂ than as d equations for θ̂."""
         return False
 
+    @property
+    def solve_entries(self) -> int:
+        """The size of the largest array in one policy's Bellman equation, if it has no horizon."""
+        states = self.policy_shape[0]
+        return states * min(states, self.width)
+
     def num_blocks(self, summary: "Summary") -> int:
         """Return B, the number of diagonal blocks of Σ̂."""
         return 1

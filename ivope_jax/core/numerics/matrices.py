@@ -2,22 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float, Int
 
 from .arithmetic import as_float, einsum, matmul, segment_sum
-from .devices import widened
 from .records import record, static
-
-CHUNK_ENTRIES = 2**18
+from .rows import Matrix as Matrix
+from .rows import Rows as Rows
+from .rows import chunk_length, fold
 
 
 @record
-class SparseRows:
+class SparseRows(Rows):
     """A matrix given by the same number of (column, entry) slots in every row. Spare slots hold zero."""
 
     columns: Int[Array, "n slots"]
@@ -28,13 +27,56 @@ class SparseRows:
     def shape(self) -> tuple[int, ...]:
         return (*self.columns.shape[:-1], self.width)
 
+    def block(self, rows: Array) -> Array:
+        places = jnp.arange(len(rows))[:, None], self.columns[rows]
+        return jnp.zeros((len(rows), self.width)).at[places].add(self.entries[rows])
 
-Matrix: TypeAlias = Array | SparseRows
+    def times(self, vector: Array) -> Array:
+        return (self.entries * vector[self.columns]).sum(axis=1)
+
+    def transposed_times(self, vector: Array) -> Array:
+        return segment_sum((self.entries * vector[:, None]).ravel(), self.columns.ravel(), self.width)
+
+    def cross(self, weight: Array, right: Matrix) -> Array:
+        entries = self.entries * weight[:, None]
+        if isinstance(right, Rows):
+            return right.scattered(self.columns, entries, self.width)
+
+        def add(total: Array, columns: Array, entries: Array, dense: Array) -> Array:
+            return total.at[columns].add(entries[:, :, None] * dense[:, None, :])
+
+        initial = jnp.zeros((self.width, right.shape[1]))
+        return _fold(add, initial, (self.columns, entries, right), entries.shape[1] * right.shape[1])
+
+    def scattered(self, columns: Array, entries: Array, size: int) -> Array:
+        def add(total: Array, columns: Array, entries: Array, own_columns: Array, own: Array) -> Array:
+            places = columns[:, :, None], own_columns[:, None, :]
+            return total.at[places].add(entries[:, :, None] * own[:, None, :])
+
+        rows = columns, entries, self.columns, self.entries
+        return _fold(add, jnp.zeros((size, self.width)), rows, columns.shape[1] * self.columns.shape[1])
+
+    def quadratic_forms(self, middle: Array) -> Array:
+        def form(row: SparseRows) -> Array:
+            pairs = middle[row.columns[:, None], row.columns[None, :]]
+            return einsum("j,jk,k->", row.entries, pairs, row.entries)
+
+        length, slots = self.columns.shape
+        return lax.map(form, self, batch_size=chunk_length(length, slots**2))
+
+    def row_products(self, table: Array, codes: Array) -> Array:
+        return (self.entries * table[codes[:, None], self.columns]).sum(axis=1)
+
+    def squared(self) -> Rows:
+        return replace(self, entries=self.entries**2)
+
+    def scaled_columns(self, scale: Array) -> Rows:
+        return replace(self, entries=self.entries * scale[self.columns])
 
 
 def as_matrix(values: Any) -> Matrix:
-    """Convert to the caller's float mode, leaving sparse rows alone."""
-    return values if isinstance(values, SparseRows) else as_float(values)
+    """Convert an array to the caller's float mode."""
+    return values if isinstance(values, Rows) else as_float(values)
 
 
 def one_hot_rows(codes: Array, width: int) -> SparseRows:
@@ -43,8 +85,8 @@ def one_hot_rows(codes: Array, width: int) -> SparseRows:
 
 
 def _fold(add: Callable[..., Array], initial: Array, rows: tuple[Array, ...], entries_per_row: int) -> Array:
-    """Fold `add` over chunks of rows. The last is padded with zeros, so one of `rows` must be a weight."""
-    length = max(widened(CHUNK_ENTRIES) // entries_per_row, 1)
+    """Fold `add` over chunks of arrays. The last is padded with zeros, so one of them must be a weight."""
+    length = chunk_length(len(rows[0]), entries_per_row)
     if len(rows[0]) <= length:
         return add(initial, *rows)
 
@@ -52,9 +94,7 @@ def _fold(add: Callable[..., Array], initial: Array, rows: tuple[Array, ...], en
         padding = [(0, -len(x) % length)] + [(0, 0)] * (x.ndim - 1)
         return jnp.pad(x, padding).reshape(-1, length, *x.shape[1:])
 
-    # Without the checkpoint, a gradient would store every chunk's intermediate rows.
-    step = jax.checkpoint(lambda total, chunk: (add(total, *chunk), None), prevent_cse=False)
-    return lax.scan(step, initial, jax.tree.map(in_chunks, rows))[0]
+    return fold(add, initial, *map(in_chunks, rows))
 
 
 def gather_sum(weight: Array, table: Array, source: Array, destination: Array, size: int) -> Array:
@@ -68,23 +108,17 @@ def gather_sum(weight: Array, table: Array, source: Array, destination: Array, s
 
 def times(matrix: Matrix, vector: Array) -> Array:
     """Return X v."""
-    if isinstance(matrix, SparseRows):
-        return (matrix.entries * vector[matrix.columns]).sum(axis=1)
-    return matmul(matrix, vector)
+    return matrix.times(vector) if isinstance(matrix, Rows) else matmul(matrix, vector)
 
 
 def transposed_times(matrix: Matrix, vector: Array) -> Array:
     """Return Xᵀ v."""
-    if isinstance(matrix, SparseRows):
-        return segment_sum((matrix.entries * vector[:, None]).ravel(), matrix.columns.ravel(), matrix.width)
-    return matmul(vector, matrix)
+    return matrix.transposed_times(vector) if isinstance(matrix, Rows) else matmul(vector, matrix)
 
 
 def squared(matrix: Matrix) -> Matrix:
     """Square every entry."""
-    if isinstance(matrix, SparseRows):
-        return SparseRows(columns=matrix.columns, entries=matrix.entries**2, width=matrix.width)
-    return matrix**2
+    return matrix.squared() if isinstance(matrix, Rows) else matrix**2
 
 
 def column_squares(matrix: Matrix, weight: Array) -> Array:
@@ -94,52 +128,23 @@ def column_squares(matrix: Matrix, weight: Array) -> Array:
 
 def scaled_columns(matrix: Matrix, scale: Array) -> Matrix:
     """Return X diag(scale)."""
-    if isinstance(matrix, SparseRows):
-        return replace(matrix, entries=matrix.entries * scale[matrix.columns])
-    return matrix * scale[None, :]
+    return matrix.scaled_columns(scale) if isinstance(matrix, Rows) else matrix * scale[None, :]
 
 
 def row_products(matrix: Matrix, table: Array, codes: Any) -> Array:
     """Return the product of each row i with table[codes[i]]."""
-    if isinstance(matrix, SparseRows):
-        return (matrix.entries * table[codes[:, None], matrix.columns]).sum(axis=1)
-    return (matrix * table[codes]).sum(axis=1)
+    return matrix.row_products(table, codes) if isinstance(matrix, Rows) else (matrix * table[codes]).sum(1)
 
 
 def cross(left: Matrix, weight: Array, right: Matrix) -> Array:
     """Return Lᵀ diag(weight) R."""
-    if not isinstance(left, SparseRows):
-        if isinstance(right, SparseRows):
-            return cross(right, weight, left).T
-        return matmul(left.T, weight[:, None] * right)
-
-    def add_dense(total: Array, columns: Array, entries: Array, dense: Array) -> Array:
-        return total.at[columns].add(entries[:, :, None] * dense[:, None, :])
-
-    def add_sparse(
-        total: Array, columns: Array, entries: Array, other_columns: Array, others: Array
-    ) -> Array:
-        return total.at[columns[:, :, None], other_columns[:, None, :]].add(
-            entries[:, :, None] * others[:, None, :]
-        )
-
-    other = (right.columns, right.entries) if isinstance(right, SparseRows) else (right,)
-    return _fold(
-        add_sparse if isinstance(right, SparseRows) else add_dense,
-        jnp.zeros((left.width, right.shape[1])),
-        (left.columns, left.entries * weight[:, None], *other),
-        left.columns.shape[1] * other[0].shape[1],
-    )
+    if isinstance(left, Rows):
+        return left.cross(weight, right)
+    return right.cross(weight, left).T if isinstance(right, Rows) else matmul(left.T, weight[:, None] * right)
 
 
 def quadratic_forms(matrix: Matrix, middle: Array) -> Array:
     """Return xᵀ M x for every row x."""
-    if not isinstance(matrix, SparseRows):
-        return (matmul(matrix, middle) * matrix).sum(axis=1)
-
-    def form(row: SparseRows) -> Array:
-        return einsum(
-            "j,jk,k->", row.entries, middle[row.columns[:, None], row.columns[None, :]], row.entries
-        )
-
-    return lax.map(form, matrix, batch_size=max(widened(CHUNK_ENTRIES) // matrix.columns.shape[1] ** 2, 1))
+    if isinstance(matrix, Rows):
+        return matrix.quadratic_forms(middle)
+    return (matmul(matrix, middle) * matrix).sum(axis=1)

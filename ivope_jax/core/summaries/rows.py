@@ -11,7 +11,7 @@ from ..features.contract import Features
 from ..features.per_row import PerRow
 from ..instruments.basis import Basis, whitened
 from ..numerics.arithmetic import as_float, einsum
-from ..numerics.matrices import SparseRows, as_matrix
+from ..numerics.matrices import Rows, as_matrix
 from ..numerics.records import jit, record
 from ..numerics.shapes import require_shape
 from .dynamics import Dynamics, RowDynamics
@@ -71,7 +71,7 @@ def summarize_rows(
     require_shape("instrument", basis, "n", "Z")
     require_shape("reward", reward, basis.shape[0])
     cells = checked_rows((), (), reward, weight, cluster, num_clusters)
-    rows = basis if isinstance(basis, SparseRows) else whitened(basis, cells["count"])
+    rows = basis if isinstance(basis, Rows) else whitened(basis, cells["count"])
     return RowSummary(instrument=Basis(rows=rows), **cells)
 
 

@@ -18,7 +18,7 @@ def solve_entries(estimator: Estimator, horizon: Horizon | None) -> int:
     """Return the size of the largest array in one policy's Bellman equation."""
     states, width = estimator.features.policy_shape[0], estimator.features.width
     steps = horizon.room if horizon else 1
-    return max(estimator.summary.has_next * states * min(states, width), steps * max(states, width))
+    return max(estimator.summary.has_next * estimator.features.solve_entries, steps * max(states, width))
 
 
 def affordable_terms(

@@ -1,0 +1,138 @@
+"""Tall matrices, with a row for each logged row, that are never held as rows × columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from .arithmetic import matmul
+from .devices import widened
+from .records import record
+
+CHUNK_ENTRIES = 2**18
+
+
+@record
+class Rows(ABC):
+    """A matrix X that can write out any of its rows.
+
+    The concrete methods do that a chunk at a time. A kind of matrix overrides those that it can do faster.
+    """
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """(n, width), after any axes of policies or steps."""
+
+    @abstractmethod
+    def block(self, rows: Int[Array, " m"]) -> Float[Array, "m width"]:
+        """Return some of the rows."""
+
+    def times(self, vector: Array) -> Array:
+        return map_rows(lambda rows: matmul(self.block(rows), vector), *self.shape)
+
+    def transposed_times(self, vector: Array) -> Array:
+        def add(total: Array, rows: Array, weight: Array) -> Array:
+            return total + matmul(weight, self.block(rows))
+
+        return fold_rows(add, jnp.zeros(self.shape[1]), vector, self.shape[1])
+
+    def cross(self, weight: Array, right: "Matrix") -> Array:
+        def add(total: Array, rows: Array, weight: Array) -> Array:
+            return total + matmul((weight[:, None] * self.block(rows)).T, block(right, rows))
+
+        shape = self.shape[1], right.shape[1]
+        return fold_rows(add, jnp.zeros(shape), weight, max(shape))
+
+    def scattered(self, columns: Int[Array, "n slots"], entries: Float[Array, "n slots"], size: int) -> Array:
+        """Return Sᵀ X, for a sparse S with so many columns."""
+
+        def add(total: Array, rows: Array, present: Array) -> Array:
+            weights = present[:, None] * entries[rows]
+            return total.at[columns[rows]].add(weights[:, :, None] * self.block(rows)[:, None, :])
+
+        length, width = self.shape
+        return fold_rows(add, jnp.zeros((size, width)), jnp.ones(length), columns.shape[1] * width)
+
+    def quadratic_forms(self, middle: Array) -> Array:
+        def forms(rows: Array) -> Array:
+            return (matmul(chunk := self.block(rows), middle) * chunk).sum(axis=1)
+
+        return map_rows(forms, *self.shape)
+
+    def row_products(self, table: Array, codes: Array) -> Array:
+        return map_rows(lambda rows: (self.block(rows) * table[codes[rows]]).sum(axis=1), *self.shape)
+
+    def squared(self) -> "Rows":
+        return _Squared(matrix=self)
+
+    def scaled_columns(self, scale: Array) -> "Rows":
+        return _Scaled(matrix=self, scale=scale)
+
+
+Matrix: TypeAlias = Array | Rows
+
+
+@record
+class _Squared(Rows):
+    matrix: Rows
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape
+
+    def block(self, rows: Array) -> Array:
+        return self.matrix.block(rows) ** 2
+
+
+@record
+class _Scaled(Rows):
+    matrix: Rows
+    scale: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape
+
+    def block(self, rows: Array) -> Array:
+        return self.matrix.block(rows) * self.scale[None, :]
+
+
+def block(matrix: Matrix, rows: Array) -> Array:
+    """Write out some rows of any matrix."""
+    return matrix.block(rows) if isinstance(matrix, Rows) else matrix[rows]
+
+
+def chunk_length(num_rows: int, entries_per_row: int) -> int:
+    return min(max(widened(CHUNK_ENTRIES) // entries_per_row, 1), num_rows)
+
+
+def _chunks(num_rows: int, entries_per_row: int) -> Int[Array, "chunks length"]:
+    """Return the rows of each chunk. Those of the last run past the end."""
+    length = chunk_length(num_rows, entries_per_row)
+    return jnp.arange(num_rows + -num_rows % length).reshape(-1, length)
+
+
+def fold(add: Callable[..., Any], initial: Any, *chunks: Array) -> Any:
+    """Fold `add` along the first axis of some arrays."""
+    # Without the checkpoint, a gradient would store every chunk's intermediate rows.
+    step = jax.checkpoint(lambda total, chunk: (add(total, *chunk), None), prevent_cse=False)
+    return lax.scan(step, initial, chunks)[0]
+
+
+def fold_rows(add: Callable[..., Any], initial: Any, weight: Array, entries_per_row: int) -> Any:
+    """Fold `add(total, rows, their weights)` over chunks. Rows that only fill the last have no weight."""
+    rows, last = _chunks(len(weight), entries_per_row), len(weight) - 1
+    weights = jnp.pad(weight, (0, rows.size - len(weight))).reshape(rows.shape)
+    return fold(add, initial, jnp.minimum(rows, last), weights)
+
+
+def map_rows(function: Callable[[Array], Array], num_rows: int, entries_per_row: int) -> Array:
+    """Join the results of `function(rows)` over chunks."""
+    rows = jnp.minimum(_chunks(num_rows, entries_per_row), num_rows - 1)
+    results = lax.map(jax.checkpoint(function, prevent_cse=False), rows)
+    return results.reshape(-1, *results.shape[2:])[:num_rows]
