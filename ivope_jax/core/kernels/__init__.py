@@ -1,0 +1,1 @@
+"""Features of continuous states that are learned from the logs."""
