@@ -1,8 +1,9 @@
 """Policies as users write them for formula fits."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -12,10 +13,12 @@ from numpy.typing import NDArray
 
 from ...errors import InputError, IVOPEWarning, listing
 from ..policies.logged import AsLogged
+from ..policies.parametric import parametric_of
 from ..policies.probabilities import normalize
 from ..rows.missing import in_rows
 from ..tables.columns import Floats
 from ..tables.tables import Table, as_table, located, require_columns
+from .parametric_answers import Deferred, ParametricAnswers
 from .reading import FormulaLogs
 from .variables import describe_row, frame_of, read_variable, take
 
@@ -55,7 +58,7 @@ class Answers:
     """A policy's choices in some states. If those are next states, `place` gives each cell's, or -1."""
 
     states: pd.DataFrame
-    choices: tuple[Choice, ...]
+    choices: Sequence[Choice]
     place: NDArray[np.intp] | None = None
 
 
@@ -66,8 +69,20 @@ class Chooser:
     rows: FormulaLogs
     actions: tuple[str, ...]
 
-    def ask(self, policy: Any, states: pd.DataFrame, who: str) -> tuple[Choice, ...]:
+    @cached_property
+    def parametrics(self) -> ParametricAnswers:
+        return ParametricAnswers(self.rows, self.actions)
+
+    def ask(self, policy: Any, states: pd.DataFrame, who: str) -> Sequence[Choice]:
         """Return the policy's choices in each of the states."""
+        if (parametric := parametric_of(policy)) is not None:
+            with located(who):
+                answer, large = self.parametrics.ask(parametric, states)
+                first = answer()
+            choices = self._read(first, len(states), states, who)
+            # A new chooser, which does not hold on to other policies' outputs.
+            again = partial(Chooser(self.rows, self.actions)._read_again, answer, states, who)
+            return Deferred(again, len(choices)) if large else choices
         if self._is_mixture(policy) and len(policy) > 1 and len(states.columns):
             _refuse_by_state(policy, who)
         choices = self._answer(policy, states, who)
@@ -75,7 +90,7 @@ class Chooser:
             self._require_state_by_state(policy, states, choices, who)
         return choices
 
-    def as_logged(self, policy: AsLogged, logged: pd.DataFrame, who: str) -> tuple[Choice, ...]:
+    def as_logged(self, policy: AsLogged, logged: pd.DataFrame, who: str) -> Sequence[Choice]:
         """Return its choices, given a table of states and their logged actions."""
         if policy._change is None:
             return Choice.logged(logged, self.actions)
@@ -100,9 +115,14 @@ class Chooser:
         return Answers(logged, self.as_logged(policy, logged, who), place)
 
     def _answer(self, policy: Any, states: pd.DataFrame, who: str) -> tuple[Choice, ...]:
-        answer, length = (
-            (self._call(policy, states, who), len(states)) if callable(policy) else (policy, None)
-        )
+        if callable(policy):
+            return self._read(self._call(policy, states, who), len(states), states, who)
+        return self._read(policy, None, states, who)
+
+    def _read_again(self, answer: Any, states: pd.DataFrame, who: str) -> tuple[Choice, ...]:
+        return self._read(answer(), len(states), states, who)
+
+    def _read(self, answer: Any, length: int | None, states: pd.DataFrame, who: str) -> tuple[Choice, ...]:
         with located(who):
             if not self._is_mixture(answer):
                 return (Choice(self._action(answer, length), np.ones(1)),)

@@ -1,5 +1,6 @@
 """The cost of a formula fit, which its features must give in the logs and wherever the policies go."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def formula_cost(cost: Any, policies: NextFeatures) -> Cost:
         examples, kinds = _distinct(pairs, columns)
         return np.array([by_action.get(label, 0.0) for label in labels_of(examples)])[kinds]
 
-    def expected_amounts(states: pd.DataFrame, choices: tuple[Choice, ...]) -> Floats:
+    def expected_amounts(states: pd.DataFrame, choices: Sequence[Choice]) -> Floats:
         total = np.zeros(len(states))
         for taken, pairs, chance in (choice.taken(states) for choice in choices):
             if len(taken):

@@ -8,14 +8,17 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from jax.tree_util import Partial
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ...core.learning.weights import mean_of_mixture, mixture
 from ...errors import InputError
 from ..matrices import layout
 from ..matrices.conditioning import Conditioning
 from ..matrices.layout import HostMatrix
 from ..policies.logged import AsLogged
+from ..policies.parametric import parametric_of, unstacked
 from ..policies.policies import ByStep
 from ..tables.tables import located
 from .choices import Answers, Choice, Chooser
@@ -43,7 +46,12 @@ class FeatureMap:
     def width(self) -> int:
         return len(self.design.names)
 
-    def expected(self, states: pd.DataFrame, choices: tuple[Choice, ...]) -> HostMatrix:
+    @property
+    def policy_width(self) -> int:
+        """The number of columns that `following` returns."""
+        return self.width
+
+    def expected(self, states: pd.DataFrame, choices: Sequence[Choice]) -> HostMatrix:
         """Return Σₐ π(a|s) φ(s, a) for each state. An action is never tried where its probability is zero."""
         total: Any = None
         for choice in choices:
@@ -55,6 +63,35 @@ class FeatureMap:
                     matrix = sparse.csr_array((chance, (rows, np.arange(len(rows)))), shape) @ matrix
                 total = matrix if total is None else total + matrix
         return self.conditioning.apply(total)
+
+    def following(self, states: pd.DataFrame, choices: Sequence[Choice]) -> HostMatrix:
+        """Return the core's form of a policy, with a row for each of some next states."""
+        return self.expected(states, choices)
+
+    def mixing(self, states: pd.DataFrame, actions: Sequence[dict[str, Any]]) -> Partial:
+        """Return `following` as a linear JAX function of (states, K) weights on K actions.
+
+        Each action is as in `Choice`, with an array of one value for each of its columns.
+        """
+        return Partial(mixture, _for_each(self.following, states, actions, self.policy_width))
+
+    def mean_features(
+        self, states: pd.DataFrame, count: NDArray[np.float64], actions: Sequence[dict[str, Any]]
+    ) -> Partial:
+        """Return the mean of `expected` over counted states, as a function of such weights."""
+        tables = _for_each(self.expected, states, actions, self.width)
+        return Partial(mean_of_mixture, tables, count / count.sum())
+
+
+def _for_each(
+    build: Any, states: pd.DataFrame, actions: Sequence[dict[str, Any]], width: int
+) -> NDArray[np.float64]:
+    layout.check_size(len(actions) * len(states) * width, "The features of every action in every state")
+    tables = np.empty((len(states), len(actions), width))
+    for place, action in enumerate(actions):
+        matrix = build(states, (Choice(action, np.ones(1)),))
+        tables[:, place] = matrix.toarray() if sparse.issparse(matrix) else matrix
+    return tables
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -99,18 +136,18 @@ class NextFeatures(Sequence[Any]):
         matrices = (
             self._matrix(index, answers) for index, plan in enumerate(self.plans) for answers in set(plan)
         )
-        return layout.choose_slots(max(map(layout.slots_needed, matrices)), self.features.width)
+        return layout.choose_slots(max(map(layout.slots_needed, matrices)), self.features.policy_width)
 
     @cached_property
     def _matrix(self) -> Any:
         features, names, cells = self.features, self.names, len(self.rows.successor)
 
-        @lru_cache(max(CACHED_ENTRIES // (cells * (features.slots or features.width)), 2))
+        @lru_cache(max(CACHED_ENTRIES // (cells * (features.slots or features.policy_width)), 2))
         def matrix(index: int, answers: Answers | None) -> HostMatrix:
             if answers is None or answers.place is None:
-                return sparse.csr_array((cells, features.width))
+                return sparse.csr_array((cells, features.policy_width))
             with located(f"Policy {names[index]!r}, in the logged next states"):
-                expected = features.expected(answers.states, answers.choices)
+                expected = features.following(answers.states, answers.choices)
             going = np.flatnonzero(answers.place >= 0)
             shape = (cells, len(answers.states))
             return sparse.csr_array((np.ones(len(going)), (going, answers.place[going])), shape) @ expected
@@ -144,6 +181,7 @@ def read_policies(
     policies: Any, features: FeatureMap, rows: FormulaLogs, start: Weighted, horizon: int | None, future: bool
 ) -> tuple[NextFeatures, StartFeatures, NDArray[np.float64]]:
     """Ask each policy once. Return its features at the next states and the start, and the latter's mean."""
+    policies = unstacked(policies)
     if not isinstance(policies, Mapping) or not policies:
         raise InputError(
             "policies must map names to policies, as in "
@@ -155,7 +193,7 @@ def read_policies(
     both = states if arrivals is None else stack(states, arrivals)
     opening, later = np.arange(len(states)), np.arange(len(states), len(both))
 
-    def at_start(policy: Any, who: str) -> tuple[Choice, ...]:
+    def at_start(policy: Any, who: str) -> Sequence[Choice]:
         if isinstance(policy, AsLogged):
             return chooser.as_logged(policy, start.frame, who)
         return chooser.ask(policy, states, who)
@@ -167,7 +205,7 @@ def read_policies(
             return chooser.after_cells(policy, who)
         return Answers(arrivals, chooser.ask(policy, arrivals, who), rows.successor)
 
-    def plan(policy: Any, who: str) -> tuple[tuple[Choice, ...], tuple[Answers | None, ...]]:
+    def plan(policy: Any, who: str) -> tuple[Sequence[Choice], tuple[Answers | None, ...]]:
         if isinstance(policy, ByStep):
             first, *rest = policy.over(horizon, who)
             asked: dict[int, Answers | None] = {}
@@ -176,7 +214,7 @@ def read_policies(
                     asked[id(current)] = afterwards(current, f"{who} at step {step}")
             # The first step acts on the start alone, never on a next state.
             return at_start(first, f"{who} at step 0"), (None, *(asked[id(x)] for x in rest))
-        if isinstance(policy, AsLogged) or arrivals is None:
+        if isinstance(policy, AsLogged) or parametric_of(policy) or arrivals is None:
             return at_start(policy, who), (afterwards(policy, who),)
         # One call for both shows more surely whether a policy looks at other rows.
         choices = chooser.ask(policy, both, who)
@@ -194,7 +232,7 @@ def read_policies(
         slots = max(slots, layout.slots_needed(expected))
         plans.append(following)
     steps = horizon if any(len(following) > 1 for following in plans) else None
-    size = (steps or 1) * len(rows.successor) * (features.slots or features.width)
+    size = (steps or 1) * len(rows.successor) * (features.slots or features.policy_width)
     layout.check_size(size, "The next features of one policy at all its steps")
     lazy = NextFeatures(
         features=features,

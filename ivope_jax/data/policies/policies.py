@@ -12,6 +12,7 @@ from ...errors import InputError, listing
 from ..cells.cells import Labels
 from .by_state import key_columns
 from .labels import call_on, columns_of
+from .parametric import parametric_of
 from .probabilities import action_codes, as_numbers, code_of, is_array, normalize, unwrap
 
 
@@ -55,6 +56,7 @@ def policy_tables(
 ) -> tuple[Labels, NDArray[np.float64]]:
     """Return the policies' names and a new table: (P, S, A), or (P, H, S, A) if any changes by step."""
     reader = _Reader(states, actions)
+    _refuse_parametric(policies, "The policy")
     if hasattr(policies, "columns"):
         return (0,), reader.table(policies, "Policy 0")[None]
     policies = unwrap(policies)
@@ -64,6 +66,14 @@ def policy_tables(
     _check_names(policies, states)
     each = [reader.steps(policy, f"Policy {name!r}", horizon) for name, policy in policies.items()]
     return tuple(policies), np.stack(np.broadcast_arrays(*each))
+
+
+def _refuse_parametric(policy: Any, who: str) -> None:
+    if parametric_of(policy) is not None:
+        raise InputError(
+            f"{who} is parametric, which suits formula and continuous fits only. Here, call its function on "
+            "fit.states yourself, and pass the (S, A) or (P, S, A) array of probabilities."
+        )
 
 
 def _check_names(policies: Any, states: Labels) -> None:
@@ -119,6 +129,7 @@ class _Reader:
         return np.stack([self.table(current, f"{who} at step {step}") for step, current in steps])
 
     def table(self, policy: Any, who: str) -> NDArray[np.float64]:
+        _refuse_parametric(policy, who)
         policy = unwrap(policy)
         if is_array(policy):
             table = self.array(policy, who)
