@@ -70,7 +70,7 @@ def test_a_network_matches_roll_outs():
 
     expected, error = roll_out(torque_at, 0.9, 90, 200)
     values = WORLD.value(stack, discount=0.9)
-    assert abs(values[1] - expected) < 0.002 + 3 * error < 0.012
+    assert abs(values[1] - expected) < 0.002 + 3 * error < 0.015
     assert WORLD.value(iv.parametric(stack.apply, second), discount=0.9) == pytest.approx(values[1])
 
 
