@@ -50,6 +50,8 @@ class EvaluationDiagnostics(Reported):
         transition_difference: With direct transitions, the estimate less that with instrumented ones.
         transition_std_error: Its standard error.
         transition_p_value: A small one is evidence that transitions are confounded.
+        features_p_value: For a per-row fit, one number. A small one is evidence that the features cannot
+            represent the policies' action values.
         warnings: What the checks found, in words.
         skipped: For each field whose check does not apply, the reason.
     """
@@ -66,6 +68,7 @@ class EvaluationDiagnostics(Reported):
     transition_difference: Floats
     transition_std_error: Floats
     transition_p_value: Floats
+    features_p_value: float
     warnings: tuple[str, ...]
     skipped: Mapping[str, str]
     _estimates: Estimates
@@ -111,6 +114,11 @@ class EvaluationDiagnostics(Reported):
             "The observed rewards allow": f"any number, as {why}" if why else allowed,
             **other_skipped_checks(self),
         }
+        if not self._estimates.problem.features.finite:
+            why = self.skipped.get("features_p_value")
+            facts["Test of the features"] = (
+                f"does not apply, as {why}" if why else f"p = {self.features_p_value:.2g}"
+            )
         caution = (
             "The rate shows how the error scales. It omits constants and logarithms, and is not a bound."
         )
@@ -137,7 +145,12 @@ def diagnose_estimates(estimates: Estimates) -> EvaluationDiagnostics:
     blank = dict.fromkeys(
         STABILITY_FIELDS + THEOREM_FIELDS + TRANSITION_FIELDS, np.full(len(estimates.names), np.nan)
     )
-    defaults = blank | {"names": np.fromiter(estimates.names, object), "allowed_range": (-math.inf, math.inf)}
+    defaults: dict[str, object] = {
+        **blank,
+        "names": np.fromiter(estimates.names, object),
+        "allowed_range": (-math.inf, math.inf),
+    }
+    defaults["features_p_value"] = math.nan
     return EvaluationDiagnostics(
         _estimates=estimates, **diagnostic_fields(EvaluationDiagnostics, found, defaults)
     )

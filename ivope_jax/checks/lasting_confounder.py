@@ -2,6 +2,7 @@
 
 from ..problems.cures import either, trust_the_randomisation
 from ..problems.estimates import Estimates
+from ..problems.misfit import misfit
 from .contract import AUTOMATIC_LEVEL, Finding, check
 
 
@@ -51,7 +52,9 @@ def lasting_confounder(estimates: Estimates) -> Finding:
             f"the state. {instrumented_transitions(estimates)}"
         )
     cure = f"{either(randomized)} " if (randomized := trust_the_randomisation(problem)) else ""
+    features = " Too few features also cause this, so cure that first."
+    features *= misfit(estimates).p_value < AUTOMATIC_LEVEL
     return Finding(
         f"{evidence} Either way the state is not a valid instrument, and estimates may be far off or have "
-        f"the wrong sign. {cure}If the state is at fault, add what it lacks."
+        f"the wrong sign. {cure}If the state is at fault, add what it lacks.{features}"
     )

@@ -99,13 +99,22 @@ class Estimates:
         return (-width, width) if quantities.kind == "contrast" else (low, high)
 
     @property
+    def stand_in_discount(self) -> float:
+        """A discount with no horizon that stands for these estimates' own and their horizon."""
+        horizon = self.quantities.horizon
+        return self.quantities.discount * (1 - 1 / horizon if horizon else 1)
+
+    @property
     def residual_tests(self) -> ResidualTests:
-        """Those of the problem, at a discount that stands for these estimates' own and their horizon."""
-        horizon, known = self.quantities.horizon, self.problem.gross.residual_tests
-        discount = min(self.quantities.discount * (1 - 1 / horizon if horizon else 1), 0.99)
+        """Those of the problem, under a policy that need not end."""
+        discount, known = min(self.stand_in_discount, 0.99), self.problem.gross.residual_tests
         if discount not in known:
             known[discount] = residual_tests(self.problem.gross, discount)
         return known[discount]
+
+    def owners(self, rows: Mask) -> NDArray[np.intp]:
+        """Return the indices of the policies behind some rows."""
+        return np.unique(self.quantities.owner[self.quantities.terms[rows]])
 
     def worst_over_policies(self, statistic: Callable[..., Any], **static: Any) -> Floats:
         """Apply a core function of (model, policy, discount) to each row. A contrast gets its larger."""
@@ -177,3 +186,8 @@ def for_each_distinct(indices: NDArray[np.intp], compute: Callable[[int], Any]) 
     """Compute something for each distinct index, and lay the results out like the indices."""
     distinct, place = np.unique(indices, return_inverse=True)
     return np.array([compute(index) for index in distinct])[place.reshape(indices.shape)]
+
+
+def spread_over(indices: NDArray[np.intp], most: int) -> NDArray[np.intp]:
+    """Return at most so many of some indices, evenly spaced from the first to the last."""
+    return indices[np.linspace(0, len(indices) - 1, min(most, len(indices))).round().astype(np.intp)]

@@ -1,6 +1,7 @@
 """Problems whose features and instrument are given by formulas."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -22,6 +23,8 @@ from ..data.formulas.design import Design
 from ..data.formulas.expectations import FeatureMap, NextFeatures, read_policies
 from ..data.formulas.fixed_effects import FixedEffects
 from ..data.formulas.reading import FormulaLogs, Weighted
+from ..data.formulas.region import LoggedRegion
+from ..data.formulas.richer_instrument import RicherInstrument
 from ..data.formulas.specification import Specification
 from ..data.formulas.starts import read_subgroup, start_states, state_of_rows
 from ..data.matrices import layout
@@ -34,6 +37,8 @@ from ..data.tables.tables import located
 from ..errors import listing
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities, looks_ahead
+from .departures import Departure, find_departures
+from .estimates import Estimates
 from .problem import Names, Problem, StrengthTable
 from .unidentified_terms import explain_terms
 
@@ -212,6 +217,25 @@ class FormulaProblem(Problem):
 
     def explain(self, quantities: Quantities, row: int) -> str:
         return explain_terms(self, quantities, row)
+
+    @property
+    def relevant_columns(self) -> tuple[str, ...]:
+        """The state columns that the features depend on."""
+        return self.specification.state
+
+    @property
+    def more_features(self) -> str:
+        return "add terms in those columns to features= and to the instrument, or use iv.fit_continuous"
+
+    def richer_instrument(self, cells: NDArray[np.intp]) -> RicherInstrument:
+        return RicherInstrument.of(self.specification, self.logs, cells, self.relevant_columns)
+
+    @cached_property
+    def region(self) -> LoggedRegion:
+        return LoggedRegion(self.logs.logged, self.relevant_columns, self.specification.actions)
+
+    def departures(self, estimates: Estimates) -> list[Departure]:
+        return find_departures(estimates, self.logs, self.region)
 
 
 def _extent(action: Any) -> str:

@@ -25,6 +25,9 @@ from .value_range import StepRewards
 
 if TYPE_CHECKING:
     from ..data.formulas.fixed_effects import FixedEffects
+    from ..data.formulas.richer_instrument import RicherInstrument
+    from .departures import Departure
+    from .estimates import Estimates
     from .finite import FiniteProblem
 
 
@@ -258,3 +261,21 @@ class Problem(ABC):
     @abstractmethod
     def explain(self, quantities: Quantities, row: int) -> str:
         """Say why a policy's value is not identified, and what to do about it."""
+
+    @property
+    def tests_reward_features(self) -> bool:
+        """Whether the features are tested at discount 0 too, where a formula is the user's own regression."""
+        return False
+
+    @property
+    def more_features(self) -> str:
+        """The cure for features that are too few."""
+        return "use richer features"
+
+    def richer_instrument(self, cells: NDArray[np.intp]) -> "RicherInstrument":
+        """Return further instruments at some cells. Only per-row fits have them."""
+        raise NotImplementedError
+
+    def departures(self, estimates: "Estimates") -> "list[Departure]":
+        """Return the ways in which the start or the policies leave the logs, short of losing identification."""
+        return []

@@ -14,8 +14,15 @@ from jaxtyping import Float
 from .. import equations
 from ..features.contract import Features
 from ..methods.two_stage import plain_fit
+from ..model import Model
+from ..numerics.arithmetic import divide, matmul
+from ..numerics.matrices import cross
 from ..summaries.summary import Summary
 from ..values.bellman import solve
+from .visits import arrival_weights
+
+# The variables that pass through the instrument together.
+AT_ONCE = 16
 
 
 def residual_moments(
@@ -26,25 +33,97 @@ def residual_moments(
     The summary has clusters, and a cell for each row.
     """
     model = plain_fit(summary, features)
-
-    def residual(coefficients: Array, next_values: Array) -> Array:
-        return summary.mean + summary.at_next(next_values) - features.at(summary, coefficients)
-
-    def mean_product(coefficients: Array, variable: Array) -> Array:
-        errors = residual(coefficients, discount * features.state_values(policy, coefficients))
-        return (summary.count * variable * errors).sum() / summary.num_rows
-
-    targets = -lax.map(
-        lambda variable: jax.grad(mean_product)(jnp.zeros(features.width), variable), variables
-    )
-    solutions = jax.vmap(lambda target: solve(model, policy, target, discount, None))(targets)
-    errors = summary.count * residual(solutions.coefficients[0], solutions.next_values[0])
+    errors, occupancies = _solve_all(summary, model, policy, variables, discount)
 
     def moments(case: tuple[Array, Array]) -> tuple[Array, Array]:
-        variable, occupancy = case
-        fitted = equations.conditional_mean(summary, features.at(summary, model.precondition(occupancy)))
-        return summary.by_cluster((variable - fitted) * errors), (
-            summary.by_cluster(variable * errors) ** 2
-        ).sum()
+        net, plain = (summary.count * errors * x for x in (_net(summary, model, *case), case[0]))
+        return summary.by_cluster(net), (summary.by_cluster(plain) ** 2).sum()
 
-    return lax.map(moments, (variables, solutions.occupancy))
+    return lax.map(moments, (variables, occupancies))
+
+
+def moment_covariance(
+    summary: Summary,
+    model: Model,
+    policy: Any,
+    variables: Float[Array, "m n"],
+    weight: Float[Array, " n"],
+    discount: Array,
+) -> tuple[Float[Array, " m"], Float[Array, "m m"], Float[Array, " m"]]:
+    """Return each Σ qe, their covariance about zero, and the variance of each Σ ve over independent rows.
+
+    Args:
+        summary: Per-row logs, whose cells may pool rows.
+        model: Their two-stage fit with no ridge.
+        policy: None at discount 0.
+        variables: The v.
+        weight: The factor by which each cell has been `rescaled`, which adds no rows.
+        discount: γ.
+    """
+    errors, occupancies = _solve_all(summary, model, policy, variables, discount)
+    net = lax.map(lambda case: _net(summary, model, *case), (variables, occupancies), batch_size=AT_ONCE)
+    terms = net * (summary.count * errors)[None, :]
+    squares = weight * (summary.count * errors**2 + summary.ssd)
+    if summary.cluster is None:
+        covariance = matmul(net * squares[None, :], net.T)
+    else:
+        sums = jax.vmap(summary.by_cluster)(terms)
+        covariance = matmul(sums, sums.T)
+    return terms.sum(axis=1), covariance, matmul(variables**2, squares)
+
+
+def beyond_instrument(summary: Summary, variables: Float[Array, "m n"]) -> Float[Array, "m n"]:
+    """Return what the instrument leaves unexplained of each variable, or zero if that is only round-off."""
+    coefficients = equations.rho(summary, summary.instrument.cross(summary.count, variables.T), summary.count)
+    rest = variables - lax.map(summary.instrument.at, coefficients.T, batch_size=AT_ONCE)
+    return rest * (matmul(rest**2, summary.count) > 1e-8 * matmul(variables**2, summary.count))[:, None]
+
+
+def _net(summary: Summary, model: Model, variable: Array, occupancy: Float[Array, " d"]) -> Array:
+    """Return q, given the occupancy of the target Xᵀv."""
+    if model.features.finite:
+        combination = model.features.at(summary, model.precondition(occupancy))
+        return variable - equations.conditional_mean(summary, combination)
+    # Per row, ν̂ already holds the first stage.
+    return variable - divide(summary.num_rows * arrival_weights(model, occupancy), summary.count)
+
+
+def _solve_all(
+    summary: Summary, model: Model, policy: Any, variables: Float[Array, "m n"], discount: Array
+) -> tuple[Float[Array, " n"], Float[Array, "m d"]]:
+    """Return e at each cell's mean reward, and the occupancy of each target Xᵀv."""
+    route = _by_solves if model.features.finite else _by_one_factorisation
+    coefficients, next_values, occupancies = route(summary, model, policy, variables, discount)
+    return summary.mean + summary.at_next(next_values) - model.features.at(summary, coefficients), occupancies
+
+
+def _by_solves(
+    summary: Summary, model: Model, policy: Any, variables: Array, discount: Array
+) -> tuple[Array, Array, Array]:
+    """Return θ̂, γV̂ and the occupancies. Some finite states may have no value, which `solve` knows about."""
+    features = model.features
+
+    def mean_product(coefficients: Array, variable: Array) -> Array:
+        next_values = discount * features.state_values(policy, coefficients)
+        regressors = features.at(summary, coefficients) - summary.at_next(next_values)
+        return (summary.count * variable * regressors).sum() / summary.num_rows
+
+    targets = lax.map(lambda variable: jax.grad(mean_product)(jnp.zeros(features.width), variable), variables)
+    solutions = jax.vmap(lambda target: solve(model, policy, target, discount, None))(targets)
+    return solutions.coefficients[0], solutions.next_values[0], solutions.occupancy
+
+
+def _by_one_factorisation(
+    summary: Summary, model: Model, policy: Any, variables: Array, discount: Array
+) -> tuple[Array, Array, Array]:
+    """Do the same for per-row logs, where Â is formed once for all the targets."""
+    features, share = model.features, summary.count / summary.num_rows
+    targets = cross(features.matrix(summary), share, variables.T)
+    if policy is None:
+        return model.reward_coefficients, 0 * share, targets.T
+    targets -= discount * cross(features.under(policy), share, variables.T)
+    step = discount * equations.transition_matrix(model.dynamics, features, policy)
+    coefficients, occupancies, _ = jax.vmap(
+        equations.value_coefficients, in_axes=(None, None, 1, None), out_axes=(None, 0, 0)
+    )(model.reward_coefficients, step, targets, model.span.scale.ravel())
+    return coefficients, discount * features.state_values(policy, coefficients), occupancies

@@ -1,0 +1,23 @@
+"""Features that cannot represent the action values give narrow intervals in the wrong place."""
+
+from ..errors import listing
+from ..problems.cures import either
+from ..problems.estimates import Estimates
+from ..problems.misfit import misfit
+from .contract import AUTOMATIC_LEVEL, Finding, Skipped, check
+
+
+@check(Estimates, "evaluate", "features_p_value")
+def too_few_features(estimates: Estimates) -> Finding | Skipped:
+    found = misfit(estimates)
+    if found.skipped:
+        return Skipped(found.skipped)
+    if found.p_value >= AUTOMATIC_LEVEL:
+        return Finding(features_p_value=found.p_value)
+    evidence = "p < 1e-12" if found.p_value < 1e-12 else f"p = {found.p_value:.2g}"
+    return Finding(
+        f"The features are too few: functions of {listing(found.columns(AUTOMATIC_LEVEL))} predict the errors "
+        f"of the fitted action values ({evidence}). Estimates may be off by many standard errors. "
+        f"{either(estimates.problem.more_features)} If that does not help, the instrument may not be valid.",
+        features_p_value=found.p_value,
+    )

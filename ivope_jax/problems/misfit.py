@@ -1,0 +1,155 @@
+"""The test of a per-row fit's features: its policies' Bellman residuals against a richer instrument."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.methods.two_stage import TWO_STAGE
+from ..core.statistics.orthogonality import beyond_instrument, moment_covariance
+from ..core.values.bellman import policy_at
+from ..data.matrices.padding import padded, padded_moments
+from ..data.rows.history import wald_p_value
+from ..data.tables.columns import Floats
+from ..runtime.engine import Engine
+from .estimates import Estimates, spread_over
+from .problem import Problem
+
+MOST_POLICIES = 3
+# Larger logs are tested on a sample, which is of whole clusters if that leaves enough of them.
+MOST_CELLS, ENOUGH_CLUSTERS = 2**16, 256
+LEAST_CLUSTERS, LEAST_SPARE_ROWS = 10, 30
+# With more spare levels than this, the two-stage fit's own bias would show along the instrument.
+MOST_SPARE_LEVELS = 32
+# Functions come in multiples of this number, so that few programs are compiled.
+FUNCTION_STEP = 32
+# All the functions are also tested together, given so many clusters or rows for each.
+UNITS_PER_FUNCTION = 10
+
+# By the policies of an evaluation, so that its contrasts repeat its test.
+_TESTED: WeakKeyDictionary[Any, dict[Any, "Misfit"]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """What the test found. All p-values are corrected for the number of policies and of groups of functions.
+
+    Attributes:
+        p_value: NaN if the test was `skipped`.
+        by_column: The least p-value among the functions of each column, the worst column first.
+        skipped: Why there was no test, to follow "does not apply, as".
+    """
+
+    p_value: float = np.nan
+    by_column: tuple[tuple[str, float], ...] = ()
+    skipped: str | None = None
+
+    def columns(self, level: float) -> tuple[str, ...]:
+        """Return the columns at fault, the worst first. There is at least one if the test rejects."""
+        found = tuple(name for name, p_value in self.by_column if p_value < level)
+        return found or tuple(name for name, _ in self.by_column[: self.p_value < level])
+
+
+def misfit(estimates: Estimates) -> Misfit:
+    """Test the features under a few of the policies, by the two-stage fit whatever the method and ridge."""
+    problem, quantities = estimates.problem, estimates.quantities
+    if problem.features.finite:
+        return Misfit(skipped="this fit has finitely many states and actions")
+    if not problem.instrumented:
+        return Misfit(skipped="this fit has no instrument")
+    if not (quantities.looks_ahead or problem.tests_reward_features):
+        return Misfit(skipped="only the first reward counts")
+    owners = estimates.owners(estimates.identified & np.isfinite(estimates.value))
+    if not len(owners):
+        return Misfit(skipped="no row is identified")
+    if not quantities.looks_ahead:  # Neither a policy nor a cost changes the residual.
+        known = _TESTED.setdefault(problem.gross, {})
+        return known.get(0) or known.setdefault(0, _test(problem.gross, None, owners[:1], 0.0))
+    known, discount = _TESTED.setdefault(quantities.policies, {}), estimates.stand_in_discount
+    if discount not in known:
+        known[discount] = _test(problem, quantities.policies, spread_over(owners, MOST_POLICIES), discount)
+    return known[discount]
+
+
+def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: float) -> Misfit:
+    cells, sampled = _cells(problem.engine)
+    engine, weight = _plain_engine(problem.engine, cells, sampled)
+    summary = engine.source.summary
+    rows = float((summary.count / np.where(weight > 0, weight, np.inf)).sum())
+    units, spare_rows = engine.num_clusters or rows, rows - min(problem.rank, len(cells))
+    if units < LEAST_CLUSTERS or spare_rows < LEAST_SPARE_ROWS:
+        return Misfit(skipped=f"the {'rows' if spare_rows < LEAST_SPARE_ROWS else 'clusters'} are too few")
+
+    richer = problem.richer_instrument(cells)
+    if not (size := len(richer.values)):
+        return Misfit(skipped=_SATURATED)
+    variables = np.zeros((size + -size % FUNCTION_STEP, len(weight)))
+    variables[:size, : len(cells)] = richer.values
+    if problem.spare_levels > MOST_SPARE_LEVELS or not problem.method.biased_by_thin_levels:
+        variables = engine.run(beyond_instrument, engine.estimator.summary, variables)
+
+    groups = [*richer.groups, *[((), slice(size))] * (units >= UNITS_PER_FUNCTION * size)]
+    round_off = 1e-20 * (summary.total**2 / np.maximum(summary.count, 1e-300)).sum()
+    found, noisy = list[tuple[float, tuple[str, ...]]](), False
+    for owner in owners:
+        # The first step of a plan meets no next state, so the second stands for it.
+        policy = None if policies is None else policy_at(policies[owner], 1)
+        arrays = engine.estimator.summary, engine.model, _at(policy, cells) if sampled else policy
+        totals, covariance, sizes = engine.run(moment_covariance, *arrays, variables, weight, discount)
+        covariance = covariance * rows / spare_rows  # Fitted residuals are smaller than the errors.
+        sizes = np.where(sizes > round_off, sizes, 0)
+        noisy |= bool(sizes.any() or not variables.any())
+        left = (sizes > 0) & (np.diag(covariance) > 1e-8 * sizes)
+        found += [
+            (wald_p_value(totals[group], covariance[group, group], units, sizes[group]), columns)
+            for columns, group in groups
+            if left[group].any()
+        ]
+    if not found:
+        return Misfit(skipped=_SATURATED if noisy else "the features fit every row exactly")
+    found.sort(key=lambda test: (test[0], len(test[1])))
+    by_column: dict[str, float] = {}
+    for p_value, columns in found:
+        by_column |= {name: min(p_value * len(found), 1) for name in columns if name not in by_column}
+    return Misfit(min(found[0][0] * len(found), 1), tuple(by_column.items()))
+
+
+_SATURATED = "the features already use every function of the instrument that would be tried"
+
+
+def _cells(engine: Engine) -> tuple[NDArray[np.intp], bool]:
+    """Return the cells to test on, and whether they are a sample."""
+    summary = engine.source.summary
+    cells, rng = np.flatnonzero(summary.count), np.random.default_rng(0)
+    if len(cells) <= MOST_CELLS:
+        return cells, False
+    if engine.num_clusters:
+        cluster, order = np.asarray(summary.cluster)[cells], rng.permutation(engine.num_clusters)
+        whole = order[np.bincount(cluster)[order].cumsum() <= MOST_CELLS]
+        if len(whole) >= ENOUGH_CLUSTERS:
+            return cells[np.isin(cluster, whole)], True
+    return np.sort(rng.choice(cells, MOST_CELLS, replace=False)), True
+
+
+def _at(tree: Any, cells: NDArray[np.intp]) -> Any:
+    return jax.tree.map(lambda leaf: padded(np.asarray(leaf)[cells], "edge"), tree)
+
+
+def _plain_engine(engine: Engine, cells: NDArray[np.intp], sampled: bool) -> tuple[Engine, Floats]:
+    """Return the two-stage fit with no ridge to the rows that were followed, and their weights."""
+    source: Any = engine.source
+    summary, features, clusters = source.summary, source.features, engine.num_clusters
+    if source.follows_theorem(None) and not source.ridge and not sampled:
+        return engine, np.ones(len(summary.count))
+    if sampled:
+        cluster: Any = clusters and np.unique(summary.cluster[cells], return_inverse=True)[1].astype(np.int32)
+        moments = padded_moments(summary.count[cells], summary.total[cells], summary.ssd[cells], cluster)
+        summary, features = replace(_at(summary, cells), **moments), _at(features, cells)
+        clusters = clusters and int(cluster.max()) + 1
+    weight = np.ones(len(summary.count)) if summary.followed is None else summary.followed
+    summary = replace(summary.rescaled(weight), followed=None)
+    plain = replace(source, summary=summary, features=features, ridge=np.float64(0), method=TWO_STAGE)
+    return Engine(plain, clusters), weight
