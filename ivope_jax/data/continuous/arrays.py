@@ -1,0 +1,76 @@
+"""Columns that hold an array in each row, which are read as one column for each component."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...errors import InputError
+from ..formulas.column_types import Types
+from ..formulas.style import Style
+from ..tables.tables import Table, as_table, python_values, require_columns
+
+# The names of the components of each such column.
+Components = Mapping[Hashable, tuple[str, ...]]
+
+
+def split_arrays(table: Table, names: Iterable[Hashable]) -> tuple[Table, Components]:
+    """Return the named columns, and their components. A table without arrays is returned as it is."""
+    require_columns(names := tuple(names), table.names)
+    arrays = {name: array for name in names if (array := _matrix(table, name)) is not None}
+    if not arrays:
+        return table, {}
+    components = {name: tuple(f"{name}[{j}]" for j in range(x.shape[1])) for name, x in arrays.items()}
+    columns = table.columns(name for name in names if name not in arrays)
+    for name, array in arrays.items():
+        columns |= dict(zip(components[name], array.T, strict=True))
+    return Table(columns, tuple(columns), table.numbered), components
+
+
+def split_states(given: Any, components: Components) -> Any:
+    """Split the arrays in a table of states, where one array by itself is one state."""
+    given = given.to_dict() if isinstance(given, pd.Series) else given
+    if (table := as_table(given)) is None or components.keys().isdisjoint(table.names):
+        return given
+    columns = {name: table.native[name] for name in table.names if name not in table.levels}
+    for name in components.keys() & columns.keys():
+        array = np.asarray(columns.pop(name)) if (matrix := _matrix(table, name)) is None else matrix
+        if array.shape[-1:] != (len(components[name]),):
+            raise InputError(
+                f"start: {name!r} has the shape {array.shape}, but a logged state has "
+                f"{len(components[name])} components."
+            )
+        columns |= dict(zip(components[name], array.T, strict=True))
+    return columns
+
+
+def _matrix(table: Table, name: Hashable) -> Any:
+    """Return a column as an (n, k) array, or None if it holds one value in each row."""
+    if name in table.levels:
+        return None
+    column = table.native[name]
+    first = next(iter(column), None) if np.iterable(column) else None
+    if isinstance(first, str | bytes) or not np.iterable(first):
+        return None
+    try:
+        array = np.asanyarray(column if getattr(column, "ndim", 1) > 1 else python_values(column))
+        array = array.astype(float) if array.dtype == object else array
+    except (ValueError, TypeError):
+        array = np.empty(0)
+    if array.ndim != 2 or array.dtype.kind not in "biuf" or not array.shape[1]:
+        raise InputError(f"Column {name!r} must hold a flat array of numbers in every row, all equally long.")
+    return array
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayStyle(Style):
+    """Gives the user's functions a dict in which the components are together again."""
+
+    components: Components
+
+    def _table(self, frame: pd.DataFrame, types: Types, convert: Any) -> Any:
+        columns = super()._table(frame, types, convert)
+        whole = {name: parts for name, parts in self.components.items() if parts[0] in columns}
+        return columns | {name: np.column_stack([columns[x] for x in parts]) for name, parts in whole.items()}

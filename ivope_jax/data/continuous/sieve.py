@@ -1,0 +1,162 @@
+"""A sieve: feature sets of growing size, each with an instrument that is rich enough to identify it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...core.features.per_row import PerRow
+from ...core.features.product import Product
+from ...errors import InputError
+from ..formulas.expectations import FeatureMap
+from ..formulas.reading import FormulaLogs
+from ..formulas.variables import take
+from ..matrices import layout
+from ..matrices.conditioning import Conditioning
+from ..matrices.padding import padded
+from ..rows.history import History
+from .bumps import Bumps
+from .coordinates import Coordinate, sample_cells
+from .instruments import Instruments, Needs
+from .powers import Powers
+from .products import ProductDesign, ProductMap, in_core
+from .reading import Columns
+from .relevance import Relevance
+
+MOST_FEATURES, LEAST_ROWS_PER_FEATURE, MOST_DEGREE = 1700, 8, 6
+# A fit holds the state's functions twice, on the host and again on the device.
+MOST_ENTRIES = 2**27
+# Columns that do not seem to matter keep a linear term, if there are so many rows for each of those.
+ROWS_PER_SPARE_TERM = 200
+
+
+@dataclass(frozen=True)
+class Size:
+    """How rich the features are.
+
+    Attributes:
+        columns: The state columns that the bumps read.
+        order: With each step, a continuous action gains a degree, and its slopes twice the state functions.
+    """
+
+    columns: tuple[str, ...]
+    bumps: int
+    order: int = 0
+
+    def steps(self, continuous: bool) -> list["Size"]:
+        """Return the next size along each axis, if there are two, and last that along all of them."""
+        by_state = replace(self, bumps=2 * self.bumps)
+        both = [replace(self, order=self.order + 1), replace(by_state, order=self.order + 1)]
+        return [by_state, *both * continuous]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Arrays:
+    """Features and an instrument, as the labelled layer and the core each hold them."""
+
+    feature_map: FeatureMap
+    features: PerRow
+    instrument: Any
+    history: History | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sieve:
+    """What all the sizes share."""
+
+    logs: FormulaLogs
+    actions: tuple[str, ...]
+    state: dict[str, Coordinate]
+    action: Powers
+    relevance: Relevance
+    instruments: Instruments
+
+    @staticmethod
+    def of(specification: Columns, logs: FormulaLogs) -> "Sieve":
+        state = {name: Coordinate.of(logs.logged, name) for name in specification.state}
+        action = [Coordinate.of(logs.logged, name) for name in specification.actions]
+        cells = sample_cells(logs, specification.features.variables)
+        return Sieve(
+            logs=logs,
+            actions=specification.actions,
+            state=state,
+            action=Powers.of(logs.cells, specification.actions),
+            relevance=Relevance.of(logs, list(state.values()), action, cells),
+            instruments=Instruments(specification, logs, take(logs.cells.frame, cells)),
+        )
+
+    @property
+    def first(self) -> Size:
+        """The size to grow from. Smaller ones could agree only because both miss what so many rows show."""
+        columns, logs = self.relevance.columns, self.logs
+        # An instrument that has to move the state as well identifies far less.
+        bumps = np.cbrt(logs.cells.count.sum()) / (1 if all(map(self.instruments.trusts, columns)) else 4)
+        bumps = min(bumps, MOST_FEATURES / 8 / len(self.action.levels), MOST_ENTRIES / 8 / len(logs.total))
+        return Size(columns, 2 ** int(np.log2(max(bumps, 1))))
+
+    @property
+    def most_degree(self) -> int:
+        """The highest power of a continuous action that the instrument can identify."""
+        most = self.instruments.most_terms
+        return max((k for k in range(1, MOST_DEGREE + 1) if len(self.action.degrees(k)) <= most), default=1)
+
+    def affords(self, size: Size) -> bool:
+        """Say whether the logs and the memory suffice, before anything is built."""
+        width = sum(self._sizes(size, size.bumps)[1])
+        by_rows = self.logs.cells.count.sum() / LEAST_ROWS_PER_FEATURE
+        return width <= min(MOST_FEATURES, by_rows) and size.bumps * len(self.logs.total) <= MOST_ENTRIES
+
+    def arrays(self, size: Size) -> Arrays:
+        logs, cells = self.logs, self.logs.cells
+        smooth = [self.state[name] for name in size.columns]
+        weights = [self.relevance.weights[name] for name in size.columns]
+        bumps = Bumps.of(smooth, weights, self._linear(size), size.bumps, cells, self.instruments.sample)
+        by_degree, sizes = self._sizes(size, bumps.width)
+        if sum(sizes) > 2 * MOST_FEATURES:
+            raise InputError(
+                f"{len(sizes):,} terms of the action times the functions of the state would be {sum(sizes):,} "
+                "features, which is too many. Merge actions or categories, or use iv.fit_formula."
+            )
+        layout.check_size(2 * bumps.width * len(cells.count), "The functions of the state")
+        design = ProductDesign(action=self.action, degree=len(by_degree) - 1, state=bumps, sizes=sizes)
+        logged, following = padded(bumps(cells.frame), "edge"), None
+        if logs.arrivals is not None and len(logs.arrivals):
+            following = bumps(logs.arrivals)[padded(logs.successor, "edge")]
+        columns = [coordinate.name for coordinate in bumps.smooth + bumps.linear]
+        instrument, history = self.instruments.basis(
+            Needs(
+                state=bumps,
+                logged=logged,
+                columns=columns,
+                terms=len(sizes),
+                by_degree=by_degree,
+                width=sum(sizes),
+            )
+        )
+        rows = in_core(self.action(cells.frame, design.degree), logged, sizes)
+        return Arrays(
+            feature_map=ProductMap(design=design, conditioning=Conditioning(None, {}), actions=self.actions, slots=None),
+            features=Product(rows=rows, following=logged if following is None else following),  # type: ignore[arg-type]
+            instrument=instrument,
+            history=history,
+        )
+
+    def _linear(self, size: Size) -> list[Coordinate]:
+        others = [x for name, x in self.state.items() if name not in size.columns]
+        others = [x for x in others if all(map(self.instruments.trusts, (*size.columns, x.name)))]
+        terms = len(self.action.levels) * sum(x.width for x in others)
+        return others if terms * ROWS_PER_SPARE_TERM <= self.logs.cells.count.sum() else []
+
+    def _sizes(self, size: Size, available: int) -> tuple[list[int], tuple[int, ...]]:
+        """Return how many state functions each degree of the action meets, and each of its terms.
+
+        An instrument says less of each higher power, so each gets fewer.
+        """
+        degree = min(size.order + 1, self.most_degree) if self.action.continuous else 0
+        linear = 1 + sum(max(self.state[name].width - 1, 1) for name in size.columns)
+        wanted = [available, (linear + 1) * 2**size.order - 1]
+        wanted += [2 ** (size.order + 2 - power) - 1 for power in range(2, degree + 1)]
+        by_degree = [min(count, available) for count in wanted[: degree + 1]]
+        return by_degree, tuple(by_degree[power] for power in self.action.degrees(degree))

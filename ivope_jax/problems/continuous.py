@@ -1,0 +1,145 @@
+"""Per-row problems with no formula, whose features are the user's function or one size of a sieve."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ..core.methods.contract import Method
+from ..data.continuous.arrays import split_states
+from ..data.continuous.reading import Columns
+from ..data.continuous.sieve import Arrays, Sieve, Size
+from ..data.formulas.reading import FormulaLogs
+from ..errors import listing
+from ..runtime.quantities import Quantities
+from .cures import tell_states_apart
+from .formula import FormulaProblem, per_row_engine
+from .growth import grow
+from .problem import Problem
+
+# The fitted sizes that are kept for later evaluations.
+MOST_KEPT = 5
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ContinuousProblem(FormulaProblem):
+    """Its features are fixed."""
+
+    specification: Columns
+
+    @classmethod
+    def on(
+        cls, specification: Columns, logs: FormulaLogs, arrays: Arrays, method: Method, ridge: float, **more: Any
+    ) -> Self:
+        return cls(
+            specification=specification,
+            logs=logs,
+            feature_map=arrays.feature_map,
+            history=arrays.history,
+            engine=per_row_engine(logs, arrays.features, arrays.instrument, method, ridge),
+            facts=logs.facts,
+            **more,
+        )
+
+    @property
+    def tests_reward_features(self) -> bool:
+        return True
+
+    @property
+    def more_features(self) -> str:
+        return 'give features= more terms in those columns, or pass features="auto"'
+
+    def read_start(self, start: Any) -> Any:
+        return super().read_start(split_states(start, self.specification.components))
+
+    def explain(self, quantities: Quantities, row: int) -> str:
+        specification, naive = self.specification, self.naive
+        if self.rank == naive.rank or np.isnan(naive.engine.assess(quantities.select([row])).value[0]):
+            return (
+                f"the logged features have rank {naive.rank:,} of {self.feature_map.width:,}, and the policy or "
+                "the start goes where no logged row does. Keep to the states and actions that were logged "
+                "together."
+            )
+        cause = f"the first stage has rank {self.rank:,} of {naive.rank:,}."
+        absent = [x for x in self.relevant_columns if x not in specification.instrument.variables]
+        if absent:
+            return (
+                f"{cause} instrument= lacks the state's {listing(absent)}. Add the columns that are not "
+                f"confounded. {tell_states_apart(self)}"
+            )
+        moving = specification.randomized and self.history and self.history.moving
+        return (
+            f"{cause} The instrument must move the action in every state, and needs a level for each action "
+            f"or power of it. Merge actions, or say how they act with features=. {tell_states_apart(self) if moving else ''}"
+        ).rstrip()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SieveProblem(ContinuousProblem):
+    """One size of a sieve. Policies are evaluated at the size at which their values settle.
+
+    Attributes:
+        fitted: The sizes that were used last, which all of them share.
+    """
+
+    sieve: Sieve
+    size: Size
+    fitted: dict[Size, "SieveProblem"] = field(default_factory=dict)
+
+    @staticmethod
+    def first(specification: Columns, logs: FormulaLogs, method: Method, ridge: float) -> "SieveProblem":
+        """Fit the least size that an evaluation can choose."""
+        sieve = Sieve.of(specification, logs)
+        size = sieve.first.steps(bool(sieve.action.continuous))[-1]
+        problem = SieveProblem.on(specification, logs, sieve.arrays(size), method, ridge, sieve=sieve, size=size)
+        problem.fitted[size] = problem
+        return problem
+
+    def at(self, size: Size) -> "SieveProblem":
+        """Return the same fit at another size."""
+        if (found := self.fitted.pop(size, None)) is None:
+            method, ridge = next(iter(self.fitted.values())).method, float(self.engine.source.ridge)
+            shared = {"sieve": self.sieve, "size": size, "fitted": self.fitted}
+            found = SieveProblem.on(self.specification, self.logs, self.sieve.arrays(size), method, ridge, **shared)
+        self.fitted[size] = found
+        for stale in list(self.fitted)[:-MOST_KEPT]:
+            self.fitted.pop(stale, None)
+        return found if self.instrumented else found.naive  # type: ignore[return-value]
+
+    def sized_for(self, policies: Any, discount: float, start: Any, horizon: int | None) -> Problem:
+        size, growth = grow(self, policies, discount, start, horizon)
+        return self.at(size).having(growth)
+
+    def having(self, growth: Any) -> "SieveProblem":
+        """Return this size with the record of its choice. The two share all that has been worked out."""
+        chosen = replace(self, growth=growth)
+        vars(chosen).update({"residual_tests": self.residual_tests, "region": self.region})
+        return chosen
+
+    @property
+    def relevant_columns(self) -> tuple[str, ...]:
+        return self.size.columns
+
+    @property
+    def more_features(self) -> str:
+        return "leave needless columns out of state=, or give features of your own"
+
+    @property
+    def sizes(self) -> dict[str, object]:
+        weights, used = self.sieve.relevance.weights, self.size.columns
+        others = [name for name in self.specification.state if name not in used]
+        lines = {
+            "Features": f"{self.chosen_features}; evaluate grows them",
+            "Columns that matter": ", ".join(f"{name} (weight {weights[name]:.2g})" for name in used) or "none",
+            "Columns that do not seem to": listing(others, 8),
+        }
+        return super().sizes | {name: line for name, line in lines.items() if line}
+
+    @cached_property
+    def chosen_features(self) -> str:
+        design: Any = self.feature_map.design
+        levels = len(design.action.levels)
+        times = [f"{levels:,} actions"] * (levels > 1) + [f"powers up to {design.degree}"] * bool(design.degree)
+        of = f" of {', '.join(map(str, self.size.columns))}" * bool(self.size.columns)
+        return f"{self.feature_map.width:,}, from " + " × ".join([f"{design.state.width:,} functions{of}", *times])

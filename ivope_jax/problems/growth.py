@@ -1,0 +1,138 @@
+"""How large a sieve must be: double it until the values stop moving, and take the larger of the last two.
+
+A move is judged by the standard error of the difference, as in Chen, Christensen and Kankanala's (2025) rule
+for non-parametric IV. Two sizes may agree by chance, so the larger must also pass the test of the features.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.statistics.assessment import values_and_scores
+from ..data.policies.parametric import unstacked
+from ..data.tables.columns import Floats
+from ..errors import InputError
+from ..runtime.quantities import Quantities
+from .estimates import spread_over
+from .misfit import test_features
+
+if TYPE_CHECKING:
+    from ..data.continuous.sieve import Size
+    from .continuous import SieveProblem
+
+# The policies that are watched, padded to one of these numbers.
+BATCHES = (2, 7)
+# A move counts if it passes both so many standard errors of the difference, and this share of the value's own.
+LEAST_Z, LEAST_SHARE = 2.5, 0.3
+# The level at which a misfit calls for more features, and how often: an invalid instrument always misfits.
+MISFIT_LEVEL, MOST_MISFITS = 0.005, 2
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How the size was chosen.
+
+    Attributes:
+        widths: The numbers of features that were tried, in order.
+        settled: Whether the last step left the values where they were.
+        move: The greatest change in a watched value or contrast at that step. NaN if there was no step.
+        obstacle: If they had not settled, why there was no further step.
+        watched: The number of policies that were watched, and `policies` that of all.
+    """
+
+    widths: tuple[int, ...]
+    settled: bool
+    move: float
+    obstacle: str
+    watched: int
+    policies: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Watched:
+    """The watched values at one size, followed by their contrasts with the first."""
+
+    quantities: Quantities
+    value: Floats
+    scores: Floats
+
+    @staticmethod
+    def of(problem: "SieveProblem", *task: Any) -> "_Watched":
+        quantities = problem.values(*task)[1]
+        quantities = quantities.taken_as_known() or quantities  # All sizes share the start's own error.
+        count, engine = len(quantities), problem.engine
+        batch = quantities.batch(np.minimum(np.arange(min(x for x in BATCHES if x >= count)), count - 1))
+        found = engine.run(
+            values_and_scores, engine.estimator, batch, quantities.discount, horizon=quantities.horizon
+        )
+        value, scores = (np.concatenate([x[:count], x[1:count] - x[np.isfinite(found[0]).argmax()]]) for x in found)
+        return _Watched(quantities, value, scores)
+
+    def agrees_with(self, larger: "_Watched") -> bool:
+        error, of_difference = (np.linalg.norm(x, axis=1) for x in (larger.scores, larger.scores - self.scores))
+        allowed = np.maximum(LEAST_Z * of_difference, LEAST_SHARE * error) + 1e-9 * np.nanmax(np.abs(larger.value))
+        return not (np.isfinite(larger.value) & ~(np.abs(larger.value - self.value) <= allowed)).any()
+
+
+def grow(
+    problem: "SieveProblem", policies: Any, discount: float, start: Any, horizon: int | None
+) -> tuple["Size", Growth]:
+    """Choose the size for some policies, by watching a few of them."""
+    sieve, policies, total = problem.sieve, unstacked(policies), 0
+    if isinstance(policies, Mapping) and (total := len(names := list(policies))):
+        policies = {names[j]: policies[names[j]] for j in spread_over(np.arange(total), BATCHES[-1])}
+
+    @cache
+    def watched(size: "Size") -> _Watched:
+        return _Watched.of(problem.at(size), policies, discount, start, horizon)
+
+    size = best = sieve.first
+    widths, move, misfits, settled = [problem.at(size).features.width], np.nan, 0, False
+    while np.isfinite(watched(size).value).any():
+        *along_one, larger = size.steps(bool(sieve.action.continuous))
+        if obstacle := _obstacle(problem, larger) if larger != problem.size else "":
+            break
+        if (np.isfinite(watched(best).value) & np.isnan(watched(larger).value)).any():
+            obstacle = "the logs do not identify more"
+            break
+        best, fitted = larger, problem.at(larger)
+        widths.append(fitted.features.width)
+        move = float(np.nanmax(np.abs(watched(larger).value - watched(size).value)))
+        if not (settled := watched(size).agrees_with(watched(larger))):
+            # Grow only where it is needed, since powers of the action cost much variance.
+            size = next((one for one in along_one if watched(one).agrees_with(watched(larger))), larger)
+            continue
+        at_fault = _at_fault(fitted, watched(larger))
+        if not at_fault or (misfits := misfits + 1) > MOST_MISFITS:
+            break
+        size = _enlarged(size, along_one, larger, at_fault, sieve.state)
+    else:
+        obstacle = "the logs do not identify more"
+    return best, Growth(tuple(widths), settled, move, obstacle, len(policies), total)
+
+
+def _obstacle(problem: "SieveProblem", size: "Size") -> str:
+    if not problem.sieve.affords(size):
+        return "the rows are too few for more, or the size limit is reached"
+    try:
+        problem.at(size)
+    except InputError:
+        return "a larger instrument or method would pass its size limit"
+    return ""
+
+
+def _at_fault(problem: "SieveProblem", watched: _Watched) -> tuple[str, ...]:
+    owners = np.flatnonzero(np.isfinite(watched.value[: len(watched.quantities)]))
+    return test_features(problem, watched.quantities, owners).columns(MISFIT_LEVEL)
+
+
+def _enlarged(
+    size: "Size", along_one: list["Size"], larger: "Size", at_fault: tuple[str, ...], state: Any
+) -> "Size":
+    """Return the size to go on from: with the columns that were wrongly left out, or else the next."""
+    if lacking := tuple(name for name in at_fault if name in state and name not in size.columns):
+        return replace(size, columns=size.columns + lacking)
+    return along_one[0] if along_one and all(name in state for name in at_fault) else larger
