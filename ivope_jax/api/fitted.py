@@ -12,17 +12,23 @@ from ..analyses.first_stage_plot import plot_first_stage
 from ..analyses.fit_diagnostics import FitDiagnostics, diagnose_fit
 from ..analyses.learning.learned import LearnedPolicy
 from ..analyses.learning.search import learn
+from ..analyses.learning.settings import Settings
 from ..checks.contract import findings
 from ..core.summaries.summary import Summary
 from ..data.arguments import checked_choice, checked_horizon, checked_number
 from ..data.policies.logged import follows_logs
-from ..errors import NotIdentifiedError, listing, warn
+from ..errors import InputError, NotIdentifiedError, listing, warn
 from ..problems.cures import end_the_process, explain_unusable, uses_no_row
 from ..problems.estimates import Estimates
 from ..problems.finite import FiniteProblem
 from ..problems.problem import Problem
 from ..report.tables import Reported, Section
 from .evaluation import Evaluation
+
+NEEDS_A_POLICY = (
+    "In a formula or continuous fit, optimize learns the parameters of a policy that you give, as in "
+    "policy=iv.parametric(lambda line, states: line[0] + line[1] * states[:, 0], np.zeros(2))."
+)
 
 
 class Fit(Reported):
@@ -70,7 +76,7 @@ class Fit(Reported):
             policies: A mapping from name to policy, or an (S, A) or (P, S, A) array of probabilities. A
                 policy is an action, a mapping or function from state to an action or to
                 `{action: probability}`, an (S, A) array, `as_logged()` or `by_step([...])`. For formula
-                fits, see `fit_formula`.
+                fits, see `fit_formula` and `parametric`.
             discount: From 0 to 1. With 1, episodes must end or there must be a horizon.
             start: A state, a mapping from state to probability, an (S,) array, `FIRST_STATES` or
                 `LOGGED_STATES`. A mapping from state columns to values, such as `{"tier": 1}`, means the
@@ -123,6 +129,8 @@ class Fit(Reported):
         seed: int = 0,
         allowed: Any = None,
         cost: Any = None,
+        policy: Any = None,
+        actions: Any = None,
     ) -> LearnedPolicy:
         """Learn the policy that maximises value − pessimism × standard error.
 
@@ -133,17 +141,37 @@ class Fit(Reported):
             start: As in `evaluate`.
             horizon: As in `evaluate`.
             pessimism: The price of one standard error.
-            optimizer: Any optax optimiser; by default Rprop.
+            optimizer: Any optax optimiser; by default Rprop, or L-BFGS for a `policy` of up to 32 parameters.
             steps: The most gradient steps; it stops once it has converged.
-            seed: Seeds the restarts, which only small fits get.
-            allowed: The actions allowed in each state: a mapping or function from state to a list of
-                actions, or a boolean (S, A) array. States that a mapping leaves out allow every action,
-                and one list holds in all states. Actions that are not identified are never taken.
+            seed: Seeds the restarts, which only small finite fits get.
+            allowed: In a finite fit, the actions allowed in each state: a mapping or function from state to
+                a list of actions, or a boolean (S, A) array. States that a mapping leaves out allow every
+                action, and one list holds in all states. Actions that are not identified are never taken.
             cost: As in `evaluate`.
+            policy: In a formula or continuous fit, the `parametric` policy to begin at, or an earlier result.
+                The floats among its parameters are learned.
+            actions: With `policy`, the actions that its probabilities are of; by default the logged ones.
+                If it returns actions, they are clipped to the range of these, and the search interpolates
+                the features between them; by default they are 17 points across the logged range.
         """
-        setting = {"discount": discount, "start": start, "horizon": horizon, "allowed": allowed}
-        search = {"pessimism": pessimism, "optimizer": optimizer, "steps": steps, "seed": seed}
-        return learn(self._finite("optimize").charging(cost), **setting, **search)
+        settings = Settings.checked(discount, horizon, pessimism, optimizer, steps, seed)
+        if policy is None:
+            problem = self._problem.require_finite(NEEDS_A_POLICY)
+            if actions is not None:
+                raise InputError("actions= goes with policy=. In a finite fit, pass allowed=.")
+            return learn(problem.charging(cost), settings, start, allowed)
+        formula = self._problem.require_formula(
+            "policy= is for formula and continuous fits. Leave it out: with finitely many states, optimize "
+            "learns the probabilities in each."
+        )
+        if allowed is not None:
+            raise InputError(
+                "allowed= is for finite fits. List the choices in actions=, or have the policy's function "
+                "give the others no probability."
+            )
+        from ..analyses.learning.parametric_search import learn_parameters  # It needs the formula extra.
+
+        return learn_parameters(formula, settings, policy, actions, start, cost)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the first stage, as action shares by instrument level, and return the matplotlib axes."""

@@ -143,6 +143,9 @@ class FormulaProblem(Problem):
         by_row, features = jax.tree.map(lambda leaf: leaf[cell], (summary, features))
         return replace(by_row, count=logs.count, total=logs.count * logs.reward, ssd=0 * logs.count), features
 
+    def require_formula(self, refusal: str) -> "FormulaProblem":
+        return self
+
     def any_policy(self) -> Any:
         return NextFeatures(
             features=self.feature_map, rows=self.logs, names=(None,), plans=((None,),), steps=None

@@ -26,6 +26,7 @@ from .value_range import StepRewards
 if TYPE_CHECKING:
     from ..data.formulas.fixed_effects import FixedEffects
     from .finite import FiniteProblem
+    from .formula import FormulaProblem
 
 
 Names = tuple[Hashable, ...]
@@ -180,6 +181,10 @@ class Problem(ABC):
         """Return this problem if it has finitely many states and actions, and otherwise refuse."""
         raise InputError(refusal)
 
+    def require_formula(self, refusal: str) -> "FormulaProblem":
+        """Return this problem if its policies are functions of a table of states, and otherwise refuse."""
+        raise InputError(refusal)
+
     def require_evaluable(self, discount: float, horizon: int | None) -> None:
         """Raise if a value would depend on next states that the logs lack, or on too many steps."""
         self.engine.require_short_enough(horizon)
@@ -192,6 +197,9 @@ class Problem(ABC):
     def read_start(self, start: Any) -> Any:
         """Return the user's start, or the `Subgroup` that it names. `values` takes the result."""
         return start
+
+    def sized_for(self, policies: Any, discount: float, start: Any, horizon: int | None) -> "Problem":
+        return self
 
     def coefficient_targets(self, terms: NDArray[np.intp]) -> NDArray[np.float64]:
         """Return the c that picks out each of some coefficients."""

@@ -2,17 +2,21 @@
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ...checks.contract import findings
 from ...core.learning.ascent import WINDOW, Ascent
-from ...errors import listing
+from ...data.policies.parametric import Parametric
+from ...errors import listing, warn
 from ...problems.estimates import Estimates
 from ...problems.finite import FiniteProblem
 from ...report.tables import MOST_ROWS, Section, number
 from ..descriptions import describe_estimates
 from .action_masks import ActionMasks
 
+FEW_PARAMETERS = 12
 OPTIMISM = (
     "This value is optimistic: the policy was chosen to look good on these very logs. For an honest value "
     "and interval, learn on one part of iv.split and evaluate on the other."
@@ -31,6 +35,11 @@ def search_warnings(ascent: Ascent) -> list[str]:
         cure = "The optimiser had stalled: try another optimizer= or rate." if stalled else "Raise steps=."
         return [f"The search had not converged after {ascent.steps:,} steps. {cure}"]
     return []
+
+
+def warn_of_search(estimates: Estimates, ascent: Ascent) -> None:
+    for warning in (*search_warnings(ascent), *findings(estimates.problem, estimates, "evaluate").warnings):
+        warn(warning)
 
 
 def describe_search(estimates: Estimates, pessimism: float, ascent: Ascent) -> Section:
@@ -64,12 +73,7 @@ def describe_policy(
         shares = [f"{actions[action]} ({policy[state, action]:.1%})" for action in order[:3]]
         return ", ".join(shares + [f"{len(order) - 3:,} more"] * (len(order) > 3))
 
-    notes = []
-    if horizon is not None and horizon > 1:
-        notes.append(
-            "The policy is stationary: it acts alike at every step of the horizon. To let it change, put the "
-            "step in the state."
-        )
+    notes = _stationary(horizon)
     if masked := np.flatnonzero(masks.allowed & ~masks.viable & masks.open_states[:, None]).tolist():
         names = problem.pair_names
         notes.append(
@@ -86,3 +90,30 @@ def describe_policy(
         for state, label in enumerate(states)
     ]
     return Section("Actions", header=["state", "action"], rows=rows, notes=notes)
+
+
+def describe_parameters(policy: Parametric, horizon: int | None, remarks: list[str]) -> Section:
+    encoding, leaves = policy._encoding, jax.tree.leaves_with_path(policy._free)
+    assert encoding is not None
+    count = sum(leaf.size for _, leaf in leaves)
+    facts: dict[str, object] = {
+        "State columns": listing(encoding.state, 20) or "none",
+        "Actions": "clipped to the range from {:.6g} to {:.6g}".format(*encoding.bounds)
+        if encoding.bounds
+        else f"probabilities of {listing(encoding.levels, 12)}",
+        "Parameters learned": f"{count:,}",
+    }
+    rows = [
+        [f"params{jax.tree_util.keystr(path)}{list(place) or ''}", f"{value:.6g}"]
+        for path, leaf in leaves * (count <= FEW_PARAMETERS)
+        for place, value in np.ndenumerate(leaf.astype(float))
+    ]
+    notes = [*_stationary(horizon), *remarks]
+    return Section("Parametric policy", facts, ["parameter", "value"] * bool(rows), rows, notes)
+
+
+def _stationary(horizon: int | None) -> list[str]:
+    return [
+        "The policy is stationary: it acts alike at every step of the horizon. To let it change, put the "
+        "step in the state."
+    ] * (horizon is not None and horizon > 1)

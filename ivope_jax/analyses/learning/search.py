@@ -9,48 +9,32 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from ...checks.contract import findings
 from ...core.learning.ascent import Ascent
 from ...core.learning.optimize import climb
 from ...core.statistics.stability import amplification, amplification_limit
-from ...data.arguments import checked_count, checked_horizon, checked_number
 from ...data.policies.allowed import allowed_table
 from ...data.policies.labels import state_columns
 from ...data.tables.columns import Floats
-from ...errors import InputError, NotIdentifiedError, warn
+from ...errors import NotIdentifiedError
 from ...problems.estimates import Estimates
 from ...problems.finite import FiniteProblem
 from ...runtime import programs
 from ..descriptions import starting_from
 from .action_masks import ActionMasks, action_masks, never_ends
 from .learned import LearnedPolicy
-from .report import describe_policy, describe_search, search_warnings
+from .learned_table import LearnedTable
+from .report import describe_policy, describe_search, warn_of_search
+from .settings import Settings
 
 # Restarts are for fits whose largest table is so small that they cost next to nothing.
 RESTARTS, MOST_ENTRIES_FOR_RESTARTS = 4, 2**17
 NEGLIGIBLE_PROBABILITY = 0.005
 
 
-def learn(
-    problem: FiniteProblem,
-    *,
-    discount: float,
-    start: Any,
-    horizon: int | None,
-    allowed: Any,
-    pessimism: float,
-    optimizer: Any,
-    steps: int,
-    seed: int,
-) -> LearnedPolicy:
-    """Do the work of `Fit.optimize`."""
-    discount, horizon = checked_number("discount", discount, high=1), checked_horizon(horizon)
-    pessimism, steps = checked_number("pessimism", pessimism), checked_count("steps", steps, high=1_000_000)
-    rng = np.random.default_rng(checked_count("seed", seed, low=0))
-    if optimizer is not None and not all(
-        callable(getattr(optimizer, part, 0)) for part in ("init", "update")
-    ):
-        raise InputError(f"optimizer must be an optax optimiser, such as optax.adam(0.1); got {optimizer!r}.")
+def learn(problem: FiniteProblem, settings: Settings, start: Any, allowed: Any) -> LearnedPolicy:
+    """Do the work of `Fit.optimize`, without `policy=`."""
+    discount, horizon, pessimism = settings.discount, settings.horizon, settings.pessimism
+    rng = np.random.default_rng(settings.seed)
     cells, (states, actions) = problem.cells, problem.labels
     start = problem.read_start(start)
     task = _Task(problem, discount, problem.start(start, discount, horizon), horizon, pessimism)
@@ -62,14 +46,13 @@ def learn(
     overall = counts.sum(axis=0) + 1
     logging = _normalized(masks.taken * (counts + overall / overall.sum()))
     limit = task.limit(logging)
-    ascent, policy = task.search(logging, masks, limit, optimizer, steps, rng)
+    ascent, policy = task.search(logging, masks, limit, settings.optimizer, settings.steps, rng)
     policy = task.tidied(policy, masks, limit)
 
     _, quantities = problem.values(policy[None], discount, start, horizon)
     estimates = Estimates(problem, ("learned",), starting_from(quantities, start, problem))
-    for warning in (*search_warnings(ascent), *findings(problem, estimates, "evaluate").warnings):
-        warn(warning)
-    return LearnedPolicy(
+    warn_of_search(estimates, ascent)
+    return LearnedTable(
         converged=bool(ascent.converged),
         _states=problem.listed_labels[0],
         _actions=problem.listed_labels[1],

@@ -1,6 +1,6 @@
 """How a parametric policy's arrays stand for a fit's states and actions."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,10 @@ from ...errors import InputError, listing
 from ..tables.coding import objects
 from ..tables.columns import Floats
 from ..tables.labels import plain
+from ..tables.tables import as_table
 from .column_types import ColumnType, unpacked
 from .reading import FormulaLogs
-from .variables import distinct_rows
+from .variables import distinct_rows, frame_of, read_variable
 
 # An action with more logged values than this has no levels to give probabilities to.
 MOST_LEVELS = 1024
@@ -65,13 +66,31 @@ class Encoding:
             numeric=len(action) == 1 and not labelled(action[0]),
         )
 
-    def array(self, states: pd.DataFrame) -> Floats:
-        """Return the (n, k) states."""
-        if lacking := [name for name in self.state if name not in states]:
+    def read(self, given: Any) -> pd.DataFrame:
+        """Return the state columns of a user's table."""
+        if (table := as_table({} if given is None else given)) is None:
+            raise InputError(
+                f"it takes a table of states with the columns {listing(self.state, 20)}, not a "
+                f"{type(given).__name__}."
+            )
+        self._require_columns(table.names)
+        raw = table.columns(self.state or table.names[:1])
+        columns = {name: read_variable(raw[name], name, name not in self.categories) for name in self.state}
+        frame = frame_of(columns, max(map(len, raw.values()), default=1))
+        if not len(frame) or frame.isna().to_numpy().any():
+            raise InputError("it needs at least one state, and no missing values.")
+        return frame
+
+    def _require_columns(self, names: Collection[Any]) -> None:
+        if lacking := [name for name in self.state if name not in names]:
             raise InputError(
                 f"it was learned on the state columns {listing(self.state, 20)}, and these states lack "
                 f"{listing(lacking)}. Put them in the state, or learn a policy without them."
             )
+
+    def array(self, states: pd.DataFrame) -> Floats:
+        """Return the (n, k) states."""
+        self._require_columns(states.columns)
         array = np.empty((len(states), len(self.state)))
         for place, name in enumerate(self.state):
             array[:, place] = self._numbers(states[name].values, name)
@@ -105,7 +124,7 @@ class Encoding:
             f"apply returns the shape {shape} for n={rows} states. It must return "
             f"{', or '.join(forms) or 'one action column: write this policy as a function of a table'}."
             + cure
-            * (not count and len(shape) == 2 and shape[1] > 1)
+            * (self.numeric and len(shape) == 2 and shape[1] > 1)
         )
 
     def answer(self, output: Any) -> Any:

@@ -43,14 +43,18 @@ class ParametricAnswers:
     def encoding(self) -> Encoding:
         return Encoding.of(self.rows, self.actions)
 
-    def ask(self, policy: Parametric, states: pd.DataFrame) -> tuple[Callable[[], Any], bool]:
-        """Return a function that gives the policy's answer, and whether that is too large to keep."""
+    def encoding_of(self, policy: Parametric) -> Encoding:
         encoding = policy._encoding or self.encoding
         if encoding.action != self.actions:
             raise InputError(
                 f"it was learned for the action {listing(encoding.action)}, but here the action is "
                 f"{listing(self.actions)}. Give both fits the same action columns."
             )
+        return encoding
+
+    def ask(self, policy: Parametric, states: pd.DataFrame) -> tuple[Callable[[], Any], bool]:
+        """Return a function that gives the policy's answer, and whether that is too large to keep."""
+        encoding = self.encoding_of(policy)
         if policy._count is not None and policy._row is None:
             raise InputError(
                 f"it is a stack of {policy._count:,} policies. Pass it by itself, in place of the mapping, "

@@ -80,6 +80,18 @@ class Parametric:
         """A copy of the parameters, with NumPy arrays."""
         return self._rule.params([array.copy()[()] for array in self._arrays])
 
+    @property
+    def _free(self) -> Any:
+        """The parameters that can be learned, in their own structure, with None for the other leaves."""
+        rule = replace(self._rule, others=dict.fromkeys(self._rule.others))
+        return rule.params([array if is_float(array) else None for array in self._arrays])
+
+    def _with(self, free: Any) -> "Parametric":
+        """Return the policy with new values for those, each in the precision that it had."""
+        new = iter(jax.tree.leaves(free))
+        arrays = (np.array(next(new), array.dtype) if is_float(array) else array for array in self._arrays)
+        return replace(self, _arrays=tuple(arrays))
+
     def __repr__(self) -> str:
         numbers = sum(array.size for array in self._arrays) // (self._count or 1)
         what = "policy" if self._count is None else f"stack of {self._count:,} policies, each"

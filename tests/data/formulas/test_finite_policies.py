@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import ivope_jax as iv
-from ivope_jax.analyses.learning.learned import LearnedPolicy
+from ivope_jax.analyses.learning.learned_table import LearnedTable
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def test_a_mapping_from_state_to_action_is_refused(fit):
 
 
 def test_a_learned_policy_is_refused(fit):
-    learned = LearnedPolicy(
+    learned = LearnedTable(
         converged=True, _states=(), _actions=("low",), _policy=None, _curve=None, _usual=0, _report=()
     )
     with pytest.raises(iv.InputError, match="does not suit a formula fit"):

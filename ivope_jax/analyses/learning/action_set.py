@@ -1,0 +1,86 @@
+"""The actions among which a parametric policy is learned."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...data.formulas.encoding import Encoding
+from ...data.formulas.outputs import Outputs
+from ...data.formulas.parametric_answers import ParametricAnswers
+from ...data.policies.parametric import Parametric, parametric_of
+from ...data.policies.probabilities import as_numbers
+from ...data.tables.columns import Floats
+from ...data.tables.labels import plain
+from ...data.tables.tables import located
+from ...errors import InputError
+from ...problems.formula import FormulaProblem
+
+KNOTS = 17
+
+
+@dataclass(frozen=True, eq=False)
+class ActionSet:
+    """K actions, on which a policy puts weights.
+
+    Attributes:
+        encoding: That which the policy keeps.
+        knots: The actions as numbers, if the policy returns actions and not probabilities.
+    """
+
+    encoding: Encoding
+    labels: tuple[Any, ...]
+    knots: Floats | None
+
+    @staticmethod
+    def of(problem: FormulaProblem, policy: Parametric, actions: Any, states: pd.DataFrame) -> "ActionSet":
+        given = None if actions is None else _listed(actions)
+        with located("policy="):
+            encoding = ParametricAnswers(problem.logs, problem.feature_map.actions).encoding_of(policy)
+            encoding = replace(encoding, levels=given or encoding.levels)
+            output = Outputs(policy, encoding, states, len(states))[0]
+        if output.ndim == 2:
+            return ActionSet(encoding, encoding.levels, None)
+        logged = problem.logs.logged.frame[encoding.action[0]]
+        if logged.dtype != float or output.dtype.kind != "f":
+            raise InputError(
+                "policy= returns one of a few actions, so it has no gradient to follow. Have it return "
+                "(n, A) probabilities, as jax.nn.softmax gives."
+            )
+        extent = encoding.bounds or (logged.min(), logged.max())
+        knots = np.unique(np.linspace(*extent, KNOTS) if given is None else as_numbers(given, "actions="))
+        if len(knots) < 2 or not np.isfinite(knots).all():
+            raise InputError("The policy's actions need a range. Give actions= two or more finite numbers.")
+        return ActionSet(replace(encoding, bounds=(knots[0], knots[-1])), tuple(knots.tolist()), knots)
+
+    def clipped(self, policy: Parametric, states: pd.DataFrame) -> float:
+        """Return the share of the states in which a policy's action is at or beyond an end of the range."""
+        if self.knots is None:
+            return 0.0
+        actions = Outputs(policy, self.encoding, states, len(states))[0]
+        return float(np.mean((actions <= self.knots[0]) | (actions >= self.knots[-1])))
+
+
+def first_policy(policy: Any) -> Parametric:
+    if (first := parametric_of(policy)) is None:
+        raise InputError(
+            f"policy= must come from iv.parametric(apply, params), not be a {type(policy).__name__}."
+        )
+    if first._count is not None:
+        raise InputError(
+            "policy= must be one policy, not a stack. Take the first with "
+            "iv.parametric(stack.apply, jax.tree.map(lambda leaf: leaf[0], stack.params))."
+        )
+    return first
+
+
+def _listed(actions: Any) -> tuple[Any, ...]:
+    if isinstance(actions, str | Mapping | set | frozenset) or not isinstance(actions, Iterable):
+        raise InputError(f"actions= must be a list of actions, not a {type(actions).__name__}.")
+    listed = actions.tolist() if hasattr(actions, "tolist") else actions
+    labels = tuple(plain(tuple(action) if isinstance(action, list) else action) for action in listed)
+    if not labels or len(set(labels)) < len(labels):
+        raise InputError("actions= must list one or more actions, each of them once.")
+    return labels

@@ -1,0 +1,199 @@
+"""Learning a parametric policy, through its weights on a set of actions. No formula is differentiated."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax.tree_util import Partial
+
+from ...core.learning import rules
+from ...core.learning.ascent import Ascent
+from ...core.learning.optimize import climb
+from ...data.formulas.choices import Chooser
+from ...data.formulas.reading import Weighted
+from ...data.formulas.starts import start_states
+from ...data.formulas.variables import stack
+from ...data.matrices.padding import padded
+from ...data.policies.parametric import Parametric, is_float
+from ...data.tables.tables import located
+from ...errors import InputError, NotIdentifiedError, listing, warn
+from ...problems.estimates import Estimates
+from ...problems.formula import FormulaProblem
+from ...runtime import programs
+from ...runtime.quantities import looks_ahead
+from ..descriptions import starting_from
+from .action_set import ActionSet, first_policy
+from .learned import LearnedPolicy
+from .learned_rule import LearnedRule
+from .report import describe_parameters, describe_search, warn_of_search
+from .settings import Settings
+
+# A rule that is clipped in more of the states than this has too little gradient to begin with.
+MOSTLY_CLIPPED = 0.95
+MOST_FOR_LBFGS = 32
+
+
+def learn_parameters(
+    problem: FormulaProblem, settings: Settings, policy: Any, actions: Any, start: Any, cost: Any
+) -> LearnedPolicy:
+    """Do the work of `Fit.optimize`, with `policy=`."""
+    first = first_policy(policy)
+    doubts = _held_fixed(first)
+    problem.require_evaluable(settings.discount, settings.horizon)
+    task = _Task(problem, settings, problem.read_start(start), cost)
+    choices = ActionSet.of(problem, first, actions, task.states)
+    first, remarks = replace(first, _encoding=choices.encoding), []
+    if choices.clipped(first, task.states) > MOSTLY_CLIPPED:
+        first = task.within_range(first, choices)
+        remarks.append("The first policy's actions were outside their range, so the search began nearer it.")
+
+    ascent = task.search(first, choices)
+    if np.isnan(ascent.objective):
+        raise task.no_beginning(first)
+    learned = first._with(ascent.params)
+    if not np.ptp(ascent.curve):
+        doubts.append(
+            "The search gained nothing. Unless the first policy was the best, its gradient is zero, as with "
+            "argmax, a threshold or a network of zeros. Make it smooth, or begin at other parameters."
+        )
+    if share := choices.clipped(learned, task.states):
+        remarks.append(
+            f"Its action is clipped in {share:.1%} of the states, which .params alone will not do."
+        )
+    estimates = task.estimates(learned)
+    for doubt in doubts:
+        warn(doubt)
+    warn_of_search(estimates, ascent)
+    return LearnedRule(
+        converged=bool(ascent.converged),
+        _learned=learned,
+        _curve=np.asarray(ascent.curve)[: int(ascent.steps) + 1],
+        _report=(
+            describe_search(estimates, settings.pessimism, ascent),
+            describe_parameters(learned, settings.horizon, doubts + remarks),
+        ),
+    )
+
+
+def _held_fixed(policy: Parametric) -> list[str]:
+    """Refuse a policy with nothing to learn, and name any integers that may have been meant as floats."""
+    cure = "Write those that are to be learned as floats, such as 1.0."
+    if not any(leaf.size for leaf in jax.tree.leaves(policy._free)):
+        raise InputError(f"The parameters of policy= hold no floats, so there is nothing to learn. {cure}")
+    whole = [
+        f"params{jax.tree_util.keystr(path)}"
+        for path, leaf in jax.tree.leaves_with_path(policy.params)
+        if type(leaf) is int or (isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind == "i")
+    ]
+    return [f"Integers are held fixed: {listing(whole)}. {cure}"] * bool(whole)
+
+
+@cache
+def _default_optimizer(few: bool) -> Any:
+    """Always the same object, by which the compiled search is found again."""
+    import optax
+
+    # Intercepts and slopes trade off along narrow ridges, which take curvature to follow. For a network, the
+    # line search more than doubles the work of a step and gains nothing.
+    return optax.lbfgs() if few else optax.rprop(0.01)
+
+
+@dataclass(frozen=True, eq=False)
+class _Task:
+    """What is to be maximised."""
+
+    problem: FormulaProblem
+    settings: Settings
+    start: Any
+    cost: Any
+
+    @property
+    def setting(self) -> tuple[float, Any, int | None]:
+        return self.settings.discount, self.start, self.settings.horizon
+
+    @cached_property
+    def opening(self) -> Weighted:
+        problem = self.problem
+        return start_states(
+            self.start, problem.logs, problem.specification.state, self.settings.discount, False
+        )
+
+    @property
+    def arrivals(self) -> pd.DataFrame | None:
+        """The next states, if any of them matter."""
+        arrivals, future = (
+            self.problem.logs.arrivals,
+            looks_ahead(self.settings.discount, self.settings.horizon),
+        )
+        return arrivals if future and arrivals is not None and len(arrivals) else None
+
+    @cached_property
+    def states(self) -> pd.DataFrame:
+        """All those in which the policy acts."""
+        return self.opening.frame if self.arrivals is None else stack(self.opening.frame, self.arrivals)
+
+    def estimates(self, policy: Parametric) -> Estimates:
+        """Evaluate a policy as `Fit.evaluate` does."""
+        problem = self.problem.sized_for({"learned": policy}, *self.setting)
+        names, quantities = problem.values({"learned": policy}, *self.setting)
+        quantities = starting_from(quantities, self.start, problem)
+        return Estimates(problem.charging(self.cost, quantities), names, quantities)
+
+    def within_range(self, policy: Parametric, choices: ActionSet) -> Parametric:
+        assert choices.encoding.bounds is not None
+        rule = _outputs(policy, choices, self.states)
+        entry = programs.run(rules.enter_range, rule, *choices.encoding.bounds, policy._free, tuning="tiny")
+        return policy._with(entry.params) if np.isfinite(entry.objective) else policy
+
+    def search(self, first: Parametric, choices: ActionSet) -> Ascent:
+        settings, opening = self.settings, self.opening
+        problem = self.problem.sized_for({"first": first}, *self.setting).require_formula("")
+        features, chooser = problem.feature_map, Chooser(problem.logs, problem.feature_map.actions)
+        actions = [chooser.ask(label, opening.frame, "actions=")[0].action for label in choices.labels]
+
+        def mixed(mixing: Partial, states: pd.DataFrame) -> Partial:
+            return Partial(rules.mixed, mixing, _outputs(first, choices, states), choices.knots)
+
+        with located("The actions that the search chooses among, which actions= can change"):
+            start = mixed(features.mean_features(opening.frame, opening.count, actions), opening.frame)
+            if self.arrivals is None:
+                apply = Partial(rules.constant, problem.any_policy())
+            else:
+                at_arrivals = mixed(features.mixing(self.arrivals, actions), self.arrivals)
+                apply = Partial(rules.after_rows, at_arrivals, padded(problem.logs.successor, "edge"))
+        if self.cost is not None:  # The features must represent it for every action that the search may take.
+            each = problem.values({label: label for label in choices.labels}, *self.setting)[1]
+            problem = problem.charging(self.cost, each)
+        size = sum(leaf.size for leaf in jax.tree.leaves(first._free))
+        task = (apply, first._free, settings.discount, start, settings.pessimism)
+        return problem.engine.run(
+            climb,
+            problem.engine.estimator,
+            *task,
+            horizon=settings.horizon,
+            optimizer=settings.optimizer or _default_optimizer(size <= MOST_FOR_LBFGS),
+            steps=settings.steps,
+            solves=settings.steps,
+        )
+
+    def no_beginning(self, first: Parametric) -> ValueError:
+        estimates = self.estimates(first)
+        if not np.isfinite(estimates.value + estimates.std_error)[0]:
+            cause = estimates.problem.explain(estimates.quantities, 0)
+            return NotIdentifiedError(
+                f"The search cannot begin, since the first policy has no value: {cause}"
+            )
+        return NotIdentifiedError(
+            "The search cannot begin: under the first policy the fitted process is unstable, or the gradient "
+            "is not finite. Begin nearer the logging policy, lower the discount, or look for a root or a "
+            "logarithm of zero in the policy's function."
+        )
+
+
+def _outputs(policy: Parametric, choices: ActionSet, states: pd.DataFrame) -> Partial:
+    """Return the policy's outputs in some states, as a function of its free parameters."""
+    fixed = [None if is_float(array) else array for array in policy._arrays]
+    return Partial(rules.outputs, Partial(policy._rule), fixed, choices.encoding.array(states))
