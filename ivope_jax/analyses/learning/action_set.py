@@ -49,8 +49,8 @@ class ActionSet:
                 "policy= returns one of a few actions, so it has no gradient to follow. Have it return "
                 "(n, A) probabilities, as jax.nn.softmax gives."
             )
-        extent = encoding.bounds or (logged.min(), logged.max())
-        knots = np.unique(np.linspace(*extent, KNOTS) if given is None else as_numbers(given, "actions="))
+        low, high = encoding.bounds or (logged.min(), logged.max())
+        knots = np.unique(np.linspace(low, high, KNOTS) if given is None else as_numbers(given, "actions="))
         if len(knots) < 2 or not np.isfinite(knots).all():
             raise InputError("The policy's actions need a range. Give actions= two or more finite numbers.")
         return ActionSet(replace(encoding, bounds=(knots[0], knots[-1])), tuple(knots.tolist()), knots)

@@ -54,7 +54,7 @@ def learn_parameters(
     if np.isnan(ascent.objective):
         raise task.no_beginning(first)
     learned = first._with(ascent.params)
-    if not np.ptp(ascent.curve):
+    if not (np.ptp(ascent.curve) or ascent.blocked):
         doubts.append(
             "The search gained nothing. Unless the first policy was the best, its gradient is zero, as with "
             "argmax, a threshold or a network of zeros. Make it smooth, or begin at other parameters."
