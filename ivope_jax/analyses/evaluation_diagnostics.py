@@ -149,8 +149,8 @@ def diagnose_estimates(estimates: Estimates) -> EvaluationDiagnostics:
         **blank,
         "names": np.fromiter(estimates.names, object),
         "allowed_range": (-math.inf, math.inf),
+        "features_p_value": math.nan,
     }
-    defaults["features_p_value"] = math.nan
     return EvaluationDiagnostics(
         _estimates=estimates, **diagnostic_fields(EvaluationDiagnostics, found, defaults)
     )

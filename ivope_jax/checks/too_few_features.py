@@ -16,8 +16,8 @@ def too_few_features(estimates: Estimates) -> Finding | Skipped:
         return Finding(features_p_value=found.p_value)
     evidence = "p < 1e-12" if found.p_value < 1e-12 else f"p = {found.p_value:.2g}"
     return Finding(
-        f"The features are too few: functions of {listing(found.columns(AUTOMATIC_LEVEL))} predict the errors "
-        f"of the fitted action values ({evidence}). Estimates may be off by many standard errors. "
+        f"The features are too few: functions of {listing(found.columns(AUTOMATIC_LEVEL))} predict the "
+        f"errors of the fitted action values ({evidence}). Estimates may be off by many standard errors. "
         f"{either(estimates.problem.more_features)} If that does not help, the instrument may not be valid.",
         features_p_value=found.p_value,
     )

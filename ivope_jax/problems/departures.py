@@ -22,8 +22,8 @@ SAMPLED_STATES = 256
 LEAST_POLICIES, MOST_POLICIES, MOST_ANSWERS = 8, 128, 2**23
 # Those whose visits are fitted, at one solve each. Likewise the steps of a plan that are read.
 MOST_SOLVES, MOST_STEPS = 3, 8
-# A fitted moment must pass its bound by so many standard errors.
-STANDARD_ERRORS = 3.0
+# A fitted moment must pass, by so many standard errors, what the logs allow without such a tail at each end.
+STANDARD_ERRORS, THIN_TAIL = 3.0, 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ def find_departures(estimates: Estimates, logs: FormulaLogs, region: LoggedRegio
     most = int(np.clip(MOST_ANSWERS // len(logs.successor), LEAST_POLICIES, MOST_POLICIES))
     read = np.sort([*owners[: most // 2], *spread_over(owners[most // 2 :], most // 2)])
 
-    found = list(_of_start(policies.openings[owners[0]].states, region)) if quantities.placed else []
+    found = list(_of_start(policies.openings[owners[0]].states, region)) if _is_given(estimates) else []
     for owner in read:
         found += _of_actions(estimates, owner, region)
     for owner in np.sort(owners[:MOST_SOLVES]) if quantities.looks_ahead else ():
@@ -126,18 +126,23 @@ def _of_actions(estimates: Estimates, owner: int, region: LoggedRegion) -> Itera
         yield replace(max(each, key=lambda one: one.share), policy=policies.names[owner], share=total)
 
 
+def _is_given(estimates: Estimates) -> bool:
+    """Say whether the user listed the start's states, which are otherwise logged ones."""
+    return estimates.quantities.placed and estimates.quantities.start_size is None
+
+
 def _start_weights(estimates: Estimates, opening: Answers) -> Floats:
     quantities, size = estimates.quantities, len(opening.states)
     if quantities.logged_starts is not None:
         return np.asarray(quantities.logged_starts.chance)[:size]
     # A subgroup that starts in a single state does not say in which.
-    return np.full(size, float(quantities.placed or size == 1))
+    return np.full(size, float(_is_given(estimates) or size == 1))
 
 
 def _of_visits(
     estimates: Estimates, owner: int, logs: FormulaLogs, region: LoggedRegion
 ) -> Iterator[Departure]:
-    """Find columns whose fitted first or second moment no distribution within the logged range could have."""
+    """Find columns whose fitted first or second moment no law within the bulk of the logs could have."""
     quantities, engine, going = estimates.quantities, estimates.problem.engine, logs.successor >= 0
     moving = {name: x for name in region.state if (x := _next_values(name, logs, region, going)) is not None}
     if not moving:
@@ -147,10 +152,13 @@ def _of_visits(
     visits = engine.run(
         later_visits, engine.model, policies[owner], start, quantities.discount, horizon=steps
     )
-    visits = visits[: len(going)][going]
-    if not visits.sum() > STANDARD_ERRORS * np.sqrt((visits**2 / logs.cells.count[going]).sum()):
+    visits = visits[: len(going)]
+    # Where episodes end, even the number of visits is estimated, and may be lost in its noise.
+    squares = visits**2 / logs.cells.count
+    noise = np.sqrt(squares[going].sum() * squares[~going].sum() / (squares.sum() or 1))
+    if not visits[going].sum() > STANDARD_ERRORS * noise:
         return
-    visits = visits / visits.sum()
+    visits = visits[going] / visits[going].sum()
 
     def moment(values: Floats) -> tuple[float, float]:
         terms = visits * (values - values.mean())
@@ -160,23 +168,21 @@ def _of_visits(
         return float(visits @ values), float(np.sqrt(squares))
 
     for name, values in moving.items():
-        extent = region.extent(name)
-        low, high = extent.widened
+        extent, (low, high) = region.extent(name), region.extent(name, THIN_TAIL).widened
         centre, radius = (low + high) / 2, (high - low) / 2
-        (first, first_error), (second, second_error) = (
-            moment(((values - centre) / radius) ** k) for k in (1, 2)
-        )
+        scaled = (values - centre) / radius
+        (first, first_error), (second, second_error) = moment(scaled), moment(scaled**2)
         if max(abs(first) - STANDARD_ERRORS * first_error, second - STANDARD_ERRORS * second_error) > 1:
-            spread = np.sqrt(max(second - first**2, 0))
+            mean, spread = centre + radius * first, radius * np.sqrt(max(second - first**2, 0))
             yield Departure(
                 kind="visits",
                 policy=policies.names[owner],
                 column=name,
-                share=_normal_share(first, spread),
+                share=_normal_share(mean, spread, *extent.widened),
                 low=extent.low,
                 high=extent.high,
-                value=centre + radius * first,
-                spread=radius * spread,
+                value=mean,
+                spread=spread,
             )
 
 
@@ -189,9 +195,9 @@ def _next_values(name: str, logs: FormulaLogs, region: LoggedRegion, going: NDAr
     return values if moves and region.extent(name).low < region.extent(name).high else None
 
 
-def _normal_share(mean: float, spread: float) -> float:
-    """Return the share of a normal law that lies beyond ±1."""
+def _normal_share(mean: float, spread: float, low: float, high: float) -> float:
+    """Return the share of a normal law that lies outside a range."""
     from scipy.special import ndtr
 
-    spread = max(spread, 1e-9)
-    return float(ndtr((-1 - mean) / spread) + ndtr((mean - 1) / spread))
+    spread = max(spread, 1e-9 * (high - low))
+    return float(ndtr((low - mean) / spread) + ndtr((mean - high) / spread))

@@ -277,5 +277,5 @@ class Problem(ABC):
         raise NotImplementedError
 
     def departures(self, estimates: "Estimates") -> "list[Departure]":
-        """Return the ways in which the start or the policies leave the logs, short of losing identification."""
+        """Return how the start or the policies leave the logs, where that leaves them identified."""
         return []

@@ -38,9 +38,9 @@ class Extent:
     high: float
 
     @staticmethod
-    def of(values: Floats) -> "Extent":
+    def of(values: Floats, trimmed: float = TRIMMED) -> "Extent":
         ordered = np.sort(values)
-        spare = int(TRIMMED * len(ordered)) * (np.count_nonzero(np.diff(ordered)) >= MOST_LEVELS)
+        spare = int(trimmed * len(ordered)) * (np.count_nonzero(np.diff(ordered)) >= MOST_LEVELS)
         spare *= ordered[spare] < ordered[-1 - spare]
         return Extent(ordered[spare], ordered[-1 - spare])
 
@@ -163,10 +163,10 @@ class LoggedRegion:
     def is_numeric(self, name: str) -> bool:
         return isinstance(self.logged.frame[name].values, np.ndarray)
 
-    def extent(self, name: str) -> Extent:
-        if name not in self._known:
-            self._known[name] = Extent.of(self.logged.frame[name].to_numpy())
-        return self._known[name]  # type: ignore[no-any-return]
+    def extent(self, name: str, trimmed: float = TRIMMED) -> Extent:
+        if (key := ("extent", name, trimmed)) not in self._known:
+            self._known[key] = Extent.of(self.logged.frame[name].to_numpy(), trimmed)
+        return self._known[key]  # type: ignore[no-any-return]
 
     def judge(self, name: str, rows: pd.DataFrame, values: Any) -> tuple[Mask, Floats, Floats]:
         """Say which values of a column were never logged with the other state columns like those of `rows`.
