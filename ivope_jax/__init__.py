@@ -13,6 +13,7 @@ from .analyses.robust.confidence_set import ConfidenceSet
 from .analyses.sensitivity import Sensitivity
 from .api.evaluation import Evaluation
 from .api.fit import fit, fit_cells
+from .api.fit_continuous import fit_continuous
 from .api.fit_formula import fit_formula
 from .api.fitted import Fit
 from .api.summarize import summarize
@@ -50,6 +51,7 @@ __all__ = [
     "fit",
     "fit_formula",
     "fit_cells",
+    "fit_continuous",
     "from_arrays",
     "lag",
     "parametric",

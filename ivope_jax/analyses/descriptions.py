@@ -54,7 +54,7 @@ def describe_fit(problem: Problem) -> Section:
 def describe_estimates(estimates: Estimates, level: float, naive: bool) -> Section:
     quantities, problem = estimates.quantities, estimates.problem
     horizon = f", over {quantities.horizon:,} steps" if quantities.horizon else ""
-    facts = _facts(problem) | {"Discount": f"{quantities.discount:g}{horizon}"}
+    facts = _facts(problem) | problem.learned_features | {"Discount": f"{quantities.discount:g}{horizon}"}
     facts |= {"Start": quantities.origin} if quantities.origin else {}
     facts |= {"Cost taken from each reward": problem.cost.words} if problem.cost else {}
     header = [quantities.kind, "value", "std. error", f"{100 * level:g}% low", "high"]

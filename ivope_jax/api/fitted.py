@@ -34,7 +34,7 @@ NEEDS_A_POLICY = (
 class Fit(Reported):
     """A model of rewards and transitions with the confounding removed. It is immutable.
 
-    It comes from `fit`, `fit_cells` or `fit_formula`.
+    It comes from `fit`, `fit_cells`, `fit_formula` or `fit_continuous`.
     """
 
     __slots__ = ("_problem",)
@@ -96,11 +96,10 @@ class Fit(Reported):
         checked_choice("unidentified", unidentified, ("raise", "nan"))
         discount, horizon = checked_number("discount", discount, high=1), checked_horizon(horizon)
         start = self._problem.read_start(start)
-        names, quantities = self._problem.values(policies, discount, start, horizon)
-        quantities = replace(
-            starting_from(quantities, start, self._problem), follows_logs=follows_logs(policies)
-        )
-        estimates = Estimates(self._problem.charging(cost, quantities), names, quantities)
+        problem = self._problem.sized_for(policies, discount, start, horizon)
+        names, quantities = problem.values(policies, discount, start, horizon)
+        quantities = replace(starting_from(quantities, start, problem), follows_logs=follows_logs(policies))
+        estimates = Estimates(problem.charging(cost, quantities), names, quantities)
         if unidentified == "raise":
             _require_values(estimates)
         return Evaluation(estimates)

@@ -27,6 +27,8 @@ from . import (  # isort: skip  # noqa: F401
     selective_endings,
     fixed_instrument,
     nickell_bias,
+    untested_curvature,
+    unsettled_values,
     too_few_features,
     outside_the_logs,
     unstable_transitions,

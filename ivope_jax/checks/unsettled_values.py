@@ -11,10 +11,14 @@ def unsettled_values(estimates: Estimates) -> Finding:
     if (growth := estimates.problem.growth) is None:
         return Finding()
     path = ", ".join(f"{width:,}" for width in growth.widths)
-    watched = f", watching {growth.watched} of the {growth.policies:,} policies" * (growth.watched < growth.policies)
+    watched = f", watching {growth.watched} of the {growth.policies:,} policies" * (
+        growth.watched < growth.policies
+    )
     step = f"The last step moved a value or contrast by up to {growth.move:.2g}"
     if growth.settled:
-        return Finding(remarks=[f"The features grew through {path}{watched}. {step}, which is within the noise."])
+        return Finding(
+            remarks=[f"The features grew through {path}{watched}. {step}, which is within the noise."]
+        )
     evidence = "No larger size could be compared" if math.isnan(growth.move) else f"{step}, beyond the noise"
     return Finding(
         f"The values have not settled: the features stopped at {growth.widths[-1]:,}, since {growth.obstacle}. "

@@ -1,7 +1,6 @@
 """Per-row problems with no formula, whose features are the user's function or one size of a sieve."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +18,7 @@ from .growth import grow
 from .problem import Problem
 
 # The fitted sizes that are kept for later evaluations.
-MOST_KEPT = 5
+MOST_KEPT = 4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,7 +29,13 @@ class ContinuousProblem(FormulaProblem):
 
     @classmethod
     def on(
-        cls, specification: Columns, logs: FormulaLogs, arrays: Arrays, method: Method, ridge: float, **more: Any
+        cls,
+        specification: Columns,
+        logs: FormulaLogs,
+        arrays: Arrays,
+        method: Method,
+        ridge: float,
+        **more: Any,
     ) -> Self:
         return cls(
             specification=specification,
@@ -80,42 +85,46 @@ class SieveProblem(ContinuousProblem):
     """One size of a sieve. Policies are evaluated at the size at which their values settle.
 
     Attributes:
-        fitted: The sizes that were used last, which all of them share.
+        asked: The user's method, which a naive fit no longer has.
+        others: The other sizes that were used last, with the instrument.
     """
 
     sieve: Sieve
     size: Size
-    fitted: dict[Size, "SieveProblem"] = field(default_factory=dict)
+    asked: Method
+    others: dict[Size, "SieveProblem"] = field(default_factory=dict)
 
     @staticmethod
     def first(specification: Columns, logs: FormulaLogs, method: Method, ridge: float) -> "SieveProblem":
         """Fit the least size that an evaluation can choose."""
         sieve = Sieve.of(specification, logs)
-        size = sieve.first.steps(bool(sieve.action.continuous))[-1]
-        problem = SieveProblem.on(specification, logs, sieve.arrays(size), method, ridge, sieve=sieve, size=size)
-        problem.fitted[size] = problem
-        return problem
+        return _fitted(sieve, sieve.steps(sieve.first)[-1], method, ridge)
 
     def at(self, size: Size) -> "SieveProblem":
         """Return the same fit at another size."""
-        if (found := self.fitted.pop(size, None)) is None:
-            method, ridge = next(iter(self.fitted.values())).method, float(self.engine.source.ridge)
-            shared = {"sieve": self.sieve, "size": size, "fitted": self.fitted}
-            found = SieveProblem.on(self.specification, self.logs, self.sieve.arrays(size), method, ridge, **shared)
-        self.fitted[size] = found
-        for stale in list(self.fitted)[:-MOST_KEPT]:
-            self.fitted.pop(stale, None)
+        if size == self.size:
+            return self
+        ridge = float(self.engine.source.ridge)
+        self.others[size] = found = self.others.pop(size, None) or _fitted(
+            self.sieve, size, self.asked, ridge
+        )
+        for stale in list(self.others)[:-MOST_KEPT]:
+            self.others.pop(stale, None)
         return found if self.instrumented else found.naive  # type: ignore[return-value]
 
     def sized_for(self, policies: Any, discount: float, start: Any, horizon: int | None) -> Problem:
         size, growth = grow(self, policies, discount, start, horizon)
-        return self.at(size).having(growth)
-
-    def having(self, growth: Any) -> "SieveProblem":
-        """Return this size with the record of its choice. The two share all that has been worked out."""
-        chosen = replace(self, growth=growth)
-        vars(chosen).update({"residual_tests": self.residual_tests, "region": self.region})
+        sized = self.at(size)
+        chosen = replace(sized, growth=growth, others={})
+        vars(chosen).update(residual_tests=sized.residual_tests, region=sized.region)  # Worked out only once.
         return chosen
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"others": {}}
+
+    @property
+    def forced_linear(self) -> bool:
+        return bool(self.sieve.action.continuous) and self.sieve.most_degree == 1
 
     @property
     def relevant_columns(self) -> tuple[str, ...]:
@@ -130,16 +139,30 @@ class SieveProblem(ContinuousProblem):
         weights, used = self.sieve.relevance.weights, self.size.columns
         others = [name for name in self.specification.state if name not in used]
         lines = {
-            "Features": f"{self.chosen_features}; evaluate grows them",
-            "Columns that matter": ", ".join(f"{name} (weight {weights[name]:.2g})" for name in used) or "none",
+            "Features": f"{self._features_in_words}; evaluate grows them",
+            "Columns that matter": ", ".join(f"{name} (weight {weights[name]:.2g})" for name in used)
+            or "none",
             "Columns that do not seem to": listing(others, 8),
         }
         return super().sizes | {name: line for name, line in lines.items() if line}
 
-    @cached_property
-    def chosen_features(self) -> str:
+    @property
+    def learned_features(self) -> dict[str, object]:
+        return {"Features": self._features_in_words}
+
+    @property
+    def _features_in_words(self) -> str:
         design: Any = self.feature_map.design
         levels = len(design.action.levels)
-        times = [f"{levels:,} actions"] * (levels > 1) + [f"powers up to {design.degree}"] * bool(design.degree)
+        times = [f"{levels:,} actions"] * (levels > 1) + [f"powers up to {design.degree}"] * bool(
+            design.degree
+        )
         of = f" of {', '.join(map(str, self.size.columns))}" * bool(self.size.columns)
-        return f"{self.feature_map.width:,}, from " + " × ".join([f"{design.state.width:,} functions{of}", *times])
+        return f"{self.feature_map.width:,}, from " + " × ".join(
+            [f"{design.state.width:,} functions{of}", *times]
+        )
+
+
+def _fitted(sieve: Sieve, size: Size, method: Method, ridge: float) -> SieveProblem:
+    logs = sieve.instruments.specification, sieve.logs
+    return SieveProblem.on(*logs, sieve.arrays(size), method, ridge, sieve=sieve, size=size, asked=method)

@@ -105,7 +105,7 @@ def _of_actions(estimates: Estimates, owner: int, region: LoggedRegion) -> Itera
     policies: Any = estimates.quantities.policies
     later = [answers for answers in policies.plans[owner] if answers is not None]
     later = [later[step] for step in spread_over(np.arange(len(later)), MOST_STEPS)]
-    ahead = min(estimates.stand_in_discount, 0.99) if later else 0.0
+    ahead = min(estimates.quantities.stand_in_discount, 0.99) if later else 0.0
     opening = policies.openings[owner]
     parts = [(opening, _start_weights(estimates, opening), 1 - ahead)]
     for answers in later:

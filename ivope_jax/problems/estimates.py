@@ -99,15 +99,9 @@ class Estimates:
         return (-width, width) if quantities.kind == "contrast" else (low, high)
 
     @property
-    def stand_in_discount(self) -> float:
-        """A discount with no horizon that stands for these estimates' own and their horizon."""
-        horizon = self.quantities.horizon
-        return self.quantities.discount * (1 - 1 / horizon if horizon else 1)
-
-    @property
     def residual_tests(self) -> ResidualTests:
         """Those of the problem, under a policy that need not end."""
-        discount, known = min(self.stand_in_discount, 0.99), self.problem.gross.residual_tests
+        discount, known = min(self.quantities.stand_in_discount, 0.99), self.problem.gross.residual_tests
         if discount not in known:
             known[discount] = residual_tests(self.problem.gross, discount)
         return known[discount]

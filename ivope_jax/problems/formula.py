@@ -79,17 +79,6 @@ class FormulaProblem(Problem):
 
         features = conditioning.apply(features)
         slots = layout.choose_slots(layout.slots_needed(features), features.shape[1])
-        followed: Any = None if logs.followed is None else padded(logs.followed)
-        estimator = Estimator(
-            summary=RowSummary(
-                instrument=Basis(rows=basis),
-                followed=followed,
-                **padded_moments(count, logs.total, logs.ssd, logs.cluster),
-            ),
-            features=PerRow(rows=layout.to_core(features, slots)),
-            ridge=np.float64(ridge),
-            method=method,
-        )
         return FormulaProblem(
             specification=specification,
             logs=logs,
@@ -98,7 +87,7 @@ class FormulaProblem(Problem):
             ),
             history=logs.history,
             fixed_effects=FixedEffects.of(specification, logs, design, instrument),
-            engine=Engine(estimator, None if logs.cluster is None else int(logs.cluster.max()) + 1),
+            engine=per_row_engine(logs, PerRow(rows=layout.to_core(features, slots)), basis, method, ridge),
             facts=logs.facts.with_warnings(warnings),
         )
 
@@ -239,6 +228,15 @@ class FormulaProblem(Problem):
 
     def departures(self, estimates: Estimates) -> list[Departure]:
         return find_departures(estimates, self.logs, self.region)
+
+
+def per_row_engine(logs: FormulaLogs, features: PerRow, basis: Any, method: Method, ridge: float) -> Engine:
+    """Return the engine for the cells, given their features and their instrument in the core's form."""
+    followed: Any = None if logs.followed is None else padded(logs.followed)
+    moments = padded_moments(logs.cells.count, logs.total, logs.ssd, logs.cluster)
+    summary = RowSummary(instrument=Basis(rows=basis), followed=followed, **moments)
+    estimator = Estimator(summary=summary, features=features, ridge=np.float64(ridge), method=method)
+    return Engine(estimator, None if logs.cluster is None else int(logs.cluster.max()) + 1)
 
 
 def _extent(action: Any) -> str:

@@ -17,7 +17,7 @@ from ..data.tables.columns import Floats
 from ..errors import InputError
 from ..runtime.quantities import Quantities
 from .estimates import spread_over
-from .misfit import test_features
+from .misfit import misfit_under
 
 if TYPE_CHECKING:
     from ..data.continuous.sieve import Size
@@ -68,12 +68,18 @@ class _Watched:
         found = engine.run(
             values_and_scores, engine.estimator, batch, quantities.discount, horizon=quantities.horizon
         )
-        value, scores = (np.concatenate([x[:count], x[1:count] - x[np.isfinite(found[0]).argmax()]]) for x in found)
+        value, scores = (
+            np.concatenate([x[:count], x[1:count] - x[np.isfinite(found[0]).argmax()]]) for x in found
+        )
         return _Watched(quantities, value, scores)
 
     def agrees_with(self, larger: "_Watched") -> bool:
-        error, of_difference = (np.linalg.norm(x, axis=1) for x in (larger.scores, larger.scores - self.scores))
-        allowed = np.maximum(LEAST_Z * of_difference, LEAST_SHARE * error) + 1e-9 * np.nanmax(np.abs(larger.value))
+        error, of_difference = (
+            np.linalg.norm(x, axis=1) for x in (larger.scores, larger.scores - self.scores)
+        )
+        allowed = np.maximum(LEAST_Z * of_difference, LEAST_SHARE * error) + 1e-9 * np.nanmax(
+            np.abs(larger.value)
+        )
         return not (np.isfinite(larger.value) & ~(np.abs(larger.value - self.value) <= allowed)).any()
 
 
@@ -92,7 +98,7 @@ def grow(
     size = best = sieve.first
     widths, move, misfits, settled = [problem.at(size).features.width], np.nan, 0, False
     while np.isfinite(watched(size).value).any():
-        *along_one, larger = size.steps(bool(sieve.action.continuous))
+        *along_one, larger = sieve.steps(size)
         if obstacle := _obstacle(problem, larger) if larger != problem.size else "":
             break
         if (np.isfinite(watched(best).value) & np.isnan(watched(larger).value)).any():
@@ -126,7 +132,7 @@ def _obstacle(problem: "SieveProblem", size: "Size") -> str:
 
 def _at_fault(problem: "SieveProblem", watched: _Watched) -> tuple[str, ...]:
     owners = np.flatnonzero(np.isfinite(watched.value[: len(watched.quantities)]))
-    return test_features(problem, watched.quantities, owners).columns(MISFIT_LEVEL)
+    return misfit_under(problem, watched.quantities, owners).columns(MISFIT_LEVEL)
 
 
 def _enlarged(

@@ -15,6 +15,7 @@ from ..data.matrices.padding import padded, padded_moments
 from ..data.rows.history import wald_p_value
 from ..data.tables.columns import Floats
 from ..runtime.engine import Engine
+from ..runtime.quantities import Quantities
 from .estimates import Estimates, spread_over
 from .problem import Problem
 
@@ -54,21 +55,25 @@ class Misfit:
 
 
 def misfit(estimates: Estimates) -> Misfit:
-    """Test the features under a few of the policies, by the two-stage fit whatever the method and ridge."""
-    problem, quantities = estimates.problem, estimates.quantities
+    """Test the features under the policies that have a value."""
+    owners = estimates.owners(estimates.identified & np.isfinite(estimates.value))
+    return misfit_under(estimates.problem, estimates.quantities, owners)
+
+
+def misfit_under(problem: Problem, quantities: Quantities, owners: NDArray[np.intp]) -> Misfit:
+    """Test them under a few of some policies, by the two-stage fit whatever the method and ridge."""
     if problem.features.finite:
         return Misfit(skipped="this fit has finitely many states and actions")
     if not problem.instrumented:
         return Misfit(skipped="this fit has no instrument")
     if not (quantities.looks_ahead or problem.tests_reward_features):
         return Misfit(skipped="only the first reward counts")
-    owners = estimates.owners(estimates.identified & np.isfinite(estimates.value))
     if not len(owners):
         return Misfit(skipped="no row is identified")
     if not quantities.looks_ahead:  # Neither a policy nor a cost changes the residual.
         known = _TESTED.setdefault(problem.gross, {})
         return known.get(0) or known.setdefault(0, _test(problem.gross, None, owners[:1], 0.0))
-    known, discount = _TESTED.setdefault(quantities.policies, {}), estimates.stand_in_discount
+    known, discount = _TESTED.setdefault(quantities.policies, {}), quantities.stand_in_discount
     if discount not in known:
         known[discount] = _test(problem, quantities.policies, spread_over(owners, MOST_POLICIES), discount)
     return known[discount]

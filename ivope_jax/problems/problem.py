@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .estimates import Estimates
     from .finite import FiniteProblem
     from .formula import FormulaProblem
+    from .growth import Growth
 
 
 Names = tuple[Hashable, ...]
@@ -58,6 +59,7 @@ class Problem(ABC):
         fixed_effects: Those of a formula.
         history: The rows in their episodes, or their randomisation. None if the logs have neither.
         cost: What has been taken from the rewards of `before_cost`, if anything.
+        growth: How the features were chosen for the policies at hand, if they were.
     """
 
     # What `StrengthTable` has an entry for.
@@ -70,6 +72,7 @@ class Problem(ABC):
     history: History | None = None
     cost: Cost | None = None
     before_cost: "Problem | None" = None
+    growth: "Growth | None" = None
 
     @property
     def gross(self) -> "Problem":
@@ -202,7 +205,18 @@ class Problem(ABC):
         return start
 
     def sized_for(self, policies: Any, discount: float, start: Any, horizon: int | None) -> "Problem":
+        """Return the problem with the features that these values need, if it chooses its own."""
         return self
+
+    @property
+    def learned_features(self) -> dict[str, object]:
+        """Lines for reports on estimates, if the features were learned."""
+        return {}
+
+    @property
+    def forced_linear(self) -> bool:
+        """Whether learned features are linear in a continuous action only for want of instruments."""
+        return False
 
     def coefficient_targets(self, terms: NDArray[np.intp]) -> NDArray[np.float64]:
         """Return the c that picks out each of some coefficients."""

@@ -68,6 +68,11 @@ class Quantities:
     def looks_ahead(self) -> bool:
         return looks_ahead(self.discount, self.horizon)
 
+    @property
+    def stand_in_discount(self) -> float:
+        """A discount with no horizon that stands for these rows' own and their horizon."""
+        return self.discount * (1 - 1 / self.horizon if self.horizon else 1)
+
     def of_policy(
         self, row: int, kind: Kind, size: int, targets: Callable[[NDArray[np.intp]], NDArray[np.float64]]
     ) -> "Quantities":

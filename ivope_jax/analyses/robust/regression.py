@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ...core.model import Model
 from ...core.numerics.matrices import SparseRows
+from ...core.numerics.rows import Rows, block
 from ...core.summaries.cell_list import CellList
 from ...core.summaries.finite import FiniteSummary
 from ...core.values.identification import Valueless
@@ -16,6 +17,7 @@ from ...data.cells.graph import reachable
 from ...data.tables.columns import Floats
 from ...errors import InputError
 from ...problems.problem import Problem
+from ...runtime import programs
 from ...runtime.engine import Engine
 from ...runtime.quantities import Quantities
 
@@ -103,7 +105,8 @@ def regression_of(
         places = np.flatnonzero(summary.count)
         state, logged = np.zeros_like(places), _host_matrix(problem.features.array)[places]
         regressors = [
-            logged - discount * _host_matrix(policy)[places] if discount else logged for policy in policies
+            logged - discount * _host_matrix(problem.features.under(policy))[places] if discount else logged
+            for policy in policies
         ]
     basis, level, pool = _instrument(summary.instrument, places, state)
     used = np.array([abs(x).sum(axis=0) > 0 for x in regressors]) | (targets != 0)
@@ -145,7 +148,9 @@ def _host_matrix(matrix: Any) -> Any:
     from scipy.sparse import csr_array
 
     if not isinstance(matrix, SparseRows):
-        return np.asarray(matrix)
+        return np.asarray(
+            programs.run(block, matrix, np.arange(matrix.shape[0])) if isinstance(matrix, Rows) else matrix
+        )
     rows = np.repeat(np.arange(matrix.shape[0]), matrix.columns.shape[1])
     return csr_array((np.ravel(matrix.entries), (rows, np.ravel(matrix.columns))), shape=matrix.shape)
 

@@ -1,10 +1,13 @@
 """Policies as weights on K actions in each state, in which their expected features are linear."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
 from ..numerics.arithmetic import einsum, matmul
+from ..numerics.products import ProductRows
 
 
 def mixture(tables: Float[Array, "n K d"], weights: Float[Array, "n K"]) -> Float[Array, "n d"]:
@@ -32,3 +35,15 @@ def interpolation_weights(knots: Float[Array, " K"], actions: Float[Array, " n"]
             weight *= (actions - knots[first + other]) / (knots[first + own] - knots[first + other])
         weights += weight[:, None] * (jnp.arange(len(knots))[None, :] == (first + own)[:, None])
     return weights
+
+
+def mixture_of_terms(terms: Float[Array, "K J"], weights: Float[Array, "n K"]) -> Float[Array, "n J"]:
+    """Return Σₖ wₖ(s) g(aₖ), for features g(a) ⊗ f(s)."""
+    return matmul(weights, terms)
+
+
+def mean_of_products(
+    states: ProductRows, terms: Float[Array, "K J"], share: Float[Array, " n"], weights: Float[Array, "n K"]
+) -> Float[Array, " d"]:
+    """Return the mean of such features, given a product whose right factor is f."""
+    return replace(states, left=mixture_of_terms(terms, weights)).transposed_times(share)

@@ -99,6 +99,19 @@ def estimate_each(
     return jax.vmap(lambda quantity: estimate(linear, quantity)[0])(batch)
 
 
+def values_and_scores(
+    estimator: Estimator, batch: Quantity, discount: Array, horizon: Horizon | None = None
+) -> tuple[Array, Array]:
+    """Fit, and return each quantity with its `scores`. One program thus serves to compare two fits."""
+    linear = linearise(estimator, discount, horizon)
+
+    def of(quantity: Quantity) -> tuple[Array, Array]:
+        solutions, found = linear.scores(quantity)
+        return quantity.total(solutions.value), found
+
+    return jax.vmap(of)(batch)
+
+
 def read_influences(
     estimator: Estimator,
     model: Model,

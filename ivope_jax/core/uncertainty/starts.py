@@ -11,6 +11,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from ..features.contract import Features
 from ..model import Model
 from ..numerics.arithmetic import matmul, segment_sum
+from ..numerics.matrices import times
 from ..numerics.records import record, static
 from ..summaries.summary import Summary
 from ..values.bellman import policy_at
@@ -40,10 +41,12 @@ class LoggedStarts:
 
     def scores(self, features: Features, quantity: Quantity, coefficients: Array) -> Float[Array, " units"]:
         """Return a vector whose sum of squares is the variance that the start adds, given each term's θ."""
-        policies = quantity.start_policies
-        if policies is None:
+        if quantity.start_policies is None:
             policies = jax.vmap(lambda policy: policy_at(policy, 0))(quantity.policies)
-        values = matmul(quantity.signs, jax.vmap(features.state_values)(policies, coefficients))
+            each = jax.vmap(features.state_values)(policies, coefficients)
+        else:
+            each = jax.vmap(times)(quantity.start_policies, coefficients)
+        values = matmul(quantity.signs, each)
         # A state that no row starts in may have no value, and its number means nothing.
         deviation = jnp.where(self.chance > 0, values - matmul(self.chance, values), 0)
         return segment_sum(self.weight * deviation[self.state], self.unit, self.num_units)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...errors import InputError
 from ..arguments import checked_count, checked_number
+from ..rows.episodes import Links
 from ..rows.history import moves_at_random
 from ..rows.keys import key_of
 from ..rows.nudges import Nudges, centre_nudges
@@ -55,19 +56,23 @@ class Randomized(InstrumentBasis):
 
         Nudges are centred before they are lagged, and both before any row is dropped.
         """
-        from scipy import sparse
-
         nudges = centre_nudges(rows, self.columns[0], self.probability, self.given, max(powers, 1))
         if not nudges.centred.any():
             raise InputError(
                 f"No row of {self.columns[0]!r} was randomised: it never varies, or every chance is 0 or 1. "
                 "If the chances are estimated, given= must not hold a column that determines the nudge."
             )
+        return self.crossed(nudges, rows.links, terms, steady)
+
+    def crossed(self, nudges: Nudges, links: Links | None, terms: Any, steady: Any) -> tuple[Any, Nudges]:
+        """Do the same, given the centred nudges."""
+        from scipy import sparse
+
         today = sparse.hstack(
             [sparse.diags_array(column) @ terms for column in nudges.centred.T], format="csr"
         )
         today.eliminate_zeros()
-        parts, links = [steady, today], rows.links
+        parts = [steady, today]
         for steps in range(1, self.lags + 1):
             if links is None or ((earlier := links.earlier(steps)) < 0).all():
                 break

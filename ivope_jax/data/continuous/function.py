@@ -80,7 +80,9 @@ class FunctionDesign:
     def _run(self, frame: pd.DataFrame) -> Floats:
         states, actions = self.state.array(frame), self.action.array(frame)
         actions, last = actions[:, 0] if actions.shape[1] == 1 else actions, len(frame) - 1
-        chunks = (np.minimum(np.arange(CHUNK_ROWS) + first, last) for first in range(0, len(frame), CHUNK_ROWS))
+        chunks = (
+            np.minimum(np.arange(CHUNK_ROWS) + first, last) for first in range(0, len(frame), CHUNK_ROWS)
+        )
         options: dict[str, Any] = {"rule": self.rule, "batched": self.batched}
         found = [programs.run(_by_row, states[rows], actions[rows], **options) for rows in chunks]
         return np.concatenate(found)[: len(frame)].astype(np.float64)

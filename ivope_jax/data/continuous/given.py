@@ -57,7 +57,9 @@ def given_arrays(
         design = FunctionDesign.of(function, specification, logs)
         features, action = design.matrix(cells.frame), Powers.of(cells, actions)
         span, logged, terms = _span(design, _tried(action, sample, actions), cells.frame, cells.count)
-    conditioning = Conditioning(None, {}) if ridge else condition(features, cells.count, np.arange(len(design.names)))
+    conditioning = (
+        Conditioning(None, {}) if ridge else condition(features, cells.count, np.arange(len(design.names)))
+    )
     degree = max(-(-terms // len(action.levels)) - 1, 1) if action.continuous else 0
     needs = Needs(
         state=span,
@@ -82,7 +84,10 @@ def _tried(action: Powers, sample: pd.DataFrame, names: tuple[str, ...]) -> list
     rng, places = np.random.default_rng(0), ((np.arange(count) + 0.5) / count * len(sample)).astype(int)
     spread = {name: rng.permutation(ordered[places]) for name, ordered in values.items()}
     return [
-        Choice({x: spread[x][[k]] if x in spread else action.levels[x].values[[level]] for x in names}, np.ones(1))
+        Choice(
+            {x: spread[x][[k]] if x in spread else action.levels[x].values[[level]] for x in names},
+            np.ones(1),
+        )
         for level in range(len(action.levels))
         for k in range(count)
     ]

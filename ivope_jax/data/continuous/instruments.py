@@ -14,7 +14,6 @@ from ..formulas.reading import FormulaLogs
 from ..formulas.variables import take
 from ..matrices import layout
 from ..matrices.conditioning import conditioned_basis
-from ..matrices.padding import padded
 from ..rows.history import History, moves_at_random
 from ..rows.variables import Variable
 from ..tables.columns import Floats
@@ -84,13 +83,17 @@ class Instruments:
         """With a trusted state: terms of the excluded instruments, times the features' own state functions."""
         excluded, full = self._excluded, needs.logged.shape[1]
         degree = len(needs.by_degree) - 1 if excluded.continuous else 0
-        while excluded.continuous and len(excluded.degrees(degree)) < max(needs.terms, 2 * len(excluded.levels)):
+        while excluded.continuous and len(excluded.degrees(degree)) < max(
+            needs.terms, 2 * len(excluded.levels)
+        ):
             degree += 1
         degrees = excluded.degrees(degree)
         powers_only = needs.terms == len(needs.by_degree) > 1
         sizes = [full] * len(degrees)
         if powers_only:
-            by_degree = [min(SURPLUS * needs.by_degree[min(k, needs.terms - 1)], full) for k in range(degree + 2)]
+            by_degree = [
+                min(SURPLUS * needs.by_degree[min(k, needs.terms - 1)], full) for k in range(degree + 2)
+            ]
             sizes[1:] = [by_degree[max(k, 1)] for k in degrees[1:]]
         self._require_few(sum(sizes), len(degrees))
         left = excluded(self.logs.cells.frame, degree)
@@ -112,13 +115,17 @@ class Instruments:
         lags = randomized.lags * (history.links is not None)
         self._require_few(columns := full * (1 + nudges.centred.shape[1] * (1 + lags)), 0)
         layout.check_size(4 * columns * len(frame), "The instrument, while it is built,")
-        known = np.flatnonzero(frame[list(needs.columns)].notna().to_numpy(bool).all(axis=1) & (history.count > 0))
+        known = np.flatnonzero(
+            frame[list(needs.columns)].notna().to_numpy(bool).all(axis=1) & (history.count > 0)
+        )
 
         def everywhere(functions: Callable[[pd.DataFrame], Floats]) -> Any:
             placed = sparse.eye_array(len(frame), format="csc")[:, known]
             return sparse.csr_array(placed @ functions(take(frame, known, needs.columns)))
 
-        steady = [x for x in needs.columns if not moves_at_random(Variable.of(frame[x].values), history.links)]
+        steady = [
+            x for x in needs.columns if not moves_at_random(Variable.of(frame[x].values), history.links)
+        ]
         terms = everywhere(needs.state)
         constant = terms if len(steady) == len(needs.columns) else everywhere(self._bumps(steady, full // 2))
         basis, nudges = randomized.crossed(nudges, history.links, terms, constant)

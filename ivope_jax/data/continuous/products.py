@@ -26,7 +26,9 @@ def written_out(left: Floats, right: Floats, sizes: Sequence[int]) -> Floats:
 
 def in_core(left: Floats, padded_right: Floats, sizes: Sequence[int]) -> ProductRows:
     """Return the product in the layout that suits it."""
-    dummies = set(sizes) == {padded_right.shape[1]} and np.isin(left, (0, 1)).all() and (left.sum(1) == 1).all()
+    dummies = (
+        set(sizes) == {padded_right.shape[1]} and np.isin(left, (0, 1)).all() and (left.sum(1) == 1).all()
+    )
     arrays: dict[str, Any] = {"left": padded(left, "edge"), "right": padded_right}
     return (LevelRows if dummies else ProductRows)(**arrays, sizes=tuple(sizes))
 
@@ -75,7 +77,9 @@ class ProductMap(FeatureMap):
     def mixing(self, states: pd.DataFrame, actions: Sequence[dict[str, Any]]) -> Partial:
         return Partial(mixture_of_terms, self._terms(actions))
 
-    def mean_features(self, states: pd.DataFrame, count: Floats, actions: Sequence[dict[str, Any]]) -> Partial:
+    def mean_features(
+        self, states: pd.DataFrame, count: Floats, actions: Sequence[dict[str, Any]]
+    ) -> Partial:
         blank: Any = np.zeros((len(states), self.policy_width))
         rows = ProductRows(left=blank, right=self._of_state(states), sizes=self.design.sizes)  # type: ignore[arg-type]
         return Partial(mean_of_products, rows, self._terms(actions), count / count.sum())

@@ -28,8 +28,7 @@ class Columns(Specification):
     @property
     def excluded(self) -> tuple[str, ...]:
         """The instrument's variables other than the state's."""
-        terms = self.instrument
-        return tuple(name for name in (*terms.columns, *terms.lags) if name not in self.state)
+        return tuple(name for name in self.instrument.variables if name not in self.state)
 
 
 def read_continuous_logs(data: Any, **options: Any) -> tuple[Columns, FormulaLogs]:

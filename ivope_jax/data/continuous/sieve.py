@@ -1,11 +1,9 @@
 """A sieve: feature sets of growing size, each with an instrument that is rich enough to identify it."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ...core.features.per_row import PerRow
 from ...core.features.product import Product
@@ -44,12 +42,6 @@ class Size:
     columns: tuple[str, ...]
     bumps: int
     order: int = 0
-
-    def steps(self, continuous: bool) -> list["Size"]:
-        """Return the next size along each axis, if there are two, and last that along all of them."""
-        by_state = replace(self, bumps=2 * self.bumps)
-        both = [replace(self, order=self.order + 1), replace(by_state, order=self.order + 1)]
-        return [by_state, *both * continuous]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -96,6 +88,12 @@ class Sieve:
         bumps = min(bumps, MOST_FEATURES / 8 / len(self.action.levels), MOST_ENTRIES / 8 / len(logs.total))
         return Size(columns, 2 ** int(np.log2(max(bumps, 1))))
 
+    def steps(self, size: Size) -> list[Size]:
+        """Return the next size along each axis, if there are two, and last that along all of them."""
+        by_state = replace(size, bumps=2 * size.bumps)
+        with_action = [replace(x, order=size.order + 1) for x in (size, by_state)]
+        return [by_state, *with_action] if self.action.continuous else [by_state]
+
     @property
     def most_degree(self) -> int:
         """The highest power of a continuous action that the instrument can identify."""
@@ -137,7 +135,9 @@ class Sieve:
         )
         rows = in_core(self.action(cells.frame, design.degree), logged, sizes)
         return Arrays(
-            feature_map=ProductMap(design=design, conditioning=Conditioning(None, {}), actions=self.actions, slots=None),
+            feature_map=ProductMap(
+                design=design, conditioning=Conditioning(None, {}), actions=self.actions, slots=None
+            ),
             features=Product(rows=rows, following=logged if following is None else following),  # type: ignore[arg-type]
             instrument=instrument,
             history=history,

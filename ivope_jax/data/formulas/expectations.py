@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -22,11 +22,19 @@ from ..policies.parametric import parametric_of, unstacked
 from ..policies.policies import ByStep
 from ..tables.tables import located
 from .choices import Answers, Choice, Chooser
-from .design import Design
 from .reading import FormulaLogs, Weighted
 from .variables import stack
 
 CACHED_ENTRIES = 2**23
+
+
+class FeatureDesign(Protocol):
+    """What turns a table of states and actions into features: a formula, a function or a sieve's product."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    def matrix(self, frame: pd.DataFrame) -> HostMatrix: ...
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,7 +45,7 @@ class FeatureMap:
         slots: Those of the logged features' sparse layout, or None if that is dense.
     """
 
-    design: Design
+    design: FeatureDesign
     conditioning: Conditioning
     actions: tuple[str, ...]
     slots: int | None

@@ -44,6 +44,5 @@ def randomized_basis(
         if unsteady.isdisjoint(factor.expr for factor in term.factors)
         for column in columns
     ]
-    # A curve in the action needs powers of a continuous nudge.
-    curved = any(p.use != "bare" for p in specification.features.pieces if p.reads(specification.actions))
-    return specification.randomized.basis(rows, matrix, matrix[:, steady], powers=3 if curved else 1)
+    powers = 3 if specification.curved else 1
+    return specification.randomized.basis(rows, matrix, matrix[:, steady], powers)

@@ -75,6 +75,7 @@ class FormulaLogs:
         start_rows: The rows behind `logged`.
         followed: With kept censored rows, each cell's weight in the fit of the transitions.
         basis: That of `iv.randomized`, for which each row is a cell.
+        whole: With that, the variables in every row of the table, and the rows that are cells.
         history_cells: The cell of each of the history's transitions.
         steps: The table's rows in use, whatever their counts, or None without episodes.
     """
@@ -94,6 +95,7 @@ class FormulaLogs:
     followed: Floats | None
     kept_censored: int
     basis: Any
+    whole: tuple[pd.DataFrame, NDArray[np.intp]] | None
     history: History | None
     history_cells: NDArray[np.intp] | None
     steps: int | None
@@ -207,6 +209,7 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
         followed=None if followed is None else followed[examples],
         kept_censored=keeps * count_rows(censored, count),
         basis=None if basis is None else basis[kept],
+        whole=None if basis is None else (frame, kept),
         history=history,
         history_cells=history_cells,
         start_rows=StartRows(count=count[complete], first=first, place=place[complete]),

@@ -91,6 +91,11 @@ class Specification:
         """All the columns that are read."""
         return tuple(dict.fromkeys((*self.roles.columns, self.roles.reward)))
 
+    @property
+    def curved(self) -> bool:
+        """Whether the features may bend in the action, which then needs powers of a continuous nudge."""
+        return any(piece.use != "bare" for piece in self.features.pieces if piece.reads(self.actions))
+
     def uses(self, variable: str) -> set[str]:
         return self.features.uses(variable) | self.instrument.uses(variable)
 

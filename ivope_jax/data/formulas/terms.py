@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from formulaic import SimpleFormula
 from formulaic.parser.types import Factor, Term
 
 from ...errors import InputError
+from ..rows.roles import Lag
 from ..tables.tables import require_columns
 from .expressions import CALLED, Expression
 from .syntax import Parsed, parse_text
@@ -61,7 +62,7 @@ class Terms:
     def columns(self) -> tuple[str, ...]:
         """The variables that are columns of the table, read in the row itself."""
         return tuple(
-            name for name in self.variables if {name, name.removeprefix("no ")}.isdisjoint(self.lags)
+            name for name in self.variables if {name, str(name).removeprefix("no ")}.isdisjoint(self.lags)
         )
 
     def uses(self, variable: str) -> set[str]:
@@ -133,3 +134,16 @@ def state_formula(features: Terms, actions: Collection[str]) -> str:
         # The action cannot be taken out of a factor such as I(stock * price), so its columns enter bare.
         terms += [f"`{name}`" for piece in acting for name in piece.variables if name not in actions]
     return " + ".join(dict.fromkeys(terms))
+
+
+def bare_terms(role: str, entries: Iterable[Any]) -> Terms:
+    """Return the terms that read some columns, or their `Lag`, just as they are."""
+    names, lags = [], {}
+    for entry in entries:
+        if isinstance(entry, Lag):
+            lags[name := f"{entry._column} at lag {entry._steps}"] = entry._column, entry._steps
+        names += [name, f"no {name}"] if isinstance(entry, Lag) else [entry]
+    pieces = tuple(Piece(name=str(name), use="bare", variables=(name,)) for name in dict.fromkeys(names))
+    terms = [Term([Factor(piece.name, eval_method="lookup")]) for piece in pieces]
+    formula = SimpleFormula([Term([Factor("1", eval_method="literal")]), *terms])
+    return Terms(role=role, formula=formula, pieces=pieces, lags=lags)

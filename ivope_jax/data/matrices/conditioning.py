@@ -18,6 +18,8 @@ from .layout import HostMatrix
 NEARLY_COLLINEAR = 3e-3
 FEW_DIGITS = 1e-10
 REDUNDANT = 2e-14
+# The share of its mean square that a learned function must add to those before it.
+ADDS_NOTHING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,3 +108,14 @@ def conditioned_basis(basis: HostMatrix, count: NDArray[np.float64]) -> tuple[An
     return layout.to_core(
         basis, layout.choose_slots(layout.slots_needed(basis), basis.shape[1])
     ), conditioning
+
+
+def orthonormalising(gram: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the T by which Gram-Schmidt makes X T orthonormal, leaving out columns that add next to nothing."""
+    change, kept = np.zeros(gram.shape), 0
+    for j, column in enumerate(np.eye(len(gram))):
+        for _ in range(2):
+            column = column - change[:, :kept] @ (column @ gram @ change[:, :kept])
+        if (rest := column @ gram @ column) > ADDS_NOTHING * gram[j, j] + 1e-14 * np.diag(gram) @ column**2:
+            change[:, kept], kept = column / np.sqrt(rest), kept + 1
+    return change[:, :kept]
