@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jax.tree_util import Partial
 
+from ...core.learning import rules
 from ...data.formulas.encoding import Encoding
 from ...data.formulas.outputs import Outputs
 from ...data.formulas.parametric_answers import ParametricAnswers
-from ...data.policies.parametric import Parametric, parametric_of
+from ...data.policies.parametric import Parametric, is_float, parametric_of
 from ...data.policies.probabilities import as_numbers
 from ...data.tables.columns import Floats
 from ...data.tables.labels import plain
@@ -54,6 +56,11 @@ class ActionSet:
         if len(knots) < 2 or not np.isfinite(knots).all():
             raise InputError("The policy's actions need a range. Give actions= two or more finite numbers.")
         return ActionSet(replace(encoding, bounds=(knots[0], knots[-1])), tuple(knots.tolist()), knots)
+
+    def outputs(self, policy: Parametric, states: pd.DataFrame) -> Partial:
+        """Return a policy's outputs in some states, as a JAX function of its free parameters."""
+        fixed = [None if is_float(array) else array for array in policy._arrays]
+        return Partial(rules.outputs, Partial(policy._rule), fixed, self.encoding.array(states))
 
     def clipped(self, policy: Parametric, states: pd.DataFrame) -> float:
         """Return the share of the states in which a policy's action is at or beyond an end of the range."""

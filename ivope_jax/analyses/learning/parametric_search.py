@@ -17,22 +17,20 @@ from ...data.formulas.reading import Weighted
 from ...data.formulas.starts import start_states
 from ...data.formulas.variables import stack
 from ...data.matrices.padding import padded
-from ...data.policies.parametric import Parametric, is_float
+from ...data.policies.parametric import Parametric
 from ...data.tables.tables import located
 from ...errors import InputError, NotIdentifiedError, listing, warn
 from ...problems.estimates import Estimates
 from ...problems.formula import FormulaProblem
-from ...runtime import programs
 from ...runtime.quantities import looks_ahead
 from ..descriptions import starting_from
 from .action_set import ActionSet, first_policy
+from .clipping import MOSTLY_CLIPPED, edge_of_range, moved_into_range
 from .learned import LearnedPolicy
 from .learned_rule import LearnedRule
 from .report import describe_parameters, describe_search, warn_of_search
 from .settings import Settings
 
-# A rule that is clipped in more of the states than this has too little gradient to begin with.
-MOSTLY_CLIPPED = 0.95
 MOST_FOR_LBFGS = 32
 
 
@@ -47,12 +45,16 @@ def learn_parameters(
     choices = ActionSet.of(problem, first, actions, task.states)
     first, remarks = replace(first, _encoding=choices.encoding), []
     if choices.clipped(first, task.states) > MOSTLY_CLIPPED:
-        first = task.within_range(first, choices)
+        first = moved_into_range(first, choices, task.states)
         remarks.append("The first policy's actions were outside their range, so the search began nearer it.")
 
     ascent = task.search(first, choices)
     if np.isnan(ascent.objective):
         raise task.no_beginning(first)
+    if choices.clipped(first._with(ascent.params), task.states) > MOSTLY_CLIPPED:
+        # A long step may have passed the summit and landed where all is flat, so come back from the edge.
+        edge = edge_of_range(first, first._with(ascent.params), choices, task.states)
+        ascent = _better(ascent, task.search(edge, choices))
     learned = first._with(ascent.params)
     if not (np.ptp(ascent.curve) or ascent.blocked):
         doubts.append(
@@ -76,6 +78,13 @@ def learn_parameters(
             describe_parameters(learned, settings.horizon, doubts + remarks),
         ),
     )
+
+
+def _better(first: Ascent, second: Ascent) -> Ascent:
+    if not second.objective > first.objective:
+        return first
+    curve: Any = np.concatenate([first.curve[: int(first.steps) + 1], second.curve])
+    return replace(second, curve=curve, steps=first.steps + 1 + second.steps)
 
 
 def _held_fixed(policy: Parametric) -> list[str]:
@@ -142,12 +151,6 @@ class _Task:
         quantities = starting_from(quantities, self.start, problem)
         return Estimates(problem.charging(self.cost, quantities), names, quantities)
 
-    def within_range(self, policy: Parametric, choices: ActionSet) -> Parametric:
-        assert choices.encoding.bounds is not None
-        rule = _outputs(policy, choices, self.states)
-        entry = programs.run(rules.enter_range, rule, *choices.encoding.bounds, policy._free, tuning="tiny")
-        return policy._with(entry.params) if np.isfinite(entry.objective) else policy
-
     def search(self, first: Parametric, choices: ActionSet) -> Ascent:
         settings, opening = self.settings, self.opening
         problem = self.problem.sized_for({"first": first}, *self.setting).require_formula("")
@@ -155,7 +158,7 @@ class _Task:
         actions = [chooser.ask(label, opening.frame, "actions=")[0].action for label in choices.labels]
 
         def mixed(mixing: Partial, states: pd.DataFrame) -> Partial:
-            return Partial(rules.mixed, mixing, _outputs(first, choices, states), choices.knots)
+            return Partial(rules.mixed, mixing, choices.outputs(first, states), choices.knots)
 
         with located("The actions that the search chooses among, which actions= can change"):
             start = mixed(features.mean_features(opening.frame, opening.count, actions), opening.frame)
@@ -191,9 +194,3 @@ class _Task:
             "is not finite. Begin nearer the logging policy, lower the discount, or look for a root or a "
             "logarithm of zero in the policy's function."
         )
-
-
-def _outputs(policy: Parametric, choices: ActionSet, states: pd.DataFrame) -> Partial:
-    """Return the policy's outputs in some states, as a function of its free parameters."""
-    fixed = [None if is_float(array) else array for array in policy._arrays]
-    return Partial(rules.outputs, Partial(policy._rule), fixed, choices.encoding.array(states))

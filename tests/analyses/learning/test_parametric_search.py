@@ -117,6 +117,13 @@ def test_probabilities_are_of_the_listed_actions(fit):
         _ = learned.by_state
 
 
+@pytest.mark.slow
+def test_a_step_beyond_the_range_does_not_end_the_search(fit):
+    flat = iv.parametric(lambda price, states: jnp.full(len(states), price), 150.0)
+    learned = fit.optimize(policy=flat, actions=[140, 180, 215], discount=0, optimizer=optax.sgd(6000.0))
+    assert learned.params == pytest.approx(210, abs=1) and learned.curve[2] < learned.curve.max() - 5
+
+
 RULE = iv.parametric(line, np.zeros(2))
 
 
