@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # The policies that are watched, padded to one of these numbers.
 BATCHES = (2, 7)
+# In multiplications: about a second's work.
+QUICK_WORK = 2**33
 # A move counts if it passes both so many standard errors of the difference, and this share of the value's own.
 LEAST_Z, LEAST_SHARE = 2.5, 0.3
 # The level at which a misfit calls for more features, and how often: an invalid instrument always misfits.
@@ -65,9 +67,10 @@ class _Watched:
         quantities = quantities.taken_as_known() or quantities  # All sizes share the start's own error.
         count, engine = len(quantities), problem.engine
         batch = quantities.batch(np.minimum(np.arange(min(x for x in BATCHES if x >= count)), count - 1))
-        found = engine.run(
-            values_and_scores, engine.estimator, batch, quantities.discount, horizon=quantities.horizon
-        )
+        # Each size is a new program, which at first takes longer to optimise than to run.
+        work = len(batch.signs) * len(problem.logs.total) * problem.features.width**2
+        options = {"horizon": quantities.horizon, "tuning": "tiny" if work <= QUICK_WORK else "small"}
+        found = engine.run(values_and_scores, engine.estimator, batch, quantities.discount, **options)
         value, scores = (
             np.concatenate([x[:count], x[1:count] - x[np.isfinite(found[0]).argmax()]]) for x in found
         )

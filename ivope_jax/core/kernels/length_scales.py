@@ -19,7 +19,7 @@ from .gaussian import kernel
 
 # The first rows serve as the centres of a Nyström approximation.
 CENTRES = 96
-STEPS, RATE = 120, 0.15
+STEPS, RATE = 80, 0.2
 DISCOUNT = 0.9
 # The log likelihood that a column must add. One that is irrelevant adds about one.
 LEAST_GAIN = 6.0
@@ -120,11 +120,12 @@ def learn_length_scales(sample: Sample, num_columns: int) -> LengthScales:
 
     def try_without(carry: tuple[Array, Array], column: Array) -> tuple[tuple[Array, Array], None]:
         # One at a time, so that of two columns which say the same one is kept.
-        fewer = carry[0].at[column].set(0)
+        fewer = jnp.where(jnp.arange(num_columns) == column, 0, carry[0])
         height = likelihood(params | {"state": fewer}, outcome)
         spared = height > carry[1] - LEAST_GAIN
         return (jnp.where(spared, fewer, carry[0]), jnp.where(spared, height, carry[1])), None
 
-    everything = params["state"], likelihood(params, outcome)
-    (kept, _), _ = lax.scan(try_without, everything, jnp.argsort(params["state"]))
+    # The first turn drops no column, and only finds the height.
+    turns = jnp.append(num_columns, jnp.argsort(params["state"]))
+    (kept, _), _ = lax.scan(try_without, (params["state"], jnp.full((), -jnp.inf, float)), turns)
     return LengthScales(inverse=params["state"], relevant=kept > 0)

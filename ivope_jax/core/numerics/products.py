@@ -1,6 +1,7 @@
 """Matrices whose rows are Kronecker products, such as terms of the action times terms of the state."""
 
 from dataclasses import replace
+from itertools import accumulate
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -29,20 +30,16 @@ class ProductRows(Rows):
         return jnp.hstack([left[:, j, None] * right[:, :size] for j, size in enumerate(self.sizes)])
 
     def times(self, vector: Array) -> Array:
-        table = jnp.zeros((len(self.sizes), self.right.shape[1])).at[self._places].set(vector)
+        parts = jnp.split(vector, list(accumulate(self.sizes[:-1])))
+        table = jnp.stack([jnp.pad(part, (0, self.right.shape[1] - len(part))) for part in parts])
         return (self.left.T * matmul(table, self.right.T)).sum(axis=0)
 
     def transposed_times(self, vector: Array) -> Array:
-        return matmul(self.left.T * vector[None, :], self.right)[self._places]
+        table = matmul(self.left.T * vector[None, :], self.right)
+        return jnp.concatenate([table[j, :size] for j, size in enumerate(self.sizes)])
 
     def squared(self) -> Rows:
         return replace(self, left=self.left**2, right=self.right**2)
-
-    @property
-    def _places(self) -> tuple[Array, Array]:
-        """The column of `left` and that of `right` behind each column."""
-        pairs = jnp.array([(j, k) for j, size in enumerate(self.sizes) for k in range(size)])
-        return pairs[:, 0], pairs[:, 1]
 
 
 @record
@@ -86,10 +83,10 @@ class LevelRows(ProductRows):
 def _by_level(codes: Array, levels: int, entries_per_row: int) -> tuple[Array, Array, Array]:
     """Cut the rows into chunks of one level each. Return their levels, their rows and which count."""
     length = chunk_length(max(len(codes) // (4 * levels), 1), entries_per_row)
-    order, sizes = jnp.argsort(codes), jnp.bincount(codes, length=levels)
-    needed = -(-sizes // length)
-    chunk = jnp.arange(len(codes) // length + levels)
-    level = jnp.minimum(jnp.searchsorted(needed.cumsum(), chunk, side="right"), levels - 1)
-    within = ((chunk - (needed.cumsum() - needed)[level]) * length)[:, None] + jnp.arange(length)[None, :]
-    rows = order[jnp.minimum((sizes.cumsum() - sizes)[level, None] + within, len(codes) - 1)]
-    return level, rows, within < sizes[level, None]
+    # A counting sort, which compiles far faster than `argsort`.
+    so_far = (codes[:, None] == jnp.arange(levels)[None, :]).cumsum(axis=0, dtype=jnp.int32)
+    needed, chunks = -(-so_far[-1] // length), jnp.arange(len(codes) // length + levels)
+    ends, every = needed.cumsum(), jnp.arange(len(codes))
+    place = (ends - needed)[codes] * length + so_far[every, codes] - 1
+    rows = jnp.full(len(chunks) * length, -1).at[place].set(every, unique_indices=True).reshape(-1, length)
+    return (chunks[:, None] >= ends[None, :-1]).sum(axis=1), jnp.maximum(rows, 0), rows >= 0

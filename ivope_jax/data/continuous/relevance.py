@@ -57,7 +57,7 @@ class Relevance:
             present=1.0 * (np.arange(size) < len(cells)),  # type: ignore[arg-type]
             column=np.repeat(np.arange(len(state)), [coordinate.width for coordinate in state]),  # type: ignore[arg-type]
         )
-        found = programs.run(learn_length_scales, sample, num_columns=len(state))
+        found = programs.run(learn_length_scales, sample, num_columns=len(state), tuning="small")
         if not np.isfinite(found.inverse).all():
             return Relevance(dict.fromkeys(names, 1.0), tuple(names))
         kept = found.relevant | (len(names) <= FEW_COLUMNS)
