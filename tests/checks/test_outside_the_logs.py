@@ -69,15 +69,22 @@ def test_a_start_may_be_outside_by_column_or_jointly():
 
 @pytest.mark.slow
 def test_a_policy_that_drives_the_state_away_is_found_by_its_fitted_mean():
-    fit = iv.fit_formula(WORLD.sample(16_000), features=WORLD.features, **WORLD.columns)
+    logs = WORLD.sample(16_000)
+    fit = iv.fit_formula(logs, features=WORLD.features, **WORLD.columns)
     policies, start = {"calm": 1.0, "pushy": lambda rows: 2 + rows["state"]}, {"state": 0.0}
     assert not said(fit, policies, 0.9, start=start, horizon=3)
     result = fit.evaluate(policies, discount=0.95, start=start)
     (visits,) = (one for one in fit._problem.departures(result._estimates) if one.kind == "visits")
-    # The mean follows m ← 0.8 + 0.8 m from 0, and is discounted from the second step on.
     assert (visits.policy, visits.column) == ("pushy", "state")
-    assert visits.value == pytest.approx(0.8 / (1 - 0.95 * 0.8), abs=0.6)
-    assert "'pushy' drives the state outside the logs" in str(result.summary())
+
+    # The mean is 1 − γ times the value of a reward that equals the next state.
+    def terms(state, action):
+        return np.array([1 + 0 * state, state, state**2, action, state * action, action**2])
+
+    state, later = logs["state"], logs["next_state"]
+    basis, x = terms(state, logs["nudge"]), terms(state, logs["action"]) - 0.95 * terms(later, 2 + later)
+    assert visits.value == pytest.approx(0.05 * terms(0, 2) @ np.linalg.solve(basis @ x.T, basis @ later))
+    assert "'pushy' drives the state outside" in outside_the_logs(result._estimates).warnings[-1]
 
 
 @pytest.mark.slow

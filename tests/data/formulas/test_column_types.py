@@ -150,8 +150,11 @@ def test_next_states_and_lags_keep_the_order(shops):
         )
         return shops.numbers(fit, {"flat": 2.0})
 
-    assert_allclose(numbers("high", "C(lag(level))"), numbers("high", "lag(level)"))
-    assert_allclose(numbers("I(level >= 'fair')", "I(lag(level) >= 'fair')"), numbers("high", "lag(high)"))
+    # Having no earlier row marks the first week, which never ends an episode, and the features lack the week.
+    with pytest.warns(iv.IVOPEWarning, match="features are too few"):
+        assert_allclose(numbers("high", "C(lag(level))"), numbers("high", "lag(level)"))
+        computed = numbers("I(level >= 'fair')", "I(lag(level) >= 'fair')")
+        assert_allclose(computed, numbers("high", "lag(high)"))
 
 
 def test_a_policy_sees_small_integers_as_integers_beside_single_precision():

@@ -78,9 +78,11 @@ def test_counts_equal_repeated_rows_in_the_knots_too(shops):
     assert counted.num_rows == len(repeated)
     # A shift of round-off size keeps the repeated rows from being pooled again.
     repeated = repeated.assign(tax=repeated.tax + 1e-14 * np.arange(len(repeated)))
-    found, expected = (
-        shops.numbers(x, start=iv.LOGGED_STATES) for x in (counted, shops.fit(repeated, **options))
-    )
+    # Copies of a row are taken for independent rows that agree, so their shared noise counts as a misfit.
+    with pytest.warns(iv.IVOPEWarning, match="features are too few"):
+        found, expected = (
+            shops.numbers(x, start=iv.LOGGED_STATES) for x in (counted, shops.fit(repeated, **options))
+        )
     np.testing.assert_allclose(found, expected, rtol=1e-8)
 
 
