@@ -225,7 +225,7 @@ class FormulaProblem(Problem):
 
     @property
     def more_features(self) -> str:
-        return "add curves or products to features=, with a match for each in the instrument, or use iv.fit_continuous"
+        return "add curves or products to features= and to the instrument, or use iv.fit_continuous"
 
     def richer_instrument(self, cells: NDArray[np.intp]) -> RicherInstrument:
         return RicherInstrument.of(self.specification, self.logs, cells, self.relevant_columns)
