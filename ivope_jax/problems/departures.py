@@ -110,7 +110,7 @@ def _of_actions(estimates: Estimates, owner: int, region: LoggedRegion) -> Itera
     parts = [(opening, _start_weights(estimates, opening), 1 - ahead)]
     for answers in later:
         arrivals = np.bincount(answers.place[answers.place >= 0], minlength=len(answers.states))
-        parts.append((answers, 1.0 * arrivals, ahead / len(later)))
+        parts.append((answers, arrivals.astype(float), ahead / len(later)))
 
     found = defaultdict(list)
     for answers, weight, part in parts:
