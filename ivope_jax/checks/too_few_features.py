@@ -3,8 +3,10 @@
 from ..errors import listing
 from ..problems.cures import either
 from ..problems.estimates import Estimates
-from ..problems.misfit import misfit
-from .contract import AUTOMATIC_LEVEL, Finding, Skipped, check
+from ..problems.misfit import LEVEL, misfit
+from .contract import Finding, Skipped, check
+
+_HARMLESS = "The features leave a slight misfit, but their last doubling did not move the values."
 
 
 @check(Estimates, "evaluate", "features_p_value")
@@ -12,11 +14,12 @@ def too_few_features(estimates: Estimates) -> Finding | Skipped:
     found = misfit(estimates)
     if found.skipped:
         return Skipped(found.skipped)
-    if found.p_value >= AUTOMATIC_LEVEL:
-        return Finding(features_p_value=found.p_value)
+    growth = estimates.problem.growth
+    if not (columns := found.at_fault(growth.columns if growth and growth.settled else None)):
+        return Finding(features_p_value=found.p_value, remarks=[_HARMLESS] * (found.p_value < LEVEL))
     evidence = "p < 1e-12" if found.p_value < 1e-12 else f"p = {found.p_value:.2g}"
     return Finding(
-        f"The features are too few: functions of {listing(found.columns(AUTOMATIC_LEVEL))} predict the "
+        f"The features are too few: functions of {listing(columns)} predict the "
         f"errors of the fitted action values ({evidence}). Estimates may be off by many standard errors. "
         f"{either(estimates.problem.more_features)} If that does not help, the instrument may not be valid.",
         features_p_value=found.p_value,

@@ -123,6 +123,11 @@ class SieveProblem(ContinuousProblem):
         return vars(self) | {"others": {}}
 
     @property
+    def grown_in(self) -> tuple[str, ...]:
+        """The columns in which the features and the instrument get richer with the size."""
+        return self.size.columns + self.specification.excluded
+
+    @property
     def forced_linear(self) -> bool:
         return bool(self.sieve.action.continuous) and self.sieve.most_degree == 1
 

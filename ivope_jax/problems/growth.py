@@ -29,8 +29,8 @@ BATCHES = (2, 7)
 QUICK_WORK = 2**33
 # A move counts if it passes both so many standard errors of the difference, and this share of the value's own.
 LEAST_Z, LEAST_SHARE = 2.5, 0.3
-# The level at which a misfit calls for more features, and how often: an invalid instrument always misfits.
-MISFIT_LEVEL, MOST_MISFITS = 0.005, 2
+# How often a misfit may call for more features. An invalid instrument always misfits.
+MOST_MISFITS = 2
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Growth:
 
     Attributes:
         widths: The numbers of features that were tried, in order.
+        columns: Those of the state and the instrument, in which they grew.
         settled: Whether the last step left the values where they were.
         move: The greatest change in a watched value or contrast at that step. NaN if there was no step.
         obstacle: If they had not settled, why there was no further step.
@@ -46,6 +47,7 @@ class Growth:
     """
 
     widths: tuple[int, ...]
+    columns: tuple[str, ...]
     settled: bool
     move: float
     obstacle: str
@@ -120,7 +122,7 @@ def grow(
         size = _enlarged(size, along_one, larger, at_fault, sieve.state)
     else:
         obstacle = "the logs do not identify more"
-    return best, Growth(tuple(widths), settled, move, obstacle, len(policies), total)
+    return best, Growth(tuple(widths), problem.at(best).grown_in, settled, move, obstacle, len(policies), total)
 
 
 def _obstacle(problem: "SieveProblem", size: "Size") -> str:
@@ -135,7 +137,7 @@ def _obstacle(problem: "SieveProblem", size: "Size") -> str:
 
 def _at_fault(problem: "SieveProblem", watched: _Watched) -> tuple[str, ...]:
     owners = np.flatnonzero(np.isfinite(watched.value[: len(watched.quantities)]))
-    return misfit_under(problem, watched.quantities, owners).columns(MISFIT_LEVEL)
+    return misfit_under(problem, watched.quantities, owners).at_fault(problem.grown_in)
 
 
 def _enlarged(

@@ -1,5 +1,6 @@
 """The test of a per-row fit's features: its policies' Bellman residuals against a richer instrument."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,6 +20,7 @@ from ..runtime.quantities import Quantities
 from .estimates import Estimates, spread_over
 from .problem import Problem
 
+LEVEL, GROSS_LEVEL = 0.005, 1e-12
 MOST_POLICIES = 3
 # Larger logs are tested on a sample, which is of whole clusters if that leaves enough of them.
 MOST_CELLS, ENOUGH_CLUSTERS = 2**16, 256
@@ -52,6 +54,17 @@ class Misfit:
         """Return the columns at fault, the worst first. There is at least one if the test rejects."""
         found = tuple(name for name, p_value in self.by_column if p_value < level)
         return found or tuple(name for name, _ in self.by_column[: self.p_value < level])
+
+    def at_fault(self, settled_in: Collection[str] | None) -> tuple[str, ...]:
+        """Return the columns that call for more features, given those in which the values have settled.
+
+        Large logs show some misfit in any sieve. It biases a value only as far as the instrument also misses
+        the policy's visits, so once a doubling has left the values alone, only a gross one counts.
+        """
+        found = self.columns(LEVEL)
+        if settled_in is None or self.p_value < GROSS_LEVEL:
+            return found
+        return found if any(name not in settled_in for name in found) else ()
 
 
 def misfit(estimates: Estimates) -> Misfit:

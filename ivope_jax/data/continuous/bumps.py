@@ -16,11 +16,11 @@ from .coordinates import Coordinate, in_units, tamed
 
 # Squares and products of so many numbers are among the terms, which makes linear-quadratic problems exact.
 MOST_QUADRATIC = 4
-# The kernel's squared width is this share of the median squared distance to so near a centre.
-WIDTH_SHARE, NEIGHBOUR = 0.25, 8
+# The kernel's squared width is this share of the median squared distance to so near a centre. Wider
+# bumps combine into functions that swing wildly where the rows thin out.
+WIDTH_SHARE, NEIGHBOUR = 0.14, 8
 LEAST_CENTRES = 64
-# A centre needs so many rows within the kernel's width, or else this share of what a typical row has.
-LEAST_ROWS, LEAST_DENSITY = 60, 0.25
+DENSITY_ROWS = 1024
 CHUNK_ROWS = 2**13
 
 
@@ -55,9 +55,11 @@ class Bumps:
         """Place `count` bumps where the `sample` of the `rows` lies, or fewer if it has few distinct states."""
         scale = np.repeat(weights, [coordinate.width for coordinate in smooth]).astype(float)
         points = tamed(standard := in_units(smooth, sample)) * scale
-        chosen, width = _centres(points, count, rows.count.sum())
-        centres = points[chosen] / width
-        mix = _eigenvectors(centres, _polynomial(smooth, standard[chosen]), count)
+        centres = points[_spread_out(points, max(2 * count, LEAST_CENTRES))]
+        width = _width(centres[: max(count, NEIGHBOUR + 1)])
+        points, centres = points / width, centres / width
+        density = _kernel(points, points[:DENSITY_ROWS]).mean(axis=1)
+        mix = _eigenvectors(_kernel(points, centres), _polynomial(smooth, standard), density, count)
         raw = Bumps(smooth=tuple(smooth), linear=tuple(linear), scale=scale / width, centres=centres, mix=mix)
         terms = raw(rows.frame)
         return replace(raw, change=orthonormalising((terms.T * rows.count) @ terms / rows.count.sum()))
@@ -107,19 +109,15 @@ def _width(centres: Floats) -> float:
     return float(np.sqrt(WIDTH_SHARE * np.median(nearest))) or 1.0
 
 
-def _centres(points: Floats, count: int, num_rows: float) -> tuple[list[int], float]:
-    """Cover the points evenly, but for thin tails, where a bump would rest on a row or two."""
-    resolved = max(count, NEIGHBOUR + 1)
-    unitless = points / _width(points[_spread_out(points, resolved)])
-    near = _kernel(unitless, unitless[: len(points) // 4 + 1]).mean(axis=1) * num_rows
-    dense = np.flatnonzero(near >= min(LEAST_ROWS, LEAST_DENSITY * np.median(near)))
-    chosen = dense[_spread_out(points[dense], max(2 * count, LEAST_CENTRES))].tolist()
-    return chosen, _width(points[chosen[:resolved]])
+def _eigenvectors(bumps: Floats, polynomial: Floats, density: Floats, count: int) -> Floats:
+    """Return the principal components of the bumps over some points, beyond what the polynomial gives.
 
-
-def _eigenvectors(centres: Floats, polynomial: Floats, count: int) -> Floats:
-    """Return those of the kernel among the centres, beyond what the polynomial gives."""
+    Thin regions count for more than their rows, since a policy may go there. They do not count for as much as
+    their area, since a function that rests on a few rows has no instrument.
+    """
+    weight = (density + 0.1 * np.median(density))[:, None] ** -0.25
+    bumps, polynomial = weight * bumps, weight * polynomial
     basis = polynomial @ orthonormalising(polynomial.T @ polynomial)
-    beyond = np.eye(len(centres)) - basis @ basis.T
-    sizes, vectors = np.linalg.eigh(beyond @ _kernel(centres, centres) @ beyond)
-    return vectors[:, sizes > 1e-7][:, ::-1][:, :count]
+    beyond = bumps - basis @ (basis.T @ bumps)
+    sizes, vectors = np.linalg.eigh(beyond.T @ beyond)
+    return vectors[:, sizes > 1e-10 * (bumps**2).sum(axis=0).max()][:, ::-1][:, :count]

@@ -86,7 +86,7 @@ class Sieve:
         # An instrument that has to move the state as well identifies far less.
         bumps = np.cbrt(logs.cells.count.sum()) / (1 if all(map(self.instruments.trusts, columns)) else 4)
         bumps = min(bumps, MOST_FEATURES / 8 / len(self.action.levels), MOST_ENTRIES / 8 / len(logs.total))
-        return Size(columns, 2 ** int(np.log2(max(bumps, 1))))
+        return Size(columns, 3 * 2 ** int(np.log2(max(bumps / 2, 1))))
 
     def steps(self, size: Size) -> list[Size]:
         """Return the next size along each axis, if there are two, and last that along all of them."""
