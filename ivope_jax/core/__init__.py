@@ -20,7 +20,10 @@ from .learning.optimize import optimize
 from .methods.estimator import fit
 from .model import Model
 from .summaries.rows import mean, summarize_rows
-from .summaries.summarize import Transitions, merge, summarize
+from .summaries.merge import merge
+from .numerics.computed import by_rows
+from .features.function import feature_function
+from .summaries.summarize import Transitions, summarize
 from .summaries.summary import Summary
 from .uncertainty.evaluate import evaluate
 from .uncertainty.influence import Influence, covariance, influence
@@ -36,9 +39,11 @@ __all__ = [
     "Transitions",
     "action_values",
     "bootstrap",
+    "by_rows",
     "conditional_features",
     "covariance",
     "evaluate",
+    "feature_function",
     "feature_moment",
     "fit",
     "influence",

@@ -12,6 +12,7 @@ from .numerics.linalg import Span
 from .numerics.records import record
 from .values.horizon import Horizon
 from .values.identification import Support
+from .values.preconditioner import Preconditioner
 
 
 @record
@@ -30,6 +31,8 @@ class Model:
     span: Span
     ridge: Array
     support: Support
+    # If given, Bellman equations are solved by iteration, and Â is not formed.
+    preconditioner: Preconditioner | None = None
 
     @property
     def regularised(self) -> Array:

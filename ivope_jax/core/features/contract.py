@@ -7,6 +7,7 @@ import chex
 from jax import Array
 from jaxtyping import Bool, Float
 
+from ..numerics.arithmetic import as_float
 from ..numerics.linalg import Span
 from ..numerics.matrices import Matrix, as_matrix, times
 from ..numerics.records import record
@@ -29,6 +30,8 @@ class Features(ABC):
     finite: ClassVar[bool] = False
     # Whether each (s, a) has a feature of its own, so that no state shares strength with another.
     tabular: ClassVar[bool] = False
+    # Whether the user gave a function in place of Φ, so that nothing may hold an array of that size.
+    computed: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -44,6 +47,11 @@ class Features(ABC):
     @abstractmethod
     def policy_shape(self) -> tuple[int, ...]:
         """The shape of a policy at one step. Its first axis runs over the next states."""
+
+    @property
+    def start_rank(self) -> int:
+        """The number of axes of one start."""
+        return 1
 
     @property
     def solved_by_state(self) -> bool:
@@ -69,6 +77,19 @@ class Features(ABC):
         require_shape("policy", policy, *steps, *one_step)
         return policy
 
+    def read_policies(self, policies: Any, horizon: int | None) -> tuple[Any, int]:
+        """Return a pytree whose leaves have a leading axis of policies, and the length of that axis."""
+        shape = (policies := as_matrix(policies)).shape
+        if len(shape) < 3 or not shape[0]:
+            raise AssertionError(f"policies needs a leading axis of one or more policies; got {shape}.")
+        if len(shape) > 3 and horizon is None:
+            raise AssertionError(f"Policies of shape {shape} change by step, and so need a horizon.")
+        return policies, shape[0]
+
+    def reference_policy(self, policies: Any, batch: int) -> Any:
+        """Return a policy to iterate from, if so many at once are solved faster that way than by forming Â."""
+        return None
+
     def state_values(self, policy: Any, coefficients: Float[Array, " d"]) -> Array:
         """Return V = Φπθ."""
         return times(self.under(policy), coefficients)
@@ -78,7 +99,7 @@ class Features(ABC):
         """Return Φπ, whose rows are φπ(s) = Σₐ π(a|s) φ(s, a)."""
 
     @abstractmethod
-    def expected(self, policy: Any, start: Array) -> Float[Array, " d"]:
+    def expected(self, policy: Any, start: Any) -> Float[Array, " d"]:
         """Return Φπᵀ start."""
 
     @abstractmethod
@@ -123,8 +144,8 @@ class FiniteFeatures(Features):
     def at(self, summary: "FiniteSummary", coefficients: Array) -> Array:
         return summary.at_pairs(self.action_values(coefficients))
 
-    def expected(self, policy: Array, start: Array) -> Array:
-        require_shape("start", start, self.policy_shape[0])
+    def expected(self, policy: Array, start: Any) -> Array:
+        require_shape("start", start := as_float(start), self.policy_shape[0])
         return self.weighted_by((start[:, None] * policy).reshape(1, -1))[0]
 
     @abstractmethod

@@ -1,10 +1,11 @@
 """Features given for each logged row, for continuous states and actions."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 from jax import Array
 
+from ..numerics.arithmetic import as_float
 from ..numerics.matrices import Matrix, column_squares, cross, times
 from ..numerics.records import record
 from ..numerics.shapes import require_shape
@@ -40,8 +41,8 @@ class PerRow(Features):
     def under(self, policy: Matrix) -> Matrix:
         return policy
 
-    def expected(self, policy: Matrix, start: Array) -> Array:
-        require_shape("start", start, self.width)
+    def expected(self, policy: Matrix, start: Any) -> Array:
+        require_shape("start", start := as_float(start), self.width)
         return start
 
     def action_values(self, coefficients: Array) -> Array:

@@ -1,10 +1,10 @@
 """An instrument given by any basis ψ(z), dense or sparse. Projections are least squares."""
 
-import jax.numpy as jnp
+from collections.abc import Sequence
+
 from jax import Array, lax
 from jaxtyping import Float
 
-from ..numerics import lapack
 from ..numerics.arithmetic import divide, matmul
 from ..numerics.linalg import generalised_inverse
 from ..numerics.matrices import Matrix, cross, quadratic_forms
@@ -37,9 +37,13 @@ class Basis(Instrument):
     def matrix(self) -> Matrix:
         return self.rows
 
+    def gram_and_inverse(self, count: Array) -> tuple[Float[Array, "Z Z"], Float[Array, "Z Z"]]:
+        """Return Ψᵀ diag(count) Ψ and a generalised inverse, with no derivatives."""
+        return _gram_and_inverse(*lax.stop_gradient((self.rows, count)))
+
     def regress(self, sums: Array, count: Array) -> Array:
         # Derivatives come from the normal equations, so that none passes through the Z × Z matrices.
-        gram, inverse = _gram_and_inverse(*lax.stop_gradient((self.rows, count)))
+        gram, inverse = self.gram_and_inverse(count)
 
         def normal_equations(coefficients: Array) -> Array:
             if coefficients.ndim == 1:
@@ -61,14 +65,9 @@ class Basis(Instrument):
         middle = matmul(inverse, matmul(self.cross(sums, self.rows), inverse))
         return divide(quadratic_forms(self.rows, middle), self.leverage(count))
 
-
-def whitened(basis: Float[Array, "n Z"], count: Array) -> Array:
-    """Return orthonormal columns with the same span, which is all that stage one depends on.
-
-    Their Gram matrix then loses no digits, and takes no nearly collinear column for a redundant one.
-    """
-    weighted = lax.stop_gradient(jnp.sqrt(count / count.sum())[:, None] * basis)
-    scale = divide(1, jnp.linalg.norm(weighted, axis=0, keepdims=True))
-    _, sizes, directions = lapack.svd(lapack.qr_triangle(weighted * scale))
-    redundant = sizes <= jnp.finfo(sizes.dtype).eps ** 0.75 * sizes[0]
-    return matmul(basis, scale.T * directions.T * jnp.where(redundant, 0, 1 / sizes)[None, :])
+    def merged(self, others: Sequence["Basis"], counts: Sequence[Array]) -> "Basis":
+        """Return the instrument of its own rows followed by the others', given each one's counts."""
+        raise AssertionError(
+            "merge needs results of summarize_rows whose instruments have the same columns, and are all arrays "
+            "or all by_rows. For summaries from to_core, join the tables and fit again."
+        )

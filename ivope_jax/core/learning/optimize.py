@@ -13,7 +13,6 @@ from jax.typing import ArrayLike
 from ..methods.contract import Method
 from ..methods.estimator import Estimator, choose_method
 from ..numerics.arithmetic import as_float, safe_sqrt
-from ..numerics.matrices import as_matrix
 from ..numerics.records import jit
 from ..statistics.stability import amplification, amplification_limit
 from ..summaries.summary import Summary, pool
@@ -122,7 +121,7 @@ def climb(
         return found.value - as_float(pessimism) * found.std_error
 
     def magnification(params: Any) -> Array:
-        return amplification(linear.model, as_matrix(apply(params)), gamma, horizon)
+        return amplification(linear.model, features.read_policy(apply(params), horizon and horizon.room), gamma, horizon)
 
     def limit(first: Array) -> Array:
         return amplification_limit(first, gamma)

@@ -46,6 +46,11 @@ class Jackknife(Method):
                 "states of other rows, so no row can be left out. Use transitions='direct' or "
                 "method='two_stage'. censored='drop' also works, if the censored rows are like the others."
             )
+        if features.computed and summary.cluster is not None:
+            return (
+                f"With clusters, method={self.name!r} needs a table of rows by features, which features given "
+                "as a function never form. Pass the features as an array, or use method='two_stage'."
+            )
         for name, size in _cluster_tables(summary, features).items():
             if size > LARGEST_WORKSPACE:
                 return (

@@ -62,6 +62,10 @@ class RowDynamics(Dynamics):
             (matmul(k, psi.sums(weight * next_values)) for k, psi, weight in self.terms), jnp.zeros(())
         )
 
+    def arrivals(self, occupancy: Float[Array, " d"]) -> Array:
+        """Return ν̂ᵀ occupancy, by next state."""
+        return sum((weight * psi.at(matmul(occupancy, k)) for k, psi, weight in self.terms), jnp.zeros(()))
+
     def times(self, next_features: Matrix) -> Array:
         return sum(
             (matmul(k, psi.cross(weight, next_features)) for k, psi, weight in self.terms), jnp.zeros(())

@@ -4,12 +4,14 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from ..features.contract import Features
 from ..features.per_row import PerRow
-from ..instruments.basis import Basis, whitened
+from ..instruments.basis import Basis
+from ..instruments.whitening import whitened
 from ..numerics.arithmetic import as_float, einsum
 from ..numerics.matrices import Rows, as_matrix
 from ..numerics.records import jit, record
@@ -40,14 +42,15 @@ class RowSummary(Summary):
     def read_features(self, features: Any) -> Features:
         if features is None:
             raise AssertionError(f"A per-row summary needs features of shape ({len(self.count)}, d).")
-        require_shape("features", rows := as_matrix(features), len(self.count), "d")
-        return PerRow(rows=rows)
+        read = features if isinstance(features, PerRow) else PerRow(rows=as_matrix(features))
+        require_shape("features", read.rows, len(self.count), "d")
+        return read
 
 
 @jit("num_clusters")
 def summarize_rows(
     *,
-    instrument: ArrayLike,
+    instrument: ArrayLike | Rows,
     reward: ArrayLike,
     weight: ArrayLike | None = None,
     cluster: ArrayLike | None = None,
@@ -58,10 +61,11 @@ def summarize_rows(
     The result goes to the same functions as a finite summary, with per-row arrays in place of the tables:
     `features` is φ(sᵢ, aᵢ), of shape (n, d); `policy` is the policy's expected features at s'ᵢ, of shape
     (n, d) and zero after an ending; and `start` is its expected features at the start, of shape (d,).
+    Where such arrays are too large, give functions: see `by_rows` and `feature_function`.
 
     Args:
         instrument: The basis ψ(zᵢ), of shape (n, Z), with a constant and any exogenous features among its
-            columns. Redundant columns are harmless.
+            columns. Redundant columns are harmless. It may come from `by_rows`.
         reward: Shape (n,).
         weight: How many identical rows each stands for.
         cluster: Integer codes of groups of dependent rows.
@@ -71,8 +75,18 @@ def summarize_rows(
     require_shape("instrument", basis, "n", "Z")
     require_shape("reward", reward, basis.shape[0])
     cells = checked_rows((), (), reward, weight, cluster, num_clusters)
-    rows = basis if isinstance(basis, Rows) else whitened(basis, cells["count"])
-    return RowSummary(instrument=Basis(rows=rows), **cells)
+    return RowSummary(instrument=whitened(basis, cells["count"]), **cells)
+
+
+def merge_rows(parts: list[Any]) -> RowSummary:
+    """Do the work of `merge` for per-row summaries."""
+    if len({part.cluster is None for part in parts}) > 1:
+        raise AssertionError("merge needs clusters in all of the summaries, or in none.")
+    first, *others = (part.instrument for part in parts)
+    instrument = first.merged(others, [part.count for part in parts])
+    columns = [{name: getattr(part, name) for name in ("count", "total", "ssd", "cluster")} for part in parts]
+    cells = jax.tree.map(lambda *chunks: jnp.concatenate(chunks), *columns)
+    return RowSummary(instrument=instrument, num_clusters=max(part.num_clusters for part in parts), **cells)
 
 
 def mean(summary: Summary, per_row: Tree) -> Tree:

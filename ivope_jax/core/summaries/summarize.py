@@ -187,17 +187,8 @@ def _compact(cells: CellList, max_cells: int) -> CellList:
     return replace(cells, instrument=replace(levels_of(cells.instrument), codes=level, ordered=True))
 
 
-@jit("max_cells")
-def merge(*summaries: Summary, max_cells: int | None = None) -> Summary:
-    """Join finite summaries of the same sizes into the summary of all their rows.
-
-    A cluster code means the same cluster in all of them. `max_cells` is as in `summarize`.
-    """
-    parts: list[Any] = [part for part in summaries if isinstance(part, Summary) and part.discrete]
-    if len(parts) < max(len(summaries), 1):
-        raise AssertionError(
-            "merge takes one or more results of summarize. Concatenate per-row arrays instead."
-        )
+def merge_cells(parts: list[Any], max_cells: int | None) -> Summary:
+    """Do the work of `merge` for finite summaries."""
     kinds = [(_Axes.of(part), part.has_next, part.cluster is None) for part in parts]
     for kind in kinds:
         chex.assert_equal(kind, kinds[0])

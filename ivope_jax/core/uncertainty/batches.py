@@ -12,6 +12,8 @@ BATCH_ENTRIES = 2**22
 # A batch has dozens of arrays by group. Beyond these sizes they leave a processor's cache, and their memory
 # is mapped afresh for every batch; below the least, the cost of launching it tells.
 GROUP_ENTRIES, LEAST_TERMS, MOST_TERMS = 2**19, 32, 512
+# Features that a function computes cost as much for one policy as for a batch, so their batches are larger.
+COMPUTED_ENTRIES, MOST_COMPUTED = 2**26, 32
 
 
 def solve_entries(estimator: Estimator, horizon: Horizon | None) -> int:
@@ -27,10 +29,12 @@ def affordable_terms(
     """Unless they work `by_cell`, they are taken to need only the room of a single value's variance."""
     summary = estimator.summary
     entries = [solve_entries(estimator, horizon), summary.variance_entries, by_cell * summary.count.size]
-    if not summary.instrument.disjoint:  # The F of each estimate sums the basis by cluster.
+    if not (summary.instrument.disjoint or estimator.features.computed):  # The F of each estimate sums the basis by cluster.
         entries.append(summary.num_clusters * summary.instrument.width)
     if not estimator.follows_theorem(horizon):
         entries += [summary.count.size, estimator.method.workspace(summary, estimator.features)]
         entries += [leaf.size for leaf in jax.tree.leaves(model.dynamics)]
+    if estimator.features.computed:
+        return max(min(COMPUTED_ENTRIES // max(entries), MOST_COMPUTED), 1)
     cached = min(max(GROUP_ENTRIES // summary.count.size, LEAST_TERMS), MOST_TERMS)
     return max(min(widened(BATCH_ENTRIES) // max(entries), widened(cached)), 1)

@@ -11,7 +11,6 @@ from jax.typing import ArrayLike
 
 from ..methods.estimator import Estimator, choose_method
 from ..numerics.arithmetic import as_float, nan_unless, safe_sqrt
-from ..numerics.matrices import as_matrix
 from ..numerics.records import jit, record
 from ..numerics.shapes import require_shape
 from ..summaries.grid import PooledGrid
@@ -19,12 +18,13 @@ from ..summaries.margins import ClusteredMargins
 from ..summaries.summary import Summary
 from ..values.bellman import Solution
 from ..values.horizon import Horizon, single_step
+from ..values.preconditioner import Preconditioner
 from ..values.quantity import Quantity
 from .batches import affordable_terms
 from .influence import Spread
 from .linearisation import Linearisation, linearise, on_margins, on_pooled_grid
 
-ANSWERED, NOT_IDENTIFIED, NEVER_ENDS, NO_NEXT_STATES, BAD_INPUT = range(5)
+ANSWERED, NOT_IDENTIFIED, NEVER_ENDS, NO_NEXT_STATES, BAD_INPUT, STALLED = range(6)
 
 
 @record
@@ -42,6 +42,7 @@ def estimate(linear: Linearisation, quantity: Quantity) -> tuple[Estimate, Solut
     value, answered = quantity.total(solutions.estimate), solutions.usable.all()
     looks_ahead = (linear.discount != 0) & (not single_step(linear.horizon))
     status = jnp.where(answered, ANSWERED, jnp.where(solutions.ends.all(), NOT_IDENTIFIED, NEVER_ENDS))
+    status = jnp.where(solutions.stalled.any(), STALLED, status)
     status = jnp.where(looks_ahead & (not linear.summary.has_next), NO_NEXT_STATES, status)
     status = jnp.where(jnp.isfinite(value + linear.discount), status, BAD_INPUT)
     value, std_error = nan_unless(answered, jnp.stack([value, safe_sqrt(spread.variance)]))
@@ -67,7 +68,7 @@ def evaluate(
     Args:
         summary: The logs.
         features: As in `fit`.
-        policies: Policies as `value` takes them, along a leading axis.
+        policies: Policies as `value` takes them, along a leading axis. For functions, that of every parameter.
         discount: As in `value`.
         start: As in `value`, or with a leading axis, one for each policy. It counts as known.
         horizon: As in `value`.
@@ -80,17 +81,14 @@ def evaluate(
         A pytree with the arrays `value`, `std_error` and `status`, each with an entry for every policy.
         The status is 0 if there is a value, and otherwise says why it is NaN: 1, the logs do not identify it;
         2, the fitted process never ends; 3, the logs have no next states; 4, a row is bad or an argument is
-        not finite. As in `value`, probabilities and the range of the discount are not checked.
+        not finite; 5, the iteration for a wide `feature_function` did not converge, and `batch_size=1` would
+        solve directly. As in `value`, probabilities and the range of the discount are not checked.
     """
     estimator = Estimator.of(summary, features, ridge, choose_method(method, transitions))
-    policies, start, steps = as_matrix(policies), as_float(start), Horizon.exact(horizon)
-    if len(policies.shape) < 3 or not policies.shape[0]:
-        raise AssertionError(f"policies needs a leading axis of one or more policies; got {policies.shape}.")
-    if len(policies.shape) > 3 and horizon is None:
-        raise AssertionError(f"Policies of shape {policies.shape} change by step, and so need a horizon.")
+    policies, count = estimator.features.read_policies(policies, horizon)
+    start, steps = jnp.asarray(start), Horizon.exact(horizon)
     chex.assert_rank(as_float(discount), 0, custom_message="discount must be one number; vmap over several.")
-    count = policies.shape[0]
-    if start.ndim > 1:
+    if own_starts := start.ndim > estimator.features.start_rank:
         require_shape("start", start, count, *start.shape[1:])
     if on_margins(estimator, count):
         estimator = replace(estimator, summary=ClusteredMargins.of(summary, estimator.features.tabular))
@@ -99,10 +97,15 @@ def evaluate(
     linear = linearise(estimator, as_float(discount), steps)
     most = affordable_terms(estimator, linear.model, steps) if batch_size is None else batch_size
     chex.assert_scalar_positive(most)
+    reference = estimator.features.reference_policy(policies, min(most, count))
+    # The gradient of the whole fit, which other methods need, costs each policy as much as forming Â.
+    if reference is not None and estimator.follows_theorem(horizon):
+        preconditioner = Preconditioner.of(linear.model, reference, linear.discount)
+        linear = replace(linear, model=replace(linear.model, preconditioner=preconditioner))
 
     def one(index: Array) -> Estimate:
         policy = jax.tree.map(lambda stack: stack[index], policies)
-        own_start = start[index] if start.ndim > 1 else start
+        own_start = start[index] if own_starts else start
         return estimate(linear, Quantity.value_of(estimator.features, policy, own_start, steps))[0]
 
     # Whole batches only: a remainder would be a second copy of the work to compile.

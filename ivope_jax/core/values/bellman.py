@@ -13,6 +13,7 @@ from .. import equations
 from ..model import Model
 from ..numerics.arithmetic import matmul, nan_unless
 from ..numerics.linalg import neumann_series
+from ..numerics.matrices import times, transposed_times
 from ..numerics.records import record
 from .horizon import Horizon, single_step
 from .identification import Path, Valueless
@@ -30,6 +31,7 @@ class Solution:
         identified: Whether the logs determine the target without a ridge.
         ends: Whether the discounted sum exists.
         usable: Whether there is an answer, perhaps thanks to a ridge.
+        stalled: Whether `ends` is false only because an iteration did not converge.
     """
 
     estimate: Array
@@ -39,6 +41,7 @@ class Solution:
     identified: Bool[Array, ""]
     ends: Bool[Array, ""]
     usable: Bool[Array, ""]
+    stalled: Bool[Array, ""]
 
     @staticmethod
     def of(
@@ -52,6 +55,7 @@ class Solution:
             identified=identified,
             ends=ends,
             usable=(identified | model.regularised) & ends,
+            stalled=jnp.asarray(False),
         )
 
     @property
@@ -71,10 +75,12 @@ def solve(
         return _solve_backwards(model, policy, target, discount, horizon, myopic)
     valueless = model.support.valueless(model, policy, discount)
     route = _by_state if model.features.solved_by_state else _by_feature
+    route = route if model.preconditioner is None else _by_iteration
     coefficients, values, path, converges = route(model, policy, target, discount, valueless)
     identified = model.support.identifies(model, path, valueless, myopic)
-    ends = converges & model.support.ends(model, path, valueless, policy, discount)
-    return Solution.of(model, path, coefficients, discount * values, identified, ends)
+    ends = model.support.ends(model, path, valueless, policy, discount)
+    solution = Solution.of(model, path, coefficients, discount * values, identified, converges & ends)
+    return replace(solution, stalled=(route is _by_iteration) & ends & ~converges)
 
 
 def _by_feature(
@@ -93,6 +99,28 @@ def _by_feature(
         Path(target=target, occupancies=occupancy[None], visits=0 * values),
         converges,
     )
+
+
+def _by_iteration(
+    model: Any, policy: Any, target: Array, discount: Array, valueless: Valueless
+) -> tuple[Array, Array, Path, Array]:
+    """Solve the d equations from products with Â = ν̂Φπ, each of which costs n × d where Â costs n × d²."""
+    following, reward, near = model.features.under(policy), model.reward_coefficients, model.preconditioner
+
+    def step(coefficients: Array) -> Array:
+        return discount * model.dynamics.expect(times(following, coefficients))
+
+    def step_back(occupancy: Array) -> Array:
+        return discount * transposed_times(following, model.dynamics.arrivals(occupancy))
+
+    solved = jnp.stack([near.solve(step, reward), near.transposed.solve(step_back, target)])
+    # Input that is not finite is not the iteration's failure, and its NaN must show in the estimate.
+    given = jax.tree.leaves((near, policy, reward, target, discount))
+    sound = jnp.stack([jnp.isfinite(leaf).all() for leaf in given]).all()
+    converges = jnp.isfinite(solved).all()
+    coefficients, occupancy = jnp.where(converges | ~sound, solved, 0)
+    values = times(following, coefficients)
+    return coefficients, values, Path(target=target, occupancies=occupancy[None], visits=0 * values), converges
 
 
 def _by_state(

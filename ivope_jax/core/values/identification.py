@@ -140,8 +140,11 @@ class SharedSupport(Support):
 
     def ends(self, model: "Model", path: Path, valueless: Valueless, policy: Any, discount: Array) -> Array:
         # Without endings, features that miss the constant could still give a finite undiscounted sum.
-        vanishes = (times(squared(model.features.under(policy)), jnp.ones_like(path.target)) == 0).any()
-        return (discount < 1) | vanishes | (self.may_end is not None and (self.may_end & (policy != 0)).any())
+        def may_end() -> Array:
+            vanishes = (times(squared(model.features.under(policy)), jnp.ones_like(path.target)) == 0).any()
+            return vanishes | (self.may_end is not None and (self.may_end & (policy != 0)).any())
+
+        return lax.cond(discount < 1, lambda: jnp.asarray(True), may_end)
 
 
 @record

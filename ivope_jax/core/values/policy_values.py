@@ -32,7 +32,7 @@ def value(
         horizon: The number of rewards to count; by default all.
     """
     table = model.features.read_policy(policy, horizon)
-    target = model.features.expected(policy_at(table, 0), as_float(start))
+    target = model.features.expected(policy_at(table, 0), start)
     return solve(model, table, target, as_float(discount), Horizon.exact(horizon)).value
 
 
@@ -52,7 +52,9 @@ def _masked(
         (target,) = transposed(jnp.zeros(entries.size).at[index].set(1).reshape(entries.shape))
         return solve(*lax.stop_gradient((model, policy, target, as_float(discount))), steps).usable
 
-    batch = max(2**22 // max(entries.size, len(nothing)), 1)
+    # With a horizon, each entry's target is followed through every next state.
+    states = 0 if horizon is None else model.features.policy_shape[0]
+    batch = max(2**22 // max(entries.size, len(nothing), states), 1)
     return nan_unless(
         lax.map(usable, jnp.arange(entries.size), batch_size=batch).reshape(entries.shape), entries
     )

@@ -10,7 +10,6 @@ from jaxtyping import Float
 
 from ..features.contract import Features
 from ..model import Model
-from ..numerics.arithmetic import as_float
 from ..numerics.records import record
 from .bellman import Solution, policy_at, solve
 from .horizon import Horizon
@@ -34,7 +33,7 @@ class Quantity:
     def value_of(features: Features, policy: Any, start: ArrayLike, horizon: Horizon | None) -> "Quantity":
         """Return one policy's value from a start, after checking their shapes."""
         policy = features.read_policy(policy, horizon.room if horizon else None)
-        target = features.expected(policy_at(policy, 0), as_float(start))
+        target = features.expected(policy_at(policy, 0), start)
         return Quantity(
             policies=jax.tree.map(lambda x: x[None], policy), targets=target[None], signs=jnp.ones(1)
         )

@@ -1,0 +1,228 @@
+"""Features given as a function φ(state, action), whose policies are functions too."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float
+
+from ..numerics.arithmetic import as_float, matmul
+from ..numerics.computed import ComputedRows, as_column, by_rows, result_on_rows
+from ..numerics.records import record, static
+from ..numerics.rows import Rows, fold_rows, map_rows
+from ..numerics.shapes import require_shape
+from .per_row import PerRow
+
+# Iteration takes dozens of passes over the rows, which a batch shares. Forming B̂ costs each policy d² a row.
+LEAST_WIDTH, LEAST_POLICIES = 256, 8
+
+
+@record
+class Decisions:
+    """A policy's function, with what it does at each next state, so that a network is run only once.
+
+    Attributes:
+        made: The chances of the listed actions if it is `random`, and otherwise the actions.
+    """
+
+    function: Partial | None
+    made: Array
+    random: bool = static()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As for a table: states, then what is done in each."""
+        return len(self.made), self.made[0].size
+
+
+@record
+class _Mixed(Rows):
+    """Σₐ chance(a) φ(state, a). In the products only the chances and the vector differ between policies."""
+
+    function: Partial
+    states: Array
+    actions: Array
+    chances: Float[Array, "n A"]
+    goes_on: Bool[Array, " n"]
+    width: int = static()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.states), self.width
+
+    def _terms(self, rows: Array) -> tuple[Float[Array, "A m"], Float[Array, "A m d"]]:
+        states = self.states[rows]
+
+        def taking(action: Array) -> Array:
+            return as_float(self.function(states, jnp.broadcast_to(action, (len(rows), *action.shape))))
+
+        return self.chances[rows].T * self.goes_on[rows][None, :], jax.vmap(taking)(self.actions)
+
+    def block(self, rows: Array) -> Array:
+        chances, features = self._terms(rows)
+        return sum(chances[action, :, None] * features[action] for action in range(len(chances)))  # type: ignore[return-value]
+
+    def times(self, vector: Array) -> Array:
+        def values(rows: Array) -> Array:
+            chances, features = self._terms(rows)
+            return (chances * matmul(features.reshape(-1, self.width), vector).reshape(chances.shape)).sum(0)
+
+        return map_rows(values, len(self.states), len(self.actions) * self.width)
+
+    def transposed_times(self, vector: Array) -> Array:
+        def add(total: Array, rows: Array, weight: Array) -> Array:
+            chances, features = self._terms(rows)
+            return total + matmul((chances * weight[None, :]).ravel(), features.reshape(-1, self.width))
+
+        return fold_rows(add, jnp.zeros(self.width), vector, len(self.actions) * self.width)
+
+
+def _unless_ended(function: Partial, states: Array, actions: Array, goes_on: Array) -> Array:
+    return goes_on[:, None] * function(states, actions)
+
+
+@record
+class FeatureFunction(PerRow):
+    """A policy is a `Partial` of states, and a start is an array of equally likely states."""
+
+    rows: ComputedRows
+    next_states: Array
+    goes_on: Bool[Array, " n"]
+    actions: Array | None
+
+    computed = True
+
+    @property
+    def array(self) -> Any:
+        return self
+
+    @property
+    def policy_shape(self) -> tuple[int, ...]:
+        listed = self.rows.arrays[1][0].size if self.actions is None else len(self.actions)
+        return len(self.next_states), listed
+
+    @property
+    def start_rank(self) -> int:
+        return self.next_states.ndim
+
+    @property
+    def solve_entries(self) -> int:
+        return max(self.policy_shape[0] * self.policy_shape[1], self.width**2)
+
+    def read_policies(self, policies: Any, horizon: int | None) -> tuple[Any, int]:
+        sizes = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(_require_function(policies))}
+        if len(sizes) != 1 or sizes & {(), (0,)}:
+            raise AssertionError(
+                "policies needs parameters that all have the same leading axis, of one or more policies: "
+                "pass Partial(apply, stacked_params), and let apply close over what the policies share."
+            )
+        return policies, sizes.pop()[0]
+
+    def read_policy(self, policy: Any, horizon: int | None) -> Decisions:
+        if horizon is not None:
+            chex.assert_scalar_positive(horizon)
+        return self._decide(_require_function(policy), self.next_states)
+
+    def reference_policy(self, policies: Any, batch: int) -> Decisions | None:
+        if self.width < LEAST_WIDTH or batch < LEAST_POLICIES:
+            return None
+        if not self._is_random(jax.tree.map(lambda stack: stack[0], policies)):
+            return None  # Each policy has features of its own, so a batch shares no work.
+        return Decisions(function=None, made=jnp.full(self.policy_shape, 1 / self.policy_shape[1]), random=True)
+
+    def under(self, policy: Decisions) -> Rows:  # type: ignore[override]
+        return self._under(policy, self.next_states, self.goes_on)
+
+    def expected(self, policy: Decisions, start: ArrayLike) -> Array:  # type: ignore[override]
+        states = as_column(start)
+        require_shape("start", states, "m", *self.next_states.shape[1:])
+        if not len(states):
+            raise AssertionError("start needs one or more states.")
+        assert policy.function is not None
+        first = self._under(self._decide(policy.function, states), states, jnp.ones(len(states), bool))
+        return first.transposed_times(jnp.ones(len(states))) / len(states)
+
+    def _is_random(self, policy: Partial) -> bool:
+        row, action = result_on_rows("policy", policy, self.next_states), self.rows.arrays[1].shape[1:]
+        if self.actions is not None and row == self.actions.shape[:1]:
+            return True
+        if row != action:
+            chances = "give feature_function its actions" if self.actions is None else "return one for each"
+            listed = "" if self.actions is None else f" of the {len(self.actions)} actions"
+            raise AssertionError(
+                f"policy gives the shape {row} for each state, but a logged action has {action}. "
+                f"For probabilities, {chances}{listed}."
+            )
+        return False
+
+    def _decide(self, policy: Partial, states: Array) -> Decisions:
+        random = self._is_random(policy)
+        made = map_rows(lambda rows: as_column(policy(states[rows])), len(states), self.width)
+        return Decisions(function=policy, made=made, random=random)
+
+    def _under(self, policy: Decisions, states: Array, goes_on: Array) -> Rows:
+        function = self.rows.function
+        if self.actions is None or not policy.random:
+            ending = Partial(_unless_ended, function)
+            return replace(self.rows, function=ending, arrays=(states, policy.made, goes_on))
+        return _Mixed(
+            function=function,
+            states=states,
+            actions=self.actions,
+            chances=policy.made,
+            goes_on=goes_on,
+            width=self.width,
+        )
+
+
+def _require_function(policy: Any) -> Partial:
+    if not isinstance(policy, Partial):
+        raise AssertionError(
+            "With feature_function, a policy is a function of states: pass jax.tree_util.Partial(apply, params)."
+        )
+    return policy
+
+
+def feature_function(
+    function: Callable[[Array, Array], Array],
+    *,
+    state: ArrayLike,
+    action: ArrayLike,
+    next_state: ArrayLike,
+    ended: ArrayLike | None = None,
+    actions: ArrayLike | None = None,
+) -> FeatureFunction:
+    """Give the `features` of a per-row summary as a function, so that no (n, d) array is ever held.
+
+    A `policy` is then `jax.tree_util.Partial(apply, params)`, where `apply(params, states)` gives m states
+    their (m, A) probabilities of `actions`, or else their actions. It is the same at every step. For
+    `evaluate`, every parameter has a leading axis of policies. A `start` is an array of equally likely states.
+
+    Args:
+        function: φ, from m states and m actions to (m, d). The rules are those of `by_rows`.
+        state: The logged states, along the first axis.
+        action: The logged actions, along the first axis.
+        next_state: Of the shape of `state`. It is not read where a row `ended`.
+        ended: Whether each row ends its episode; by default none does.
+        actions: The A actions to which policies give probabilities, along the first axis.
+    """
+    state, action, next_state = map(as_column, (state, action, next_state))
+    require_shape("state", state, "n", *state.shape[1:])
+    require_shape("action", action, len(state), *action.shape[1:])
+    require_shape("next_state", next_state, *state.shape)
+    goes_on = jnp.ones(len(state), bool) if ended is None else jnp.asarray(ended) == 0
+    require_shape("ended", goes_on, len(state))
+    if actions is not None:
+        require_shape("actions", actions := as_column(actions), "A", *action.shape[1:])
+    return FeatureFunction(
+        rows=by_rows(function, state, action),
+        next_states=jnp.where(goes_on.reshape(-1, *[1] * (state.ndim - 1)), next_state, state),
+        goes_on=goes_on,
+        actions=actions,
+    )

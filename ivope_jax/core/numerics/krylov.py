@@ -1,0 +1,44 @@
+"""Linear systems that are known only by their products with vectors."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from .arithmetic import divide, matmul, tolerance
+
+MOST_STEPS = 100
+
+
+def minimal_residual(operator: Callable[[Array], Array], right: Float[Array, " d"]) -> Float[Array, " d"]:
+    """Solve operator(x) = right by GMRES in its GCR form, or return NaN. It has no derivative.
+
+    Each step takes one product, and none is spent on a restart or a first residual, as in
+    `jax.scipy.sparse.linalg.gmres`.
+    """
+    size = jnp.abs(right).max()  # So that no square underflows, however small a tangent is.
+    right = divide(right, size)
+    enough, most = tolerance(2 / 3) * jnp.linalg.norm(right), min(MOST_STEPS, len(right) + 1)
+
+    def unfinished(carry: tuple[Array, ...]) -> Array:
+        return (carry[0] < most) & (jnp.linalg.norm(carry[2]) > enough)
+
+    def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        step, solution, residual, direction, directions, images = carry
+        image = operator(direction)
+        for _ in range(2):  # Once would lose orthogonality.
+            overlap = matmul(images, image)
+            direction, image = direction - matmul(overlap, directions), image - matmul(overlap, images)
+        direction, image = (vector / jnp.linalg.norm(image) for vector in (direction, image))
+        length = matmul(image, residual)
+        left = residual - length * image
+        # A residual that has hardly moved is no new direction. The image is one, in the same Krylov space.
+        following = jnp.where(jnp.linalg.norm(left) < 0.9 * jnp.linalg.norm(residual), left, image)
+        directions, images = directions.at[step].set(direction), images.at[step].set(image)
+        return step + 1, solution + length * direction, left, following, directions, images
+
+    empty = jnp.zeros((most, len(right)))
+    first = jnp.zeros((), int), jnp.zeros_like(right), right, right, empty, empty
+    solution, residual = lax.while_loop(unfinished, advance, first)[1:3]
+    return jnp.where(jnp.linalg.norm(residual) <= enough, size * solution, jnp.nan)
