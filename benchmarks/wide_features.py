@@ -19,7 +19,7 @@ from ivope_jax import core
 from .harness import compare, peak_gigabytes, print_machine, timed
 
 DISCOUNT, POLICIES, STEPS, CHUNK = 0.9, 20, 50, 1000
-ANGLES, SPEEDS = np.arange(14) * 2 * np.pi / 14, np.linspace(-7.5, 7.5, 12)
+ANGLES, SPEEDS = np.arange(14) * 2 * np.pi / 14, np.linspace(-6, 6, 12)
 # A state is (cos angle, sin angle, speed). These units put neighbouring bumps one apart.
 UNITS = np.array([14 / (2 * np.pi), 14 / (2 * np.pi), 1 / (SPEEDS[1] - SPEEDS[0])])
 CENTRES = UNITS * np.array([(np.cos(angle), np.sin(angle), speed) for angle in ANGLES for speed in SPEEDS])

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float
 from ..numerics.arithmetic import as_float, matmul
 from ..numerics.computed import ComputedRows, as_column, by_rows, result_on_rows
 from ..numerics.records import record, static
-from ..numerics.rows import Rows, fold_rows, map_rows
+from ..numerics.rows import Rows, fold_rows, map_rows, narrowed
 from ..numerics.shapes import require_shape
 from .per_row import PerRow
 
@@ -73,14 +73,14 @@ class _Mixed(Rows):
             chances, features = self._terms(rows)
             return (chances * matmul(features.reshape(-1, self.width), vector).reshape(chances.shape)).sum(0)
 
-        return map_rows(values, len(self.states), len(self.actions) * self.width)
+        return map_rows(values, len(self.states), narrowed(len(self.actions) * self.width))
 
     def transposed_times(self, vector: Array) -> Array:
         def add(total: Array, rows: Array, weight: Array) -> Array:
             chances, features = self._terms(rows)
             return total + matmul((chances * weight[None, :]).ravel(), features.reshape(-1, self.width))
 
-        return fold_rows(add, jnp.zeros(self.width), vector, len(self.actions) * self.width)
+        return fold_rows(add, jnp.zeros(self.width), vector, narrowed(len(self.actions) * self.width))
 
 
 def _unless_ended(function: Partial, states: Array, actions: Array, goes_on: Array) -> Array:

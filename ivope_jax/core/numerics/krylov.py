@@ -9,6 +9,8 @@ from jaxtyping import Float
 from .arithmetic import divide, matmul, tolerance
 
 MOST_STEPS = 100
+# No relative residual below this is worth another pass over the rows.
+FINEST = 1e-9
 
 
 def minimal_residual(operator: Callable[[Array], Array], right: Float[Array, " d"]) -> Float[Array, " d"]:
@@ -19,10 +21,15 @@ def minimal_residual(operator: Callable[[Array], Array], right: Float[Array, " d
     """
     size = jnp.abs(right).max()  # So that no square underflows, however small a tangent is.
     right = divide(right, size)
-    enough, most = tolerance(2 / 3) * jnp.linalg.norm(right), min(MOST_STEPS, len(right) + 1)
+    most = min(MOST_STEPS, len(right) + 1)
+
+    def excess(solution: Array, residual: Array) -> Array:
+        # A poor preconditioner can make the right side far longer than the solution.
+        length = jnp.minimum(jnp.linalg.norm(right), jnp.linalg.norm(solution))
+        return jnp.linalg.norm(residual) - max(tolerance(2 / 3), FINEST) * length
 
     def unfinished(carry: tuple[Array, ...]) -> Array:
-        return (carry[0] < most) & (jnp.linalg.norm(carry[2]) > enough)
+        return (carry[0] < most) & (excess(*carry[1:3]) > 0)
 
     def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         step, solution, residual, direction, directions, images = carry
@@ -41,4 +48,4 @@ def minimal_residual(operator: Callable[[Array], Array], right: Float[Array, " d
     empty = jnp.zeros((most, len(right)))
     first = jnp.zeros((), int), jnp.zeros_like(right), right, right, empty, empty
     solution, residual = lax.while_loop(unfinished, advance, first)[1:3]
-    return jnp.where(jnp.linalg.norm(residual) <= enough, size * solution, jnp.nan)
+    return jnp.where(excess(solution, residual) <= 0, size * solution, jnp.nan)

@@ -33,13 +33,13 @@ class Rows(ABC):
         """Return some of the rows."""
 
     def times(self, vector: Array) -> Array:
-        return map_rows(lambda rows: matmul(self.block(rows), vector), *self.shape)
+        return map_rows(lambda rows: matmul(self.block(rows), vector), self.shape[0], narrowed(self.shape[1]))
 
     def transposed_times(self, vector: Array) -> Array:
         def add(total: Array, rows: Array, weight: Array) -> Array:
             return total + matmul(weight, self.block(rows))
 
-        return fold_rows(add, jnp.zeros(self.shape[1]), vector, self.shape[1])
+        return fold_rows(add, jnp.zeros(self.shape[1]), vector, narrowed(self.shape[1]))
 
     def cross(self, weight: Array, right: "Matrix") -> Array:
         def add(total: Array, rows: Array, weight: Array) -> Array:
@@ -105,6 +105,11 @@ class _Scaled(Rows):
 def block(matrix: Matrix, rows: Array) -> Array:
     """Write out some rows of any matrix."""
     return matrix.block(rows) if isinstance(matrix, Rows) else matrix[rows]
+
+
+def narrowed(width: int) -> int:
+    """Return the entries to count for a row in a product with a vector, which is faster in longer chunks."""
+    return -(-width // 4)
 
 
 def chunk_length(num_rows: int, entries_per_row: int) -> int:

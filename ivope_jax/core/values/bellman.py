@@ -113,7 +113,10 @@ def _by_iteration(
     def step_back(occupancy: Array) -> Array:
         return discount * transposed_times(following, model.dynamics.arrivals(occupancy))
 
-    solved = jnp.stack([near.solve(step, reward), near.transposed.solve(step_back, target)])
+    forward, backward = near.solvers(following)
+    coefficients = lax.custom_linear_solve(lambda x: x - step(x), reward, forward, backward)
+    occupancy = lax.custom_linear_solve(lambda x: x - step_back(x), target, backward, forward)
+    solved = jnp.stack([coefficients, occupancy])
     # Input that is not finite is not the iteration's failure, and its NaN must show in the estimate.
     given = jax.tree.leaves((near, policy, reward, target, discount))
     sound = jnp.stack([jnp.isfinite(leaf).all() for leaf in given]).all()
