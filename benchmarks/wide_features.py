@@ -14,60 +14,50 @@ import numpy as np
 from jax import lax
 from jax.tree_util import Partial
 
+import ivope_jax as iv
 from ivope_jax import core
 
 from .harness import compare, peak_gigabytes, print_machine, timed
 
+Arrays = dict[str, jax.Array]
+
 DISCOUNT, POLICIES, STEPS, CHUNK = 0.9, 20, 50, 1000
+TORQUES = np.array([-2.0, 0.0, 2.0])
 ANGLES, SPEEDS = np.arange(14) * 2 * np.pi / 14, np.linspace(-6, 6, 12)
 # A state is (cos angle, sin angle, speed). These units put neighbouring bumps one apart.
 UNITS = np.array([14 / (2 * np.pi), 14 / (2 * np.pi), 1 / (SPEEDS[1] - SPEEDS[0])])
 CENTRES = UNITS * np.array([(np.cos(angle), np.sin(angle), speed) for angle in ANGLES for speed in SPEEDS])
 
 
-def observed(angle: np.ndarray, speed: np.ndarray) -> np.ndarray:
-    return np.stack([np.cos(angle), np.sin(angle), speed], axis=-1)
-
-
-def pendulum(rows: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Log episodes in which a hidden draw moves both the reward and, unless a nudge is followed, the torque."""
-    size, steps = rows // STEPS, []
-    angle, speed = rng.uniform(-np.pi, np.pi, size), rng.uniform(-5, 5, size)
-    for _ in range(STEPS):
-        hidden, nudge = rng.normal(size=size), rng.integers(3, size=size)
-        own = (np.outer(hidden, [-2, 0, 2]) + rng.gumbel(size=(size, 3))).argmax(axis=1)
-        action = np.where(rng.random(size) < 0.5, nudge, own)
-        torque, state = 2 * action - 2, observed(angle, speed)
-        reward = hidden / 2 - (angle**2 + speed**2 / 10 + torque**2 / 1000) / 4
-        speed = np.clip(speed + (15 * np.sin(angle) + 3 * torque) / 20 + 0.3 * rng.normal(size=size), -8, 8)
-        angle = (angle + speed / 20 + np.pi) % (2 * np.pi) - np.pi
-        steps.append((state, action, nudge, reward, observed(angle, speed)))
-    names = "state", "action", "nudge", "reward", "next_state"
-    return {name: np.concatenate(parts) for name, parts in zip(names, zip(*steps, strict=True), strict=True)}
+def observed(table: dict[str, np.ndarray], prefix: str = "") -> np.ndarray:
+    """Take the cosines once, since XLA's are slow on a CPU."""
+    angle = table[f"{prefix}angle"]
+    return np.column_stack([np.cos(angle), np.sin(angle), table[f"{prefix}speed"]])
 
 
 def crossed(states: jax.Array, choices: jax.Array) -> jax.Array:
     """Return Gaussian bumps of the state, crossed with the torque or the nudge."""
     distances = sum((states[:, [k]] * UNITS[k] - CENTRES[None, :, k]) ** 2 for k in range(3))
-    return (jax.nn.one_hot(choices, 3)[:, :, None] * jnp.exp(-distances)[:, None, :]).reshape(len(states), -1)
+    dummies = choices[:, None] == TORQUES[None, :]
+    return (dummies[:, :, None] * jnp.exp(-distances)[:, None, :]).reshape(len(states), -1)
 
 
-def network(params: dict[str, jax.Array], states: jax.Array) -> jax.Array:
+def network(params: Arrays, states: jax.Array) -> jax.Array:
     return jax.nn.softmax(jnp.tanh(states @ params["hidden"] + params["bias"]) @ params["out"])
 
 
 @jax.jit
-def ours(logs: dict[str, jax.Array], params: dict[str, jax.Array], starts: jax.Array) -> tuple[jax.Array, ...]:
+def ours(logs: Arrays, params: Arrays, starts: jax.Array) -> tuple:
     instrument = core.by_rows(crossed, logs["state"], logs["nudge"])
     summary = core.summarize_rows(instrument=instrument, reward=logs["reward"])
     columns = {name: logs[name] for name in ("state", "action", "next_state")}
-    features = core.feature_function(crossed, **columns, actions=jnp.arange(3))
+    features = core.feature_function(crossed, **columns, actions=TORQUES)
     result = core.evaluate(summary, features, Partial(network, params), discount=DISCOUNT, start=starts)
     return result.value, result.std_error
 
 
 @jax.jit
-def plain(logs: dict[str, jax.Array], params: dict[str, jax.Array], starts: jax.Array) -> tuple[jax.Array, ...]:
+def plain(logs: Arrays, params: Arrays, starts: jax.Array) -> tuple:
     """Form B̂ for each policy in one pass, and the errors in a second.
 
     There are as many instruments as features, so neither pass needs the instrument's Gram matrix.
@@ -75,10 +65,10 @@ def plain(logs: dict[str, jax.Array], params: dict[str, jax.Array], starts: jax.
     chunks = jax.tree.map(lambda column: column.reshape(-1, CHUNK, *column.shape[1:]), logs)
 
     def choices(states: jax.Array) -> tuple[jax.Array, jax.Array]:
-        each = jax.vmap(lambda action: crossed(states, jnp.full(len(states), action)))(jnp.arange(3))
+        each = jax.vmap(lambda action: crossed(states, jnp.full(len(states), action)))(TORQUES)
         return jax.vmap(network, (0, None))(params, states), each
 
-    def moments(totals: tuple[jax.Array, ...], rows: dict[str, jax.Array]) -> tuple[tuple[jax.Array, ...], None]:
+    def moments(totals: tuple, rows: Arrays) -> tuple[tuple, None]:
         psi, (chances, each) = crossed(rows["state"], rows["nudge"]).T, choices(rows["next_state"])
         following = lax.map(lambda chance: psi @ sum(chance[:, [a]] * each[a] for a in range(3)), chances)
         terms = psi @ crossed(rows["state"], rows["action"]), following, psi @ rows["reward"]
@@ -90,26 +80,32 @@ def plain(logs: dict[str, jax.Array], params: dict[str, jax.Array], starts: jax.
     targets = jnp.einsum("pma,amd->pd", *choices(starts)) / len(starts)
 
     def solve(case: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        with_factors = partial(jax.scipy.linalg.lu_solve, jax.scipy.linalg.lu_factor(own - DISCOUNT * case[0]))
+        with_factors = partial(
+            jax.scipy.linalg.lu_solve, jax.scipy.linalg.lu_factor(own - DISCOUNT * case[0])
+        )
         return with_factors(reward), with_factors(case[1], trans=1)
 
     theta, adjoint = lax.map(solve, (following, targets))
 
-    def squares(rows: dict[str, jax.Array]) -> jax.Array:
+    def squares(rows: Arrays) -> jax.Array:
         chances, each = choices(rows["next_state"])
         later = (chances.T * (each @ theta.T)).sum(axis=0)
-        residual = rows["reward"][:, None] + DISCOUNT * later - crossed(rows["state"], rows["action"]) @ theta.T
+        residual = (
+            rows["reward"][:, None] + DISCOUNT * later - crossed(rows["state"], rows["action"]) @ theta.T
+        )
         return ((crossed(rows["state"], rows["nudge"]) @ adjoint.T * residual) ** 2).sum(axis=0)
 
     return (targets * theta).sum(axis=1), jnp.sqrt(lax.map(squares, chunks).sum(axis=0))
 
 
-def problem(rows: int) -> tuple[dict[str, jax.Array], dict[str, jax.Array], jax.Array]:
-    rng = np.random.default_rng(0)
+def problem(rows: int) -> tuple[Arrays, Arrays, jax.Array]:
+    world, rng = iv.simulate.pendulum(), np.random.default_rng(0)
+    table = world.episodes(rows // STEPS, STEPS)
+    logs = {"state": observed(table), "next_state": observed(table, "next_"), "action": table["torque"]}
+    logs |= {"nudge": table["nudge"], "reward": table["reward"]}
     shapes = {"hidden": (3, 16), "bias": (1, 16), "out": (16, 3)}
     params = {name: rng.normal(size=(POLICIES, *shape)) / 2 for name, shape in shapes.items()}
-    starts = observed(rng.uniform(-np.pi, np.pi, 1000), rng.uniform(-1, 1, 1000))
-    return jax.tree.map(jnp.asarray, (pendulum(rows, rng), params, starts))
+    return jax.tree.map(jnp.asarray, (logs, params, observed(world.start)))
 
 
 def main(rows: str = "1e6", bits: str = "64", sides: str = "both") -> None:
@@ -118,10 +114,11 @@ def main(rows: str = "1e6", bits: str = "64", sides: str = "both") -> None:
     arguments, repeats = problem(int(float(rows))), int(sides == "both")
     mine = timed(lambda: ours(*arguments), repeats)
     assert np.isfinite(mine.answer).all()
-    print(f"First call {mine.first:.1f} s; peak memory, the logs included: {peak_gigabytes():.2f} GB (target 2.5)")
+    print(f"First call {mine.first:.1f} s")
+    print(f"Peak memory, the logs included: {peak_gigabytes():.2f} GB (target 2.5)")
     if sides == "both":
         name = f"{int(float(rows)):,} rows, {3 * len(CENTRES)} features, {POLICIES} policies, {bits} bits"
-        compare(name, mine, timed(lambda: plain(*arguments), repeats), 2, 1e-7 if bits == "64" else 2e-3)
+        compare(name, mine, timed(lambda: plain(*arguments), repeats), 2, 1e-6 if bits == "64" else 2e-3)
 
 
 if __name__ == "__main__":

@@ -15,14 +15,14 @@ from .dense_views import (
     transition_matrix,
     transition_moment,
 )
+from .features.function import feature_function
 from .learning.ascent import Ascent
 from .learning.optimize import optimize
 from .methods.estimator import fit
 from .model import Model
-from .summaries.rows import mean, summarize_rows
-from .summaries.merge import merge
 from .numerics.computed import by_rows
-from .features.function import feature_function
+from .summaries.merge import merge
+from .summaries.rows import mean, summarize_rows
 from .summaries.summarize import Transitions, summarize
 from .summaries.summary import Summary
 from .uncertainty.evaluate import evaluate

@@ -22,7 +22,21 @@ def on_model(function, *arguments, **options):
     return lambda summary: function(core.fit(summary), *arguments, **options)
 
 
+def wide(state, action):
+    return jax.nn.one_hot(2 * state + action, 256)
+
+
+def on_functions(summary):
+    state, action = np.indices((2**12, 2)).reshape(2, -1) % 2  # Enough rows to be solved by iteration.
+    features = core.feature_function(wide, state=state, action=action, next_state=state, actions=np.arange(2))
+    policies = jax.tree_util.Partial(lambda table, states: table[states], np.full((8, 2, 2), 0.5))
+    summary = core.summarize_rows(instrument=core.by_rows(wide, state, action), reward=state)
+    return core.evaluate(summary, features, policies, discount=0.9, start=np.arange(2))
+
+
 CALLS = {
+    "by_rows": lambda summary: core.summarize_rows(instrument=core.by_rows(abs, POLICY), reward=START),
+    "feature_function": on_functions,
     "summarize": lambda summary: core.summarize(ROWS, **SIZES, max_cells=500),
     "summarize_rows": lambda summary: core.summarize_rows(instrument=POLICY, reward=START),
     "mean": lambda summary: core.mean(core.summarize_rows(instrument=POLICY, reward=START), POLICY),

@@ -86,8 +86,8 @@ class Features(ABC):
             raise AssertionError(f"Policies of shape {shape} change by step, and so need a horizon.")
         return policies, shape[0]
 
-    def reference_policy(self, policies: Any, batch: int) -> Any:
-        """Return a policy to iterate from, if so many at once are solved faster that way than by forming Â."""
+    def reference_policy(self, policies: Any, count: int) -> Any:
+        """Return a policy to iterate from, if that solves so many faster than forming each one's Â."""
         return None
 
     def state_values(self, policy: Any, coefficients: Float[Array, " d"]) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import chex
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from ..numerics.arithmetic import as_float, matmul
 from ..numerics.computed import ComputedRows, as_column, by_rows, result_on_rows
@@ -19,8 +20,8 @@ from ..numerics.rows import Rows, fold_rows, map_rows, narrowed
 from ..numerics.shapes import require_shape
 from .per_row import PerRow
 
-# Iteration takes dozens of passes over the rows, which a batch shares. Forming B̂ costs each policy d² a row.
-LEAST_WIDTH, LEAST_POLICIES = 256, 8
+# Forming Â costs d² a row. Iteration costs d a row a dozen times over, for the instrument and each action.
+WIDTH_PER_ACTION, LEAST_ROWS_PER_FEATURE, LEAST_POLICIES = 64, 32, 8
 
 
 @record
@@ -49,7 +50,7 @@ class _Mixed(Rows):
     states: Array
     actions: Array
     chances: Float[Array, "n A"]
-    goes_on: Bool[Array, " n"]
+    goes_on: Float[Array, " n"]
     width: int = static()
 
     @property
@@ -66,7 +67,7 @@ class _Mixed(Rows):
 
     def block(self, rows: Array) -> Array:
         chances, features = self._terms(rows)
-        return sum(chances[action, :, None] * features[action] for action in range(len(chances)))  # type: ignore[return-value]
+        return reduce(jnp.add, (chances[j, :, None] * features[j] for j in range(len(chances))))
 
     def times(self, vector: Array) -> Array:
         def values(rows: Array) -> Array:
@@ -93,7 +94,7 @@ class FeatureFunction(PerRow):
 
     rows: ComputedRows
     next_states: Array
-    goes_on: Bool[Array, " n"]
+    goes_on: Float[Array, " n"]
     actions: Array | None
 
     computed = True
@@ -129,12 +130,14 @@ class FeatureFunction(PerRow):
             chex.assert_scalar_positive(horizon)
         return self._decide(_require_function(policy), self.next_states)
 
-    def reference_policy(self, policies: Any, batch: int) -> Decisions | None:
-        if self.width < LEAST_WIDTH or batch < LEAST_POLICIES:
+    def reference_policy(self, policies: Any, count: int) -> Decisions | None:
+        rows, listed = self.policy_shape
+        wide = WIDTH_PER_ACTION * (listed + 1) <= self.width <= rows // LEAST_ROWS_PER_FEATURE
+        if not wide or count < LEAST_POLICIES:
             return None
         if not self._is_random(jax.tree.map(lambda stack: stack[0], policies)):
             return None  # Each policy has features of its own, so a batch shares no work.
-        return Decisions(function=None, made=jnp.full(self.policy_shape, 1 / self.policy_shape[1]), random=True)
+        return Decisions(function=None, made=jnp.full((rows, listed), 1 / listed), random=True)
 
     def under(self, policy: Decisions) -> Rows:  # type: ignore[override]
         return self._under(policy, self.next_states, self.goes_on)
@@ -145,7 +148,7 @@ class FeatureFunction(PerRow):
         if not len(states):
             raise AssertionError("start needs one or more states.")
         assert policy.function is not None
-        first = self._under(self._decide(policy.function, states), states, jnp.ones(len(states), bool))
+        first = self._under(self._decide(policy.function, states), states, jnp.ones(len(states)))
         return first.transposed_times(jnp.ones(len(states))) / len(states)
 
     def _is_random(self, policy: Partial) -> bool:
@@ -184,7 +187,8 @@ class FeatureFunction(PerRow):
 def _require_function(policy: Any) -> Partial:
     if not isinstance(policy, Partial):
         raise AssertionError(
-            "With feature_function, a policy is a function of states: pass jax.tree_util.Partial(apply, params)."
+            "With feature_function, a policy is a function of states. "
+            "Pass jax.tree_util.Partial(apply, params)."
         )
     return policy
 
@@ -202,27 +206,28 @@ def feature_function(
 
     A `policy` is then `jax.tree_util.Partial(apply, params)`, where `apply(params, states)` gives m states
     their (m, A) probabilities of `actions`, or else their actions. It is the same at every step. For
-    `evaluate`, every parameter has a leading axis of policies. A `start` is an array of equally likely states.
+    `evaluate`, every parameter has a leading axis of policies. A `start` is an array of equally likely
+    states.
 
     Args:
         function: φ, from m states and m actions to (m, d). The rules are those of `by_rows`.
         state: The logged states, along the first axis.
         action: The logged actions, along the first axis.
         next_state: Of the shape of `state`. It is not read where a row `ended`.
-        ended: Whether each row ends its episode; by default none does.
+        ended: Whether each row ends its episode; by default none does. Values but 0 and 1 give NaN.
         actions: The A actions to which policies give probabilities, along the first axis.
     """
     state, action, next_state = map(as_column, (state, action, next_state))
     require_shape("state", state, "n", *state.shape[1:])
     require_shape("action", action, len(state), *action.shape[1:])
     require_shape("next_state", next_state, *state.shape)
-    goes_on = jnp.ones(len(state), bool) if ended is None else jnp.asarray(ended) == 0
-    require_shape("ended", goes_on, len(state))
+    require_shape("ended", ended := jnp.zeros(len(state)) if ended is None else as_float(ended), len(state))
+    goes_on = jnp.where((ended == 0) | (ended == 1), 1 - ended, jnp.nan)
     if actions is not None:
         require_shape("actions", actions := as_column(actions), "A", *action.shape[1:])
     return FeatureFunction(
         rows=by_rows(function, state, action),
-        next_states=jnp.where(goes_on.reshape(-1, *[1] * (state.ndim - 1)), next_state, state),
+        next_states=jnp.where(goes_on.reshape(-1, *[1] * (state.ndim - 1)) != 0, next_state, state),
         goes_on=goes_on,
         actions=actions,
     )

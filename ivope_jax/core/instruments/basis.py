@@ -68,6 +68,6 @@ class Basis(Instrument):
     def merged(self, others: Sequence["Basis"], counts: Sequence[Array]) -> "Basis":
         """Return the instrument of its own rows followed by the others', given each one's counts."""
         raise AssertionError(
-            "merge needs results of summarize_rows whose instruments have the same columns, and are all arrays "
-            "or all by_rows. For summaries from to_core, join the tables and fit again."
+            "merge needs results of summarize_rows whose instruments have the same columns, and are all "
+            "arrays or all by_rows. For summaries from to_core, join the tables and fit again."
         )

@@ -121,7 +121,8 @@ def climb(
         return found.value - as_float(pessimism) * found.std_error
 
     def magnification(params: Any) -> Array:
-        return amplification(linear.model, features.read_policy(apply(params), horizon and horizon.room), gamma, horizon)
+        policy = features.read_policy(apply(params), horizon.room if horizon else None)
+        return amplification(linear.model, policy, gamma, horizon)
 
     def limit(first: Array) -> Array:
         return amplification_limit(first, gamma)

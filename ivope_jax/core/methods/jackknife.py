@@ -48,8 +48,8 @@ class Jackknife(Method):
             )
         if features.computed and summary.cluster is not None:
             return (
-                f"With clusters, method={self.name!r} needs a table of rows by features, which features given "
-                "as a function never form. Pass the features as an array, or use method='two_stage'."
+                f"With clusters, method={self.name!r} needs a table of rows by features, which features "
+                "given as a function never form. Pass the features as an array, or use method='two_stage'."
             )
         for name, size in _cluster_tables(summary, features).items():
             if size > LARGEST_WORKSPACE:

@@ -57,7 +57,7 @@ def result_on_rows(name: str, function: Partial, *arrays: Array) -> tuple[int, .
 def by_rows(function: Callable[..., Array], *arrays: ArrayLike) -> ComputedRows:
     """Stand for the (n, k) matrix `function(*arrays)`, which is computed in chunks and never held whole.
 
-    Pass it as the `instrument` of `summarize_rows`.
+    Pass it as the `instrument` of `summarize_rows`, or to `mean`.
 
     Args:
         function: A JAX function from m rows of each array to (m, k). Each row of the result must depend on

@@ -1,5 +1,6 @@
 """Where a processor and an accelerator want their work arranged differently."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,6 +15,18 @@ def on_cpu() -> bool:
 def widened(size: int) -> int:
     """Scale a chunk or batch that suits a processor's cache. An accelerator pays by the launch instead."""
     return size if on_cpu() else 32 * size
+
+
+def when_ready(job: Callable[[], jax.Array]) -> jax.Array:
+    """Have a loop's result allocated only once its inputs exist.
+
+    The CPU compiler would allocate those of all the loops in a program at its start.
+    """
+    if not on_cpu():
+        return job()
+    shared = jax.checkpoint(job, prevent_cse=False)  # Traced only once.
+    result = jax.eval_shape(shared)
+    return lax.cond(lax.optimization_barrier(jnp.asarray(True)), shared, lambda: jnp.zeros_like(result))
 
 
 def stored(arrays: Any) -> Any:

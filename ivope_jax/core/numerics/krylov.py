@@ -10,7 +10,7 @@ from .arithmetic import divide, matmul, tolerance
 
 MOST_STEPS = 100
 # No relative residual below this is worth another pass over the rows.
-FINEST = 1e-9
+FINEST = 1e-7
 
 
 def minimal_residual(operator: Callable[[Array], Array], right: Float[Array, " d"]) -> Float[Array, " d"]:

@@ -10,10 +10,11 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from .arithmetic import matmul
-from .devices import widened
+from .devices import when_ready, widened
 from .records import record
 
 CHUNK_ENTRIES = 2**18
+MANY_CHUNKS = 16
 
 
 @record
@@ -139,5 +140,10 @@ def fold_rows(add: Callable[..., Any], initial: Any, weight: Array, entries_per_
 def map_rows(function: Callable[[Array], Array], num_rows: int, entries_per_row: int) -> Array:
     """Join the results of `function(rows)` over chunks."""
     rows = jnp.minimum(_chunks(num_rows, entries_per_row), num_rows - 1)
-    results = lax.map(jax.checkpoint(function, prevent_cse=False), rows)
-    return results.reshape(-1, *results.shape[2:])[:num_rows]
+    chunk = jax.checkpoint(function, prevent_cse=False)
+
+    def joined() -> Array:
+        results = lax.map(chunk, rows)
+        return results.reshape(-1, *results.shape[2:])[:num_rows]
+
+    return when_ready(joined) if len(rows) > MANY_CHUNKS else joined()

@@ -12,7 +12,7 @@ from ..features.contract import Features
 from ..features.per_row import PerRow
 from ..instruments.basis import Basis
 from ..instruments.whitening import whitened
-from ..numerics.arithmetic import as_float, einsum
+from ..numerics.arithmetic import einsum
 from ..numerics.matrices import Rows, as_matrix
 from ..numerics.records import jit, record
 from ..numerics.shapes import require_shape
@@ -97,14 +97,16 @@ def mean(summary: Summary, per_row: Tree) -> Tree:
 
     Args:
         summary: A result of `summarize_rows`: the one that the statistic was given.
-        per_row: An array, or a pytree of arrays, whose first axis runs over its rows.
+        per_row: An array whose first axis runs over its rows, a result of `by_rows`, or a pytree of those.
     """
     if not isinstance(summary, RowSummary):
         raise AssertionError("mean needs a result of summarize_rows, since summarize pools the rows.")
 
-    def of(values: ArrayLike) -> Array:
-        values = as_float(values)
-        require_shape("per_row", values, len(summary.count), *["k"] * (values.ndim - 1))
+    def of(values: Any) -> Array:
+        values = as_matrix(values)
+        require_shape("per_row", values, len(summary.count), *["k"] * (len(values.shape) - 1))
+        if isinstance(values, Rows):
+            return values.transposed_times(summary.count) / summary.num_rows
         return einsum("n,n...->...", summary.count, values) / summary.num_rows
 
-    return jax.tree.map(of, per_row)
+    return jax.tree.map(of, per_row, is_leaf=lambda part: isinstance(part, Rows))

@@ -29,12 +29,13 @@ def affordable_terms(
     """Unless they work `by_cell`, they are taken to need only the room of a single value's variance."""
     summary = estimator.summary
     entries = [solve_entries(estimator, horizon), summary.variance_entries, by_cell * summary.count.size]
-    if not (summary.instrument.disjoint or estimator.features.computed):  # The F of each estimate sums the basis by cluster.
+    # The labelled layer's F of each estimate sums the basis by cluster.
+    if not (summary.instrument.disjoint or estimator.features.computed):
         entries.append(summary.num_clusters * summary.instrument.width)
     if not estimator.follows_theorem(horizon):
         entries += [summary.count.size, estimator.method.workspace(summary, estimator.features)]
         entries += [leaf.size for leaf in jax.tree.leaves(model.dynamics)]
     if estimator.features.computed:
-        return max(min(COMPUTED_ENTRIES // max(entries), MOST_COMPUTED), 1)
+        return max(min(COMPUTED_ENTRIES // max(*entries, 3 * summary.count.size), MOST_COMPUTED), 1)
     cached = min(max(GROUP_ENTRIES // summary.count.size, LEAST_TERMS), MOST_TERMS)
     return max(min(widened(BATCH_ENTRIES) // max(entries), widened(cached)), 1)

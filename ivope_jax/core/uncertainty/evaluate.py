@@ -68,7 +68,7 @@ def evaluate(
     Args:
         summary: The logs.
         features: As in `fit`.
-        policies: Policies as `value` takes them, along a leading axis. For functions, that of every parameter.
+        policies: Policies as `value` takes them, along a leading axis. A function has it in its parameters.
         discount: As in `value`.
         start: As in `value`, or with a leading axis, one for each policy. It counts as known.
         horizon: As in `value`.
@@ -97,7 +97,7 @@ def evaluate(
     linear = linearise(estimator, as_float(discount), steps)
     most = affordable_terms(estimator, linear.model, steps) if batch_size is None else batch_size
     chex.assert_scalar_positive(most)
-    reference = estimator.features.reference_policy(policies, min(most, count))
+    reference = estimator.features.reference_policy(policies, count) if most > 1 else None
     # The gradient of the whole fit, which other methods need, costs each policy as much as forming Â.
     if reference is not None and estimator.follows_theorem(horizon):
         preconditioner = Preconditioner.of(linear.model, reference, linear.discount)

@@ -123,7 +123,12 @@ def _by_iteration(
     converges = jnp.isfinite(solved).all()
     coefficients, occupancy = jnp.where(converges | ~sound, solved, 0)
     values = times(following, coefficients)
-    return coefficients, values, Path(target=target, occupancies=occupancy[None], visits=0 * values), converges
+    return (
+        coefficients,
+        values,
+        Path(target=target, occupancies=occupancy[None], visits=0 * values),
+        converges,
+    )
 
 
 def _by_state(

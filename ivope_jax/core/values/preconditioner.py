@@ -103,7 +103,9 @@ class Preconditioner:
             def solve(operator: Linear, right: Array) -> Array:
                 found = minimal_residual(lambda x: reduced(operator(matmul(basis, x))), reduced(right))
                 # Round-off gives a singular system a huge solution. The limit is that of `neumann_series`.
-                bounded = tolerance(7 / 15) * jnp.abs(found).sum() <= jnp.abs(matmul(coordinates, right)).sum()
+                bounded = (
+                    tolerance(7 / 15) * jnp.abs(found).sum() <= jnp.abs(matmul(coordinates, right)).sum()
+                )
                 return jnp.where(bounded, matmul(basis, found), jnp.nan)
 
             return solve

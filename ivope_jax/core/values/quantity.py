@@ -35,7 +35,9 @@ class Quantity:
         policy = features.read_policy(policy, horizon.room if horizon else None)
         target = features.expected(policy_at(policy, 0), start)
         return Quantity(
-            policies=jax.tree.map(lambda x: x[None], policy), targets=target[None], signs=jnp.ones(1)
+            policies=jax.tree.map(lambda x: jnp.asarray(x)[None], policy),
+            targets=target[None],
+            signs=jnp.ones(1),
         )
 
     def solve(self, model: Model, discount: Array, horizon: Horizon | None) -> Solution:
