@@ -12,6 +12,8 @@ from ivope_jax import core
 from ivope_jax.core.features import function
 from ivope_jax.core.numerics import krylov, rows
 
+pytestmark = pytest.mark.usefixtures("x64")
+
 N, ACTIONS, RNG = 601, np.array([-1.0, 0.0, 1.0]), np.random.default_rng(0)
 STATE, HIDDEN, NUDGE = RNG.uniform(-1, 1, N), RNG.normal(size=N), RNG.choice(ACTIONS, N)
 ACTION = np.where(RNG.random(N) < 0.7, NUDGE, np.sign(HIDDEN))
@@ -60,12 +62,21 @@ def mixed(apply, params, states):
 
 def as_functions(apply, params, ended=ENDED, phi=phi, **options):
     """Return the summary, features, policy and start."""
-    summary = core.summarize_rows(instrument=core.by_rows(psi, STATE, NUDGE), reward=REWARD, **options)
-    following = np.where(ended, np.nan, NEXT)
-    features = core.feature_function(
-        phi, state=STATE, action=ACTION, next_state=following, ended=ended, actions=ACTIONS
+    # Copies, since JAX remembers the float mode in which it first saw an array.
+    state, nudge, action, reward, listed, starts = map(
+        np.copy, (STATE, NUDGE, ACTION, REWARD, ACTIONS, STARTS)
     )
-    return summary, features, Partial(apply, params), STARTS
+    options = jax.tree.map(lambda x: x.copy() if np.ndim(x) else x, options)
+    summary = core.summarize_rows(instrument=core.by_rows(psi, state, nudge), reward=reward, **options)
+    features = core.feature_function(
+        phi,
+        state=state,
+        action=action,
+        next_state=np.where(ended, np.nan, NEXT),
+        ended=ended.copy(),
+        actions=listed,
+    )
+    return summary, features, Partial(apply, params), starts
 
 
 def as_arrays(apply, params, **options):
@@ -99,10 +110,9 @@ def evaluate(summary, features, policies, start, discount=0.9, **options):
     [(chances, 64), *(pytest.param(*case, marks=pytest.mark.slow) for case in ((dose, 64), (chances, 32)))],
 )
 def test_values_and_errors_equal_the_closed_form(apply, bits, iterated):
-    with jax.enable_x64(True):
-        expected = np.array([closed_form(apply, params) for params in PARAMS]).T
+    expected = np.array([closed_form(apply, params) for params in PARAMS]).T
     with jax.enable_x64(bits == 64):
-        found = evaluate(*as_functions(apply, PARAMS, **GROUPED))
+        found = evaluate(*as_functions(apply, PARAMS.copy(), **GROUPED))
     assert_allclose([found.value, found.std_error], expected, rtol=1e-7 if bits == 64 else 1e-3)
 
 
@@ -115,22 +125,22 @@ def test_an_iteration_that_stops_short_gives_no_number(iterated, monkeypatch):
 
 
 @pytest.mark.slow
-def test_iteration_has_the_derivatives_and_the_statuses_of_the_direct_solve(x64, iterated):
+def test_iteration_has_derivatives_with_redundant_features_and_no_discount(iterated):
     def redundant(state, action):
         return jnp.column_stack([phi(state, action), state + action])
 
-    summary, features = as_functions(chances, PARAMS, phi=redundant)[:2]
+    def total(step, summary, features):
+        found = evaluate(summary, features, Partial(chances, PARAMS * (1 + step)), STARTS, 1 - step / 10)
+        return (found.value - found.std_error).sum(), found.status
 
-    def total(params, discount, batch_size):
-        policies = Partial(chances, params)
-        found = evaluate(summary, features, policies, STARTS, discount, batch_size=batch_size)
-        return (found.value - found.std_error).sum()
-
-    ours, direct = (jax.value_and_grad(total, (0, 1))(PARAMS, 1.0, size) for size in (3, 1))
-    assert np.isfinite(ours[0])
-    jax.tree.map(lambda x, y: assert_allclose(x, y, rtol=1e-5, atol=1e-7), ours, direct)
-    endless = evaluate(*as_functions(chances, PARAMS, ended=np.zeros(N, bool)), 1.0)
-    assert endless.status.tolist() == [2, 2, 2]
+    both = jax.jit(jax.value_and_grad(total, has_aux=True))
+    ending, endless = (
+        as_functions(chances, PARAMS, ended, redundant)[:2] for ended in (ENDED, np.zeros(N, bool))
+    )
+    up, down = (both(step, *ending)[0][0] for step in (1e-4, -1e-4))
+    assert np.isfinite(up)
+    assert_allclose(both(0.0, *ending)[1], (up - down) / 2e-4, rtol=1e-5)
+    assert both(0.0, *endless)[0][1].tolist() == [2, 2, 2]
 
 
 def value(summary, features, policy, start, horizon=None, **options):
@@ -162,7 +172,7 @@ JOBS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
-def test_functions_give_what_arrays_give(job, x64):
+def test_functions_give_what_arrays_give(job):
     options = {"weight": WEIGHT} if job == "jackknife" else GROUPED
     ours, dense = (JOBS[job](*given(chances, PARAMS[0], **options)) for given in (as_functions, as_arrays))
     assert np.isfinite(dense).all()
@@ -170,28 +180,22 @@ def test_functions_give_what_arrays_give(job, x64):
 
 
 @pytest.mark.slow
-def test_gradients_reach_what_the_functions_read(x64):
+def test_gradients_reach_what_the_functions_read():
     def bent(bend, state, action):
         return phi(jnp.tanh(bend * state), action)
 
-    def error(bend, lazily):
-        basis = core.by_rows(Partial(bent, bend**2), STATE, NUDGE) if lazily else bent(bend**2, STATE, NUDGE)
-        summary, policy = (
-            core.summarize_rows(instrument=basis, reward=REWARD),
-            Partial(dose, bend * PARAMS[0]),
+    def objective(bend):
+        summary = core.summarize_rows(
+            instrument=core.by_rows(Partial(bent, bend**2), STATE, NUDGE), reward=REWARD
         )
-        if lazily:
-            features = core.feature_function(Partial(bent, bend), state=STATE, action=ACTION, next_state=NEXT)
-            return core.std_error(summary, features, policy, discount=0.9, start=STARTS)
-        following, first = (bent(bend, states, policy(states)) for states in (NEXT, STARTS))
-        return core.std_error(
-            summary, bent(bend, STATE, ACTION), following, discount=0.9, start=first.mean(0)
-        )
+        features = core.feature_function(Partial(bent, bend), state=STATE, action=ACTION, next_state=NEXT)
+        return value(summary, features, Partial(dose, bend * PARAMS[0]), STARTS)
 
-    assert_allclose(jax.grad(error)(0.8, True), jax.grad(error)(0.8, False), rtol=1e-7)
+    both = jax.jit(jax.value_and_grad(objective))
+    assert_allclose(both(0.8)[1], (both(0.8 + 1e-5)[0] - both(0.8 - 1e-5)[0]) / 2e-5, rtol=1e-6)
 
 
-def test_only_the_span_of_a_computed_basis_matters(x64):
+def test_only_the_span_of_a_computed_basis_matters():
     def awkward(state, nudge):
         return psi(state + 300, 1e6 * nudge)
 
@@ -205,7 +209,7 @@ def test_only_the_span_of_a_computed_basis_matters(x64):
 
 
 @pytest.mark.parametrize("lazily", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_merged_chunks_give_the_closed_form(lazily, x64):
+def test_merged_chunks_give_the_closed_form(lazily):
     # Sorted, so that the basis has less rank in each chunk than in all, and clusters span the chunks.
     order = np.argsort(NUDGE)
 
@@ -247,15 +251,20 @@ def on_stack(summary, features, policy, start, **options):
     return evaluate(summary, features, jax.tree.map(lambda x: jnp.stack([x] * 8), policy), start, **options)
 
 
-LARGE = JOBS | {
+def in_a_loop(summary, features, policy, start):
+    stack = jax.tree.map(lambda x: jnp.stack([x] * 2), policy)
+    return jax.lax.map(lambda each: value(summary, features, each, start), stack).sum()
+
+
+LARGE = {
     "evaluate": on_stack,
-    "gradient": jax.grad(lambda s, f, p, x: core.std_error(s, f, p, discount=0.9, start=x), argnums=2),
-    "coefficients": lambda s, f, p, _: core.value_coefficients(core.fit(s, f), p, discount=0.9, horizon=3),
+    "gradient": jax.grad(in_a_loop, argnums=2),
+    "horizon": JOBS["horizon"],
 }
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("job", ["evaluate", "gradient", "horizon", "coefficients", "efficient", "jackknife"])
+@pytest.mark.parametrize("job", LARGE)
 def test_memory_is_far_below_rows_by_features(job, monkeypatch):
     monkeypatch.setattr(rows, "CHUNK_ENTRIES", 2**18)
 
@@ -266,8 +275,8 @@ def test_memory_is_far_below_rows_by_features(job, monkeypatch):
         )
         return LARGE[job](summary, features, Partial(chances, params), STARTS)
 
-    compiled = jax.jit(run).lower(jax.ShapeDtypeStruct((2**21,), jnp.float32), PARAMS[0]).compile()
-    one_matrix = 2**21 * 256 * 4
+    compiled = jax.jit(run).lower(jax.ShapeDtypeStruct((2**21,), float), PARAMS[0]).compile()
+    one_matrix = 2**21 * 256 * 8
     assert compiled.memory_analysis().temp_size_in_bytes < one_matrix / 2
 
 

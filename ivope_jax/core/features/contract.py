@@ -31,6 +31,7 @@ class Features(ABC):
     # Whether each (s, a) has a feature of its own, so that no state shares strength with another.
     tabular: ClassVar[bool] = False
     # Whether the user gave a function in place of Φ, so that nothing may hold an array of that size.
+    # Policies are then the same at every step.
     computed: ClassVar[bool] = False
 
     @property

@@ -46,6 +46,6 @@ def minimal_residual(operator: Callable[[Array], Array], right: Float[Array, " d
         return step + 1, solution + length * direction, left, following, directions, images
 
     empty = jnp.zeros((most, len(right)))
-    first = jnp.zeros((), int), jnp.zeros_like(right), right, right, empty, empty
+    first: tuple[Array, ...] = jnp.zeros((), int), jnp.zeros_like(right), right, right, empty, empty
     solution, residual = lax.while_loop(unfinished, advance, first)[1:3]
     return jnp.where(excess(solution, residual) <= 0, size * solution, jnp.nan)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
@@ -123,11 +124,19 @@ def _chunks(num_rows: int, entries_per_row: int) -> Int[Array, "chunks length"]:
     return jnp.arange(num_rows + -num_rows % length).reshape(-1, length)
 
 
+def _scan(step: Callable[[Any, Any], Any], initial: Any, chunks: Any) -> Any:
+    """Scan so that no derivative stores every chunk's rows.
+
+    A gradient uses up one checkpoint. Without a second, a loop around this one, such as one over policies,
+    would then hoist the rows out of itself, all at once.
+    """
+    loop = partial(lax.scan, jax.checkpoint(step, prevent_cse=False))
+    return jax.checkpoint(loop, prevent_cse=False)(initial, chunks)
+
+
 def fold(add: Callable[..., Any], initial: Any, *chunks: Array) -> Any:
     """Fold `add` along the first axis of some arrays."""
-    # Without the checkpoint, a gradient would store every chunk's intermediate rows.
-    step = jax.checkpoint(lambda total, chunk: (add(total, *chunk), None), prevent_cse=False)
-    return lax.scan(step, initial, chunks)[0]
+    return _scan(lambda total, chunk: (add(total, *chunk), None), initial, chunks)[0]
 
 
 def fold_rows(add: Callable[..., Any], initial: Any, weight: Array, entries_per_row: int) -> Any:
@@ -140,10 +149,9 @@ def fold_rows(add: Callable[..., Any], initial: Any, weight: Array, entries_per_
 def map_rows(function: Callable[[Array], Array], num_rows: int, entries_per_row: int) -> Array:
     """Join the results of `function(rows)` over chunks."""
     rows = jnp.minimum(_chunks(num_rows, entries_per_row), num_rows - 1)
-    chunk = jax.checkpoint(function, prevent_cse=False)
 
     def joined() -> Array:
-        results = lax.map(chunk, rows)
+        results = _scan(lambda _, chunk: (None, function(chunk)), None, rows)[1]
         return results.reshape(-1, *results.shape[2:])[:num_rows]
 
     return when_ready(joined) if len(rows) > MANY_CHUNKS else joined()

@@ -19,8 +19,11 @@ COMPUTED_ENTRIES, MOST_COMPUTED = 2**26, 32
 def solve_entries(estimator: Estimator, horizon: Horizon | None) -> int:
     """Return the size of the largest array in one policy's Bellman equation."""
     states, width = estimator.features.policy_shape[0], estimator.features.width
-    steps = horizon.room if horizon else 1
-    return max(estimator.summary.has_next * estimator.features.solve_entries, steps * max(states, width))
+    steps, per_step = (
+        horizon.room if horizon else 1,
+        width if estimator.features.computed else max(states, width),
+    )
+    return max(estimator.summary.has_next * estimator.features.solve_entries, steps * per_step)
 
 
 def affordable_terms(

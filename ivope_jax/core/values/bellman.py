@@ -72,7 +72,8 @@ def solve(
     if model.dynamics is None:
         return _solve_one_step(model, target, myopic)
     if horizon is not None:
-        return _solve_backwards(model, policy, target, discount, horizon, myopic)
+        over_horizon = _solve_by_powers if model.features.computed else _solve_backwards
+        return over_horizon(model, policy, target, discount, horizon, myopic)
     valueless = model.support.valueless(model, policy, discount)
     route = _by_state if model.features.solved_by_state else _by_feature
     route = route if model.preconditioner is None else _by_iteration
@@ -118,7 +119,7 @@ def _by_iteration(
     occupancy = lax.custom_linear_solve(lambda x: x - step_back(x), target, backward, forward)
     solved = jnp.stack([coefficients, occupancy])
     # Input that is not finite is not the iteration's failure, and its NaN must show in the estimate.
-    given = jax.tree.leaves((near, policy, reward, target, discount))
+    given = jax.tree.leaves((near.offset, policy, reward, target, discount))
     sound = jnp.stack([jnp.isfinite(leaf).all() for leaf in given]).all()
     converges = jnp.isfinite(solved).all()
     coefficients, occupancy = jnp.where(converges | ~sound, solved, 0)
@@ -187,6 +188,27 @@ def _solve_backwards(
     path = Path(target=target, occupancies=occupancies, visits=visits)
     identified = model.support.identifies(model, path, valueless, myopic)
     return Solution.of(model, path, coefficients, next_values, identified, jnp.asarray(True))
+
+
+def _solve_by_powers(
+    model: Model, policy: Any, target: Array, discount: Array, horizon: Horizon, myopic: Array
+) -> Solution:
+    """Sum powers of γÂ, for a policy that is the same at every step. No step then reads the rows."""
+    step = discount * equations.transition_matrix(model.dynamics, model.features, policy)
+
+    def advance(carry: tuple[Array, Array], number: Array) -> tuple[tuple[Array, Array], Array]:
+        later, occupancy = carry
+        counts = number < horizon.steps
+        later = jnp.where(counts, model.reward_coefficients + matmul(step, later), later)
+        occupancy = jnp.where(counts, matmul(occupancy, step), 0)
+        return (later, occupancy), occupancy
+
+    (later, _), occupancies = lax.scan(advance, (jnp.zeros_like(target), target), jnp.arange(1, horizon.room))
+    coefficients = model.reward_coefficients + matmul(step, later)
+    values = model.features.state_values(policy, later)
+    path = Path(target=target, occupancies=jnp.vstack([target, occupancies]), visits=0 * values)
+    identified = model.support.identifies(model, path, Valueless.none(len(values)), myopic)
+    return Solution.of(model, path, coefficients, discount * values, identified, jnp.asarray(True))
 
 
 def policy_at(policy: Any, step: Array | int) -> Any:

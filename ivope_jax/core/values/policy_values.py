@@ -52,9 +52,7 @@ def _masked(
         (target,) = transposed(jnp.zeros(entries.size).at[index].set(1).reshape(entries.shape))
         return solve(*lax.stop_gradient((model, policy, target, as_float(discount))), steps).usable
 
-    # With a horizon, each entry's target is followed through every next state.
-    states = 0 if horizon is None else model.features.policy_shape[0]
-    batch = max(2**22 // max(entries.size, len(nothing), states), 1)
+    batch = max(2**22 // max(entries.size, len(nothing)), 1)
     return nan_unless(
         lax.map(usable, jnp.arange(entries.size), batch_size=batch).reshape(entries.shape), entries
     )
