@@ -259,13 +259,13 @@ def in_a_loop(summary, features, policy, start):
 LARGE = {
     "evaluate": on_stack,
     "gradient": jax.grad(in_a_loop, argnums=2),
-    "horizon": JOBS["horizon"],
+    "horizon": jax.grad(JOBS["horizon"], argnums=2),
 }
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("job", LARGE)
-def test_memory_is_far_below_rows_by_features(job, monkeypatch):
+@pytest.mark.parametrize(("job", "share"), [("evaluate", 0.5), ("gradient", 0.2), ("horizon", 0.3)])
+def test_memory_is_far_below_rows_by_features(job, share, monkeypatch):
     monkeypatch.setattr(rows, "CHUNK_ENTRIES", 2**18)
 
     def run(column, params):
@@ -277,7 +277,7 @@ def test_memory_is_far_below_rows_by_features(job, monkeypatch):
 
     compiled = jax.jit(run).lower(jax.ShapeDtypeStruct((2**21,), float), PARAMS[0]).compile()
     one_matrix = 2**21 * 256 * 8
-    assert compiled.memory_analysis().temp_size_in_bytes < one_matrix / 2
+    assert compiled.memory_analysis().temp_size_in_bytes < one_matrix * share
 
 
 def test_what_cannot_be_done_is_refused_by_name():

@@ -1,5 +1,6 @@
 """Tall matrices, with a row for each logged row, that are never held as rows × columns."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -141,9 +142,16 @@ def fold(add: Callable[..., Any], initial: Any, *chunks: Array) -> Any:
 
 def fold_rows(add: Callable[..., Any], initial: Any, weight: Array, entries_per_row: int) -> Any:
     """Fold `add(total, rows, their weights)` over chunks. Rows that only fill the last have no weight."""
-    rows, last = _chunks(len(weight), entries_per_row), len(weight) - 1
+    length = chunk_length(len(weight), entries_per_row)
+    # A second derivative stores the total once for each turn, so many chunks go in runs of about their root.
+    runs = math.isqrt(len(weight) // length) if len(weight) > MANY_CHUNKS * length else 1
+    turns = -(-len(weight) // (runs * length))
+    rows = jnp.arange(runs * turns * -(-len(weight) // (runs * turns))).reshape(runs, turns, -1)
     weights = jnp.pad(weight, (0, rows.size - len(weight))).reshape(rows.shape)
-    return fold(add, initial, jnp.minimum(rows, last), weights)
+    rows = jnp.minimum(rows, len(weight) - 1)
+    if runs == 1:
+        return fold(add, initial, rows[0], weights[0])
+    return fold(partial(fold, add), initial, rows, weights)
 
 
 def map_rows(function: Callable[[Array], Array], num_rows: int, entries_per_row: int) -> Array:
