@@ -39,21 +39,23 @@ def conditional_features(rho: ArrayLike, features: ArrayLike) -> Float[Array, "Z
 
 
 @jit()
-def feature_moment(summary: Summary, features: ArrayLike | None = None) -> Float[Array, "d d"]:
+def feature_moment(summary: Summary, features: ArrayLike | Features | None = None) -> Float[Array, "d d"]:
     """Return Σ̂, the mean of φ̂ρ(z) φ̂ρ(z)ᵀ, equation 23."""
     stage = equations.conditional_features(summary, summary.read_features(features))
     return block_diagonal(equations.feature_moment(stage))
 
 
 @jit()
-def reward_moment(summary: Summary, features: ArrayLike | None = None) -> Float[Array, " d"]:
+def reward_moment(summary: Summary, features: ArrayLike | Features | None = None) -> Float[Array, " d"]:
     """Return τ̂, the mean of φ̂ρ(z) r, equation 23."""
     stage = equations.conditional_features(summary, summary.read_features(features))
     return equations.reward_moment(summary, stage.explained)
 
 
 @jit()
-def transition_moment(summary: Summary, features: ArrayLike | None, policy: ArrayLike) -> Float[Array, "d d"]:
+def transition_moment(
+    summary: Summary, features: ArrayLike | Features | None, policy: ArrayLike
+) -> Float[Array, "d d"]:
     """Return B̂, the mean of φ̂ρ(z) φπ(s')ᵀ, equation 23."""
     phi = summary.read_features(features)
     moment = equations.transition_moment(summary, equations.conditional_features(summary, phi).explained)

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from ..features.contract import Features
 from ..methods.contract import Method
 from ..methods.estimator import Estimator, choose_method
 from ..numerics.arithmetic import as_float, safe_sqrt
@@ -25,7 +26,7 @@ from .ascent import Ascent, ascend
 
 def optimize(
     summary: Summary,
-    features: ArrayLike | None,
+    features: ArrayLike | Features | None,
     apply: Callable[[Any], Any],
     params: Any,
     *,

@@ -72,7 +72,7 @@ class Estimator:
 @jit("method", "transitions")
 def fit(
     summary: Summary,
-    features: ArrayLike | None = None,
+    features: ArrayLike | Features | None = None,
     *,
     ridge: ArrayLike = 0.0,
     method: str = "two_stage",
@@ -82,7 +82,8 @@ def fit(
 
     Args:
         summary: The logs.
-        features: φ of shape (S, A, d), or None for one feature per (s, a).
+        features: φ of shape (S, A, d), or None for one feature per (s, a). For per-row logs, an
+            (n, d) array or a `feature_function`.
         ridge: λ in (Σ̂ + λI)⁻¹. Above zero, values that are not identified are given, shrunk towards zero,
             unless λ is lost in the round-off of Σ̂.
         method: "two_stage", the paper's estimator; "jackknife", for many thinly filled instrument levels; or

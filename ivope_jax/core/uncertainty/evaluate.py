@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from ..features.contract import Features
 from ..methods.estimator import Estimator, choose_method
 from ..numerics.arithmetic import as_float, nan_unless, safe_sqrt
 from ..numerics.records import jit, record
@@ -52,7 +53,7 @@ def estimate(linear: Linearisation, quantity: Quantity) -> tuple[Estimate, Solut
 @jit("horizon", "batch_size", "method", "transitions")
 def evaluate(
     summary: Summary,
-    features: ArrayLike | None,
+    features: ArrayLike | Features | None,
     policies: Any,
     *,
     discount: ArrayLike,

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import jax
 from jax import Array
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from ..features.contract import Features
 from ..methods.estimator import Estimator, choose_method
 from ..methods.two_stage import TWO_STAGE
 from ..numerics.arithmetic import as_float, nan_unless
@@ -22,8 +24,8 @@ from .linearisation import linearise
 @jit("horizon", "method", "transitions")
 def std_error(
     summary: Summary,
-    features: ArrayLike | None,
-    policy: ArrayLike,
+    features: ArrayLike | Features | None,
+    policy: ArrayLike | Partial,
     *,
     discount: ArrayLike,
     start: ArrayLike,
@@ -45,8 +47,8 @@ def std_error(
 @jit()
 def influence_parts(
     summary: Summary,
-    features: ArrayLike | None,
-    policy: ArrayLike,
+    features: ArrayLike | Features | None,
+    policy: ArrayLike | Partial,
     *,
     discount: ArrayLike,
     start: ArrayLike,

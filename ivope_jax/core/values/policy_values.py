@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
@@ -18,7 +19,12 @@ from .horizon import Horizon
 
 @jit("horizon")
 def value(
-    model: Model, policy: ArrayLike, *, discount: ArrayLike, start: ArrayLike, horizon: int | None = None
+    model: Model,
+    policy: ArrayLike | Partial,
+    *,
+    discount: ArrayLike,
+    start: ArrayLike,
+    horizon: int | None = None,
 ) -> Array:
     """Return the policy's value, Σₛ start(s) V̂(s).
 
@@ -27,6 +33,7 @@ def value(
     Args:
         model: The result of `fit`.
         policy: Probabilities of shape (S, A); with a horizon, also (horizon, S, A). They are not checked.
+            For per-row logs see `summarize_rows` and `feature_function`.
         discount: γ, between 0 and 1.
         start: The distribution of the first state, of shape (S,).
         horizon: The number of rewards to count; by default all.
@@ -60,7 +67,7 @@ def _masked(
 
 @jit("horizon")
 def value_coefficients(
-    model: Model, policy: ArrayLike, *, discount: ArrayLike, horizon: int | None = None
+    model: Model, policy: ArrayLike | Partial, *, discount: ArrayLike, horizon: int | None = None
 ) -> Float[Array, " d"]:
     """Return θ̂ = (I − γÂ)⁻¹ŵ. The arguments are those of `value`."""
     return _masked(model, model.features.read_policy(policy, horizon), discount, horizon, lambda theta: theta)
