@@ -100,9 +100,14 @@ def plain(logs: Arrays, params: Arrays, starts: jax.Array) -> tuple:
 
 def problem(rows: int) -> tuple[Arrays, Arrays, jax.Array]:
     world, rng = iv.simulate.pendulum(), np.random.default_rng(0)
-    table = world.episodes(rows // STEPS, STEPS)
-    logs = {"state": observed(table), "next_state": observed(table, "next_"), "action": table["torque"]}
-    logs |= {"nudge": table["nudge"], "reward": table["reward"]}
+
+    def piece(seed: int) -> dict[str, np.ndarray]:
+        table = world.episodes(rows // (10 * STEPS), STEPS, seed=seed)
+        states = {"state": observed(table), "next_state": observed(table, "next_")}
+        return states | {"action": table["torque"], "nudge": table["nudge"], "reward": table["reward"]}
+
+    # In pieces, so that the simulator leaves little memory behind.
+    logs = jax.tree.map(lambda *parts: np.concatenate(parts), *map(piece, range(10)))
     shapes = {"hidden": (3, 16), "bias": (1, 16), "out": (16, 3)}
     params = {name: rng.normal(size=(POLICIES, *shape)) / 2 for name, shape in shapes.items()}
     return jax.tree.map(jnp.asarray, (logs, params, observed(world.start)))

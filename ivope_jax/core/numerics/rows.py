@@ -147,11 +147,14 @@ def fold_rows(add: Callable[..., Any], initial: Any, weight: Array, entries_per_
     runs = math.isqrt(len(weight) // length) if len(weight) > MANY_CHUNKS * length else 1
     turns = -(-len(weight) // (runs * length))
     rows = jnp.arange(runs * turns * -(-len(weight) // (runs * turns))).reshape(runs, turns, -1)
-    weights = jnp.pad(weight, (0, rows.size - len(weight))).reshape(rows.shape)
-    rows = jnp.minimum(rows, len(weight) - 1)
-    if runs == 1:
-        return fold(add, initial, rows[0], weights[0])
-    return fold(partial(fold, add), initial, rows, weights)
+
+    # The weights are looked up run by run, since cutting them all into chunks would copy them.
+    def add_run(total: Any, rows: Array) -> Any:
+        within = jnp.minimum(rows, len(weight) - 1)
+        return fold(add, total, within, jnp.where(rows == within, weight[within], 0))
+
+    weight = jnp.asarray(weight)
+    return add_run(initial, rows[0]) if runs == 1 else fold(add_run, initial, rows)
 
 
 def map_rows(function: Callable[[Array], Array], num_rows: int, entries_per_row: int) -> Array:
