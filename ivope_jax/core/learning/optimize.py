@@ -10,10 +10,10 @@ from jax import Array, lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from ..features.contract import Features
 from ..methods.contract import Method
 from ..methods.estimator import Estimator, choose_method
 from ..numerics.arithmetic import as_float, safe_sqrt
-from ..numerics.matrices import as_matrix
 from ..numerics.records import jit
 from ..statistics.stability import amplification, amplification_limit
 from ..summaries.summary import Summary, pool
@@ -26,7 +26,7 @@ from .ascent import Ascent, ascend
 
 def optimize(
     summary: Summary,
-    features: ArrayLike | None,
+    features: ArrayLike | Features | None,
     apply: Callable[[Any], Any],
     params: Any,
     *,
@@ -122,7 +122,8 @@ def climb(
         return found.value - as_float(pessimism) * found.std_error
 
     def magnification(params: Any) -> Array:
-        return amplification(linear.model, as_matrix(apply(params)), gamma, horizon)
+        policy = features.read_policy(apply(params), horizon.room if horizon else None)
+        return amplification(linear.model, policy, gamma, horizon)
 
     def limit(first: Array) -> Array:
         return amplification_limit(first, gamma)

@@ -1,7 +1,9 @@
 """Tall matrices, with a row for each logged row, that are never held as rows × columns."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
@@ -10,10 +12,11 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from .arithmetic import matmul
-from .devices import widened
+from .devices import when_ready, widened
 from .records import record
 
 CHUNK_ENTRIES = 2**18
+MANY_CHUNKS = 16
 
 
 @record
@@ -33,13 +36,13 @@ class Rows(ABC):
         """Return some of the rows."""
 
     def times(self, vector: Array) -> Array:
-        return map_rows(lambda rows: matmul(self.block(rows), vector), *self.shape)
+        return map_rows(lambda rows: matmul(self.block(rows), vector), self.shape[0], narrowed(self.shape[1]))
 
     def transposed_times(self, vector: Array) -> Array:
         def add(total: Array, rows: Array, weight: Array) -> Array:
             return total + matmul(weight, self.block(rows))
 
-        return fold_rows(add, jnp.zeros(self.shape[1]), vector, self.shape[1])
+        return fold_rows(add, jnp.zeros(self.shape[1]), vector, narrowed(self.shape[1]))
 
     def cross(self, weight: Array, right: "Matrix") -> Array:
         def add(total: Array, rows: Array, weight: Array) -> Array:
@@ -107,6 +110,11 @@ def block(matrix: Matrix, rows: Array) -> Array:
     return matrix.block(rows) if isinstance(matrix, Rows) else matrix[rows]
 
 
+def narrowed(width: int) -> int:
+    """Return the entries to count for a row in a product with a vector, which is faster in longer chunks."""
+    return -(-width // 4)
+
+
 def chunk_length(num_rows: int, entries_per_row: int) -> int:
     return min(max(widened(CHUNK_ENTRIES) // entries_per_row, 1), num_rows)
 
@@ -117,22 +125,44 @@ def _chunks(num_rows: int, entries_per_row: int) -> Int[Array, "chunks length"]:
     return jnp.arange(num_rows + -num_rows % length).reshape(-1, length)
 
 
+def _scan(step: Callable[[Any, Any], Any], initial: Any, chunks: Any) -> Any:
+    """Scan so that no derivative stores every chunk's rows.
+
+    A gradient uses up one checkpoint. Without a second, a loop around this one, such as one over policies,
+    would then hoist the rows out of itself, all at once.
+    """
+    loop = partial(lax.scan, jax.checkpoint(step, prevent_cse=False))
+    return jax.checkpoint(loop, prevent_cse=False)(initial, chunks)
+
+
 def fold(add: Callable[..., Any], initial: Any, *chunks: Array) -> Any:
     """Fold `add` along the first axis of some arrays."""
-    # Without the checkpoint, a gradient would store every chunk's intermediate rows.
-    step = jax.checkpoint(lambda total, chunk: (add(total, *chunk), None), prevent_cse=False)
-    return lax.scan(step, initial, chunks)[0]
+    return _scan(lambda total, chunk: (add(total, *chunk), None), initial, chunks)[0]
 
 
 def fold_rows(add: Callable[..., Any], initial: Any, weight: Array, entries_per_row: int) -> Any:
     """Fold `add(total, rows, their weights)` over chunks. Rows that only fill the last have no weight."""
-    rows, last = _chunks(len(weight), entries_per_row), len(weight) - 1
-    weights = jnp.pad(weight, (0, rows.size - len(weight))).reshape(rows.shape)
-    return fold(add, initial, jnp.minimum(rows, last), weights)
+    length = chunk_length(len(weight), entries_per_row)
+    # A second derivative stores the total once for each turn, so many chunks go in runs of about their root.
+    runs = math.isqrt(len(weight) // length) if len(weight) > MANY_CHUNKS * length else 1
+    turns = -(-len(weight) // (runs * length))
+    rows = jnp.arange(runs * turns * -(-len(weight) // (runs * turns))).reshape(runs, turns, -1)
+
+    # The weights are looked up run by run, since cutting them all into chunks would copy them.
+    def add_run(total: Any, rows: Array) -> Any:
+        within = jnp.minimum(rows, len(weight) - 1)
+        return fold(add, total, within, jnp.where(rows == within, weight[within], 0))
+
+    weight = jnp.asarray(weight)
+    return add_run(initial, rows[0]) if runs == 1 else fold(add_run, initial, rows)
 
 
 def map_rows(function: Callable[[Array], Array], num_rows: int, entries_per_row: int) -> Array:
     """Join the results of `function(rows)` over chunks."""
     rows = jnp.minimum(_chunks(num_rows, entries_per_row), num_rows - 1)
-    results = lax.map(jax.checkpoint(function, prevent_cse=False), rows)
-    return results.reshape(-1, *results.shape[2:])[:num_rows]
+
+    def joined() -> Array:
+        results = _scan(lambda _, chunk: (None, function(chunk)), None, rows)[1]
+        return results.reshape(-1, *results.shape[2:])[:num_rows]
+
+    return when_ready(joined) if len(rows) > MANY_CHUNKS else joined()
