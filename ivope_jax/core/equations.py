@@ -40,9 +40,9 @@ def rho(summary: "Summary", sums: Float[Array, "Z ..."], count: Array) -> Float[
     return summary.instrument.regress(sums, count)
 
 
-def conditional_mean(summary: "Summary", variable: Array) -> Array:
-    """Return Ê[variable | z] for each group."""
-    count = summary.group_count
+def conditional_mean(summary: "Summary", variable: Array, count: Array | None = None) -> Array:
+    """Return Ê[variable | z] for each group. A derivative in `count` is a derivative through ρ̂."""
+    count = summary.group_count if count is None else count
     return summary.instrument.at(rho(summary, summary.instrument.sums(count * variable), count))
 
 

@@ -4,6 +4,7 @@ With the adjoint (Σ̂ − γB̂)⁻ᵀc held fixed, the theorem's f and its der
 each (s, a): adjointᵀφ and θ̂ᵀφ. That makes it far cheaper than differentiating the whole fit.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -67,11 +68,14 @@ def expand(summary: Summary, model: Model, solution: Solution) -> Expansion:
     count, outcome_sums = summary.group_count, summary.outcome_sums(solution.next_values)
     adjoint = adjoint_regressor(summary, model, solution)
     action_values = model.features.at(summary, solution.coefficients)
-    slope, fitted = (equations.conditional_mean(summary, variable) for variable in (adjoint, action_values))
-    unexplained = summary.instrument.sums(outcome_sums - count * fitted)
-    residual = summary.instrument.at(equations.rho(summary, unexplained, count))
-    # The theorem's ∇ρE[f] · ∇d · g. Through ρ̂, a row pulls the slope and the fitted value towards its own.
-    first_stage = (adjoint - slope) * residual - (action_values - fitted) * slope
+
+    def summed_f(counts_behind_rho: Array) -> tuple[Array, tuple[Array, Array]]:
+        slope = equations.conditional_mean(summary, adjoint, counts_behind_rho)
+        fitted = equations.conditional_mean(summary, action_values, counts_behind_rho)
+        return (slope * (outcome_sums - count * fitted)).sum(), (slope, fitted)
+
+    # A row moves the counts behind ρ̂ by g, so this gradient is the theorem's ∇ρE[f] · ∇d · g.
+    first_stage, (slope, fitted) = jax.grad(summed_f, has_aux=True)(count)
     return Expansion(
         slope=slope,
         fitted=fitted,
