@@ -6,7 +6,7 @@ from ..problems.estimates import Estimates
 from ..problems.misfit import LEVEL, misfit
 from .contract import Finding, Skipped, check
 
-_HARMLESS = "The features leave a slight misfit, but their last doubling did not move the values."
+_HARMLESS = "The features leave some misfit, but their last doubling did not move the values."
 
 
 @check(Estimates, "evaluate", "features_p_value")
@@ -15,7 +15,7 @@ def too_few_features(estimates: Estimates) -> Finding | Skipped:
     if found.skipped:
         return Skipped(found.skipped)
     growth = estimates.problem.growth
-    if not (columns := found.at_fault(growth.columns if growth and growth.settled else None)):
+    if not (columns := found.at_fault(growth.refined if growth and growth.settled else ())):
         return Finding(features_p_value=found.p_value, remarks=[_HARMLESS] * (found.p_value < LEVEL))
     evidence = "p < 1e-12" if found.p_value < 1e-12 else f"p = {found.p_value:.2g}"
     return Finding(

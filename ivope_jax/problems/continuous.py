@@ -19,6 +19,8 @@ from .problem import Problem
 
 # The fitted sizes that are kept for later evaluations.
 MOST_KEPT = 4
+# A doubling divides the bumps' spacing by 2^(1/k). In more columns, values can stand still and be wrong.
+MOST_REFINED = 3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -123,9 +125,10 @@ class SieveProblem(ContinuousProblem):
         return vars(self) | {"others": {}}
 
     @property
-    def grown_in(self) -> tuple[str, ...]:
-        """The columns in which the features and the instrument get richer with the size."""
-        return self.size.columns + self.specification.excluded
+    def refined(self) -> tuple[str, ...]:
+        """The columns in which a doubling makes the features and the instrument markedly finer."""
+        numbers = sum(self.sieve.state[name].labels is None for name in self.size.columns)
+        return self.size.columns + self.specification.excluded if numbers <= MOST_REFINED else ()
 
     @property
     def forced_linear(self) -> bool:

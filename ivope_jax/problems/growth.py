@@ -1,7 +1,8 @@
 """How large a sieve must be: double it until the values stop moving, and take the larger of the last two.
 
 A move is judged by the standard error of the difference, as in Chen, Christensen and Kankanala's (2025) rule
-for non-parametric IV. Two sizes may agree by chance, so the larger must also pass the test of the features.
+for non-parametric IV. The first two sizes may agree by chance, and any two may both lack a column, so the
+larger is also put to the test of the features.
 """
 
 from collections.abc import Mapping
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
 
 # The policies that are watched, padded to one of these numbers.
 BATCHES = (2, 7)
-# In multiplications: about a second's work.
-QUICK_WORK = 2**33
+# In multiplications: a few seconds' work.
+QUICK_WORK = 2**35
 # A move counts if it passes both so many standard errors of the difference, and this share of the value's own.
 LEAST_Z, LEAST_SHARE = 2.5, 0.3
 # How often a misfit may call for more features. An invalid instrument always misfits.
@@ -39,7 +40,7 @@ class Growth:
 
     Attributes:
         widths: The numbers of features that were tried, in order.
-        columns: Those of the state and the instrument, in which they grew.
+        refined: The columns in which the last step made them markedly finer.
         settled: Whether the last step left the values where they were.
         move: The greatest change in a watched value or contrast at that step. NaN if there was no step.
         obstacle: If they had not settled, why there was no further step.
@@ -47,7 +48,7 @@ class Growth:
     """
 
     widths: tuple[int, ...]
-    columns: tuple[str, ...]
+    refined: tuple[str, ...]
     settled: bool
     move: float
     obstacle: str
@@ -116,13 +117,15 @@ def grow(
             # Grow only where it is needed, since powers of the action cost much variance.
             size = next((one for one in along_one if watched(one).agrees_with(watched(larger))), larger)
             continue
-        at_fault = _at_fault(fitted, watched(larger))
+        at_fault = _at_fault(fitted, watched(larger), () if size == sieve.first else fitted.refined)
         if not at_fault or (misfits := misfits + 1) > MOST_MISFITS:
             break
         size = _enlarged(size, along_one, larger, at_fault, sieve.state)
     else:
         obstacle = "the logs do not identify more"
-    return best, Growth(tuple(widths), problem.at(best).grown_in, settled, move, obstacle, len(policies), total)
+    return best, Growth(
+        tuple(widths), problem.at(best).refined, settled, move, obstacle, len(policies), total
+    )
 
 
 def _obstacle(problem: "SieveProblem", size: "Size") -> str:
@@ -135,9 +138,11 @@ def _obstacle(problem: "SieveProblem", size: "Size") -> str:
     return ""
 
 
-def _at_fault(problem: "SieveProblem", watched: _Watched) -> tuple[str, ...]:
+def _at_fault(problem: "SieveProblem", watched: _Watched, refined: tuple[str, ...]) -> tuple[str, ...]:
+    if set(refined).issuperset(problem.specification.state) and refined:
+        return ()
     owners = np.flatnonzero(np.isfinite(watched.value[: len(watched.quantities)]))
-    return misfit_under(problem, watched.quantities, owners).at_fault(problem.grown_in)
+    return misfit_under(problem, watched.quantities, owners).at_fault(refined)
 
 
 def _enlarged(

@@ -20,7 +20,7 @@ from ..runtime.quantities import Quantities
 from .estimates import Estimates, spread_over
 from .problem import Problem
 
-LEVEL, GROSS_LEVEL = 0.005, 1e-12
+LEVEL = 0.005
 MOST_POLICIES = 3
 # Larger logs are tested on a sample, which is of whole clusters if that leaves enough of them.
 MOST_CELLS, ENOUGH_CLUSTERS = 2**16, 256
@@ -55,15 +55,13 @@ class Misfit:
         found = tuple(name for name, p_value in self.by_column if p_value < level)
         return found or tuple(name for name, _ in self.by_column[: self.p_value < level])
 
-    def at_fault(self, settled_in: Collection[str] | None) -> tuple[str, ...]:
+    def at_fault(self, settled_in: Collection[str]) -> tuple[str, ...]:
         """Return the columns that call for more features, given those in which the values have settled.
 
         Large logs show some misfit in any sieve. It biases a value only as far as the instrument also misses
-        the policy's visits, so once a doubling has left the values alone, only a gross one counts.
+        the policy's visits, and a refinement that leaves the values alone shows that to be slight.
         """
         found = self.columns(LEVEL)
-        if settled_in is None or self.p_value < GROSS_LEVEL:
-            return found
         return found if any(name not in settled_in for name in found) else ()
 
 

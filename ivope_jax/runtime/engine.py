@@ -200,6 +200,8 @@ class Engine:
         count = len(quantities)
         wanted = 4 if count <= FEW_TERMS else 64 if count <= 512 else count
         most = max(min(terms // quantities.terms.shape[1], wanted), 1)
+        if estimator.features.iterates and count > FEW_TERMS:  # Padding would cost more than compiling.
+            return self.num_devices * -(-count // -(-count // most))
         return self.num_devices * 2 ** (most.bit_length() - 1)
 
     def map(
@@ -253,11 +255,24 @@ class Engine:
             estimator, leverage = self._by_groups, self._prepared[1]
         estimator = replace(estimator, starts=self._place(quantities.logged_starts))
         arrays = (estimator, self.model, leverage)
-        return self.map(assess, quantities, *arrays, by_cell=by_cell, on=estimator, brief=brief)
+        return self._solved(assess, quantities, *arrays, by_cell=by_cell, on=estimator, brief=brief)
 
     def estimate(self, quantities: Quantities) -> Estimate:
         """Return values and standard errors alone, whose program compiles in half the time."""
-        return self.map(estimate_each, quantities, self.starting(quantities), self.model)
+        return self._solved(estimate_each, quantities, self.starting(quantities), self.model)
+
+    def _solved(
+        self, function: Callable[..., Any], quantities: Quantities, *arrays: Any, **options: Any
+    ) -> Any:
+        """`map`, by iteration where that is faster. Rows that it leaves with no value are solved directly."""
+        if not self.source.features.iterates or len(quantities) <= FEW_TERMS:
+            return self.map(function, quantities, *arrays, **options)
+        found = self.map(function, quantities, *arrays, iterate=True, **options)
+        if len(failed := np.flatnonzero(np.isnan(found.value))):
+            again = self.map(function, quantities.select(failed), *arrays, **options)
+            for leaf, redone in zip(jax.tree.leaves(found), jax.tree.leaves(again), strict=True):
+                leaf[failed] = redone
+        return found
 
     def read_influences(self, quantities: Quantities, read: Callable[[Influence], Any] = scores) -> Any:
         """Apply `read`, a module-level core function, to each quantity's influence function."""

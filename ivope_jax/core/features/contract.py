@@ -87,6 +87,11 @@ class Features(ABC):
             raise AssertionError(f"Policies of shape {shape} change by step, and so need a horizon.")
         return policies, shape[0]
 
+    @property
+    def iterates(self) -> bool:
+        """Whether a batch of policies shares the passes of an iteration, so that larger ones are faster."""
+        return False
+
     def reference_policy(self, policies: Any, count: int) -> Any:
         """Return a policy to iterate from, if that solves so many faster than forming each one's Â."""
         return None

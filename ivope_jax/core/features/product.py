@@ -8,6 +8,9 @@ from ..numerics.products import ProductRows
 from ..numerics.records import record
 from .per_row import PerRow
 
+# From these sizes on, iteration is faster than forming each policy's Â.
+LEAST_WIDTH, LEAST_ROWS_PER_FEATURE, LEAST_POLICIES = 400, 32, 8
+
 
 @record
 class Product(PerRow):
@@ -27,6 +30,13 @@ class Product(PerRow):
     @property
     def solve_entries(self) -> int:
         return max(self.rows.left.size, self.width**2)
+
+    @property
+    def iterates(self) -> bool:
+        return LEAST_WIDTH <= self.width <= self.policy_shape[0] // LEAST_ROWS_PER_FEATURE
+
+    def reference_policy(self, policies: Array, count: int) -> Array | None:
+        return policies.mean(axis=0) if self.iterates and count >= LEAST_POLICIES else None
 
     def under(self, policy: Array) -> Matrix:  # type: ignore[override]
         return ProductRows(left=policy, right=self.following, sizes=self.rows.sizes)

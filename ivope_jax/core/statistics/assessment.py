@@ -14,7 +14,7 @@ from ..numerics.records import record
 from ..summaries.finite import FiniteSummary
 from ..uncertainty.evaluate import Estimate, estimate
 from ..uncertainty.influence import Influence
-from ..uncertainty.linearisation import linearise
+from ..uncertainty.linearisation import Linearisation, linearise
 from ..values.bellman import Solution
 from ..values.horizon import Horizon
 from ..values.quantity import Quantity
@@ -62,9 +62,11 @@ def assess(
     discount: Array,
     horizon: Horizon | None,
     brief: bool = False,
+    iterate: bool = False,
 ) -> Assessment:
     """Assess a batch of quantities."""
     summary, linear = estimator.summary, linearise(estimator, discount, horizon, model)
+    linear = _iterating(linear, batch) if iterate else linear
 
     def judge_term(solution: Solution, sign: Array) -> tuple[Array, Array, Array]:
         adjoint = sign * model.precondition(solution.occupancy)
@@ -91,11 +93,22 @@ def assess(
     return jax.vmap(assess_one)(batch)
 
 
+def _iterating(linear: Linearisation, batch: Quantity) -> Linearisation:
+    terms = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), batch.policies)
+    return linear.iterating(terms, len(batch.signs))
+
+
 def estimate_each(
-    estimator: Estimator, model: Model, batch: Quantity, discount: Array, horizon: Horizon | None
+    estimator: Estimator,
+    model: Model,
+    batch: Quantity,
+    discount: Array,
+    horizon: Horizon | None,
+    iterate: bool = False,
 ) -> Estimate:
     """Estimate a batch of quantities that no check will read."""
     linear = linearise(estimator, discount, horizon, model)
+    linear = _iterating(linear, batch) if iterate else linear
     return jax.vmap(lambda quantity: estimate(linear, quantity)[0])(batch)
 
 

@@ -110,8 +110,10 @@ class OwnClusterByLevel(OwnCluster):
 
 # One at a time, as each takes a table of clusters × columns.
 @sequential_vmap
-def _within_clusters(dummies: Matrix, basis: Matrix, left: Array, middle: Array, right: Array) -> Array:
-    return (matmul(cross(dummies, left, basis), middle) * cross(dummies, right, basis)).sum()
+def _within_clusters(dummies: Matrix, basis: Matrix, middle: Array, *sides: Array) -> Array:
+    """Return Σ xᵀΨ middle Ψᵀy over the clusters, given x and y, or one vector for both."""
+    sums = [cross(dummies, side, basis) for side in sides]
+    return (matmul(sums[0], middle) * sums[-1]).sum()
 
 
 @record
@@ -137,21 +139,21 @@ class OwnClusterOnBasis(OwnCluster):
         )
         return OwnClusterOnBasis(excluded=whole - given, surplus=whole - fitted, second=fitted)
 
-    def _form(self, summary: Summary, left: Array, middle: Array, right: Array) -> Array:
-        return _within_clusters(summary.cluster_dummies, summary.instrument.matrix, left, middle, right)
+    def _form(self, summary: Summary, middle: Array, *sides: Array) -> Array:
+        return _within_clusters(summary.cluster_dummies, summary.instrument.matrix, middle, *sides)
 
     def noise(self, summary: Summary, residual_sums: Array, adjoint: Any) -> Array:
-        return self._form(summary, residual_sums, self.excluded, residual_sums)
+        return self._form(summary, self.excluded, residual_sums)
 
     def bias(
         self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array, term: Any
     ) -> Array:
         # An instrument made of cluster dummies leaves no sums by cluster to go by.
-        by_clusters = self._form(summary, residual_sums, self.surplus, error_sums)
+        by_clusters = self._form(summary, self.surplus, residual_sums, error_sums)
         return jnp.where(jnp.abs(by_clusters) > jnp.abs(by_rows.sum()), by_clusters, by_rows.sum())
 
     def hidden(self, summary: Summary, fitted: Array, second: Array) -> Array:
-        return self._form(summary, summary.count * fitted, self.second, summary.count * fitted)
+        return self._form(summary, self.second, summary.count * fitted)
 
 
 @record

@@ -38,7 +38,7 @@ def affordable_terms(
     if not estimator.follows_theorem(horizon):
         entries += [summary.count.size, estimator.method.workspace(summary, estimator.features)]
         entries += [leaf.size for leaf in jax.tree.leaves(model.dynamics)]
-    if estimator.features.computed:
+    if estimator.features.computed or (estimator.features.iterates and estimator.follows_theorem(horizon)):
         return max(min(COMPUTED_ENTRIES // max(*entries, 3 * summary.count.size), MOST_COMPUTED), 1)
     cached = min(max(GROUP_ENTRIES // summary.count.size, LEAST_TERMS), MOST_TERMS)
     return max(min(widened(BATCH_ENTRIES) // max(entries), widened(cached)), 1)

@@ -19,7 +19,6 @@ from ..summaries.margins import ClusteredMargins
 from ..summaries.summary import Summary
 from ..values.bellman import Solution
 from ..values.horizon import Horizon, single_step
-from ..values.preconditioner import Preconditioner
 from ..values.quantity import Quantity
 from .batches import affordable_terms
 from .influence import Spread
@@ -98,11 +97,7 @@ def evaluate(
     linear = linearise(estimator, as_float(discount), steps)
     most = affordable_terms(estimator, linear.model, steps) if batch_size is None else batch_size
     chex.assert_scalar_positive(most)
-    reference = estimator.features.reference_policy(policies, count) if most > 1 else None
-    # The gradient of the whole fit, which other methods need, costs each policy as much as forming Â.
-    if reference is not None and estimator.follows_theorem(horizon):
-        preconditioner = Preconditioner.of(linear.model, reference, linear.discount)
-        linear = replace(linear, model=replace(linear.model, preconditioner=preconditioner))
+    linear = linear.iterating(policies, count) if most > 1 else linear
 
     def one(index: Array) -> Estimate:
         policy = jax.tree.map(lambda stack: stack[index], policies)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 from jax import Array
@@ -14,6 +15,7 @@ from ..summaries.margins import ClusteredMargins
 from ..summaries.summary import Summary
 from ..values.bellman import Solution
 from ..values.horizon import Horizon
+from ..values.preconditioner import Preconditioner
 from ..values.quantity import Quantity
 from . import theorem
 from .influence import Influence, Spread, centred, differentiate, score_scale, scores, spread
@@ -37,6 +39,10 @@ class Linearisation(ABC):
     @abstractmethod
     def influence_of_fit(self, quantity: Quantity) -> tuple[Solution, Influence]:
         """Return what `influence` would, if the policies were known."""
+
+    def iterating(self, policies: Any, count: int) -> "Linearisation":
+        """Return the fit prepared to solve so many policies by iteration, if that is faster."""
+        return self  # The gradient of the whole fit costs each policy as much as forming Â.
 
     def influence_of_policies(self, quantity: Quantity) -> Array | float:
         """Return the influence that rows have through policies that were counted from them."""
@@ -79,6 +85,13 @@ class Linearisation(ABC):
 
 class ByTheorem(Linearisation):
     """Theorem 4.2, which differentiates through ρ̂ alone."""
+
+    def iterating(self, policies: Any, count: int) -> Linearisation:
+        model = self.model
+        if model.dynamics is None or (reference := model.features.reference_policy(policies, count)) is None:
+            return self
+        preconditioner = Preconditioner.of(model, reference, self.discount)
+        return replace(self, model=replace(model, preconditioner=preconditioner))
 
     def _expand(self, quantity: Quantity) -> tuple[Solution, theorem.Expansion]:
         """Return each term's solution, and its influence with its sign."""

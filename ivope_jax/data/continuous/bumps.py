@@ -51,8 +51,8 @@ class Bumps:
         count: int,
         rows: Weighted,
         sample: pd.DataFrame,
-    ) -> "Bumps":
-        """Place `count` bumps where the `sample` of the `rows` lies, or fewer if it has few distinct states."""
+    ) -> tuple["Bumps", Floats]:
+        """Return `count` bumps where the `sample` lies, or fewer if its states are few, and their `rows`."""
         scale = np.repeat(weights, [coordinate.width for coordinate in smooth]).astype(float)
         points = tamed(standard := in_units(smooth, sample)) * scale
         centres = points[_spread_out(points, max(2 * count, LEAST_CENTRES))]
@@ -62,7 +62,8 @@ class Bumps:
         mix = _eigenvectors(_kernel(points, centres), _polynomial(smooth, standard), density, count)
         raw = Bumps(smooth=tuple(smooth), linear=tuple(linear), scale=scale / width, centres=centres, mix=mix)
         terms = raw(rows.frame)
-        return replace(raw, change=orthonormalising((terms.T * rows.count) @ terms / rows.count.sum()))
+        change = orthonormalising((terms.T * rows.count) @ terms / rows.count.sum())
+        return replace(raw, change=change), terms @ change
 
     @property
     def width(self) -> int:

@@ -103,9 +103,8 @@ class Instruments:
 
     def _on_its_own(self, needs: Needs) -> Any:
         """With a state that is not trusted: functions of all the instrument's variables together."""
-        cells, names = self.logs.cells, self.specification.instrument.variables
         self._require_few(2 * needs.width, 0)
-        basis = self._bumps(names, 2 * needs.width)(cells.frame)
+        basis = self._bumps(self.specification.instrument.variables, 2 * needs.width)[1]
         return layout.to_core(basis, None)
 
     def _randomized(self, needs: Needs) -> tuple[Any, History]:
@@ -127,11 +126,13 @@ class Instruments:
             x for x in needs.columns if not moves_at_random(Variable.of(frame[x].values), history.links)
         ]
         terms = everywhere(needs.state)
-        constant = terms if len(steady) == len(needs.columns) else everywhere(self._bumps(steady, full // 2))
+        constant = (
+            terms if len(steady) == len(needs.columns) else everywhere(self._bumps(steady, full // 2)[0])
+        )
         basis, nudges = randomized.crossed(nudges, history.links, terms, constant)
         return conditioned_basis(basis[kept].toarray(), logs.cells.count)[0], replace(history, nudges=nudges)
 
-    def _bumps(self, names: Sequence[str], count: int) -> Bumps:
+    def _bumps(self, names: Sequence[str], count: int) -> tuple[Bumps, Floats]:
         coordinates = [Coordinate.of(self.logs.cells, name) for name in names]
         return Bumps.of(coordinates, [1.0] * len(names), [], count, self.logs.cells, self.sample)
 

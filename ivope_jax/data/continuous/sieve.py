@@ -110,16 +110,18 @@ class Sieve:
         logs, cells = self.logs, self.logs.cells
         smooth = [self.state[name] for name in size.columns]
         weights = [self.relevance.weights[name] for name in size.columns]
-        bumps = Bumps.of(smooth, weights, self._linear(size), size.bumps, cells, self.instruments.sample)
+        layout.check_size(2 * size.bumps * len(cells.count), "The functions of the state")
+        bumps, logged = Bumps.of(
+            smooth, weights, self._linear(size), size.bumps, cells, self.instruments.sample
+        )
         by_degree, sizes = self._sizes(size, bumps.width)
         if sum(sizes) > 2 * MOST_FEATURES:
             raise InputError(
                 f"{len(sizes):,} terms of the action times the functions of the state would be {sum(sizes):,} "
                 "features, which is too many. Merge actions or categories, or use iv.fit_formula."
             )
-        layout.check_size(2 * bumps.width * len(cells.count), "The functions of the state")
         design = ProductDesign(action=self.action, degree=len(by_degree) - 1, state=bumps, sizes=sizes)
-        logged, following = padded(bumps(cells.frame), "edge"), None
+        logged, following = padded(logged, "edge"), None
         if logs.arrivals is not None and len(logs.arrivals):
             following = bumps(logs.arrivals)[padded(logs.successor, "edge")]
         columns = [coordinate.name for coordinate in bumps.smooth + bumps.linear]
