@@ -71,7 +71,7 @@ def fit_continuous(
     chosen, ridge = choose_method(method, transitions), checked_number("ridge", ridge)
     if not callable(features) and not (isinstance(features, str) and features == "auto"):
         raise InputError(
-            'features= is "auto" or a JAX function of a state and an action. A formula goes to iv.fit_formula.'
+            'features= is "auto" or a JAX function of a state and an action. Formulas go to iv.fit_formula.'
         )
     specification, logs = read_continuous_logs(
         data,

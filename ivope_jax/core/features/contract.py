@@ -33,6 +33,9 @@ class Features(ABC):
     # Whether the user gave a function in place of Φ, so that nothing may hold an array of that size.
     # Policies are then the same at every step.
     computed: ClassVar[bool] = False
+    # Whether they cover every logged state, however thinly. Â then has modes that are mere noise and that no
+    # value need depend on, so its spectrum says little.
+    covering: ClassVar[bool] = False
 
     @property
     @abstractmethod

@@ -23,6 +23,8 @@ class Product(PerRow):
     rows: ProductRows
     following: Float[Array, "n m"]
 
+    covering = True
+
     @property
     def policy_shape(self) -> tuple[int, ...]:
         return self.rows.left.shape

@@ -15,13 +15,16 @@ from ..methods.contract import Method
 from ..methods.estimator import Estimator, choose_method
 from ..numerics.arithmetic import as_float, safe_sqrt
 from ..numerics.records import jit
-from ..statistics.stability import amplification, amplification_limit
+from ..statistics.stability import amplification, amplification_limit, weight_length
 from ..summaries.summary import Summary, pool
 from ..uncertainty.evaluate import estimate
 from ..uncertainty.linearisation import linearise
 from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 from .ascent import Ascent, ascend
+
+# A search on covering features may put so many times the first policy's weight on the rows' errors.
+MOST_WEIGHT_GROWTH = 8
 
 
 def optimize(
@@ -114,19 +117,22 @@ def climb(
     summary, features, gamma = estimator.summary, estimator.features, as_float(discount)
     linear = linearise(estimator, gamma, horizon)
 
+    def quantity(params: Any) -> Quantity:
+        return Quantity.value_of(features, apply(params), start(params) if callable(start) else start, horizon)
+
     def objective(params: Any) -> Array:
-        quantity = Quantity.value_of(
-            features, apply(params), start(params) if callable(start) else start, horizon
-        )
-        found = estimate(linear, quantity)[0]
+        found = estimate(linear, quantity(params))[0]
         return found.value - as_float(pessimism) * found.std_error
 
     def magnification(params: Any) -> Array:
-        policy = features.read_policy(apply(params), horizon.room if horizon else None)
+        value = quantity(params)
+        policy, target = jax.tree.map(lambda terms: terms[0], (value.policies, value.targets))
+        if features.covering:
+            return weight_length(linear.model, policy, target, gamma, horizon)
         return amplification(linear.model, policy, gamma, horizon)
 
     def limit(first: Array) -> Array:
-        return amplification_limit(first, gamma)
+        return MOST_WEIGHT_GROWTH * first if features.covering else amplification_limit(first, gamma)
 
     # The gradients are exact, so their signs suffice; and signs do not fade as a softmax saturates.
     optimizer = optax.rprop(0.1, max_step_size=0.5) if optimizer is None else optimizer

@@ -13,7 +13,8 @@ from jaxtyping import Float
 from .. import equations
 from ..model import Model
 from ..numerics import lapack
-from ..numerics.arithmetic import divide, matmul
+from ..numerics.arithmetic import divide, matmul, safe_sqrt
+from ..values.bellman import solve
 from ..values.horizon import Horizon
 
 # All eigenvalues of larger matrices take seconds, so their spectral radius comes from powers.
@@ -62,6 +63,12 @@ def amplification(model: Model, policy: Any, discount: Array, horizon: Horizon |
     if len(policy.shape) == 3:
         return lax.map(lambda step: measure(model, step, discount), policy).max()
     return measure(model, policy, discount)
+
+
+def weight_length(model: Model, policy: Any, target: Array, discount: Array, horizon: Horizon | None) -> Array:
+    """Return the root mean square of the weights that one value puts on the rows' errors."""
+    occupancy = solve(model, policy, target, discount, horizon).occupancy
+    return safe_sqrt(matmul(occupancy, model.precondition(occupancy)))
 
 
 def amplification_limit(first: ArrayLike, discount: ArrayLike) -> Array:
