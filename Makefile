@@ -31,7 +31,7 @@ notebooks: $(VENV)/.dev
 	PATH="$(abspath $(VENV))/bin:$$PATH" jupyter-execute --timeout=900 $(NOTEBOOK_FLAGS) notebooks/*.ipynb
 
 benchmarks: $(VENV)/.dev
-	for job in estimation many_policies first_answers reading bootstrap large; do $(RUN) -m benchmarks.$$job || exit; done
+	for job in estimation many_policies first_answers reading bootstrap large wide_features; do $(RUN) -m benchmarks.$$job || exit; done
 
 # Install JAX for the device first. Each test worker then takes only the device memory that it needs.
 accelerator: $(VENV)/.test

@@ -9,7 +9,8 @@ nav:
   - Diagnostics: diagnostics.md
   - Robust sets: robust.md
   - Estimators: estimators.md
-  - Continuous data: continuous.md
+  - Formulas: continuous.md
+  - Continuous states: learned_features.md
   - Learning policies: learning.md
   - Worlds and data sets: worlds.md
   - The JAX core: core.md

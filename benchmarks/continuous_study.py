@@ -50,7 +50,10 @@ class Tally:
         self.rows.append([np.mean(error**2), np.mean(np.abs(error) <= 1.96 * std_error), rank])
         self.said.update(said)
         self.warned += any(text in TOO_FEW for text in said)
-        print(f"  {self.name} {len(self.rows):>3}: {self._figures(self.rows[-1])} {note} {said or ''}", flush=True)
+        print(
+            f"  {self.name} {len(self.rows):>3}: {self._figures(self.rows[-1])} {note} {said or ''}",
+            flush=True,
+        )
 
     def report(self) -> None:
         rows = np.array(self.rows)
@@ -113,7 +116,9 @@ def network(logs: int = 4) -> None:
     """The rival of the kernel: the last layer of a network that was trained on other logs of the same size."""
 
     def trained(world: Any, table: Any) -> tuple[Any, Any]:
-        return train_features(world.episodes(EPISODES, STEPS, seed=int(table["angle"][0] * 1e6) % 2**30)), table
+        return train_features(
+            world.episodes(EPISODES, STEPS, seed=int(table["angle"][0] * 1e6) % 2**30)
+        ), table
 
     with_features("network features", logs, 10, trained)
 
@@ -140,16 +145,29 @@ def hard(logs: int = 20) -> None:
     """Six columns that all matter, and together: more than any sieve of this size can follow."""
 
     def gain(state: Any) -> Any:
-        return np.sin(2 * state[:, :3].sum(axis=1)) * np.cos(2 * state[:, 3:].sum(axis=1)) + np.cos(3 * state).sum(axis=1)
+        return np.sin(2 * state[:, :3].sum(axis=1)) * np.cos(2 * state[:, 3:].sum(axis=1)) + np.cos(
+            3 * state
+        ).sum(axis=1)
 
     start = np.random.default_rng(0).uniform(0, 0.6, (200, 6))
     tally = Tally("six columns", np.array([0.5, 1.5]) * gain(start).mean())
     for seed in range(logs):
         rng = np.random.default_rng(seed + 1)
-        state, hidden, nudge = rng.uniform(-1, 1, (5000, 6)), rng.normal(size=5000), rng.integers(2, size=5000)
+        state, hidden, nudge = (
+            rng.uniform(-1, 1, (5000, 6)),
+            rng.normal(size=5000),
+            rng.integers(2, size=5000),
+        )
         action = 1 * (hidden + 2 * nudge > 1)
-        table = {"state": state, "nudge": nudge, "action": action, "reward": (0.5 + action) * gain(state) + hidden}
-        fit = iv.fit_continuous(table, state="state", action="action", instrument=["nudge", "state"], reward="reward")
+        table = {
+            "state": state,
+            "nudge": nudge,
+            "action": action,
+            "reward": (0.5 + action) * gain(state) + hidden,
+        }
+        fit = iv.fit_continuous(
+            table, state="state", action="action", instrument=["nudge", "state"], reward="reward"
+        )
         found, said = heard(lambda fit=fit: fit.evaluate({0: 0, 1: 1}, discount=0, start={"state": start}))  # type: ignore[misc]
         tally.add(found.value, found.std_error, said, str(found._estimates.problem.growth.widths))
     tally.report()
@@ -166,7 +184,11 @@ def sales(price: Any, time: Any, kind: Any) -> Any:
 def demand_logs(rows: int, seed: int) -> dict[str, Any]:
     """Hartford and others' (2017) ticket sales, with noise as large as the signal."""
     rng = np.random.default_rng([rows, seed])
-    kind, time, (cost, shock, noise) = rng.integers(1, 8, rows), rng.uniform(0, 10, rows), rng.normal(size=(3, rows))
+    kind, time, (cost, shock, noise) = (
+        rng.integers(1, 8, rows),
+        rng.uniform(0, 10, rows),
+        rng.normal(size=(3, rows)),
+    )
     price = 25 + (cost + 3) * season(time) + shock
     sold = sales(price, time, kind) + 158 * (0.9 * shock + 0.19**0.5 * noise)
     return {"time": time, "kind": kind, "cost": cost, "price": price, "sold": sold}
@@ -178,13 +200,24 @@ def demand(logs: int = 20) -> None:
     grid = pd.MultiIndex.from_product([np.linspace(0, 10, 20), np.arange(1.0, 8)], names=["time", "kind"])
     states, policies = grid.to_frame(index=False), {price: price for price in prices}
     pairs = states.merge(frame_of({"price": prices}, len(prices)), how="cross")
-    roles = {"state": ["time", "kind"], "action": "price", "instrument": ["cost", "time", "kind"], "reward": "sold"}
+    roles = {
+        "state": ["time", "kind"],
+        "action": "price",
+        "instrument": ["cost", "time", "kind"],
+        "reward": "sold",
+    }
     for rows in (1000, 5000, 10_000):
         errors = []
         for seed in range(logs):
-            problem = iv.fit_continuous(demand_logs(rows, seed), **roles)._problem.sized_for(policies, 0, states, None)
-            fitted = problem.feature_map.design.matrix(pairs) @ jax.device_get(problem.engine.model.reward_coefficients)
-            errors.append(np.mean((fitted - sales(pairs["price"], pairs["time"], pairs["kind"])) ** 2) / 158**2)
+            problem = iv.fit_continuous(demand_logs(rows, seed), **roles)._problem.sized_for(
+                policies, 0, states, None
+            )
+            fitted = problem.feature_map.design.matrix(pairs) @ jax.device_get(
+                problem.engine.model.reward_coefficients
+            )
+            errors.append(
+                np.mean((fitted - sales(pairs["price"], pairs["time"], pairs["kind"])) ** 2) / 158**2
+            )
             print(f"  {rows} rows, log {seed}: {errors[-1]:.3f} {problem.growth.widths}", flush=True)
         low, middle, high = np.quantile(errors, [0, 0.5, 1])
         print(f"demand, {rows:,} rows, {logs} logs: median error {middle:.3f}, from {low:.3f} to {high:.3f}")

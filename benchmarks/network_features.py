@@ -47,4 +47,6 @@ def train_features(logs: dict[str, Any]) -> Callable[[Any, Any], Any]:
     params = jax.tree.map(jnp.asarray, params)
     batches = rng.integers(len(now), size=(STEPS, BATCH))
     trained = jax.device_get(jax.lax.scan(step, (params, optimizer.init(params)), batches)[0][0])
-    return lambda state, torque: jnp.outer(torque == TORQUES, jnp.append(1.0, last_layer(trained, state))).ravel()
+    return lambda state, torque: jnp.outer(
+        torque == TORQUES, jnp.append(1.0, last_layer(trained, state))
+    ).ravel()

@@ -21,7 +21,7 @@ def unsettled_values(estimates: Estimates) -> Finding:
         )
     evidence = "No larger size could be compared" if math.isnan(growth.move) else f"{step}, beyond the noise"
     return Finding(
-        f"The values have not settled: the features stopped at {growth.widths[-1]:,}, since {growth.obstacle}. "
-        f"{evidence}, so the intervals may be in the wrong place. Log more rows, leave needless columns out of "
-        "state=, or give features of your own."
+        f"The values have not settled: the features stopped at {growth.widths[-1]:,}, since "
+        f"{growth.obstacle}. {evidence}, so the intervals may be in the wrong place. Log more rows, leave "
+        "needless columns out of state=, or give features of your own."
     )

@@ -64,8 +64,8 @@ class ContinuousProblem(FormulaProblem):
         specification, naive = self.specification, self.naive
         if self.rank == naive.rank or np.isnan(naive.engine.assess(quantities.select([row])).value[0]):
             return (
-                f"the logged features have rank {naive.rank:,} of {self.feature_map.width:,}, and the policy or "
-                "the start goes where no logged row does. Keep to the states and actions that were logged "
+                f"the logged features have rank {naive.rank:,} of {self.feature_map.width:,}, and the "
+                "policy or the start goes where no logged row does. Keep to the states and actions that were logged "
                 "together."
             )
         cause = f"the first stage has rank {self.rank:,} of {naive.rank:,}."
@@ -76,10 +76,11 @@ class ContinuousProblem(FormulaProblem):
                 f"confounded. {tell_states_apart(self)}"
             )
         moving = specification.randomized and self.history and self.history.moving
-        return (
-            f"{cause} The instrument must move the action in every state, and needs a level for each action "
-            f"or power of it. Merge actions, or say how they act with features=. {tell_states_apart(self) if moving else ''}"
-        ).rstrip()
+        advice = (
+            "The instrument must move the action in every state, and needs a level for each action or power "
+            "of it. Merge actions, or say how they act with features=."
+        )
+        return " ".join([cause, advice, *[tell_states_apart(self)] * bool(moving)])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

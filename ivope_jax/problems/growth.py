@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 BATCHES = (2, 7)
 # In multiplications: a few seconds' work.
 QUICK_WORK = 2**35
-# A move counts if it passes both so many standard errors of the difference, and this share of the value's own.
+# A move counts if it passes both so many standard errors of the difference and this share of the value's.
 LEAST_Z, LEAST_SHARE = 2.5, 0.3
 # How often a misfit may call for more features. An invalid instrument always misfits.
 MOST_MISFITS = 2

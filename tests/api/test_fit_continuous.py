@@ -109,7 +109,9 @@ def test_the_usual_analyses_work_and_a_fit_survives_a_pickle():
 
 
 @slow
-@pytest.mark.parametrize("options", [{"method": "jackknife"}, {"instrument": iv.randomized("nudge", probability=0.5)}])
+@pytest.mark.parametrize(
+    "options", [{"method": "jackknife"}, {"instrument": iv.randomized("nudge", probability=0.5)}]
+)
 def test_other_methods_and_a_randomised_nudge(options):
     logs = bandit(4000)
     assert_covers(quietly(gain_of, fit_bandit(logs, ("x", "group"), **options)), true_gain(logs))
@@ -160,7 +162,9 @@ def test_a_function_gives_what_the_same_formulas_do(features):
     logs, setting = LINEAR.sample(2000), {"discount": 0.8, "start": LINEAR.start}
     fit = iv.fit_continuous(logs, **ROLES, instrument=["nudge", "state"], features=features)
     columns = LINEAR.columns | {"instrument": "(state + I(state**2)) * (nudge + I(nudge**2))"}
-    ours, theirs = (x.evaluate(RULES, **setting) for x in (fit, iv.fit_formula(logs, features=LINEAR.features, **columns)))
+    ours, theirs = (
+        x.evaluate(RULES, **setting) for x in (fit, iv.fit_formula(logs, features=LINEAR.features, **columns))
+    )
     np.testing.assert_allclose([ours.value, ours.std_error], [theirs.value, theirs.std_error], rtol=1e-7)
 
 
@@ -176,7 +180,9 @@ def test_a_stack_is_solved_alike_by_iteration_and_directly_even_if_that_stalls(m
         monkeypatch.setattr(krylov, "MOST_STEPS", steps)
         programs._program.cache_clear()
         found = problem.engine.estimate(quantities)
-        np.testing.assert_allclose([found.value, found.std_error], [direct.value, direct.std_error], rtol=1e-4)
+        np.testing.assert_allclose(
+            [found.value, found.std_error], [direct.value, direct.std_error], rtol=1e-4
+        )
         assert (np.abs(found.value / direct.value - 1).max() < 1e-11) == exact
     programs._program.cache_clear()
 
@@ -186,6 +192,8 @@ def test_a_learned_network_beats_the_random_ones():
     world = iv.simulate.pendulum()
     stack, setting = world.networks(5), {"discount": 0.9, "start": world.start}
     fit = iv.fit_continuous(world.episodes(500, 20), **world.columns)
-    first = iv.parametric(stack.apply, {k: {x: 0.3 * v[0] for x, v in layer.items()} for k, layer in stack.params.items()})
+    first = iv.parametric(
+        stack.apply, {k: {x: 0.3 * v[0] for x, v in layer.items()} for k, layer in stack.params.items()}
+    )
     learned = quietly(fit.optimize, policy=first, steps=25, **setting)
     assert world.value(learned, **setting) > world.value(stack, **setting).max()

@@ -118,7 +118,9 @@ def climb(
     linear = linearise(estimator, gamma, horizon)
 
     def quantity(params: Any) -> Quantity:
-        return Quantity.value_of(features, apply(params), start(params) if callable(start) else start, horizon)
+        return Quantity.value_of(
+            features, apply(params), start(params) if callable(start) else start, horizon
+        )
 
     def objective(params: Any) -> Array:
         found = estimate(linear, quantity(params))[0]

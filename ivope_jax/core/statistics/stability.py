@@ -65,7 +65,9 @@ def amplification(model: Model, policy: Any, discount: Array, horizon: Horizon |
     return measure(model, policy, discount)
 
 
-def weight_length(model: Model, policy: Any, target: Array, discount: Array, horizon: Horizon | None) -> Array:
+def weight_length(
+    model: Model, policy: Any, target: Array, discount: Array, horizon: Horizon | None
+) -> Array:
     """Return the root mean square of the weights that one value puts on the rows' errors."""
     occupancy = solve(model, policy, target, discount, horizon).occupancy
     return safe_sqrt(matmul(occupancy, model.precondition(occupancy)))

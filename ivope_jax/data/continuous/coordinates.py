@@ -20,7 +20,7 @@ LINEAR_RANGE = 3.0
 
 @dataclass(frozen=True, eq=False)
 class Coordinate:
-    """One column: a number with its centre and unit, or else a category, which gets a dummy for each label."""
+    """One column: a number with its centre and unit, or else a category, with a dummy for each label."""
 
     name: str
     centre: float = 0.0

@@ -58,8 +58,8 @@ class FunctionDesign:
         outcome = f"raised {errors[0]!r}" if len(errors) == 2 else "returned another shape"
         raise InputError(
             f"it {outcome}. It is called as features(state, action), with the state's {len(state.state)} "
-            "columns in one JAX array, and must return a vector. A function of (n, k) states and (n,) actions "
-            "that returns (n, d) will do too."
+            "columns in one JAX array, and must return a vector. A function of (n, k) states and (n,) "
+            "actions that returns (n, d) will do too."
         ) from next(iter(errors), None)
 
     def matrix(self, frame: pd.DataFrame) -> Floats:

@@ -80,7 +80,7 @@ class Instruments:
         return build(needs), self.logs.history
 
     def _crossed(self, needs: Needs) -> Any:
-        """With a trusted state: terms of the excluded instruments, times the features' own state functions."""
+        """With a trusted state: terms of the excluded instruments, times the features' state functions."""
         excluded, full = self._excluded, needs.logged.shape[1]
         degree = len(needs.by_degree) - 1 if excluded.continuous else 0
         while excluded.continuous and len(excluded.degrees(degree)) < max(

@@ -69,8 +69,8 @@ class Powers:
             logged = (describe_row(self.levels, row) for row in range(len(self.levels)))
             raise InputError(
                 f"{describe_row(frame, int(unknown.argmax()), self.levels)} was never logged. An action with "
-                f"{MOST_VALUES} values or fewer counts as discrete, so choose among {listing(logged, 10)}. To go "
-                "between them, say how it acts with features= or iv.fit_formula."
+                f"{MOST_VALUES} values or fewer counts as discrete, so choose among "
+                f"{listing(logged, 10)}. To go between them, say how it acts with features= or iv.fit_formula."
             )
         return kinds
 

@@ -117,8 +117,8 @@ class Sieve:
         by_degree, sizes = self._sizes(size, bumps.width)
         if sum(sizes) > 2 * MOST_FEATURES:
             raise InputError(
-                f"{len(sizes):,} terms of the action times the functions of the state would be {sum(sizes):,} "
-                "features, which is too many. Merge actions or categories, or use iv.fit_formula."
+                f"{len(sizes):,} terms of the action times the functions of the state would be "
+                f"{sum(sizes):,} features, which is too many. Merge actions or labels, or use iv.fit_formula."
             )
         design = ProductDesign(action=self.action, degree=len(by_degree) - 1, state=bumps, sizes=sizes)
         logged, following = padded(logged, "edge"), None

@@ -111,7 +111,7 @@ def conditioned_basis(basis: HostMatrix, count: NDArray[np.float64]) -> tuple[An
 
 
 def orthonormalising(gram: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the T by which Gram-Schmidt makes X T orthonormal, leaving out columns that add next to nothing."""
+    """Return the T by which Gram-Schmidt makes X T orthonormal, less columns that add next to nothing."""
     change, kept = np.zeros(gram.shape), 0
     for j, column in enumerate(np.eye(len(gram))):
         for _ in range(2):

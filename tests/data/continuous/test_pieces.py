@@ -44,7 +44,9 @@ def test_bumps_are_orthonormal_hold_quadratics_and_close_in_on_a_smooth_function
 
 
 def test_few_distinct_states_get_a_function_each_and_no_more():
-    frame = pd.DataFrame({"x": 1.0 * RNG.integers(4, size=500), "g": pd.Categorical(RNG.choice(["a", "b"], 500))})
+    frame = pd.DataFrame(
+        {"x": 1.0 * RNG.integers(4, size=500), "g": pd.Categorical(RNG.choice(["a", "b"], 500))}
+    )
     assert bumps_of(frame, 48)[0].width == 8
 
 
