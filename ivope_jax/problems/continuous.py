@@ -65,8 +65,8 @@ class ContinuousProblem(FormulaProblem):
         if self.rank == naive.rank or np.isnan(naive.engine.assess(quantities.select([row])).value[0]):
             return (
                 f"the logged features have rank {naive.rank:,} of {self.feature_map.width:,}, and the "
-                "policy or the start goes where no logged row does. Keep to the states and actions that were logged "
-                "together."
+                "policy or the start goes where no logged row does. Keep to the states and actions "
+                "that were logged together."
             )
         cause = f"the first stage has rank {self.rank:,} of {naive.rank:,}."
         absent = [x for x in self.relevant_columns if x not in specification.instrument.variables]

@@ -72,7 +72,10 @@ class _Watched:
         batch = quantities.batch(np.minimum(np.arange(min(x for x in BATCHES if x >= count)), count - 1))
         # Each size is a new program, which at first takes longer to optimise than to run.
         work = len(batch.signs) * len(problem.logs.total) * problem.features.width**2
-        options = {"horizon": quantities.horizon, "tuning": "tiny" if work <= QUICK_WORK else "small"}
+        options: dict[str, Any] = {
+            "horizon": quantities.horizon,
+            "tuning": "tiny" if work <= QUICK_WORK else "small",
+        }
         found = engine.run(values_and_scores, engine.estimator, batch, quantities.discount, **options)
         value, scores = (
             np.concatenate([x[:count], x[1:count] - x[np.isfinite(found[0]).argmax()]]) for x in found

@@ -70,7 +70,7 @@ class Powers:
             raise InputError(
                 f"{describe_row(frame, int(unknown.argmax()), self.levels)} was never logged. An action with "
                 f"{MOST_VALUES} values or fewer counts as discrete, so choose among "
-                f"{listing(logged, 10)}. To go between them, say how it acts with features= or iv.fit_formula."
+                f"{listing(logged, 10)}. To go between them, give features= or use iv.fit_formula."
             )
         return kinds
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +46,7 @@ class Relevance:
         if logs.arrivals is not None:
             later[going] = tamed(in_units(state, take(logs.arrivals, successor[going])))
         size = padded_size(len(cells))
-        by_row = {
+        by_row: dict[str, Any] = {
             "state": now,
             "next_state": later,
             "action": tamed(in_units(action, rows)),

@@ -138,7 +138,7 @@ def state_formula(features: Terms, actions: Collection[str]) -> str:
 
 def bare_terms(role: str, entries: Iterable[Any]) -> Terms:
     """Return the terms that read some columns, or their `Lag`, just as they are."""
-    names, lags = [], {}
+    names, lags = [], dict[str, Any]()
     for entry in entries:
         if isinstance(entry, Lag):
             lags[name := f"{entry._column} at lag {entry._steps}"] = entry._column, entry._steps
