@@ -113,7 +113,7 @@ def fixed(logs: int = 20) -> None:
 
 
 def network(logs: int = 4) -> None:
-    """The rival of the kernel: the last layer of a network that was trained on other logs of the same size."""
+    """The rival of the kernel: the last layer of a network that was trained on as many other rows."""
 
     def trained(world: Any, table: Any) -> tuple[Any, Any]:
         return train_features(

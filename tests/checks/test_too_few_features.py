@@ -147,3 +147,12 @@ def test_a_saturated_design_is_skipped():
     fit = fitted(world.sample(2000), **formulas)
     result = fit.evaluate({"first": 0}, discount=0.8, start=iv.LOGGED_STATES)
     assert "already use every function" in misfit(result._estimates).skipped
+
+
+@pytest.mark.slow
+def test_columns_that_are_valid_only_together_are_not_tested_apart():
+    logs = WORLD.sample(1000)
+    chance = np.random.default_rng(1).normal(size=1000)
+    logs |= {"drawn": logs["nudge"] + chance, "chance": chance, "reward": logs["reward"] + 3 * chance}
+    instrument = "state + I(state**2) + I(drawn - chance) + state:I(drawn - chance) + I((drawn - chance)**2)"
+    assert found(fitted(logs, instrument=instrument)).p_value > 0.05

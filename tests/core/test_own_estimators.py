@@ -105,3 +105,18 @@ def test_a_summary_prints_in_a_line():
 def test_shape_errors_name_the_argument(call, message):
     with pytest.raises(AssertionError, match=message):
         call()
+
+
+def test_a_ridge_that_lifts_only_one_of_two_null_directions_settles_neither():
+    from ivope_jax.core.numerics.linalg import Span
+
+    null = (np.eye(3) - 1 / 3)[None].astype(np.float32)
+    for scale, filled in (([1e-3, 1e-3, 1], False), ([1e-3, 1, 1], True)):
+        assert Span(scale=np.float32([scale]), null=null, slack=1e-3).filled_by(1e-3) == filled
+
+
+def test_a_statistic_may_branch_on_its_values():
+    rewards = np.random.default_rng(0).normal(2, 1, 50)
+    summary = core.summarize_rows(instrument=np.ones((50, 1)), reward=rewards)
+    found = core.covariance(lambda logs: max(core.mean(logs, rewards), 0), summary)
+    np.testing.assert_allclose(found, rewards.var() / 50, rtol=1e-4)

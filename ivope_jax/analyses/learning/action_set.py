@@ -52,9 +52,10 @@ class ActionSet:
                 "(n, A) probabilities, as jax.nn.softmax gives."
             )
         low, high = encoding.bounds or (logged.min(), logged.max())
-        knots = np.unique(np.linspace(low, high, KNOTS) if given is None else as_numbers(given, "actions="))
+        knots = np.unique([low, high] if given is None else as_numbers(given, "actions="))
         if len(knots) < 2 or not np.isfinite(knots).all():
             raise InputError("The policy's actions need a range. Give actions= two or more finite numbers.")
+        knots = knots if len(knots) >= KNOTS else _filled(knots[0], knots[-1], logged.to_numpy())
         return ActionSet(replace(encoding, bounds=(knots[0], knots[-1])), tuple(knots.tolist()), knots)
 
     def outputs(self, policy: Parametric, states: pd.DataFrame) -> Partial:
@@ -68,6 +69,13 @@ class ActionSet:
             return 0.0
         actions = Outputs(policy, self.encoding, states, len(states))[0]
         return float(np.mean((actions <= self.knots[0]) | (actions >= self.knots[-1])))
+
+
+def _filled(low: float, high: float, logged: Floats) -> Floats:
+    """Return knots that follow the logged actions where those crowd, and leave no wide gap elsewhere."""
+    inside = np.sort([low, high, *np.unique(logged[(low < logged) & (logged < high)])])
+    share = (np.linspace(0, 1, len(inside)) + (inside - low) / (high - low)) / 2
+    return np.asarray(np.interp(np.linspace(0, 1, KNOTS), share, inside))
 
 
 def first_policy(policy: Any) -> Parametric:

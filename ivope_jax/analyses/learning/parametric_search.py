@@ -66,6 +66,7 @@ def learn_parameters(
             f"Its action is clipped in {share:.1%} of the states, which .params alone will not do."
         )
     estimates = task.estimates(learned)
+    doubts += _misled(estimates, ascent, settings.pessimism)
     for doubt in doubts:
         warn(doubt)
     warn_of_search(estimates, ascent)
@@ -78,6 +79,16 @@ def learn_parameters(
             describe_parameters(learned, settings.horizon, doubts + remarks),
         ),
     )
+
+
+def _misled(estimates: Estimates, ascent: Ascent, pessimism: float) -> list[str]:
+    """Warn if the search climbed something other than what `evaluate` reports."""
+    value, error = estimates.value[0], estimates.std_error[0]
+    gap = abs(ascent.objective - (value - pessimism * error))
+    return [
+        f"The search's objective is {gap:.3g} away from that of the evaluated policy, so the policy may not be "
+        "the best. Search again from it, with 17 or more actions= near those that it takes if it returns actions."
+    ] * bool(gap > (2 + pessimism) * error + 1e-6 * abs(value))
 
 
 def _better(first: Ascent, second: Ascent) -> Ascent:

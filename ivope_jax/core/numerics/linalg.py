@@ -48,9 +48,13 @@ class Span:
 
     def filled_by(self, ridge: Array | float) -> Bool[Array, ""]:
         """Say whether a ridge lifts the null space above round-off. A smaller one settles nothing there."""
-        share = jnp.diagonal(self.null, axis1=1, axis2=2)
-        lift = (self.null**2 * (ridge * self.scale**2)[:, None, :]).sum(axis=2)
-        return (ridge > 0) & ((lift >= tolerance(0.75) * share) | (share <= self.slack)).all()
+
+        def lifts_all() -> Array:
+            lift = jnp.minimum(ridge * self.scale**2, 1)[:, None, :] - 1
+            least = lapack.eigh(matmul(self.null * lift, self.null) + jnp.eye(self.null.shape[1])[None])[0]
+            return least.min() >= tolerance(0.75)
+
+        return lax.cond(jnp.greater(ridge, 0), lifts_all, lambda: jnp.asarray(False))
 
     def invert(self, matrix: Float[Array, "B k k"], ridge: Array | float = 0.0) -> Float[Array, "B k k"]:
         """Return (matrix + ridge I)⁻¹, or for too small a ridge a generalised inverse, exact on the range."""

@@ -166,8 +166,15 @@ def covariance(statistic: Callable[[Summary], Any], summary: Summary) -> Any:
     the variance, and for a dict `result["a"]["b"]` is the covariance of two entries. With G clusters the
     influence is summed within each, and the result is scaled by G / (G − 1). Call it under `jit` for speed.
     """
-    leaves, structure = jax.tree.flatten(jax.eval_shape(statistic, summary))
-    vectors = _for_each_entry(lambda logs: ravel_pytree(statistic(logs))[0], summary, scores)[0]
+    results = []  # From the one call, since tracing for shapes alone would refuse a statistic that branches.
+
+    def flat(logs: Summary) -> Array:
+        result = statistic(logs)
+        results.append(jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), float), result))
+        return ravel_pytree(result)[0]  # type: ignore[no-any-return]
+
+    vectors = _for_each_entry(flat, summary, scores)[0]
+    leaves, structure = jax.tree.flatten(results[0])
     parts = jnp.split(vectors, list(accumulate(leaf.size for leaf in leaves))[:-1])
 
     def with_all(left: Array, shape: tuple[int, ...]) -> Any:

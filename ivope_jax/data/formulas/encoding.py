@@ -18,6 +18,8 @@ from .variables import distinct_rows, frame_of, read_variable
 
 # An action with more logged values than this has no levels to give probabilities to.
 MOST_LEVELS = 1024
+# With no more than this, an integer may be meant as a place among them.
+FEW_LEVELS = 20
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -135,7 +137,8 @@ class Encoding:
             return np.clip(output.astype(float), *self.bounds)
         are_places = np.isin(output, np.arange(len(self.levels))).all
         if self.numeric:
-            if output.dtype.kind in "iu" and are_places() and not np.isin(output, self.levels).all():
+            ambiguous = len(self.levels) <= FEW_LEVELS and self.levels != tuple(range(len(self.levels)))
+            if output.dtype.kind in "iu" and ambiguous and are_places():
                 raise InputError(
                     f"apply returns integers that look like places among the actions {listing(self.levels)}, "
                     "as argmax does. Return the actions themselves, as floats, or their probabilities."

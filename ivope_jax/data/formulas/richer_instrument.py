@@ -116,13 +116,15 @@ def _trusted(
     in_terms = [set[str]().union(*(reads.get(x.expr, ()) for x in term.factors)) for term in terms.formula]
     # A state column that only ever multiplies an excluded instrument may be confounded.
     trusted = set[str]().union(*(names for names in in_terms if names <= own))
+    # Nor need a column be valid that only enters with another, as in I(nudge - chance).
+    alone = [names - trusted for names in in_terms]
 
     def ranked(names: list[str]) -> dict[str, _Ranked]:
         columns = {name: Variable.of(logs.cells.frame[name].values[cells]).values for name in names}
         return _in_order({name: _Ranked.of(x) for name, x in columns.items()}, logs, cells, relevant)
 
     state = ranked([name for name in terms.variables if name in trusted])
-    excluded = ranked([name for name in (*terms.columns, *terms.lags) if name not in own])
+    excluded = ranked([name for name in (*terms.columns, *terms.lags) if name not in own and {name} in alone])
     leading = list(excluded)[:LEADING_INSTRUMENTS]
     yield from _of_leading(state)
     yield from (((name,), excluded[name].waves(ORDERS)) for name in leading)
