@@ -25,6 +25,8 @@ from .network_features import train_features
 DISCOUNT, POLICIES, EPISODES, STEPS = 0.9, 50, 1000, 50
 # In these first logs all the checks run, and the no-instrument fit too. Both double the time.
 THOROUGH_LOGS = 3
+# The defaults were tuned on logs with lower seeds.
+FIRST_SEED = 1000
 TOO_FEW = ("The features are too few", "The values have not settled")
 
 
@@ -72,7 +74,7 @@ def pendulum(logs: int = 40, irrelevant: int = 0) -> None:
     truth = world.value(policies, discount=DISCOUNT)
     ours, naive = Tally("learned features", truth), Tally("no instrument", truth)
     for seed in range(logs):
-        fit = iv.fit_continuous(world.episodes(EPISODES, STEPS, seed=seed), **world.columns)
+        fit = iv.fit_continuous(world.episodes(EPISODES, STEPS, seed=FIRST_SEED + seed), **world.columns)
         if seed < THOROUGH_LOGS and not irrelevant or not seed:
             found, said = heard(lambda fit=fit: fit.evaluate(policies, **setting))  # type: ignore[misc]
             problem, quantities = found._estimates.problem, found._estimates.quantities
@@ -183,7 +185,7 @@ def sales(price: Any, time: Any, kind: Any) -> Any:
 
 def demand_logs(rows: int, seed: int) -> dict[str, Any]:
     """Hartford and others' (2017) ticket sales, with noise as large as the signal."""
-    rng = np.random.default_rng([rows, seed])
+    rng = np.random.default_rng([rows, FIRST_SEED + seed])
     kind, time, (cost, shock, noise) = (
         rng.integers(1, 8, rows),
         rng.uniform(0, 10, rows),

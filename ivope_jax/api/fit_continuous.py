@@ -53,7 +53,7 @@ def fit_continuous(
         count: As in `fit_formula`.
         method: As in `fit`.
         transitions: As in `fit`.
-        ridge: λ in (Σ̂ + λI)⁻¹. The learned functions of the state are orthonormal.
+        ridge: λ in (Σ̂ + λI)⁻¹, on the features as they are learned or given.
         missing: As in `fit_formula`.
         censored: As in `fit_formula`.
         cluster_buckets: As in `fit_formula`.

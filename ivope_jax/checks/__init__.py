@@ -27,7 +27,7 @@ from . import (  # isort: skip  # noqa: F401
     selective_endings,
     fixed_instrument,
     nickell_bias,
-    untested_curvature,
+    forced_assumptions,
     unsettled_values,
     too_few_features,
     outside_the_logs,

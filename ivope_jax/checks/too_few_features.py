@@ -15,7 +15,7 @@ def too_few_features(estimates: Estimates) -> Finding | Skipped:
     if found.skipped:
         return Skipped(found.skipped)
     growth = estimates.problem.growth
-    if not (columns := found.at_fault(growth.refined if growth and growth.settled else ())):
+    if not (columns := found.at_fault(growth.refined, growth.state) if growth else found.columns(LEVEL)):
         return Finding(features_p_value=found.p_value, remarks=[_HARMLESS] * (found.p_value < LEVEL))
     evidence = "p < 1e-12" if found.p_value < 1e-12 else f"p = {found.p_value:.2g}"
     return Finding(

@@ -73,15 +73,20 @@ def transition_moment(summary: "Summary", explained: Float[Array, "B L k"]) -> "
 
 
 def coefficients(
-    summary: "Summary", stage: FirstStage, inverse: Float[Array, "B k k"], ridge: Array
+    summary: "Summary",
+    stage: FirstStage,
+    inverse: Float[Array, "B k k"],
+    ridge: Array,
+    damping: Float[Array, "B k k"] | None = None,
 ) -> tuple[Float[Array, " d"], "Dynamics | None"]:
-    """Return ŵ = Σ̂⁻¹τ̂ and ν̂ = Σ̂⁻¹M̂, equation 22, given the inverse of Σ̂ + λI.
+    """Return ŵ = Σ̂⁻¹τ̂ and ν̂ = Σ̂⁻¹M̂, equation 22, given the inverse of Σ̂ + λI and any damping.
 
     Both moments are linear in φ̂ρ, so Σ̂⁻¹ is applied to φ̂ρ before they are summed. A Newton step can then win
     back the digits that forming Σ̂ loses, which rewards far from zero need.
     """
     solved = matmul(stage.explained, inverse)
-    solved = 2 * solved - matmul(solved, einsum("blj,blk->bjk", stage.weighted, solved) + ridge * inverse)
+    added = ridge * inverse if damping is None else ridge * inverse + matmul(damping, inverse)
+    solved = 2 * solved - matmul(solved, einsum("blj,blk->bjk", stage.weighted, solved) + added)
     return reward_moment(summary, solved), transition_moment(summary, solved)
 
 

@@ -1,6 +1,7 @@
 """Per-row problems with no formula, whose features are the user's function or one size of a sieve."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from ..data.continuous.arrays import split_states
 from ..data.continuous.reading import Columns
 from ..data.continuous.sieve import Arrays, Sieve, Size
 from ..data.formulas.reading import FormulaLogs
+from ..data.formulas.region import LoggedRegion
 from ..errors import listing
 from ..runtime.quantities import Quantities
 from .cures import tell_states_apart
@@ -119,7 +121,7 @@ class SieveProblem(ContinuousProblem):
         size, growth = grow(self, policies, discount, start, horizon)
         sized = self.at(size)
         chosen = replace(sized, growth=growth, others={})
-        vars(chosen).update(residual_tests=sized.residual_tests, region=sized.region)  # Worked out only once.
+        vars(chosen).update(residual_tests=sized.residual_tests, region=self.region)  # Worked out only once.
         return chosen
 
     def __getstate__(self) -> dict[str, Any]:
@@ -127,13 +129,30 @@ class SieveProblem(ContinuousProblem):
 
     @property
     def refined(self) -> tuple[str, ...]:
-        """The columns in which a doubling makes the features and the instrument markedly finer."""
+        """The state columns in which a doubling makes the features markedly finer."""
         numbers = sum(self.sieve.state[name].labels is None for name in self.size.columns)
-        return self.size.columns + self.specification.excluded if numbers <= MOST_REFINED else ()
+        return self.size.columns if numbers <= MOST_REFINED else ()
 
     @property
-    def forced_linear(self) -> bool:
-        return bool(self.sieve.action.continuous) and self.sieve.most_degree == 1
+    def assumptions(self) -> list[str]:
+        found, kept = [], {*self.size.columns, *(x.name for x in self.sieve.linear(self.size))}
+        if self.sieve.action.continuous and self.sieve.most_degree == 1:
+            found.append(
+                "The instrument has too few levels to show a curve in the action, so its effect is taken as "
+                "linear in each state. That is untested, and matters most far from the logged actions. To "
+                "accept it without this warning, say so with features= or iv.fit_formula."
+            )
+        if absent := [name for name in self.specification.state if name not in kept]:
+            found.append(
+                f"The features leave out {listing(absent)}, which did not seem to matter, and for which the "
+                "rows are too few or instrument= has no entry. Estimates may be wrong if a policy reads "
+                "those columns or the instrument depends on them. If neither does, leave them out of state=."
+            )
+        return found
+
+    @cached_property
+    def region(self) -> LoggedRegion:
+        return LoggedRegion(self.logs.logged, self.specification.state, self.specification.actions)
 
     @property
     def relevant_columns(self) -> tuple[str, ...]:
@@ -151,7 +170,7 @@ class SieveProblem(ContinuousProblem):
             "Features": f"{self._features_in_words}; evaluate grows them",
             "Columns that matter": ", ".join(f"{name} (weight {weights[name]:.2g})" for name in used)
             or "none",
-            "Columns that do not seem to": listing(others, 8),
+            "Columns taken as linear at most": listing(others, 8),
         }
         return super().sizes | {name: line for name, line in lines.items() if line}
 

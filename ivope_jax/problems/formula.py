@@ -112,11 +112,11 @@ class FormulaProblem(Problem):
         specification, logged = self.specification, self.logs.cells.frame
         sizes: dict[str, object] = {
             "Action": "; ".join(f"{name}, logged {_extent(logged[name])}" for name in specification.actions),
-            "State": ", ".join(specification.state) or "none",
+            "State": ", ".join(map(str, specification.state)) or "none",
             "Features": f"{len(self.feature_names):,}",
         }
         if specification.held:
-            sizes["Held fixed from step to step"] = ", ".join(specification.held)
+            sizes["Held fixed from step to step"] = ", ".join(map(str, specification.held))
         return sizes | (
             {"Instrument columns": f"{self.engine.source.summary.instrument.width:,}"}
             if self.instrumented

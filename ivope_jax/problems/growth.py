@@ -40,7 +40,7 @@ class Growth:
 
     Attributes:
         widths: The numbers of features that were tried, in order.
-        refined: The columns in which the last step made them markedly finer.
+        refined: The columns of the `state` in which the values are shown to have settled.
         settled: Whether the last step left the values where they were.
         move: The greatest change in a watched value or contrast at that step. NaN if there was no step.
         obstacle: If they had not settled, why there was no further step.
@@ -49,6 +49,7 @@ class Growth:
 
     widths: tuple[int, ...]
     refined: tuple[str, ...]
+    state: tuple[str, ...]
     settled: bool
     move: float
     obstacle: str
@@ -105,6 +106,7 @@ def grow(
         return _Watched.of(problem.at(size), policies, discount, start, horizon)
 
     size = best = sieve.first
+    refined: tuple[str, ...] = ()
     widths, move, misfits, settled = [problem.at(size).features.width], np.nan, 0, False
     while np.isfinite(watched(size).value).any():
         *along_one, larger = sieve.steps(size)
@@ -120,14 +122,22 @@ def grow(
             # Grow only where it is needed, since powers of the action cost much variance.
             size = next((one for one in along_one if watched(one).agrees_with(watched(larger))), larger)
             continue
-        at_fault = _at_fault(fitted, watched(larger), () if size == sieve.first else fitted.refined)
+        refined = () if size == sieve.first else fitted.refined
+        at_fault = _at_fault(fitted, watched(larger), refined)
         if not at_fault or (misfits := misfits + 1) > MOST_MISFITS:
             break
         size = _enlarged(size, along_one, larger, at_fault, sieve.state)
     else:
         obstacle = "the logs do not identify more"
     return best, Growth(
-        tuple(widths), problem.at(best).refined, settled, move, obstacle, len(policies), total
+        tuple(widths),
+        refined if settled else (),
+        tuple(sieve.state),
+        settled,
+        move,
+        obstacle,
+        len(policies),
+        total,
     )
 
 
@@ -145,7 +155,7 @@ def _at_fault(problem: "SieveProblem", watched: _Watched, refined: tuple[str, ..
     if set(refined).issuperset(problem.specification.state) and refined:
         return ()
     owners = np.flatnonzero(np.isfinite(watched.value[: len(watched.quantities)]))
-    return misfit_under(problem, watched.quantities, owners).at_fault(refined)
+    return misfit_under(problem, watched.quantities, owners).at_fault(refined, problem.specification.state)
 
 
 def _enlarged(

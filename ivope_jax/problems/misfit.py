@@ -43,11 +43,13 @@ class Misfit:
     Attributes:
         p_value: NaN if the test was `skipped`.
         by_column: The least p-value among the functions of each column, the worst column first.
+        by_group: The p-value of each group of functions, and the columns that it reads.
         skipped: Why there was no test, to follow "does not apply, as".
     """
 
     p_value: float = np.nan
     by_column: tuple[tuple[str, float], ...] = ()
+    by_group: tuple[tuple[float, tuple[str, ...]], ...] = ()
     skipped: str | None = None
 
     def columns(self, level: float) -> tuple[str, ...]:
@@ -55,14 +57,20 @@ class Misfit:
         found = tuple(name for name, p_value in self.by_column if p_value < level)
         return found or tuple(name for name, _ in self.by_column[: self.p_value < level])
 
-    def at_fault(self, settled_in: Collection[str]) -> tuple[str, ...]:
-        """Return the columns that call for more features, given those in which the values have settled.
+    def at_fault(self, settled_in: Collection[str], state: Collection[str]) -> tuple[str, ...]:
+        """Return the columns that call for more features, given those of the state in which values settled.
 
         Large logs show some misfit in any sieve. It biases a value only as far as the instrument also misses
         the policy's visits, and a refinement that leaves the values alone shows that to be slight.
         """
-        found = self.columns(LEVEL)
-        return found if any(name not in settled_in for name in found) else ()
+        if not settled_in:
+            return self.columns(LEVEL)
+
+        def refined(group: tuple[str, ...]) -> bool:
+            return set() < set(group).intersection(state) <= set(settled_in)
+
+        groups = (group for p_value, group in self.by_group if p_value < LEVEL and not refined(group))
+        return tuple(dict.fromkeys(name for group in groups for name in group))
 
 
 def misfit(estimates: Estimates) -> Misfit:
@@ -130,7 +138,8 @@ def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: f
     by_column: dict[str, float] = {}
     for p_value, columns in found:
         by_column |= {name: min(p_value * len(found), 1) for name in columns if name not in by_column}
-    return Misfit(min(found[0][0] * len(found), 1), tuple(by_column.items()))
+    by_group = tuple((min(p_value * len(found), 1), columns) for p_value, columns in found)
+    return Misfit(by_group[0][0], tuple(by_column.items()), by_group)
 
 
 _SATURATED = "the features already use every function of the instrument that would be tried"

@@ -214,9 +214,9 @@ class Problem(ABC):
         return {}
 
     @property
-    def forced_linear(self) -> bool:
-        """Whether learned features are linear in a continuous action only for want of instruments."""
-        return False
+    def assumptions(self) -> list[str]:
+        """What learned features take for granted, for want of rows or instruments, in words."""
+        return []
 
     def coefficient_targets(self, terms: NDArray[np.intp]) -> NDArray[np.float64]:
         """Return the c that picks out each of some coefficients."""

@@ -68,7 +68,7 @@ def test_it_finds_the_columns_that_matter_and_removes_the_confounding():
     logs = bandit(4000)
     fit = fit_bandit(logs)
     assert set(fit._problem.relevant_columns) == {"x", "group"}
-    assert "Columns that do not seem to: 'noise_0', 'noise_1', 'noise_2'" in repr(fit)
+    assert "Columns taken as linear at most: 'noise_0', 'noise_1', 'noise_2'" in repr(fit)
     found = gain_of(fit)
     assert_covers(found, true_gain(logs))
     assert found.std_error[0] < 0.05 and "The features grew through" in repr(found)
@@ -100,7 +100,7 @@ def test_the_usual_analyses_work_and_a_fit_survives_a_pickle():
     found = quietly(gain_of, fit)
     np.testing.assert_array_equal(quietly(gain_of, pickle.loads(pickle.dumps(fit))).value, found.value)
     assert quietly(gain_of, fit.naive()).value[0] > true_gain(logs) + 3 * found.std_error[0]
-    assert quietly(fit.diagnostics).num_levels == fit._problem.features.width
+    assert quietly(fit.diagnostics).num_levels == fit._problem.rank
     assert "features" in str(quietly(found.diagnostics)).lower()
     priced = quietly(fit.evaluate, {"high": "high"}, discount=0, cost={"high": 2.0})
     np.testing.assert_allclose(priced.value + 2, quietly(fit.evaluate, {"high": "high"}, discount=0).value)
@@ -197,3 +197,28 @@ def test_a_learned_network_beats_the_random_ones():
     )
     learned = quietly(fit.optimize, policy=first, steps=25, **setting)
     assert world.value(learned, **setting) > world.value(stack, **setting).max()
+
+
+@slow
+def test_a_faint_column_still_counts_when_the_nudge_or_a_policy_depends_on_it():
+    rng = np.random.default_rng(0)
+    (x, w, hidden, noise), site = rng.normal(size=(4, 1000)), rng.integers(4, size=1000)
+    z = rng.normal(size=1000) + 2 * (site >= 2)
+    price = z + hidden / 2
+    reward = 2 * x + price * (1 + 0.06 * w) + 0.4 * (site >= 2) + hidden / 2 + noise
+    logs = {"x": x, "w": w, "site": pd.Categorical(site), "z": z, "price": price, "reward": reward}
+    state = ["x", "w", "site"]
+    fit = iv.fit_continuous(logs, state=state, action="price", instrument=["z", *state], reward="reward")
+    policies = {"with": lambda rows: np.sign(rows["w"]), "against": lambda rows: -np.sign(rows["w"])}
+    found = quietly(fit.evaluate, policies, discount=0)
+    assert "w" not in fit._problem.relevant_columns
+    assert_covers(quietly(found.contrast, "with", "against"), 0.12 * np.abs(w).mean())
+
+
+@slow
+def test_a_next_state_that_no_row_began_in_has_no_value():
+    logs = LINEAR.sample(500) | {"broken": np.zeros(500), "next_broken": 1.0 * (np.arange(500) % 12 == 0)}
+    roles = ROLES | {"state": ["state", "broken"], "next_state": ["next_state", "next_broken"]}
+    fit = iv.fit_continuous(logs, **roles, instrument=["nudge", "state", "broken"])
+    with pytest.raises(iv.NotIdentifiedError, match="where no logged row does"):
+        fit.evaluate(RULES, discount=0.5, start=iv.LOGGED_STATES)

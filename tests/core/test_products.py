@@ -4,6 +4,9 @@ import jax
 import numpy as np
 import pytest
 
+from ivope_jax import core
+from ivope_jax.core.features.product import Product
+from ivope_jax.core.methods.two_stage import plain_fit
 from ivope_jax.core.numerics import matrices, rows
 from ivope_jax.core.numerics.products import LevelRows, ProductRows
 
@@ -63,3 +66,20 @@ def test_every_product_equals_that_of_the_dense_matrix(kind, monkeypatch):
         found = jax.jit(products)(matrix, [other for other, _ in others], weight, middle, codes)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-11)
+
+
+def test_damping_is_twice_iterated_tikhonov_and_spares_the_polynomial(x64):
+    rng = np.random.default_rng(0)
+    right, reward = rng.normal(size=(N, 3)) * [1, 1, 0.1], rng.normal(size=N)
+    left, basis = rng.normal(size=(N, 2)), rng.normal(size=(N, 8))
+    features = Product(rows=ProductRows(left=left, right=right, sizes=(3, 1)), following=right, undamped=2)
+    summary = core.summarize_rows(instrument=basis, reward=reward)
+    found = jax.jit(plain_fit)(summary, features).reward_coefficients
+
+    fitted = (
+        basis @ np.linalg.lstsq(basis, np.column_stack([left[:, [0]] * right, left[:, 1] * right[:, 0]]))[0]
+    )
+    penalty, expected = np.diag([0.0, 0, 1, 0]), np.zeros(4)
+    for _ in range(2):
+        expected = np.linalg.solve(fitted.T @ fitted + penalty, fitted.T @ reward + penalty @ expected)
+    np.testing.assert_allclose(found, expected, rtol=1e-9)

@@ -86,8 +86,8 @@ def _misled(estimates: Estimates, ascent: Ascent, pessimism: float) -> list[str]
     value, error = estimates.value[0], estimates.std_error[0]
     gap = abs(ascent.objective - (value - pessimism * error))
     return [
-        f"The search's objective is {gap:.3g} away from that of the evaluated policy, so the policy may not be "
-        "the best. Search again from it, with 17 or more actions= near those that it takes if it returns actions."
+        f"The search's objective is {gap:.3g} away from that of the evaluated policy, so it may not be the "
+        "best. Search again from it. If it returns actions, list 17 or more near them in actions=."
     ] * bool(gap > (2 + pessimism) * error + 1e-6 * abs(value))
 
 

@@ -68,6 +68,10 @@ class Features(ABC):
         states = self.policy_shape[0]
         return states * min(states, self.width)
 
+    def penalty(self, summary: "Summary") -> Float[Array, " d"] | None:
+        """Return the diagonal of P, if some features may have so little first stage as to need damping."""
+        return None
+
     def num_blocks(self, summary: "Summary") -> int:
         """Return B, the number of diagonal blocks of Σ̂."""
         return 1

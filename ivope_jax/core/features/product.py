@@ -1,12 +1,18 @@
 """Features that are functions of the action times functions of the state."""
 
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
 from ..numerics.matrices import Matrix
 from ..numerics.products import ProductRows
-from ..numerics.records import record
+from ..numerics.records import record, static
 from .per_row import PerRow
+
+if TYPE_CHECKING:
+    from ..summaries.summary import Summary
 
 # From these sizes on, iteration is faster than forming each policy's Â.
 LEAST_WIDTH, LEAST_ROWS_PER_FEATURE, LEAST_POLICIES = 400, 32, 8
@@ -18,10 +24,14 @@ class Product(PerRow):
 
     All policies share f at the next states. So a policy is only the (n, J) expected g there, which is zero
     after an ending. A start is given as its d expected features.
+
+    Attributes:
+        undamped: The leading functions of the state that are not bumps of height one.
     """
 
     rows: ProductRows
     following: Float[Array, "n m"]
+    undamped: int = static()
 
     covering = True
 
@@ -32,6 +42,13 @@ class Product(PerRow):
     @property
     def solve_entries(self) -> int:
         return max(self.rows.left.size, self.width**2)
+
+    def penalty(self, summary: "Summary") -> Array:
+        """One row's worth for each bump."""
+        return (
+            jnp.concatenate([jnp.arange(size) >= self.undamped for size in self.rows.sizes])
+            / summary.num_rows
+        )
 
     @property
     def iterates(self) -> bool:

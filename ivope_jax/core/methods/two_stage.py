@@ -1,7 +1,7 @@
 """The paper's estimator: regress the reward and the next state on φ̂ρ(z)."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .. import equations
 from ..features.contract import Features
@@ -18,8 +18,9 @@ class TwoStage(Method):
         span = Span.of(
             sigma, features.mean_squares(summary).reshape(sigma.shape[:2]), indicators=features.tabular
         )
-        inverse = span.invert(sigma, ridge)
-        reward_coefficients, dynamics = equations.coefficients(summary, stage, inverse, ridge)
+        damping = _damping(sigma, span, features.penalty(summary))
+        inverse = span.invert(sigma if damping is None else sigma + damping, ridge)
+        reward_coefficients, dynamics = equations.coefficients(summary, stage, inverse, ridge, damping)
         return Model(
             features=features,
             reward_coefficients=reward_coefficients,
@@ -29,6 +30,14 @@ class TwoStage(Method):
             ridge=ridge,
             support=features.support(summary),
         )
+
+
+def _damping(sigma: Array, span: Span, penalty: Array | None) -> Array | None:
+    """Return P(Σ̂ + 2P)⁻¹P, the ridge of twice iterated Tikhonov. It fades fast where Σ̂ is larger than P."""
+    if penalty is None:
+        return None
+    sigma, penalty = lax.stop_gradient((sigma, penalty))
+    return jnp.outer(penalty, penalty)[None] * span.invert(sigma + 2 * jnp.diag(penalty)[None])
 
 
 TWO_STAGE = register(TwoStage("two_stage", follows_theorem=True))

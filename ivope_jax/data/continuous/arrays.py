@@ -16,10 +16,12 @@ from ..tables.tables import Table, as_table, python_values, require_columns
 Components = Mapping[Hashable, tuple[str, ...]]
 
 
-def split_arrays(table: Table, names: Iterable[Hashable]) -> tuple[Table, Components]:
-    """Return the named columns, and their components. A table without arrays is returned as it is."""
+def split_arrays(
+    table: Table, names: Iterable[Hashable], among: Iterable[Hashable]
+) -> tuple[Table, Components]:
+    """Return the named columns, with those `among` some split. A table without arrays stays as it is."""
     require_columns(names := tuple(names), table.names)
-    arrays = {name: array for name in names if (array := _matrix(table, name)) is not None}
+    arrays = {name: array for name in among if (array := _matrix(table, name)) is not None}
     if not arrays:
         return table, {}
     components = {name: tuple(f"{name}[{j}]" for j in range(x.shape[1])) for name, x in arrays.items()}
@@ -32,6 +34,8 @@ def split_arrays(table: Table, names: Iterable[Hashable]) -> tuple[Table, Compon
 def split_states(given: Any, components: Components) -> Any:
     """Split the arrays in a table of states, where one array by itself is one state."""
     given = given.to_dict() if isinstance(given, pd.Series) else given
+    if components and getattr(given, "ndim", 0) and as_table(given) is None:
+        raise InputError(f"start: put the array under its column's name, as in {{{[*components][0]!r}: x}}.")
     if (table := as_table(given)) is None or components.keys().isdisjoint(table.names):
         return given
     columns = {name: table.native[name] for name in table.names if name not in table.levels}
@@ -51,17 +55,24 @@ def _matrix(table: Table, name: Hashable) -> Any:
     if name in table.levels:
         return None
     column = table.native[name]
-    first = next(iter(column), None) if np.iterable(column) else None
+    first: Any = next((x for x in column if not _is_blank(x)), None) if np.iterable(column) else None
     if isinstance(first, str | bytes) or not np.iterable(first):
         return None
     try:
-        array = np.asanyarray(column if getattr(column, "ndim", 1) > 1 else python_values(column))
+        if getattr(column, "ndim", 1) == 1:
+            blank = np.full(len([*first]), np.nan)
+            column = [blank if _is_blank(x) else x for x in python_values(column)]
+        array = np.asanyarray(column)
         array = array.astype(float) if array.dtype == object else array
     except (ValueError, TypeError):
         array = np.empty(0)
     if array.ndim != 2 or array.dtype.kind not in "biuf" or not array.shape[1]:
         raise InputError(f"Column {name!r} must hold a flat array of numbers in every row, all equally long.")
     return array
+
+
+def _is_blank(entry: Any) -> bool:
+    return not getattr(entry, "is_valid", True) or pd.isna(entry) is True
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,9 @@
 """Smooth functions of some columns: a low polynomial, and then the eigenfunctions of a Gaussian kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,19 +22,26 @@ MOST_QUADRATIC = 4
 WIDTH_SHARE, NEIGHBOUR = 0.14, 8
 LEAST_CENTRES = 64
 DENSITY_ROWS = 1024
+# In standard units.
+LEAST_DEPARTURE = 1e-3
 CHUNK_ROWS = 2**13
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Bumps:
-    """Orthonormal functions, smoothest first, so that any number of the first make a basis too.
+    """Orthogonal functions, smoothest first, so that any number of the first make a basis too.
+
+    If the polynomial's terms are collinear in the logs, a last function is one in the states where they are
+    not, and otherwise zero. No row has it, so the rank guard refuses whatever rests on such states.
 
     Attributes:
-        smooth: The columns that enter the polynomial and the kernel.
-        linear: Further columns, which enter last, and only as they are.
+        smooth: The columns that enter the kernel and the whole polynomial.
+        linear: Further columns, which enter only as they are.
         scale: For each coordinate of `smooth`, one over the kernel's width along it.
-        mix: From the kernel at the centres to its leading eigenfunctions.
-        change: From all the terms to orthonormal ones.
+        mix: From the kernel at the centres to its leading principal components.
+        change: From all the terms to orthogonal ones.
+        simple: The number of those that come of the polynomial.
+        relations: Combinations of the polynomial's terms that are below one in every logged row.
     """
 
     smooth: tuple[Coordinate, ...]
@@ -41,7 +49,9 @@ class Bumps:
     scale: Floats
     centres: Floats
     mix: Floats
-    change: Floats | None = None
+    change: Floats
+    relations: Floats
+    simple: int = 0
 
     @staticmethod
     def of(
@@ -59,35 +69,61 @@ class Bumps:
         width = _width(centres[: max(count, NEIGHBOUR + 1)])
         points, centres = points / width, centres / width
         density = _kernel(points, points[:DENSITY_ROWS]).mean(axis=1)
-        mix = _eigenvectors(_kernel(points, centres), _polynomial(smooth, standard), density, count)
-        raw = Bumps(smooth=tuple(smooth), linear=tuple(linear), scale=scale / width, centres=centres, mix=mix)
-        terms = raw(rows.frame)
-        change = orthonormalising((terms.T * rows.count) @ terms / rows.count.sum())
-        return replace(raw, change=change), terms @ change
+        polynomial = _polynomial(smooth, standard, standard[:, :0])
+        mix = _eigenvectors(_kernel(points, centres), polynomial, density, count)
+        kernel: dict[str, Any] = {"scale": scale / width, "centres": centres, "mix": mix}
+        raw = Bumps(smooth=tuple(smooth), linear=tuple(linear), **kernel, change=mix, relations=mix)
+        terms = raw._in_chunks(raw._terms, rows.frame)
+        gram, size = (terms.T * rows.count) @ terms / rows.count.sum(), terms.shape[1] - mix.shape[1]
+        simple = orthonormalising(gram[:size, :size])
+        relations = _relations(terms[:, :size], gram[:size, :size], simple)
+        change = _orthogonalising(gram, np.pad(simple, ((0, mix.shape[1]), (0, 0))), size)
+        bumps = replace(raw, change=change, relations=relations, simple=simple.shape[1])
+        return bumps, bumps._finished(terms)
 
     @property
     def width(self) -> int:
-        assert self.change is not None
-        return self.change.shape[1]
+        return self.change.shape[1] + bool(self.relations.size)
 
     def __call__(self, frame: pd.DataFrame) -> Floats:
-        firsts = range(0, len(frame) or 1, CHUNK_ROWS)
-        names = [coordinate.name for coordinate in self.smooth + self.linear]
-        chunks = (np.arange(first, min(first + CHUNK_ROWS, len(frame))) for first in firsts)
-        return np.concatenate([self._chunk(take(frame, rows, names)) for rows in chunks])
+        return self._in_chunks(lambda chunk: self._finished(self._terms(chunk)), frame)
 
-    def _chunk(self, frame: pd.DataFrame) -> Floats:
+    def _in_chunks(self, function: Callable[[pd.DataFrame], Floats], frame: pd.DataFrame) -> Floats:
+        names = [coordinate.name for coordinate in self.smooth + self.linear]
+        chunks = np.array_split(np.arange(len(frame)), len(frame) // CHUNK_ROWS + 1)
+        return np.concatenate([function(take(frame, rows, names)) for rows in chunks])
+
+    def _terms(self, frame: pd.DataFrame) -> Floats:
         standard = in_units(self.smooth, frame)
         bumps = _kernel(tamed(standard) * self.scale, self.centres) @ self.mix
-        terms = np.hstack([_polynomial(self.smooth, standard), bumps, in_units(self.linear, frame)])
-        return terms if self.change is None else terms @ self.change
+        return np.hstack([_polynomial(self.smooth, standard, in_units(self.linear, frame)), bumps])
+
+    def _finished(self, terms: Floats) -> Floats:
+        if not self.relations.size:
+            return terms @ self.change
+        unlike_any = (np.abs(terms[:, : len(self.relations)] @ self.relations) > 1).any(axis=1)
+        return np.column_stack([terms @ self.change, unlike_any])
 
 
-def _polynomial(coordinates: Sequence[Coordinate], standard: Floats) -> Floats:
+def _polynomial(coordinates: Sequence[Coordinate], standard: Floats, linear: Floats) -> Floats:
     numeric = np.repeat([x.labels is None for x in coordinates], [x.width for x in coordinates]).astype(bool)
     numbers = standard[:, numeric].T if numeric.sum() <= MOST_QUADRATIC else ()
     products = [a * b for a, b in combinations_with_replacement(numbers, 2)]
-    return np.column_stack([np.ones(len(standard)), standard, *products])
+    return np.column_stack([np.ones(len(standard)), standard, linear, *products])
+
+
+def _orthogonalising(gram: Floats, polynomial: Floats, first: int) -> Floats:
+    """Take the polynomial out of the terms from `first` on, and rotate them, which keeps their heights."""
+    beyond = (np.eye(len(gram)) - polynomial @ polynomial.T @ gram)[:, first:]
+    sizes, rotation = np.linalg.eigh(beyond.T @ gram @ beyond)
+    return np.hstack([polynomial, beyond @ rotation[:, sizes > 1e-12][:, ::-1]])
+
+
+def _relations(terms: Floats, gram: Floats, change: Floats) -> Floats:
+    """Return each redundant term less its fit on the others, in units of what still counts as zero."""
+    redundant = ~change.any(axis=1)
+    left = (np.eye(len(gram)) - change @ change.T @ gram)[:, redundant]
+    return np.asarray(left / np.maximum(2 * np.abs(terms @ left).max(axis=0), LEAST_DEPARTURE))
 
 
 def _kernel(points: Floats, centres: Floats) -> Floats:

@@ -53,13 +53,15 @@ class Coordinate:
             if not np.isfinite(values).all():
                 raise InputError(f"{self.name!r} has infinite values. Mend or remove those rows.")
             return np.asarray((values[:, None] - self.centre) / self.unit)
-        codes = self.labels.get_indexer(values.categories)[values.codes]
-        if (codes < 0).any():
+        return 1.0 * (self.labels.get_indexer(values.categories)[values.codes, None] == np.arange(self.width))
+
+    def require_logged(self, frame: pd.DataFrame) -> None:
+        """Refuse a label that no fitted row has, which would otherwise get no dummy."""
+        if self.labels is not None and len(new := frame[self.name][~self(frame).any(axis=1)].unique()):
             raise InputError(
-                f"{self.name}={listing(values[codes < 0].unique())} was never logged, so nothing is known of "
-                f"it. The logs have {listing(self.labels, 12)}."
+                f"no fitted row has {self.name}={listing(new)}, so nothing is known of it. The logs have "
+                f"{listing(self.labels, 12)}."
             )
-        return np.eye(self.width)[codes]
 
 
 def in_units(coordinates: Iterable[Coordinate], frame: pd.DataFrame) -> Floats:

@@ -56,6 +56,7 @@ def given_arrays(
     with located("features="):
         design = FunctionDesign.of(function, specification, logs)
         features, action = design.matrix(cells.frame), Powers.of(cells, actions)
+    with located("features=, tried with each logged action in every logged state"):
         span, logged, terms = _span(design, _tried(action, sample, actions), cells.frame, cells.count)
     conditioning = (
         Conditioning(None, {}) if ridge else condition(features, cells.count, np.arange(len(design.names)))

@@ -91,5 +91,7 @@ class ProductMap(FeatureMap):
         """Every policy of a job is asked about the same table, so the last is remembered."""
         last = vars(self).get("_last")
         if last is None or last[0] is not states:
+            for coordinate in self.design.state.smooth + self.design.state.linear:
+                coordinate.require_logged(states)
             last = vars(self)["_last"] = states, self.design.state(states)
         return last[1]  # type: ignore[no-any-return]

@@ -42,7 +42,9 @@ def read_continuous_logs(data: Any, **options: Any) -> tuple[Columns, FormulaLog
     whole = Roles(instrument=randomized.columns if randomized else instrument, **options)
     names, load = open_logs(data)
     require_columns(wanted := tuple(dict.fromkeys((*whole.columns, whole.reward))), names)
-    table, components = split_arrays(load(wanted), wanted)
+    table, components = split_arrays(load(wanted), wanted, whole.variable_columns)
+    if lagged := [lag for lag in whole.lags if lag._column in components]:
+        raise InputError(f"{lagged[0]!r} reads an array. Give the components to lag columns of their own.")
 
     def split(role: str) -> Any:
         parts = (components.get(name, (name,)) for name in names_in(getattr(whole, role)))

@@ -26,8 +26,6 @@ from .relevance import Relevance
 MOST_FEATURES, LEAST_ROWS_PER_FEATURE, MOST_DEGREE = 1700, 8, 6
 # A fit holds the state's functions twice, on the host and again on the device.
 MOST_ENTRIES = 2**27
-# Columns that do not seem to matter keep a linear term, if there are so many rows for each of those.
-ROWS_PER_SPARE_TERM = 200
 
 
 @dataclass(frozen=True)
@@ -67,8 +65,8 @@ class Sieve:
 
     @staticmethod
     def of(specification: Columns, logs: FormulaLogs) -> "Sieve":
-        state = {name: Coordinate.of(logs.logged, name) for name in specification.state}
-        action = [Coordinate.of(logs.logged, name) for name in specification.actions]
+        state = {name: Coordinate.of(logs.cells, name) for name in specification.state}
+        action = [Coordinate.of(logs.cells, name) for name in specification.actions]
         cells = sample_cells(logs, specification.features.variables)
         return Sieve(
             logs=logs,
@@ -112,7 +110,7 @@ class Sieve:
         weights = [self.relevance.weights[name] for name in size.columns]
         layout.check_size(2 * size.bumps * len(cells.count), "The functions of the state")
         bumps, logged = Bumps.of(
-            smooth, weights, self._linear(size), size.bumps, cells, self.instruments.sample
+            smooth, weights, self.linear(size), size.bumps, cells, self.instruments.sample
         )
         by_degree, sizes = self._sizes(size, bumps.width)
         if sum(sizes) > 2 * MOST_FEATURES:
@@ -140,16 +138,26 @@ class Sieve:
             feature_map=ProductMap(
                 design=design, conditioning=Conditioning(None, {}), actions=self.actions, slots=None
             ),
-            features=Product(rows=rows, following=logged if following is None else following),  # type: ignore[arg-type]
+            features=Product(
+                rows=rows, following=logged if following is None else following, undamped=bumps.simple
+            ),  # type: ignore[arg-type]
             instrument=instrument,
             history=history,
         )
 
-    def _linear(self, size: Size) -> list[Coordinate]:
+    def linear(self, size: Size) -> list[Coordinate]:
+        """Return the columns outside the bumps that keep a linear term, which is all that there is room for.
+
+        A policy may still target on one, and the instrument's chances may still depend on it.
+        """
         others = [x for name, x in self.state.items() if name not in size.columns]
-        others = [x for x in others if all(map(self.instruments.trusts, (*size.columns, x.name)))]
-        terms = len(self.action.levels) * sum(x.width for x in others)
-        return others if terms * ROWS_PER_SPARE_TERM <= self.logs.cells.count.sum() else []
+        others = [
+            x for x in others if self.instruments.specification.randomized or self.instruments.trusts(x.name)
+        ]
+        others.sort(key=lambda coordinate: coordinate.width)
+        terms = len(self.action.degrees(1)) * np.cumsum([coordinate.width for coordinate in others])
+        room = min(self.logs.cells.count.sum() / LEAST_ROWS_PER_FEATURE, MOST_FEATURES) / 3
+        return others[: np.searchsorted(terms, room, "right")]
 
     def _sizes(self, size: Size, available: int) -> tuple[list[int], tuple[int, ...]]:
         """Return how many state functions each degree of the action meets, and each of its terms.
@@ -158,7 +166,8 @@ class Sieve:
         """
         degree = min(size.order + 1, self.most_degree) if self.action.continuous else 0
         linear = 1 + sum(max(self.state[name].width - 1, 1) for name in size.columns)
-        wanted = [available, (linear + 1) * 2**size.order - 1]
+        spare = sum(max(coordinate.width - 1, 1) for coordinate in self.linear(size))
+        wanted = [available, spare + (linear + 1) * 2**size.order - 1]
         wanted += [2 ** (size.order + 2 - power) - 1 for power in range(2, degree + 1)]
         by_degree = [min(count, available) for count in wanted[: degree + 1]]
         return by_degree, tuple(by_degree[power] for power in self.action.degrees(degree))

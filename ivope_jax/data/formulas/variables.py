@@ -36,7 +36,8 @@ def is_numeric(column: Any, name: Hashable, stored: ColumnType, uses: Collection
         others = [label for label in labels if not _NUMBER_AS_TEXT.fullmatch(str(label))]
         raise InputError(
             f"Column {name!r} holds text or dates, such as {(others or numbers)[0]!r}, so each value would "
-            f"get a dummy. Convert it to numbers, or write C({name}) if dummies are what you want."
+            f"get a dummy. Convert it to numbers, or for dummies make it categorical or, in a formula, "
+            f"write C({name})."
         )
     return False
 

@@ -26,7 +26,7 @@ def bumps_of(frame, count):
     return Bumps.of([Coordinate.of(rows, x) for x in frame], [1.0] * frame.shape[1], [], count, rows, frame)
 
 
-def test_bumps_are_orthonormal_hold_quadratics_and_close_in_on_a_smooth_function():
+def test_bumps_are_orthogonal_hold_quadratics_and_close_in_on_a_smooth_function():
     frame = pd.DataFrame(RNG.uniform(-2, 2, (2000, 2)) * [1, 1e4] + [0, 1e6], columns=["x", "y"])
     x, y = frame["x"].to_numpy(), (frame["y"].to_numpy() - 1e6) / 1e4
 
@@ -37,6 +37,7 @@ def test_bumps_are_orthonormal_hold_quadratics_and_close_in_on_a_smooth_function
     for count in (6, 24, 96):
         bumps, values = bumps_of(frame, count)
         np.testing.assert_allclose(bumps(frame), values, atol=1e-9)
+        values /= np.sqrt((values**2).mean(axis=0))
         np.testing.assert_allclose(values.T @ values / len(values), np.eye(6 + count), atol=1e-7)
         assert unexplained(values, x * y - y**2) < 1e-7
         left.append(unexplained(values, np.sin(2 * x) * np.cos(2 * y)))
@@ -47,7 +48,7 @@ def test_few_distinct_states_get_a_function_each_and_no_more():
     frame = pd.DataFrame(
         {"x": 1.0 * RNG.integers(4, size=500), "g": pd.Categorical(RNG.choice(["a", "b"], 500))}
     )
-    assert bumps_of(frame, 48)[0].width == 8
+    assert bumps_of(frame, 48)[1].any(axis=0).sum() == 8
 
 
 def test_powers_span_the_monomials_within_each_level():
@@ -103,3 +104,16 @@ def test_a_mistake_is_named(changes, message):
     table = LOGS | {"name": [f"n{row}" for row in range(300)], "ragged": [[1.0], [1.0, 2.0]] * 150}
     with pytest.raises(iv.InputError, match=message):
         iv.fit_continuous(table, **ROLES | changes)
+
+
+def test_a_blank_entry_of_an_array_column_is_a_missing_row():
+    rows = [None, *np.column_stack([LOGS["x"], LOGS["y"]])[1:]]
+    logs = read(LOGS | {"s": rows}, state="s", instrument=["z", "s"], missing="drop")[1]
+    np.testing.assert_array_equal(logs.reward, LOGS["r"][1:])
+
+
+def test_a_state_unlike_every_logged_one_has_a_feature_that_no_row_has():
+    frame = pd.DataFrame({"x": RNG.normal(size=200), "broken": 0.0, "g": pd.Categorical(["a", "b"] * 100)})
+    bumps, logged = bumps_of(frame, 6)
+    others = pd.DataFrame({"x": 0.3, "broken": [0.0, 1.0, 0.0], "g": pd.Categorical(["b", "a", "c"])})
+    assert not logged[:, -1].any() and bumps(others)[:, -1].tolist() == [0, 1, 1]
