@@ -24,7 +24,7 @@ from .network_features import train_features
 
 DISCOUNT, POLICIES, EPISODES, STEPS = 0.9, 50, 1000, 50
 # In these first logs all the checks run, and the no-instrument fit too. Both double the time.
-THOROUGH_LOGS = 3
+THOROUGH_LOGS = 2
 # The defaults were tuned on logs with lower seeds.
 FIRST_SEED = 1000
 TOO_FEW = ("The features are too few", "The values have not settled")

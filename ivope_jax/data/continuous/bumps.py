@@ -19,7 +19,7 @@ from .coordinates import Coordinate, in_units, tamed
 MOST_QUADRATIC = 4
 # The kernel's squared width is this share of the median squared distance to so near a centre. Wider
 # bumps combine into functions that swing wildly where the rows thin out.
-WIDTH_SHARE, NEIGHBOUR = 0.14, 8
+WIDTH_SHARE, NEIGHBOUR = 0.45, 2
 LEAST_CENTRES = 64
 DENSITY_ROWS = 1024
 # In standard units.
