@@ -7,6 +7,7 @@ Our side runs first, so that the peak memory is its own.
 
 import sys
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ from jax.tree_util import Partial
 import ivope_jax as iv
 from ivope_jax import core
 
-from .harness import compare, peak_gigabytes, print_machine, timed
+from .harness import Timing, compare, peak_gigabytes, print_machine, timed
 
 Arrays = dict[str, jax.Array]
 
@@ -116,14 +117,21 @@ def problem(rows: int) -> tuple[Arrays, Arrays, jax.Array]:
 def main(rows: str = "1e6", bits: str = "64", sides: str = "both") -> None:
     print_machine()
     jax.config.update("jax_enable_x64", bits == "64")
-    arguments, repeats = problem(int(float(rows))), int(sides == "both")
-    mine = timed(lambda: ours(*arguments), repeats)
+    arguments = problem(int(float(rows)))
+
+    def once(job: Any) -> Timing:
+        """A call takes minutes, so compile ahead and make only one."""
+        compiled = timed(lambda: job.lower(*arguments).compile(), 0)
+        run = timed(lambda: compiled.answer(*arguments), 0)
+        return Timing(compiled.first + run.first, run.first, run.answer)
+
+    mine = once(ours)
     assert np.isfinite(mine.answer).all()
-    print(f"First call {mine.first:.1f} s")
-    print(f"Peak memory, the logs included: {peak_gigabytes():.2f} GB (target 2.5)")
+    print(f"Compiled in {mine.first - mine.warm:.1f} s, and ran in {mine.warm:.1f} s")
+    print(f"Peak memory, the logs included: {peak_gigabytes():.2f} GB (target 2.5)", flush=True)
     if sides == "both":
         name = f"{int(float(rows)):,} rows, {3 * len(CENTRES)} features, {POLICIES} policies, {bits} bits"
-        compare(name, mine, timed(lambda: plain(*arguments), repeats), 2, 1e-6 if bits == "64" else 2e-3)
+        compare(name, mine, once(plain), 2, 1e-6 if bits == "64" else 2e-3)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """How large a sieve must be: double it until the values stop moving, and take the larger of the last two.
 
-A move is judged by the standard error of the difference, as in Chen, Christensen and Kankanala's (2025) rule
+A move is judged by the standard error of the difference, as in Chen, Christensen and Kankanala's rule
 for non-parametric IV. The first two sizes may agree by chance, and any two may both lack a column, so the
 larger is also put to the test of the features.
 """
