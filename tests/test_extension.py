@@ -34,6 +34,7 @@ def evaluated(**options):
     return iv.fit(LOGS, **WORLD.columns, **options).evaluate(WORLD.policies, **AT)
 
 
+@pytest.mark.slow
 def test_a_new_method_is_fitted_resampled_and_reported():
     register(Halved("halved"))
     plain, halved = evaluated(), evaluated(method="halved")

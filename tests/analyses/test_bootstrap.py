@@ -36,6 +36,7 @@ def test_draws_have_the_analytic_covariance(result):
     np.testing.assert_allclose(np.corrcoef(assert_follows_the_normal_law(result).T), correlation, atol=0.06)
 
 
+@pytest.mark.slow
 def test_a_horizon_with_kept_censored_rows_and_direct_transitions():
     logs = WORLD.episodes(3000, 4)
     columns = WORLD.columns | {"next_state": None, "episode": "episode", "time": "time"}
@@ -127,6 +128,7 @@ def test_bad_arguments_are_refused(result, options):
         result.bootstrap(**options)
 
 
+@pytest.mark.slow
 def test_formula_fits_with_an_effect_for_each_cluster():
     rng, unit = np.random.default_rng(0), np.repeat(np.arange(30), 30)
     nudge, hidden = rng.normal(size=(2, 900))

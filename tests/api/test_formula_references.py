@@ -47,6 +47,7 @@ def test_a_lasting_rise_in_the_price_of_cigarettes():
     assert "Held fixed" in str(fit)
 
 
+@pytest.mark.slow
 def test_angrist_and_krueger_table_vii():
     effects = "C(yob) + C(sob)"
     formulas = {"features": f"educ + {effects}", "instrument": f"C(qob) * ({effects})"}

@@ -31,6 +31,7 @@ def evaluated(logs, start=iv.FIRST_STATES, **options):
     return result, said + " ".join(str(each.message) for each in caught)
 
 
+@pytest.mark.slow
 def test_a_lasting_confounder_is_found_and_the_cure_works():
     result, said = evaluated(logs_of(), **CROSSED)
     assert "previous step predicts" in said and "iv.randomized" in said
@@ -100,10 +101,12 @@ def test_episodes_of_one_row_cannot_vouch_for_the_state():
     assert "no earlier nudges" in evaluated(logs, next_state=["tier", "later"])[1]
 
 
+@pytest.mark.slow
 def test_direct_transitions_give_up_the_randomisation():
     assert "Direct transitions do not use" in evaluated(logs_of(), transitions="direct")[1]
 
 
+@pytest.mark.slow
 def test_selective_churn_draws_a_warning_on_levels_and_not_on_contrasts():
     result, said = evaluated(logs_of(4300, selective_churn=0.05))
     assert "use result.contrast" in said

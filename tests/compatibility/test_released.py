@@ -28,7 +28,9 @@ TOLERANCES = {
 }
 
 
-@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize(
+    "call", [pytest.param(x, marks=[pytest.mark.slow] * (x in ("formulas", "episodes"))) for x in CALLS]
+)
 def test_public_calls_give_the_released_results(call):
     found = results(call)
     assert set(found) == {name for name in RELEASED if name.startswith(f"{call}/")}

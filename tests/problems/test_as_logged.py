@@ -47,6 +47,7 @@ def state_values_by_hand(weight, horizon):
 
 
 @pytest.mark.parametrize(("cluster", "horizon"), [("episode", 3), (None, None)])
+@pytest.mark.slow
 def test_finite_errors_match_the_derivative_in_each_units_weight(cluster, horizon):
     fit = iv.fit(LOGS, **WORLD.columns, cluster=cluster)
     result = fit.evaluate(POLICIES, discount=0.8, start=1, horizon=horizon)
@@ -111,6 +112,7 @@ def test_it_may_act_at_some_steps_only():
     assert abs(gap.value) < 1e-12 < 1e-4 < gap.std_error
 
 
+@pytest.mark.slow
 def test_the_summary_sets_the_model_beside_the_observed_return():
     fit = iv.fit(LOGS, **WORLD.columns, episode="episode", time="time")
     text = str(fit.evaluate(POLICIES, discount=0.8, start=1, cost={1: 9}).summary())

@@ -38,6 +38,7 @@ def test_a_finite_fit(cost, features, amounts):
     assert "Cost taken from each reward" in str(result)
 
 
+@pytest.mark.slow
 def test_learning_and_the_bootstrap_count_it():
     fit = iv.fit(LOGS, **WORLD.columns)
     for dear in (0, 1):

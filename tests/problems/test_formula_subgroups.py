@@ -26,6 +26,7 @@ def numbers(fit, start):
 
 
 @pytest.mark.parametrize(("group", "value"), [("tier", "plus"), ("fee", 0.1)])
+@pytest.mark.slow
 def test_it_is_the_subgroups_first_states_with_more_error_than_if_they_were_known(group, value):
     fit, inside = saturated(LOGS, group), LOGS[group] == value
     counted, known = numbers(fit, {group: value}), numbers(fit, LOGS[inside & (LOGS.week == LOGS.week.min())])
@@ -44,6 +45,7 @@ def test_an_empty_subgroup_is_refused_and_a_small_one_draws_a_warning():
         numbers(fit, {"tier": "gold"})
 
 
+@pytest.mark.slow
 def test_a_subgroup_of_many_episodes_in_few_clusters_draws_it_too():
     logs = LOGS.assign(town=LOGS.user // 30, tier=LOGS.tier.where(LOGS.user >= 90, "gold"))
     with pytest.warns(iv.IVOPEWarning, match="only 3 clusters"):

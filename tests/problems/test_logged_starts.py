@@ -36,6 +36,7 @@ def by_hand(weight, action, counted):
 
 @pytest.mark.parametrize("kind", FITS)
 @pytest.mark.parametrize(("cluster", "start"), [(None, iv.FIRST_STATES), (False, iv.LOGGED_STATES)])
+@pytest.mark.slow
 def test_errors_match_the_derivative_in_each_units_weight(kind, cluster, start):
     counted = (LOGS.time == 0).to_numpy() | (start is iv.LOGGED_STATES)
     units = LOGS.episode.to_numpy() if cluster is None else np.arange(len(LOGS))
@@ -53,6 +54,7 @@ def test_errors_match_the_derivative_in_each_units_weight(kind, cluster, start):
 
 
 @pytest.mark.parametrize("cluster", [None, False])
+@pytest.mark.slow
 def test_the_bootstrap_and_robust_sets_include_it(cluster):
     fit = FITS["finite"](cluster=cluster)
     result = fit.evaluate({"1": 1}, discount=0)

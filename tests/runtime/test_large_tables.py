@@ -73,6 +73,7 @@ def test_a_bootstrap_of_margins_has_the_analytic_spread(result):
 
 
 @pytest.mark.parametrize("episodes", [6000, 11_000], ids=["multinomial", "Poisson"])
+@pytest.mark.slow
 def test_weighting_clusters_by_margins_gives_the_same_draws(episodes, monkeypatch):
     logs = WORLD.episodes(episodes, 10)
 

@@ -44,6 +44,7 @@ def always_worth_a_view(monkeypatch):
         pytest.param(CLUSTERED, {"horizon": 3, "start": iv.FIRST_STATES}, True, id="all at once", marks=SLOW),
     ],
 )
+@pytest.mark.slow
 def test_views_give_the_same_assessment(options, setting, contrast):
     fit = iv.fit(LOGS, **WORLD.columns | options)
     policies = POLICIES | {0: iv.as_logged()} if contrast else POLICIES

@@ -193,6 +193,7 @@ def test_an_action_that_was_never_logged_is_masked():
     assert learned("mild") == {"high": 1.0} and choices(learned) == ["high", "low", "low"]
 
 
+@pytest.mark.slow
 def test_what_lies_beyond_the_horizon_masks_nothing():
     learned = fit_to(scripted(TEMPTING, blind=["severe"])).optimize(discount=1, start="mild", horizon=2)
     assert learned("mild") == learned("moderate") == {"high": 1.0}
@@ -232,6 +233,7 @@ def test_a_bandit_with_too_few_steps_of_another_optimiser_warns():
     assert learned() == {2: 1.0}
 
 
+@pytest.mark.slow
 def test_shared_features_and_clusters():
     world = iv.simulate.low_rank(num_states=12, num_actions=3, num_features=4)
     fit = iv.fit(world.episodes(100, 200), features=world.features, cluster="episode", **world.columns)

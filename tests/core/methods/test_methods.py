@@ -24,6 +24,7 @@ def test_efficient_is_linearmodels_gmm_on_mroz():
     assert_allclose(np.sort(ours), np.sort(peer.params), rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_the_test_of_transitions_on_an_evaluation():
     world = iv.simulate.tabular(transition_confounding=0.8, confounding=0.3, noise=0.3)
     fit = iv.fit(world.sample(4000), **world.columns, transitions="direct")

@@ -58,6 +58,7 @@ def largest_batch_of_work(lowered):
 @pytest.mark.parametrize(
     "options", [{}, {"method": "jackknife"}, {"method": "efficient"}, {"transitions": "direct"}], ids=str
 )
+@pytest.mark.slow
 def test_no_composition_hands_over_a_batch_that_could_hang(options):
     codes = dict.fromkeys(("state", "action", "instrument", "next_state"), np.zeros(9, int))
     rows = core.Transitions(**codes, reward=np.zeros(9))

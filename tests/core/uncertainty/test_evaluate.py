@@ -61,6 +61,7 @@ def test_margins_of_a_compacted_summary_with_cells_to_spare(views):
     assert_allclose([found.value, found.std_error], expected(CLUSTER), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_gradient_of_clustered_errors(views):
     direction = np.random.default_rng(1).normal(size=POLICIES.shape)
     errors = jax.grad(

@@ -104,6 +104,7 @@ def test_a_continuous_nudge_whose_mean_follows_the_calendar():
     assert abs(slope.value[1] + 2) < 2.5 * slope.std_error[1] < 0.1
 
 
+@pytest.mark.slow
 def test_the_bootstrap_and_learning_on_the_push_experiment():
     fit, setting = iv.fit(LOGS, **WORLD.columns), {"discount": 0.9, "start": iv.FIRST_STATES}
     result = fit.evaluate({"all": 1}, **setting)

@@ -140,6 +140,7 @@ def test_code_that_needs_plain_text_gets_it_with_a_warning_about_the_order():
     assert_allclose(result.value, mean_gain(LOGS.grade.cat.codes / 4, LOGS.grade.cat.codes, LOGS["size"]))
 
 
+@pytest.mark.slow
 def test_next_states_and_lags_keep_the_order(shops):
     level = np.digitize(shops.logs.stock, [9, 11])
     logs = shops.logs.assign(level=pd.Categorical.from_codes(level, GRADES[:3], ordered=True), high=level > 0)

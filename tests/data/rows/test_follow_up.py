@@ -44,6 +44,7 @@ def test_intervals_cover_when_loss_differs_by_state():
     assert_allclose(errors.std(), 1, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_a_formula_fit_weighs_the_rows_as_a_finite_one_does():
     logs = panel(np.random.default_rng(0), 1500, (0.03, 0.3))
     fit = iv.fit_formula(logs, features="C(tier) * C(action)", **ROLES)
@@ -51,6 +52,7 @@ def test_a_formula_fit_weighs_the_rows_as_a_finite_one_does():
     assert_allclose([result.value[0], result.std_error[0]], [finite.value[1], finite.std_error[1]], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_timestamps_show_where_staggered_logs_stop_as_weeks_do():
     rng = np.random.default_rng(0)
     logs = panel(rng, 3000, latest_entry=7)

@@ -61,6 +61,7 @@ class Advised(gymnasium.Wrapper):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_the_minari_recipe_recovers_frozen_lake(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     lake = Advised(gymnasium.make("FrozenLake-v1", desc=["SF", "HG"], is_slippery=True, max_episode_steps=6))
