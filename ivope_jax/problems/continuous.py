@@ -110,9 +110,8 @@ class SieveProblem(ContinuousProblem):
         if size == self.size:
             return self
         ridge = float(self.engine.source.ridge)
-        self.others[size] = found = self.others.pop(size, None) or _fitted(
-            self.sieve, size, self.asked, ridge
-        )
+        found = self.others.pop(size, None) or _fitted(self.sieve, size, self.asked, ridge)
+        self.others[size] = found
         for stale in list(self.others)[:-MOST_KEPT]:
             self.others.pop(stale, None)
         return found if self.instrumented else found.naive  # type: ignore[return-value]
@@ -182,13 +181,10 @@ class SieveProblem(ContinuousProblem):
     def _features_in_words(self) -> str:
         design: Any = self.feature_map.design
         levels = len(design.action.levels)
-        times = [f"{levels:,} actions"] * (levels > 1) + [f"powers up to {design.degree}"] * bool(
-            design.degree
-        )
         of = f" of {', '.join(map(str, self.size.columns))}" * bool(self.size.columns)
-        return f"{self.feature_map.width:,}, from " + " × ".join(
-            [f"{design.state.width:,} functions{of}", *times]
-        )
+        actions = f" × {levels:,} actions" * (levels > 1)
+        powers = f" × powers up to {design.degree}" * bool(design.degree)
+        return f"{self.feature_map.width:,}, from {design.state.width:,} functions{of}{actions}{powers}"
 
 
 def _fitted(sieve: Sieve, size: Size, method: Method, ridge: float) -> SieveProblem:

@@ -34,7 +34,7 @@ LEAST_Z, LEAST_SHARE = 2.5, 0.3
 MOST_MISFITS = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Growth:
     """How the size was chosen.
 
@@ -84,12 +84,10 @@ class _Watched:
         return _Watched(quantities, value, scores)
 
     def agrees_with(self, larger: "_Watched") -> bool:
-        error, of_difference = (
-            np.linalg.norm(x, axis=1) for x in (larger.scores, larger.scores - self.scores)
-        )
-        allowed = np.maximum(LEAST_Z * of_difference, LEAST_SHARE * error) + 1e-9 * np.nanmax(
-            np.abs(larger.value)
-        )
+        error = np.linalg.norm(larger.scores, axis=1)
+        of_difference = np.linalg.norm(larger.scores - self.scores, axis=1)
+        round_off = 1e-9 * np.nanmax(np.abs(larger.value))
+        allowed = np.maximum(LEAST_Z * of_difference, LEAST_SHARE * error) + round_off
         return not (np.isfinite(larger.value) & ~(np.abs(larger.value - self.value) <= allowed)).any()
 
 
@@ -130,14 +128,14 @@ def grow(
     else:
         obstacle = "the logs do not identify more"
     return best, Growth(
-        tuple(widths),
-        refined if settled else (),
-        tuple(sieve.state),
-        settled,
-        move,
-        obstacle,
-        len(policies),
-        total,
+        widths=tuple(widths),
+        refined=refined if settled else (),
+        state=tuple(sieve.state),
+        settled=settled,
+        move=move,
+        obstacle=obstacle,
+        watched=len(policies),
+        policies=total,
     )
 
 

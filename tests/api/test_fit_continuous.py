@@ -222,3 +222,36 @@ def test_a_next_state_that_no_row_began_in_has_no_value():
     fit = iv.fit_continuous(logs, **roles, instrument=["nudge", "state", "broken"])
     with pytest.raises(iv.NotIdentifiedError, match="where no logged row does"):
         fit.evaluate(RULES, discount=0.5, start=iv.LOGGED_STATES)
+
+
+@slow
+def test_a_randomised_nudge_covers_or_warns_when_the_confounder_lasts():
+    rng, people, steps = np.random.default_rng(0), 1000, 8
+    keen, (nudge, shock) = rng.normal(size=(people, 1)), rng.normal(size=(2, people, steps))
+    action, state = nudge + keen, np.tile(keen, steps + 1)
+    for step in range(steps):
+        state[:, step + 1] = 0.5 * state[:, step] + action[:, step] + 0.3 * shock[:, step]
+    columns = {"state": state[:, :-1], "next_state": state[:, 1:], "nudge": nudge, "action": action}
+    columns["reward"] = state[:, :-1] + action + 2 * keen
+    logs = {name: column.ravel() for name, column in columns.items()}
+    logs["person"], logs["week"] = np.divmod(np.arange(people * steps), steps)
+    fit = iv.fit_continuous(
+        logs, **ROLES, instrument=iv.randomized("nudge", given=[]), episode="person", time="week"
+    )
+    found = quietly(fit.evaluate, {"up": 0.5, "down": -0.5}, discount=0.5, start=iv.FIRST_STATES)
+    gap = quietly(found.contrast, "up", "down")
+    error = abs(gap.value[0] - (1 + 0.5 / (1 - 0.25)) / (1 - 0.5))
+    assert error < 0.25 and (
+        error < 2 * gap.std_error[0] or "towards the confounded" in " ".join(repr(gap).split())
+    )
+
+
+@slow
+def test_damping_under_a_weak_nudge_covers_or_warns():
+    for seed in range(3):
+        logs = bandit(1000, seed)
+        kept = np.random.default_rng(seed).random(1000) < 0.15
+        logs["nudge"] = np.where(kept, logs["nudge"], np.roll(logs["nudge"], 1))
+        found = quietly(gain_of, fit_bandit(logs, ("x", "group")))
+        covers = abs(found.value[0] - true_gain(logs)) < 2 * found.std_error[0]
+        assert covers or "instrument is weak" in repr(found)

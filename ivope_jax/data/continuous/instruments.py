@@ -83,9 +83,8 @@ class Instruments:
         """With a trusted state: terms of the excluded instruments, times the features' state functions."""
         excluded, full = self._excluded, needs.logged.shape[1]
         degree = len(needs.by_degree) - 1 if excluded.continuous else 0
-        while excluded.continuous and len(excluded.degrees(degree)) < max(
-            needs.terms, 2 * len(excluded.levels)
-        ):
+        least = max(needs.terms, 2 * len(excluded.levels))
+        while excluded.continuous and len(excluded.degrees(degree)) < least:
             degree += 1
         degrees = excluded.degrees(degree)
         powers_only = needs.terms == len(needs.by_degree) > 1

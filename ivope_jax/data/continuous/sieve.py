@@ -119,7 +119,8 @@ class Sieve:
                 f"{sum(sizes):,} features, which is too many. Merge actions or labels, or use iv.fit_formula."
             )
         design = ProductDesign(action=self.action, degree=len(by_degree) - 1, state=bumps, sizes=sizes)
-        logged, following = padded(logged, "edge"), None
+        logged = padded(logged, "edge")
+        following: Any = logged  # Never read, if no row has a next state.
         if logs.arrivals is not None and len(logs.arrivals):
             following = bumps(logs.arrivals)[padded(logs.successor, "edge")]
         columns = [coordinate.name for coordinate in bumps.smooth + bumps.linear]
@@ -133,14 +134,13 @@ class Sieve:
                 width=sum(sizes),
             )
         )
-        rows = in_core(self.action(cells.frame, design.degree), logged, sizes)
+        rows, unchanged = (
+            in_core(self.action(cells.frame, design.degree), logged, sizes),
+            Conditioning(None, {}),
+        )
         return Arrays(
-            feature_map=ProductMap(
-                design=design, conditioning=Conditioning(None, {}), actions=self.actions, slots=None
-            ),
-            features=Product(
-                rows=rows, following=logged if following is None else following, undamped=bumps.simple
-            ),  # type: ignore[arg-type]
+            feature_map=ProductMap(design=design, conditioning=unchanged, actions=self.actions, slots=None),
+            features=Product(rows=rows, following=following, undamped=bumps.simple),
             instrument=instrument,
             history=history,
         )
@@ -150,10 +150,9 @@ class Sieve:
 
         A policy may still target on one, and the instrument's chances may still depend on it.
         """
-        others = [x for name, x in self.state.items() if name not in size.columns]
-        others = [
-            x for x in others if self.instruments.specification.randomized or self.instruments.trusts(x.name)
-        ]
+        randomized = self.instruments.specification.randomized
+        usable = [name for name in self.state if randomized or self.instruments.trusts(name)]
+        others = [self.state[name] for name in usable if name not in size.columns]
         others.sort(key=lambda coordinate: coordinate.width)
         terms = len(self.action.degrees(1)) * np.cumsum([coordinate.width for coordinate in others])
         room = min(self.logs.cells.count.sum() / LEAST_ROWS_PER_FEATURE, MOST_FEATURES) / 3
