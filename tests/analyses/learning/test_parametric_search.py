@@ -151,4 +151,4 @@ def test_what_cannot_be_learned_is_refused(fit, options, message):
 def test_two_actions_are_a_range_and_not_a_straight_line(fit):
     setting = {"policy": iv.parametric(line, [200.0, 0.0]), "pessimism": 0, "discount": 0}
     ranged, free = fit.optimize(actions=[150, 280], **setting), fit.optimize(**setting)
-    np.testing.assert_allclose(ranged.curve.max(), free.curve.max(), rtol=1e-6)
+    np.testing.assert_allclose(ranged.params, free.params, rtol=1e-4)
