@@ -40,10 +40,19 @@ def rho(summary: "Summary", sums: Float[Array, "Z ..."], count: Array) -> Float[
     return summary.instrument.regress(sums, count)
 
 
-def conditional_mean(summary: "Summary", variable: Array, count: Array | None = None) -> Array:
-    """Return Ê[variable | z] for each group. A derivative in `count` is a derivative through ρ̂."""
-    count = summary.group_count if count is None else count
+def conditional_mean(summary: "Summary", variable: Array) -> Array:
+    """Return Ê[variable | z] for each group."""
+    count = summary.group_count
     return summary.instrument.at(rho(summary, summary.instrument.sums(count * variable), count))
+
+
+def moved_mean(summary: "Summary", variable: Array, mean: Array, count: Array) -> Array:
+    """Return that `mean` once ρ̂ is estimated from other counts, by a Newton step.
+
+    Its derivative in `count` is exact at the logged counts, and takes fewer passes than that of a refit.
+    """
+    sums = summary.instrument.sums(count * (variable - mean))
+    return mean + summary.instrument.at(rho(summary, sums, summary.group_count))
 
 
 def conditional_features(summary: "Summary", features: "Features") -> FirstStage:

@@ -68,14 +68,17 @@ def expand(summary: Summary, model: Model, solution: Solution) -> Expansion:
     count, outcome_sums = summary.group_count, summary.outcome_sums(solution.next_values)
     adjoint = adjoint_regressor(summary, model, solution)
     action_values = model.features.at(summary, solution.coefficients)
+    slope, fitted = (equations.conditional_mean(summary, variable) for variable in (adjoint, action_values))
 
-    def summed_f(counts_behind_rho: Array) -> tuple[Array, tuple[Array, Array]]:
-        slope = equations.conditional_mean(summary, adjoint, counts_behind_rho)
-        fitted = equations.conditional_mean(summary, action_values, counts_behind_rho)
-        return (slope * (outcome_sums - count * fitted)).sum(), (slope, fitted)
+    def summed_f(slope: Array, fitted: Array) -> Array:
+        return (slope * (outcome_sums - count * fitted)).sum()
 
-    # A row moves the counts behind ρ̂ by g, so this gradient is the theorem's ∇ρE[f] · ∇d · g.
-    first_stage, (slope, fitted) = jax.grad(summed_f, has_aux=True)(count)
+    def through_rho(counts: Array) -> tuple[Array, Array]:
+        pairs = (adjoint, slope), (action_values, fitted)
+        return tuple(equations.moved_mean(summary, *pair, counts) for pair in pairs)  # type: ignore[return-value]
+
+    # A row moves the counts behind ρ̂ by g, so this chain of derivatives is the theorem's ∇ρE[f] · ∇d · g.
+    (first_stage,) = jax.vjp(through_rho, count)[1](jax.grad(summed_f, (0, 1))(slope, fitted))
     return Expansion(
         slope=slope,
         fitted=fitted,
