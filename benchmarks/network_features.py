@@ -47,6 +47,13 @@ def train_features(logs: dict[str, Any]) -> Callable[[Any, Any], Any]:
     params = jax.tree.map(jnp.asarray, params)
     batches = rng.integers(len(now), size=(STEPS, BATCH))
     trained = jax.device_get(jax.lax.scan(step, (params, optimizer.init(params)), batches)[0][0])
-    return lambda state, torque: jnp.outer(
-        torque == TORQUES, jnp.append(1.0, last_layer(trained, state))
-    ).ravel()
+    with jax.enable_x64(True):
+        units = np.asarray(last_layer(jax.tree.map(np.float64, trained), now[::10]))
+    # The units are nearly collinear, so keep the components that single precision can tell apart.
+    _, sizes, directions = np.linalg.svd(units - units.mean(axis=0), full_matrices=False)
+    leading = (directions.T / sizes)[:, sizes > 1e-5 * sizes[0]]
+
+    def features(state: Any, torque: Any) -> Any:
+        return jnp.outer(torque == TORQUES, jnp.append(1.0, last_layer(trained, state) @ leading)).ravel()
+
+    return features

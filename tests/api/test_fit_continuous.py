@@ -255,3 +255,12 @@ def test_damping_under_a_weak_nudge_covers_or_warns():
         found = quietly(gain_of, fit_bandit(logs, ("x", "group")))
         covers = abs(found.value[0] - true_gain(logs)) < 2 * found.std_error[0]
         assert covers or "instrument is weak" in repr(found)
+
+
+@slow
+def test_nearly_collinear_features_get_an_instrument_of_their_full_rank():
+    def flat(state, dose):
+        return jnp.outer(dose == jnp.arange(2), jnp.exp(state[0] * jnp.arange(6) / 20)).ravel()
+
+    problem = fit_bandit(bandit(1000), ("x",), features=flat)._problem
+    assert problem.rank == problem.naive.rank == 12

@@ -38,12 +38,12 @@ class StateSpan:
         parts: Actions, each with the columns of the features that add to the span there.
     """
 
-    design: FunctionDesign
+    features: FeatureMap
     parts: tuple[tuple[Choice, Any], ...]
     change: Floats | None = None
 
     def __call__(self, states: pd.DataFrame) -> Floats:
-        terms = [self.design.matrix(choice.taken(states)[1])[:, columns] for choice, columns in self.parts]
+        terms = [self.features.expected(states, (choice,))[:, columns] for choice, columns in self.parts]
         joined = np.hstack([np.ones((len(states), 1)), *terms])
         return joined if self.change is None else joined @ self.change
 
@@ -56,11 +56,12 @@ def given_arrays(
     with located("features="):
         design = FunctionDesign.of(function, specification, logs)
         features, action = design.matrix(cells.frame), Powers.of(cells, actions)
+    order = np.arange(len(design.names))
+    conditioning = Conditioning(None, {}) if ridge else condition(features, cells.count, order)
+    feature_map = FeatureMap(design=design, conditioning=conditioning, actions=actions, slots=None)
+    # In the fit's own coordinates, or the instrument would lack what nearly collinear features differ in.
     with located("features=, tried with each logged action in every logged state"):
-        span, logged, terms = _span(design, _tried(action, sample, actions), cells.frame, cells.count)
-    conditioning = (
-        Conditioning(None, {}) if ridge else condition(features, cells.count, np.arange(len(design.names)))
-    )
+        span, logged, terms = _span(feature_map, _tried(action, sample, actions), cells.frame, cells.count)
     degree = max(-(-terms // len(action.levels)) - 1, 1) if action.continuous else 0
     needs = Needs(
         state=span,
@@ -72,7 +73,7 @@ def given_arrays(
     )
     instrument, history = Instruments(specification, logs, sample).basis(needs)
     return Arrays(
-        feature_map=FeatureMap(design=design, conditioning=conditioning, actions=actions, slots=None),
+        feature_map=feature_map,
         features=PerRow(rows=layout.to_core(conditioning.apply(features), None)),
         instrument=instrument,
         history=history,
@@ -95,7 +96,7 @@ def _tried(action: Powers, sample: pd.DataFrame, names: tuple[str, ...]) -> list
 
 
 def _span(
-    design: FunctionDesign, tried: list[Choice], frame: pd.DataFrame, count: Floats
+    features: FeatureMap, tried: list[Choice], frame: pd.DataFrame, count: Floats
 ) -> tuple[StateSpan, Floats, int]:
     """Return the span, its values in the cells, and the number of terms of the action.
 
@@ -103,9 +104,9 @@ def _span(
     """
     found, parts, firsts = np.ones((len(frame), 1)), [], []
     for choice in tried:
-        matrix = design.matrix(choice.taken(frame)[1])
+        matrix = features.expected(frame, (choice,))
         firsts.append(matrix[np.linspace(0, len(frame) - 1, 64).astype(int)])
-        if found.shape[1] < len(design.names):
+        if found.shape[1] < features.width:
             both = np.hstack([found, matrix])
             change = orthonormalising((both.T * count) @ both / count.sum())
             added = [np.flatnonzero(column)[-1] - found.shape[1] for column in change.T[found.shape[1] :]]
@@ -114,4 +115,4 @@ def _span(
     change = orthonormalising((found.T * count) @ found / count.sum())
     by_action = np.stack(firsts) / np.maximum(np.abs(firsts).max(axis=(0, 1)), 1e-300)
     terms = np.linalg.matrix_rank(by_action.reshape(len(tried), -1), rtol=NEGLIGIBLE)
-    return StateSpan(design, tuple(parts), change), found @ change, int(terms)
+    return StateSpan(features, tuple(parts), change), found @ change, int(terms)
