@@ -34,7 +34,7 @@ def split_arrays(
 def split_states(given: Any, components: Components) -> Any:
     """Split the arrays in a table of states, where one array by itself is one state."""
     given = given.to_dict() if isinstance(given, pd.Series) else given
-    if components and getattr(given, "ndim", 0) and as_table(given) is None:
+    if components and hasattr(given, "ndim") and as_table(given) is None:
         raise InputError(f"start: put the array under its column's name, as in {{{[*components][0]!r}: x}}.")
     if (table := as_table(given)) is None or components.keys().isdisjoint(table.names):
         return given

@@ -46,18 +46,17 @@ class Relevance:
         if logs.arrivals is not None:
             later[going] = tamed(in_units(state, take(logs.arrivals, successor[going])))
         size = padded_size(len(cells))
-        by_row: dict[str, Any] = {
+        by_row = {
             "state": now,
             "next_state": later,
             "action": tamed(in_units(action, rows)),
             "reward": tamed((reward - reward.mean()) / reward.std()),
             "continues": 1.0 * going,
         }
-        sample = Sample(
-            **{name: np.resize(values, (size, *values.shape[1:])) for name, values in by_row.items()},
-            present=1.0 * (np.arange(size) < len(cells)),  # type: ignore[arg-type]
-            column=np.repeat(np.arange(len(state)), [coordinate.width for coordinate in state]),  # type: ignore[arg-type]
-        )
+        fields: dict[str, Any] = {name: np.resize(x, (size, *x.shape[1:])) for name, x in by_row.items()}
+        fields["present"] = 1.0 * (np.arange(size) < len(cells))
+        fields["column"] = np.repeat(np.arange(len(state)), [coordinate.width for coordinate in state])
+        sample = Sample(**fields)
         found = programs.run(learn_length_scales, sample, num_columns=len(state), tuning="small")
         if not np.isfinite(found.inverse).all():
             return Relevance(dict.fromkeys(names, 1.0), tuple(names))
