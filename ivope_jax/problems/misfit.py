@@ -41,21 +41,23 @@ class Misfit:
     """What the test found. All p-values are corrected for the number of policies and of groups of functions.
 
     Attributes:
-        p_value: NaN if the test was `skipped`.
-        by_column: The least p-value among the functions of each column, the worst column first.
-        by_group: The p-value of each group of functions, and the columns that it reads.
+        by_group: The p-value of each group of functions and the columns that it reads, the worst first.
         skipped: Why there was no test, to follow "does not apply, as".
     """
 
-    p_value: float = np.nan
-    by_column: tuple[tuple[str, float], ...] = ()
     by_group: tuple[tuple[float, tuple[str, ...]], ...] = ()
     skipped: str | None = None
 
+    @property
+    def p_value(self) -> float:
+        """NaN if the test was `skipped`."""
+        return self.by_group[0][0] if self.by_group else np.nan
+
     def columns(self, level: float) -> tuple[str, ...]:
         """Return the columns at fault, the worst first. There is at least one if the test rejects."""
-        found = tuple(name for name, p_value in self.by_column if p_value < level)
-        return found or tuple(name for name, _ in self.by_column[: self.p_value < level])
+        named = [(name, p_value) for p_value, group in self.by_group for name in group]
+        found = tuple(dict.fromkeys(name for name, p_value in named if p_value < level))
+        return found or tuple(name for name, _ in named[: self.p_value < level])
 
     def at_fault(self, settled_in: Collection[str], state: Collection[str]) -> tuple[str, ...]:
         """Return the columns that call for more features, given those of the state in which values settled.
@@ -135,11 +137,7 @@ def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: f
     if not found:
         return Misfit(skipped=_SATURATED if noisy else "the features fit every row exactly")
     found.sort(key=lambda test: (test[0], len(test[1])))
-    by_column: dict[str, float] = {}
-    for p_value, columns in found:
-        by_column |= {name: min(p_value * len(found), 1) for name in columns if name not in by_column}
-    by_group = tuple((min(p_value * len(found), 1), columns) for p_value, columns in found)
-    return Misfit(by_group[0][0], tuple(by_column.items()), by_group)
+    return Misfit(tuple((min(p_value * len(found), 1), columns) for p_value, columns in found))
 
 
 _SATURATED = "the features already use every function of the instrument that would be tried"

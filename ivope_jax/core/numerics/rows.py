@@ -154,7 +154,8 @@ def fold_rows(add: Callable[..., Any], initial: Any, weight: Array, entries_per_
         return fold(add, total, within, jnp.where(rows == within, weight[within], 0))
 
     weight = jnp.asarray(weight)
-    return add_run(initial, rows[0]) if runs == 1 else fold(add_run, initial, rows)
+    # The derivative in `weight` is as long as it, so that too should wait for its inputs.
+    return add_run(initial, rows[0]) if runs == 1 else when_ready(lambda: fold(add_run, initial, rows))
 
 
 def map_rows(function: Callable[[Array], Array], num_rows: int, entries_per_row: int) -> Array:

@@ -19,7 +19,6 @@ from ..numerics.arithmetic import divide, matmul
 from ..numerics.matrices import cross
 from ..summaries.summary import Summary
 from ..values.bellman import solve
-from .visits import arrival_weights
 
 # The variables that pass through the instrument together.
 AT_ONCE = 16
@@ -85,7 +84,7 @@ def _net(summary: Summary, model: Model, variable: Array, occupancy: Float[Array
         combination = model.features.at(summary, model.precondition(occupancy))
         return variable - equations.conditional_mean(summary, combination)
     # Per row, ν̂ already holds the first stage.
-    return variable - divide(summary.num_rows * arrival_weights(model, occupancy), summary.count)
+    return variable - divide(summary.num_rows * model.dynamics.arrivals(occupancy), summary.count)
 
 
 def _solve_all(

@@ -20,6 +20,10 @@ class Dynamics(ABC):
         """Return ν̂V, the coefficients of the expected next value."""
 
     @abstractmethod
+    def arrivals(self, occupancy: Float[Array, " d"]) -> Array:
+        """Return ν̂ᵀ occupancy, by next state."""
+
+    @abstractmethod
     def times(self, next_features: Matrix) -> Array:
         """Return ν̂ times a matrix with a row for each next state."""
 
@@ -39,6 +43,9 @@ class StateDynamics(Dynamics):
 
     def expect(self, next_values: Array) -> Array:
         return matmul(self.matrix, next_values)
+
+    def arrivals(self, occupancy: Array) -> Array:
+        return matmul(occupancy, self.matrix)
 
     def times(self, next_features: Matrix) -> Array:
         return matmul(self.matrix, next_features)
@@ -62,8 +69,7 @@ class RowDynamics(Dynamics):
             (matmul(k, psi.sums(weight * next_values)) for k, psi, weight in self.terms), jnp.zeros(())
         )
 
-    def arrivals(self, occupancy: Float[Array, " d"]) -> Array:
-        """Return ν̂ᵀ occupancy, by next state."""
+    def arrivals(self, occupancy: Array) -> Array:
         return sum((weight * psi.at(matmul(occupancy, k)) for k, psi, weight in self.terms), jnp.zeros(()))
 
     def times(self, next_features: Matrix) -> Array:
