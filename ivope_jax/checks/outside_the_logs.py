@@ -49,6 +49,7 @@ def _evidence(one: "Departure") -> str:
         )
     where = f" in rows like {one.like}" if one.like else ""
     cover = f"was never logged{where}" if math.isnan(one.low) else f"is far from the logged {logged}{where}"
+    cover = f"is in a gap, since no row lies from {logged}" if one.in_gap else cover
     if one.kind == "start":
         return f"The start lies outside the logs in {one.share:.0%} of its states: {example} {cover}."
     return (

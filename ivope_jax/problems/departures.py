@@ -36,6 +36,7 @@ class Departure:
         value: A typical value outside it. For visits, the fitted mean.
         like: A state, in words, if the range is that among rows like it and not that of all the logs.
         spread: The fitted standard deviation of the visits.
+        in_gap: Whether `low` and `high` are instead the ends of a stretch that no row lies in.
     """
 
     kind: Literal["start", "action", "visits"]
@@ -47,6 +48,7 @@ class Departure:
     value: Any
     like: str | None = None
     spread: float = 0.0
+    in_gap: bool = False
 
 
 def find_departures(estimates: Estimates, logs: FormulaLogs, region: LoggedRegion) -> list[Departure]:
@@ -96,6 +98,11 @@ def _of_start(states: pd.DataFrame, region: LoggedRegion) -> Iterator[Departure]
         for name in region.state
         for x in _outside("start", name, states, states[name].values, share, region)
     ]
+    for name in filter(region.is_numeric, region.state):
+        inside, below, above = region.gaps(name, values := states[name].to_numpy())
+        if inside.any():
+            ends = {"low": below[inside][0], "high": above[inside][0], "value": values[inside][0]}
+            found.append(Departure(kind="start", column=name, share=share[inside].sum(), in_gap=True, **ends))
     # One column far out makes the others look odd beside it.
     return iter([x for x in found if x.like is None] or found)
 

@@ -71,7 +71,10 @@ class Misfit:
         def refined(group: tuple[str, ...]) -> bool:
             return set() < set(group).intersection(state) <= set(settled_in)
 
-        groups = (group for p_value, group in self.by_group if p_value < LEVEL and not refined(group))
+        groups = [group for p_value, group in self.by_group if p_value < LEVEL and group]
+        if not groups and self.p_value < LEVEL:  # Only all the functions together reject.
+            groups = [group for _, group in self.by_group if group][:1]
+        groups = [group for group in groups if not refined(group)]
         return tuple(dict.fromkeys(name for group in groups for name in group))
 
 

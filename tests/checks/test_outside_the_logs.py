@@ -91,3 +91,14 @@ def test_a_policy_that_drives_the_state_away_is_found_by_its_fitted_mean():
 def test_the_stray_one_of_many_policies_is_among_those_read():
     policies = {place: place / 1000 for place in range(300)} | {151: 4.0}
     assert "Policy 151 acts outside" in said(shop(lambda stock, tax: tax), policies)
+
+
+def test_a_start_in_a_gap_of_the_logged_states_is_outside():
+    rng = np.random.default_rng(0)
+    stock, tax = rng.uniform(1, 2, 1000) * rng.choice([-1, 1], 1000), rng.normal(size=1000)
+    logs = {"stock": stock, "tax": tax, "price": tax + rng.normal(size=1000), "gain": rng.normal(size=1000)}
+    fit = iv.fit_formula(
+        logs, features="price + stock", instrument="tax + stock", action="price", reward="gain"
+    )
+    assert "stock=0.1 is in a gap" in said(fit, {"flat": 0.0}, start={"stock": [0.1, 1.5]})
+    assert not said(fit, {"flat": 0.0}, start={"stock": [-0.9, 1.5]})

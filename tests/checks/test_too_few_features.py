@@ -156,3 +156,9 @@ def test_columns_that_are_valid_only_together_are_not_tested_apart():
     logs |= {"drawn": logs["nudge"] + chance, "chance": chance, "reward": logs["reward"] + 3 * chance}
     instrument = "state + I(state**2) + I(drawn - chance) + state:I(drawn - chance) + I((drawn - chance)**2)"
     assert found(fitted(logs, instrument=instrument)).p_value > 0.05
+
+
+def test_a_rejection_by_all_functions_together_is_laid_to_the_worst_column():
+    thinly_spread = module.Misfit(((1e-9, ()), (0.01, ("wear",)), (0.2, ("stock",))))
+    assert thinly_spread.at_fault(["stock"], ["stock", "wear"]) == ("wear",)
+    assert thinly_spread.at_fault(["wear"], ["stock", "wear"]) == ()

@@ -137,8 +137,9 @@ class Encoding:
             return np.clip(output.astype(float), *self.bounds)
         are_places = np.isin(output, np.arange(len(self.levels))).all
         if self.numeric:
+            are_actions = np.isin(output, self.levels).all
             ambiguous = len(self.levels) <= FEW_LEVELS and self.levels != tuple(range(len(self.levels)))
-            if output.dtype.kind in "iu" and ambiguous and are_places():
+            if output.dtype.kind in "iu" and are_places() and (ambiguous or not are_actions()):
                 raise InputError(
                     f"apply returns integers that look like places among the actions {listing(self.levels)}, "
                     "as argmax does. Return the actions themselves, as floats, or their probabilities."

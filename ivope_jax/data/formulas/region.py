@@ -168,6 +168,14 @@ class LoggedRegion:
             self._known[key] = Extent.of(self.logged.frame[name].to_numpy(), trimmed)
         return self._known[key]  # type: ignore[no-any-return]
 
+    def gaps(self, name: str, values: Floats) -> tuple[Mask, Floats, Floats]:
+        """Say which values lie in a gap of a continuous column, and return the logged values on each side."""
+        logged, extent = np.unique(self.logged.frame[name].to_numpy()), self.extent(name)
+        place = np.searchsorted(logged, values)
+        below, above = logged[np.maximum(place - 1, 0)], logged[np.minimum(place, len(logged) - 1)]
+        far = np.minimum(values - below, above - values) > MARGIN * (extent.high - extent.low)
+        return far & (len(logged) >= ROWS_PER_BIN), below, above
+
     def judge(self, name: str, rows: pd.DataFrame, values: Any) -> tuple[Mask, Floats, Floats]:
         """Say which values of a column were never logged with the other state columns like those of `rows`.
 

@@ -159,3 +159,12 @@ def test_a_wrong_stack_is_refused(doses):
         read(doses, {"all": centred})
     with pytest.raises(iv.InputError, match="formula and continuous fits only"):
         iv.simulate.bandit().value(iv.parametric(linear, np.ones((1, 2))), discount=0)
+
+
+def test_places_among_many_actions_are_not_taken_for_actions():
+    rng = np.random.default_rng(0)
+    nudge = 2.0 * rng.integers(25, size=500)
+    logs = {"x": rng.normal(size=500), "nudge": nudge, "dose": nudge, "gain": rng.normal(size=500)}
+    fit = iv.fit_formula(logs, features="dose + x", instrument="nudge + x", action="dose", reward="gain")
+    with pytest.raises(iv.InputError, match="as argmax does"):
+        fit.evaluate({"rule": iv.parametric(lambda p, s: jnp.full(len(s), 23), np.zeros(1))}, discount=0)
