@@ -114,8 +114,8 @@ class Problem(ABC):
     @cached_property
     def num_levels(self) -> int:
         """The instrument's levels in use, or the rank of its basis: the trace of its projection."""
-        leverage = np.asarray(self.engine.leverage.first)
-        return round(float(np.nansum(self.engine.source.summary.group_count * leverage)))
+        summary, leverage = self.engine.source.summary, np.asarray(self.engine.leverage.first)
+        return round(float(np.nansum(summary.group_count / summary.row_weight * leverage)))
 
     @cached_property
     def block_ranks(self) -> NDArray[np.int64]:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.summaries.two_way import TwoWay, repaired
 from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_length
 from ..errors import InputError
 from .engine import Engine
@@ -32,7 +33,7 @@ def covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
             )
         return (engine.read_influences(chosen),) * 2
 
-    def factors(rows: slice) -> tuple[NDArray[np.float64], ...]:
+    def with_starts(rows: slice) -> tuple[NDArray[np.float64], ...]:
         left, right = of_fit(chosen := quantities.select(rows))
         if starts is None:
             return left, right
@@ -41,6 +42,14 @@ def covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
             return np.hstack([left, added]), np.hstack([right, added])
         added[:, : starts.shared] += left
         return added, added
+
+    ways, variances = engine.source.summary.ways, np.empty(len(quantities))
+
+    def factors(rows: slice) -> tuple[NDArray[np.float64], ...]:
+        left, right = with_starts(rows)
+        if ways is not None:
+            left, right, variances[rows] = engine.run(TwoWay.factors, ways, left)
+        return left, right
 
     entries = (4 * on_grid if on_grid else engine.score_entries) + (starts.num_units if starts else 0)
     length = max(BLOCK_ENTRIES // entries, 1)
@@ -53,4 +62,5 @@ def covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
             other_left, other_right = factors(columns)
             matrix[rows, columns] = left @ other_right.T
             matrix[columns, rows] = matrix[rows, columns].T if left is right else other_left @ right.T
+    matrix = matrix if ways is None else engine.run(repaired, matrix, variances)
     return (matrix + matrix.T) / 2

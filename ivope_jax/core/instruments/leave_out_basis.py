@@ -59,7 +59,8 @@ class Projection:
         return Projection(summary=summary, basis=features.matrix(summary), inverse=inverse)
 
     def leverage(self) -> Array:
-        return jnp.where(self.summary.count == 0, 0, quadratic_forms(self.basis, self.inverse))
+        own = self.summary.row_weight * quadratic_forms(self.basis, self.inverse)
+        return jnp.where(self.summary.count == 0, 0, own)
 
     def fitted(self, values: Array) -> Array:
         return times(

@@ -26,7 +26,8 @@ def predictable(summary: Summary, features: Features) -> Summary:
     """Keep the levels that have a second row or, if there are clusters, a second cluster."""
     levels, count = levels_of(summary.instrument), lax.stop_gradient(summary.group_count)
     if summary.cluster is None:
-        return summary.rescaled(levels.at(levels.sums(count) > 1 + tolerance(0.5)))
+        own = divide(levels.sums(count * lax.stop_gradient(summary.row_weight)), levels.sums(count))
+        return summary.rescaled(levels.at(levels.sums(count) > own * (1 + tolerance(0.5))))
     clusters = levels.sums(divide(count, pooled_by(count, levels.within(summary.cluster))))
     return summary.rescaled(levels.at(clusters > 1.5))
 
@@ -69,21 +70,27 @@ def cluster_tables(summary: Summary, features: Features) -> dict[str, int]:
 def _without_own_row(
     summary: FiniteSummary, local: FeatureTable, blocks: int, alpha: Array, state_means: Float[Array, "S k"]
 ) -> CrossProducts:
-    """ζ = (n_z φ̄_z − φ) / (n_z − 1) + α (φ − φ̄ₛ) / (nₛ − 1): a term for the level and one for the pair."""
-    count, shape = summary.group_count, (blocks, -1, local.width)
-    level_share = divide(1, summary.instrument.sums(count) - 1)
-    state_share = divide(alpha, summary.by_pair(count).sum(axis=1, keepdims=True) - 1)
+    """ζ = φ̄_z + w (φ̄_z − φ) / (n_z − w) + αw (φ − φ̄ₛ) / (nₛ − w), for a row of weight w.
+
+    The terms with a factor w are summed under w², which takes each row's own part out exactly.
+    """
+    count, weight, shape = summary.group_count, summary.row_weight, (blocks, -1, local.width)
+    in_state = jnp.broadcast_to(summary.by_pair(count).sum(axis=1, keepdims=True), local.policy_shape)
+    level_share = divide(1, summary.instrument.at(summary.instrument.sums(count)) - weight)
+    state_share = divide(alpha, summary.at_pairs(in_state) - weight)
     # Where α is 1, the state's mean is the same throughout a level.
-    state_term = FeatureTable(
-        table=jnp.broadcast_to((state_share * state_means)[:, None, :], local.table.shape)
+    state_term = FeatureTable(table=jnp.broadcast_to(state_means[:, None, :], local.table.shape))
+    of_level, of_state = (
+        equations.rho(summary, table.sums(summary, count), count).reshape(shape)
+        for table in (local, state_term)
     )
-    by_level = level_share[:, None] * local.sums(summary, count)
-    by_level -= equations.rho(summary, state_term.sums(summary, count), count)
-    own = summary.at_pairs(jnp.broadcast_to(state_share, local.policy_shape)) - summary.instrument.at(
-        level_share
+    own = summary.squared.rescaled(state_share - level_share).uninstrumented()
+    return (
+        CrossProducts.of(summary, local, of_level)
+        + CrossProducts.of(summary.squared.rescaled(level_share), local, of_level)
+        + CrossProducts.of(summary.squared.rescaled(state_share), local, -of_state)
+        + CrossProducts.of(own, local, local.table.reshape(shape))
     )
-    by_pair = CrossProducts.of(summary.rescaled(own).uninstrumented(), local, local.table.reshape(shape))
-    return CrossProducts.of(summary, local, by_level.reshape(shape)) + by_pair
 
 
 def _without_own_cluster(

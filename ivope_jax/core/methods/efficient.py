@@ -133,10 +133,10 @@ def _residual_sums(summary: Summary, features: Features, coefficients: Array, ne
 
 
 def _residual_squares(summary: Summary, features: Features, coefficients: Array, next_values: Any) -> Array:
-    """Return Σe² by group."""
+    """Return Σ(we)² by group."""
     residual = summary.mean - features.at(summary, coefficients)
     residual += 0 if next_values is None else summary.at_next(next_values)
-    return summary.by_group(summary.ssd + summary.count * residual**2)
+    return summary.by_group(summary.row_squares(residual))
 
 
 def _two_step(
@@ -198,10 +198,9 @@ def _trust(summary: Summary, rank: Array) -> tuple[Array, Array]:
     count = summary.group_count
     leverages = count * summary.instrument.leverage(count)
     surplus = jnp.round(leverages.sum()) - rank
+    per_row = summary.instrument.local_mean(leverages * summary.row_weight, count)
     enough = ROWS_PER_SURPLUS_LEVEL * surplus * jnp.maximum(3 * _binary_skew_squared(summary), 1)
-    trust = 1 / jnp.maximum(
-        jnp.maximum(enough, ENOUGH_ROWS) * summary.instrument.local_mean(leverages, count), 1
-    )
+    trust = 1 / jnp.maximum(jnp.maximum(enough, ENOUGH_ROWS) * per_row, 1)
     return trust, 1 - (leverages * (1 - trust)).sum() / leverages.sum()
 
 
@@ -215,7 +214,8 @@ def _binary_skew_squared(summary: Summary) -> Array:
 
 def _relative_variances(summary: Summary, squares: Array, trust: Array) -> Array:
     """Return each group's rows times their residual variance, relative to the pooled variance."""
-    count, pooled = summary.group_count, squares.sum() / summary.num_rows
+    count = summary.squared.group_count
+    pooled = squares.sum() / count.sum()
     variances = jnp.where(pooled == 0, count, trust * squares / pooled + (1 - trust) * count)
     shortfall = LEAST_RELATIVE_VARIANCE - summary.instrument.local_mean(variances, count)
     return variances + count * jnp.maximum(shortfall, 0)

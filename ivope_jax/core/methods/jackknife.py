@@ -46,6 +46,11 @@ class Jackknife(Method):
                 "states of other rows, so no row can be left out. Use transitions='direct' or "
                 "method='two_stage'. censored='drop' also works, if the censored rows are like the others."
             )
+        if summary.ways is not None:
+            return (
+                f"method={self.name!r} does not apply to two-way clusters, since it leaves out one cluster "
+                "at a time. Use method='two_stage', or one column in cluster=."
+            )
         if features.computed and summary.cluster is not None:
             return (
                 f"With clusters, method={self.name!r} needs a table of rows by features, which features "

@@ -4,6 +4,8 @@ Every method is judged by the leading term of the two-stage influence function: 
 times its Bellman residual. That takes no further derivative, and no method's weights can hide a tail from it.
 """
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .. import equations
+from ..methods.contract import Method
 from ..methods.estimator import Estimator
 from ..model import Model
 from ..numerics.arithmetic import as_float, divide, safe_sqrt
@@ -55,27 +58,41 @@ def concentration(
     estimator: Estimator, model: Model, leverage: Leverage, solutions: Solution, regressors: Array
 ) -> Concentration:
     """Describe the sum of some terms, given the solution and the signed adjoint regressor of each."""
-    summary, count = estimator.summary, estimator.summary.group_count
+    ways = estimator.summary.each_way()
+    first, *others = (_one_way(way, estimator.method, model, leverage, solutions, regressors) for way in ways)
+    for other in others:  # The way that gives the greater variance counts, and the largest cluster of either.
+        largest = jnp.maximum(first.largest_cluster, other.largest_cluster)
+        first = jax.tree.map(
+            partial(jnp.where, first.residual_squares > other.residual_squares), first, other
+        )
+        first = replace(first, largest_cluster=largest)
+    return first
+
+
+def _one_way(
+    summary: Summary, method: Method, model: Model, leverage: Leverage, solutions: Solution, regressors: Array
+) -> Concentration:
+    count, squared_count = summary.group_count, summary.squared.group_count
     weights = jax.vmap(lambda regressor: equations.conditional_mean(summary, regressor))(regressors)
     weight = weights.sum(axis=0)
     fitted = jax.vmap(lambda theta: model.features.at(summary, theta))(solutions.coefficients)
-    total_weight = (count * weight**2).sum()
+    total_weight = (squared_count * weight**2).sum()
 
     largest, tail = jnp.zeros(()), jnp.zeros(0)
     if summary.cluster is None:
-        units, unit_weight = count, weight
+        units, unit_weight = count / summary.row_weight, summary.row_weight * weight
         squares, cubes = _row_moments(summary, weights, fitted, solutions.next_values)
     else:
         sums = summary.residuals_by_cluster(weights, fitted, solutions.next_values)
         units, unit_weight = as_float(summary.cluster_rows > 0), summary.by_cluster(count * weight)
         squares, cubes = sums**2, _standard_cubes(sums, (sums**2).sum()).sum()
-        largest = divide(summary.by_cluster(count * weight**2).max(), total_weight)
+        largest = divide(summary.by_cluster(squared_count * weight**2).max(), total_weight)
         # XLA selects without a full sort only in 32 bits.
         sizes = divide(jnp.abs(sums), safe_sqrt(squares.sum())).astype(jnp.float32)
         tail = lax.top_k(sizes, min(TAIL, len(sizes)))[0]
 
     reward_squares = _reward_squares(summary)
-    variance, trust = squares.sum(), estimator.method.trust_in_variances(summary, model)
+    variance, trust = squares.sum(), method.trust_in_variances(summary, model)
     tilt = (units * _standard_cubes(unit_weight, (units * unit_weight**2).sum())).sum()
     return Concentration(
         skewness=cubes,
@@ -104,9 +121,11 @@ class Outline:
     @staticmethod
     def of(summary: Summary, spread: Spread, regressor: Array) -> "Outline":
         squares, rows = equations.conditional_mean(summary, regressor) ** 2, summary.num_rows
-        total_weight, share = (summary.group_count * squares).sum(), divide(spread.largest, spread.variance)
-        if summary.cluster is not None:
-            share = jnp.maximum(share, divide(summary.cluster_rows.max() * squares.max(), total_weight))
+        total_weight = (summary.squared.group_count * squares).sum()
+        share = divide(spread.largest, spread.variance)
+        for way in summary.squared.each_way():
+            if way.cluster is not None:
+                share = jnp.maximum(share, divide(way.cluster_rows.max() * squares.max(), total_weight))
         return Outline(largest_share=share, residual_squares=rows**3 * divide(spread.variance, total_weight))
 
 
@@ -123,9 +142,11 @@ def _spread(summary: Summary, next_values: Array) -> Array:
 
 def _reward_squares(summary: Summary) -> Array:
     """Return the squares of what the instrument leaves unexplained of the rewards, by group."""
-    count, total, ssd = pool((summary.count, summary.total, summary.ssd), summary.by_group, lambda each: each)
-    mean = divide(total, count)
-    return ssd + count * (mean - equations.conditional_mean(summary, mean)) ** 2
+    count, total, ssd = pool(summary.squared.moments, summary.by_group, lambda each: each)
+    explained = equations.conditional_mean(
+        summary, divide(summary.by_group(summary.total), summary.group_count)
+    )
+    return ssd + count * (divide(total, count) - explained) ** 2
 
 
 def _row_moments(summary: Summary, weights: Array, fitted: Array, next_values: Array) -> tuple[Array, Array]:
@@ -136,8 +157,8 @@ def _row_moments(summary: Summary, weights: Array, fitted: Array, next_values: A
         mean = weight * (divide(summary.outcome_sums(next_values[0]), count) - fitted[0])
         within = weight**2 * _spread(summary, next_values[0])
     else:
-        count, mean = summary.count, summary.residuals(weights, fitted, next_values)
-        within = weight**2 * summary.ssd
-    squares = count * mean**2 + within
-    cubes = divide(mean, safe_sqrt(squares.sum())) * divide(squares + 2 * within, squares.sum())
+        mean = summary.shifted(summary.residuals(weights, fitted, next_values), weight)
+        count, within = summary.squared.count, weight**2 * summary.squared.ssd
+    squares, typical = count * mean**2 + within, summary.row_weight * mean
+    cubes = divide(typical, safe_sqrt(squares.sum())) * divide(squares + 2 * within, squares.sum())
     return summary.by_group(squares), cubes.sum()

@@ -81,8 +81,9 @@ def _statistics(
 ) -> FStatistics:
     """Judge a regressor that is net of the `exogenous` features. `add` is as in `first_stage_f`."""
     count, fitted = summary.group_count, equations.conditional_mean(summary, regressor)
-    levels = jnp.round(add(count * leverage.first))
-    excluded, spare = levels - exogenous, add(count) - levels
+    rows = count / summary.row_weight
+    levels = jnp.round(add(rows * leverage.first))
+    excluded, spare = levels - exogenous, add(rows) - levels
     signal, unexplained = add(count * fitted**2), add(count * (regressor - fitted) ** 2)
 
     def settled(f: Array) -> Array:

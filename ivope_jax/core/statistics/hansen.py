@@ -43,6 +43,10 @@ class Hansen:
 
 def _clustered_variance(summary: Summary, error_sums: Array) -> Float[Array, "Z Z"]:
     """Add up the outer products of the clusters' moments."""
+    return summary.over_pairs(lambda way: _one_way_variance(way, error_sums))
+
+
+def _one_way_variance(summary: Summary, error_sums: Array) -> Float[Array, "Z Z"]:
     assert summary.cluster is not None
     basis, clusters = summary.instrument.matrix, summary.num_clusters
     if not isinstance(basis, SparseRows) or basis.width <= SCATTER_COST:
@@ -99,9 +103,10 @@ def _by_levels(summary: Summary, model: Model, errors: Array, squares: Array) ->
     count, total, reward_ssd = pool((summary.count, summary.total, summary.ssd), add, levels.at)
     noise = add(squares)
     usable = jnp.minimum(reward_ssd, noise) > 1e-22 * (reward_ssd + total * divide(total, count))
-    if summary.cluster is not None:
-        own_share = pooled_by(summary.count, levels.within(summary.cluster)) * levels.leverage(summary.count)
-        usable &= add(summary.count * fits_itself(own_share)) == 0
+    for way in summary.each_way():
+        if way.cluster is not None:
+            own_rows = pooled_by(way.count, levels_of(way.instrument).within(way.cluster))
+            usable &= add(way.count * fits_itself(own_rows * levels.leverage(way.count))) == 0
 
     sums = equations.conditional_features(summary, model.features).weighted
     blocks = sums.shape[:2]
@@ -153,5 +158,5 @@ def hansen(summary: Summary, features: Features) -> Hansen:
     """Test E[r − φᵀw | z] = 0, with the variance taken from the two-stage residuals."""
     model = plain_fit(summary, features)
     errors = summary.total - summary.count * features.at(summary, model.reward_coefficients)
-    squares = summary.ssd + errors * divide(errors, summary.count)
+    squares = summary.row_squares(divide(errors, summary.count))
     return (_by_levels if summary.instrument.disjoint else _by_basis)(summary, model, errors, squares)

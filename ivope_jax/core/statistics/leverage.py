@@ -57,7 +57,7 @@ class OwnClusterByLevel(OwnCluster):
     Attributes:
         cluster_level: A code that the cells of one (cluster, level) share.
         cluster_stratum: Likewise for (cluster, stratum).
-        rows: The number of rows in the cell's (cluster, level).
+        rows: The number of rows in the cell's (cluster, level), in units of its own rows' weight.
         alone: Whether those are all the rows of the level.
         first: Stage one's leverage, raised to undo the shrinkage of those rows' residuals.
         exogenous: Likewise, the part of it that is due to exogenous features.
@@ -86,7 +86,7 @@ class OwnClusterByLevel(OwnCluster):
         return OwnClusterByLevel(
             cluster_level=cluster_level,
             cluster_stratum=levels.within(summary.cluster, by_stratum=True),
-            rows=rows,
+            rows=rows / summary.row_weight,
             alone=alone,
             first=first * inflation,
             exogenous=exogenous * inflation,
@@ -157,6 +157,25 @@ class OwnClusterOnBasis(OwnCluster):
 
 
 @record
+class OwnClustersInTwoWays(OwnCluster):
+    """The terms for each of `Summary.signed_ways`."""
+
+    parts: tuple[OwnCluster, ...]
+
+    def _each(self, summary: Summary) -> list[tuple[int, Summary, OwnCluster]]:
+        return [(*way, part) for way, part in zip(summary.signed_ways(), self.parts, strict=True)]
+
+    def noise(self, summary: Summary, residual_sums: Array, adjoint: Any) -> Any:
+        return sum(sign * own.noise(way, residual_sums, adjoint) for sign, way, own in self._each(summary))
+
+    def bias(self, summary: Summary, *sums: Any) -> Any:  # type: ignore[override]
+        return sum(sign * own.bias(way, *sums) for sign, way, own in self._each(summary))
+
+    def hidden(self, summary: Summary, fitted: Array, second: Array) -> Any:
+        return sum(sign * own.hidden(way, fitted, second) for sign, way, own in self._each(summary))
+
+
+@record
 class Leverage:
     """A row's weight in its own fitted value, by group, in three nested regressions.
 
@@ -187,10 +206,17 @@ class Leverage:
                 instrument.fitted_forms(stage.explained, inverse) / summary.num_rows, 0, first
             )
 
-        if summary.cluster is None:
-            clusters = OwnCluster()
-        elif instrument.disjoint:
-            clusters = OwnClusterByLevel.of(summary, first, second, exogenous)
-        else:
-            clusters = OwnClusterOnBasis.of(summary, stage.explained, inverse, model.inverse)
-        return Leverage(first=first, second=second, exogenous=exogenous, clusters=clusters)
+        def own_cluster(way: Summary) -> OwnCluster:
+            if way.cluster is None:
+                return OwnCluster()
+            if instrument.disjoint:
+                return OwnClusterByLevel.of(way, first, second, exogenous)
+            return OwnClusterOnBasis.of(way, stage.explained, inverse, model.inverse)
+
+        parts, weight = tuple(own_cluster(way) for _, way in summary.signed_ways()), summary.row_weight
+        return Leverage(
+            first=weight * first,
+            second=weight * second,
+            exogenous=weight * exogenous,
+            clusters=OwnClustersInTwoWays(parts=parts) if parts[1:] else parts[0],
+        )

@@ -62,12 +62,11 @@ def moment_covariance(
     errors, occupancies = _solve_all(summary, model, policy, variables, discount)
     net = lax.map(lambda case: _net(summary, model, *case), (variables, occupancies), batch_size=AT_ONCE)
     terms = net * (summary.count * errors)[None, :]
-    squares = weight * (summary.count * errors**2 + summary.ssd)
+    squares = weight * summary.row_squares(errors)
     if summary.cluster is None:
         covariance = matmul(net * squares[None, :], net.T)
     else:
-        sums = jax.vmap(summary.by_cluster)(terms)
-        covariance = matmul(sums, sums.T)
+        covariance = summary.products(jax.vmap(summary.by_cluster)(terms))
     return terms.sum(axis=1), covariance, matmul(variables**2, squares)
 
 

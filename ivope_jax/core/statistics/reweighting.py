@@ -5,8 +5,6 @@ Anderson-Rubin statistic gᵀΩ⁻¹g. So a just-identified estimate ranges over
 over a ball. That needs no Ω and no coefficients for each step, only the gradient of the fit.
 """
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -17,6 +15,7 @@ from ..model import Model
 from ..numerics.arithmetic import divide, safe_sqrt
 from ..numerics.records import record
 from ..summaries.summary import Summary
+from ..uncertainty.resampling import require_one_way
 from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 
@@ -64,9 +63,9 @@ def reweighted(summary: Summary, tilt: Array) -> Summary:
     a δ that is constant within it, and for one that is proportional to the rewards' deviations.
     """
     if summary.cluster is not None:
+        require_one_way(summary, "A robust set")
         return summary.rescaled(_weight(tilt)[summary.cluster])
-    scaled = summary.rescaled(_weight(divide(tilt[0], safe_sqrt(summary.count))))
-    return replace(scaled, total=scaled.total + safe_sqrt(summary.ssd) * tilt[1])
+    return summary.perturbed(_weight(divide(tilt[0], safe_sqrt(summary.effective_rows))), tilt[1])
 
 
 def features_in_use(

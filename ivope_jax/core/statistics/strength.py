@@ -51,7 +51,7 @@ def first_stage_f(
     noise = add(count * excluded * _inflation(leverage) * residual**2)
     noise = jnp.maximum(noise, add(leverage.clusters.noise(summary, count * residual, adjoint)))
     signal, unexplained = add(count * fitted**2), add(count * (regressor - fitted) ** 2)
-    convincing = (count * (1 - leverage.first)).sum() >= CONVINCING_ROWS
+    convincing = (count / summary.row_weight * (1 - leverage.first)).sum() >= CONVINCING_ROWS
     determined = (convincing & (unexplained <= 1e-16 * signal)) | (noise <= 1e-16 * signal)
     return jnp.where(determined, jnp.inf, divide(signal, noise))
 

@@ -1,5 +1,7 @@
 """The sparse layout: a list of cells, for clusters, censored rows, a basis, and grids too large to hold."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Int
@@ -40,6 +42,10 @@ class CellList(FiniteSummary):
     def group_on_grid(self) -> Int[Array, " cells"]:
         """For an instrument with levels, the place of each cell's (z, s, a) among a grid's groups."""
         return levels_of(self.instrument).codes * self.pairs_per_level + self.pair % self.pairs_per_level
+
+    def clustered_by(self, cluster: Array, num_clusters: int) -> "CellList":
+        instrument = replace(levels_of(self.instrument), ordered=False) if self.discrete else self.instrument
+        return replace(super().clustered_by(cluster, num_clusters), instrument=instrument)
 
     def by_pair(self, groups: Array) -> Array:
         return segment_sum(groups, self.pair, self.num_pairs).reshape(self.num_states, self.num_actions)

@@ -27,7 +27,9 @@ class Grouped(Grid):
     def suits(summary: Summary) -> bool:
         if not isinstance(summary, CellList) or not summary.discrete or summary.cluster is not None:
             return False
-        return 2 * summary.instrument.width * summary.pairs_per_level <= len(summary.count)
+        return summary.is_plain and 2 * summary.instrument.width * summary.pairs_per_level <= len(
+            summary.count
+        )
 
     @staticmethod
     def of(cells: CellList) -> "Grouped":

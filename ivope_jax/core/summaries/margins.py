@@ -79,7 +79,7 @@ class ClusteredMargins(Margins):
         if not isinstance(summary, CellList) or not summary.discrete or summary.cluster is None:
             return False
         levels, pairs, next_states = margin_shape(summary)
-        return levels * (pairs + next_states) <= len(summary.count)
+        return summary.is_plain and levels * (pairs + next_states) <= len(summary.count)
 
     @staticmethod
     def of(cells: Any, tabular: bool, shape: StripShape | None = None) -> "ClusteredMargins":

@@ -1,6 +1,7 @@
 """The per-row layout, for continuous states and actions."""
 
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import jax
@@ -17,7 +18,7 @@ from ..numerics.matrices import Rows, as_matrix
 from ..numerics.records import jit, record
 from ..numerics.shapes import require_shape
 from .dynamics import Dynamics, RowDynamics
-from .summarize import checked_rows
+from .summarize import checked_rows, joined_moments
 from .summary import Summary
 
 Tree = TypeVar("Tree")
@@ -55,6 +56,7 @@ def summarize_rows(
     weight: ArrayLike | None = None,
     cluster: ArrayLike | None = None,
     num_clusters: int | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Summary:
     """Summarise logs whose states, actions or instruments are continuous.
 
@@ -70,23 +72,25 @@ def summarize_rows(
         weight: How many identical rows each stands for.
         cluster: Integer codes of groups of dependent rows.
         num_clusters: A bound on those codes; by default n.
+        sample_weight: Sampling or importance weights. Their scale does not matter, and they add no rows.
     """
     basis = as_matrix(instrument)
     require_shape("instrument", basis, "n", "Z")
     require_shape("reward", reward, basis.shape[0])
-    cells = checked_rows((), (), reward, weight, cluster, num_clusters)
+    cells = checked_rows((), (), reward, weight, sample_weight, cluster, num_clusters)
     return RowSummary(instrument=whitened(basis, cells["count"]), **cells)
 
 
 def merge_rows(parts: list[Any]) -> RowSummary:
     """Do the work of `merge` for per-row summaries."""
-    if len({part.cluster is None for part in parts}) > 1:
-        raise AssertionError("merge needs clusters in all of the summaries, or in none.")
+    moments, ends = joined_moments(parts), list(accumulate(len(part.count) for part in parts))
     first, *others = (part.instrument for part in parts)
-    instrument = first.merged(others, [part.count for part in parts])
-    columns = [{name: getattr(part, name) for name in ("count", "total", "ssd", "cluster")} for part in parts]
-    cells = jax.tree.map(lambda *chunks: jnp.concatenate(chunks), *columns)
-    return RowSummary(instrument=instrument, num_clusters=max(part.num_clusters for part in parts), **cells)
+    return RowSummary(
+        instrument=first.merged(others, jnp.split(moments["count"], ends[:-1])),
+        cluster=jax.tree.map(lambda *chunks: jnp.concatenate(chunks), *(part.cluster for part in parts)),
+        num_clusters=max(part.num_clusters for part in parts),
+        **moments,
+    )
 
 
 def mean(summary: Summary, per_row: Tree) -> Tree:

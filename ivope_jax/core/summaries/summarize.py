@@ -19,6 +19,7 @@ from .cell_list import CellList
 from .finite import FiniteSummary
 from .grid import Grid
 from .summary import Summary, pool
+from .weights import Moments, in_unit, weighted_moments
 
 LARGEST_GRID = 2**22
 
@@ -31,6 +32,7 @@ class Transitions:
         next_state: The number of states marks an ending. With None, only discount 0 can be evaluated.
         weight: How many identical rows each stands for. Zero pads a batch to a fixed length.
         cluster: Codes of groups of dependent rows, such as episodes.
+        sample_weight: Sampling or importance weights. Their scale does not matter, and they add no rows.
     """
 
     state: ArrayLike
@@ -40,6 +42,7 @@ class Transitions:
     next_state: ArrayLike | None = None
     weight: ArrayLike | None = None
     cluster: ArrayLike | None = None
+    sample_weight: ArrayLike | None = None
 
 
 @jit("num_states", "num_actions", "num_instruments", "crossed", "num_clusters", "max_cells")
@@ -79,16 +82,28 @@ def summarize(
     if rows.cluster is None and max_cells is None and math.prod(bounds) <= LARGEST_GRID:
         levels = GridLevels(strata=axes.strata, per_stratum=num_instruments)
         weight = None if rows.weight is None else as_float(rows.weight)
-        moments = accumulate(codes, bounds, as_float(rows.reward), weight)
-        count, total, ssd = (table.reshape(levels.width, -1, bounds[-1]) for table in moments)
-        return Grid(**sizes, instrument=levels, count=count, total=total, ssd=ssd)
+
+        def on_grid(weight: Array | None) -> Grid:
+            moments = accumulate(codes, bounds, as_float(rows.reward), weight)
+            count, total, ssd = (table.reshape(levels.width, -1, bounds[-1]) for table in moments)
+            return Grid(**sizes, instrument=levels, count=count, total=total, ssd=ssd)
+
+        if rows.sample_weight is None:
+            return on_grid(weight)
+        relative, unit = _relative_weights(rows.sample_weight, weight)
+        plain, squared = (
+            on_grid(relative**power * (1 if weight is None else weight)).as_list() for power in (1, 2)
+        )
+        return replace(plain, **weighted_moments(plain.moments, squared.moments, unit))
     level, pair, next_state = axes.keys(rows)
     cells = CellList(
         **sizes,
         instrument=Levels(codes=level, strata=axes.strata, per_stratum=num_instruments),
         pair=pair,
         next_state=next_state,
-        **checked_rows(codes, bounds, rows.reward, rows.weight, rows.cluster, num_clusters),
+        **checked_rows(
+            codes, bounds, rows.reward, rows.weight, rows.sample_weight, rows.cluster, num_clusters
+        ),
     )
     return cells if max_cells is None else _compact(cells, max_cells)
 
@@ -147,6 +162,7 @@ def checked_rows(
     bounds: tuple[int, ...],
     reward: ArrayLike,
     weight: ArrayLike | None,
+    sample_weight: ArrayLike | None,
     cluster: ArrayLike | None,
     num_clusters: int | None,
 ) -> dict[str, Any]:
@@ -165,7 +181,37 @@ def checked_rows(
         in_range(codes, bounds).all() if codes else True
     )
     count *= jnp.where(sound, 1, jnp.nan)
-    return {"count": count, "total": count * reward, "ssd": jnp.zeros_like(count), **clusters}
+    if sample_weight is None:
+        return {"count": count, "total": count * reward, "ssd": jnp.zeros_like(count), **clusters}
+    require_shape("sample_weight", sample_weight, *reward.shape)
+    relative, unit = _relative_weights(sample_weight, count)
+    plain, squared = ((w, w * reward, jnp.zeros_like(w)) for w in (count * relative, count * relative**2))
+    return weighted_moments(plain, squared, unit) | clusters
+
+
+def _relative_weights(sample_weight: ArrayLike, count: Array | None) -> tuple[Array, Array]:
+    """Return `in_unit` of the weights, with NaN for bad ones. Those of padding set no scale."""
+    weight = as_float(sample_weight)
+    weight *= jnp.where(weight >= 0, 1, jnp.nan)
+    return in_unit(weight if count is None else weight * (count != 0))
+
+
+def joined_moments(parts: list[Any]) -> dict[str, Any]:
+    """Return the moments of several summaries' cells, end to end."""
+
+    def joined(moments: list[Moments]) -> Any:
+        return jax.tree.map(lambda *chunks: jnp.concatenate(chunks), *moments)
+
+    if len({(part.cluster is None, part.weights is None) for part in parts}) > 1:
+        raise AssertionError("merge needs clusters in all of the summaries or in none, and so with weights.")
+    if any(part.ways is not None for part in parts):
+        raise AssertionError("merge does not take two-way clusters. Join the tables and fit again.")
+    if parts[0].weights is None:
+        return dict(zip(("count", "total", "ssd"), joined([part.moments for part in parts]), strict=True))
+    sizes, unit = in_unit(jnp.stack([part.weights.unit for part in parts]))
+    plain = [part.rescaled(size).moments for part, size in zip(parts, sizes, strict=True)]
+    squared = [part.squared.rescaled(size**2).moments for part, size in zip(parts, sizes, strict=True)]
+    return weighted_moments(joined(plain), joined(squared), unit)
 
 
 def _compact(cells: CellList, max_cells: int) -> CellList:
@@ -173,17 +219,18 @@ def _compact(cells: CellList, max_cells: int) -> CellList:
     ranks = rank_keys(*jax.tree.leaves(keys))
     overflow = jnp.where(ranks.max() < max_cells, 1, jnp.nan)
     ranks = jnp.minimum(ranks, max_cells - 1)
-    count, total, ssd = pool(
-        (cells.count * overflow, cells.total * overflow, cells.ssd),
-        lambda values: segment_sum(values, ranks, max_cells),
-        lambda pools: pools[ranks],
-    )
+
+    def pooled(part: CellList) -> Moments:
+        moments = part.rescaled(overflow).moments
+        return pool(moments, lambda values: segment_sum(values, ranks, max_cells), lambda pools: pools[ranks])
+
+    moments: dict[str, Any] = dict(zip(("count", "total", "ssd"), pooled(cells), strict=True))
+    if cells.weights is not None:
+        moments = weighted_moments(pooled(cells), pooled(cells.squared), cells.weights.unit)
     cluster, level, pair, next_state = jax.tree.map(
         lambda key: jnp.zeros(max_cells, jnp.int32).at[ranks].set(key), keys
     )
-    cells = replace(
-        cells, cluster=cluster, pair=pair, next_state=next_state, count=count, total=total, ssd=ssd
-    )
+    cells = replace(cells, cluster=cluster, pair=pair, next_state=next_state, **moments)
     return replace(cells, instrument=replace(levels_of(cells.instrument), codes=level, ordered=True))
 
 
@@ -199,12 +246,13 @@ def merge_cells(parts: list[Any], max_cells: int | None) -> Summary:
         )
         return replace(parts[0], count=count, total=total, ssd=ssd)
     lists = [part.as_list() for part in parts]
-    bound = max(part.num_clusters for part in lists)
-    alike = [
-        replace(part, num_clusters=bound, instrument=replace(part.instrument, ordered=False), peers=None)
-        for part in lists
-    ]
-    cells = jax.tree.map(lambda *columns: jnp.concatenate(columns), *alike)
+    moments, bound = joined_moments(lists), max(part.num_clusters for part in lists)
+    alike = [replace(part.clustered_by(part.cluster, bound), peers=None, weights=None) for part in lists]
+    cells = replace(jax.tree.map(lambda *columns: jnp.concatenate(columns), *alike), **moments)
+    places = math.prod((cells.instrument.width, cells.pairs_per_level, cells.has_next * cells.num_states + 1))
+    if max_cells is None and cells.weights is not None and cells.cluster is None:
+        # As on a grid, which weighted cells never lie on, the size stays free of the number of chunks.
+        max_cells = places if places < len(cells.count) and all(x.peers is None for x in lists) else None
     cells = cells if max_cells is None else _compact(cells, max_cells)
     censored = any(part.peers is not None for part in lists)
     return replace(cells, peers=rank_keys(*_cell_keys(cells)[:2])) if censored else cells

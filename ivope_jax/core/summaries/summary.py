@@ -5,6 +5,7 @@ state; a layout may also make each cell its own group. Arrays over groups broadc
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -15,10 +16,12 @@ from jaxtyping import Float, Int
 
 from ..features.contract import Features
 from ..instruments.contract import Instrument
-from ..numerics.arithmetic import divide, segment_sum
+from ..numerics.arithmetic import divide, matmul, safe_sqrt, segment_sum
 from ..numerics.matrices import Matrix, one_hot_rows
 from ..numerics.records import record, static
 from .dynamics import Dynamics
+from .two_way import TwoWay
+from .weights import Weights
 
 
 @record
@@ -31,13 +34,16 @@ class Summary(ABC):
     # What a cluster still weighs in a bootstrap replicate that did not draw it.
     undrawn_weight: ClassVar[float] = 0.0
 
-    # For each cell: its rows, the sum of their rewards, and the sum of the rewards' squared deviations.
+    # For each cell: its rows, the sum of their rewards, and the sum of the rewards' squared deviations. With
+    # `weights`, each row counts in all three by its weight.
     count: Array
     total: Array
     ssd: Array
     instrument: Instrument
     cluster: Int[Array, " cells"] | None = None
     num_clusters: int = static(default=0)
+    ways: TwoWay | None = None
+    weights: Weights | None = None
     has_next: bool = static(default=True)
     # If given, each cell's weight in the fit of the transitions: 0 for those that count for rewards alone.
     followed: Array | None = None
@@ -50,6 +56,9 @@ class Summary(ABC):
         if not hasattr(self.count, "shape"):  # JAX also builds pytrees of axes and other placeholders.
             return "Summary(...)"
         clusters = f", up to {self.num_clusters} clusters" if self.cluster is not None else ""
+        clusters += " crossed in two ways" * (self.ways is not None) + ", weighted" * (
+            self.weights is not None
+        )
         sizes = f"{self.extent}, {self.instrument.width} instrument columns{clusters}"
         return f"Summary({sizes}, {self.count.dtype})"
 
@@ -63,12 +72,39 @@ class Summary(ABC):
         return self.count.sum()
 
     @property
+    def moments(self) -> tuple[Array, Array, Array]:
+        return self.count, self.total, self.ssd
+
+    @property
     def mean(self) -> Array:
         return divide(self.total, self.count)
 
     @property
     def group_count(self) -> Array:
         return self.by_group(self.count)
+
+    @property
+    def row_weight(self) -> Any:
+        """The sampling weight of each cell's typical row. Weighted cells are their own groups."""
+        return 1.0 if self.weights is None else self.weights.typical
+
+    @property
+    def effective_rows(self) -> Array:
+        """How many rows of equal weight each cell is worth, (Σw)² / Σw²."""
+        return self.count / self.row_weight
+
+    @property
+    def squared(self) -> Self:
+        """The same rows under the squares of their weights."""
+        if self.weights is None:
+            return self
+        count, total, ssd = self.weights.squared(self.count, self.total)
+        return replace(self, count=count, total=total, ssd=ssd, weights=None)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether rows weigh alike and lie in one cluster at most, which the views for large jobs assume."""
+        return self.weights is None and self.ways is None
 
     @property
     def discrete(self) -> bool:
@@ -100,6 +136,12 @@ class Summary(ABC):
         return self.by_cluster(self.count)
 
     @property
+    def clusters_in_use(self) -> Array:
+        """Of two ways, the number in that which has fewer."""
+        rows = [self.cluster_rows] if self.ways is None else self.ways.totals(self.cluster_rows)
+        return jnp.stack([(way > 0).sum() for way in rows]).min()
+
+    @property
     def cluster_dummies(self) -> Matrix:
         assert self.cluster is not None
         return one_hot_rows(self.cluster, self.num_clusters)
@@ -114,6 +156,25 @@ class Summary(ABC):
     def by_cluster(self, cells: Array) -> Float[Array, " clusters"]:
         assert self.cluster is not None
         return segment_sum(cells, self.cluster, self.num_clusters)
+
+    def clustered_by(self, cluster: Array, num_clusters: int) -> Self:
+        return replace(self, cluster=cluster, num_clusters=num_clusters, ways=None)
+
+    def each_way(self) -> list[Self]:
+        """Return the logs as clustered in each way alone."""
+        if self.ways is None:
+            return [self]
+        pairs = zip(self.ways.codes, self.ways.sizes, strict=True)
+        return [self.clustered_by(codes[self.cluster], size) for codes, size in pairs]
+
+    def signed_ways(self) -> list[tuple[int, Self]]:
+        """Return one-way logs, whose pairs of rows within clusters add up with these signs to its own."""
+        crossed = [] if self.ways is None else [(-1, replace(self, ways=None))]
+        return [(1, way) for way in self.each_way()] + crossed
+
+    def over_pairs(self, function: Callable[[Self], Array]) -> Array:
+        """Return a sum over the pairs of rows that share a cluster, given that sum for one-way logs."""
+        return sum((sign * function(way) for sign, way in self.signed_ways()), jnp.zeros(()))
 
     def residuals(self, weights: Array, fitted: Array, next_values: Array) -> Array:
         """Return Σ weight × (r + V(s') − fitted) at each cell's mean reward, over the terms on axis 0."""
@@ -130,8 +191,20 @@ class Summary(ABC):
         return self.by_cluster(self.count * offset)
 
     def squares(self, scores: Array) -> tuple[Array, Array]:
-        """Return the sum of the scores' squares, and the greatest or a close bound on it."""
-        return (scores**2).sum(), (scores**2).max()
+        """Return the variance that some scores give, and the most that one unit adds, or a close bound."""
+        return ((scores**2).sum(), (scores**2).max()) if self.ways is None else self.ways.squares(scores)
+
+    def products(self, scores: Float[Array, "P units"]) -> Float[Array, "P P"]:
+        """Return the covariance that several sets of scores give."""
+        return matmul(scores, scores.T) if self.ways is None else self.ways.covariance(scores)
+
+    def shifted(self, offset: Array, slope: Any) -> Array:
+        """Return offset + slope × (r − mean) at each cell's mean reward under `squared`."""
+        return offset if self.weights is None else offset + slope * self.weights.shift
+
+    def row_squares(self, offset: Array, slope: Any = 1.0) -> Array:
+        """Add up the squares of w × (offset + slope × (r − mean)) over each cell's rows."""
+        return self.squared.count * self.shifted(offset, slope) ** 2 + self.squared.ssd * slope**2
 
     def next_sums(self, next_values: Array) -> Array:
         """Add up V(s') over the rows of each group."""
@@ -152,6 +225,13 @@ class Summary(ABC):
     def rescaled(self, factor: Array) -> Self:
         """Count the rows of each group so many times."""
         return replace(self, count=self.count * factor, total=self.total * factor, ssd=self.ssd * factor)
+
+    def perturbed(self, factor: Array, deviations: Array) -> Self:
+        """Count each cell's rows `factor` times, and move its rewards by so many standard deviations."""
+        scaled, change = self.rescaled(factor), safe_sqrt(self.squared.ssd) * deviations
+        if self.weights is not None:  # It is mostly the heavy rows that come and go.
+            change += (scaled.count - self.count) * self.weights.shift
+        return replace(scaled, total=scaled.total + change)
 
     def less(self, features: Features, coefficients: Array) -> Array:
         """Return each cell's `total` once φᵀ coefficients is taken from every reward."""

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from ..numerics.arithmetic import as_float, matmul, safe_sqrt
+from ..numerics.arithmetic import as_float, safe_sqrt
 from ..numerics.records import jit, record
 from ..summaries.summarize import Transitions, find_cells
 from ..summaries.summary import Summary
@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 class Influence:
     """An influence function h, centred, so that estimate − truth ≈ the mean of h over the rows.
 
-    A pytree whose fields are not public.
+    With sampling weights that is the weighted mean. A pytree whose fields are not public.
     """
 
     summary: Summary
@@ -100,10 +100,11 @@ def differentiate(
 
 
 def scores(influence: Influence) -> Array:
-    """Return a vector for one number's influence, such that dot products of such vectors are covariances."""
+    """Return a vector for one number's influence, from which `Summary.products` gives covariances."""
     summary = influence.summary
     if summary.cluster is None:
-        parts = [safe_sqrt(summary.count) * influence.offset, safe_sqrt(summary.ssd) * influence.slope]
+        squared, offset = summary.squared, summary.shifted(influence.offset, influence.slope)
+        parts = [safe_sqrt(squared.count) * offset, safe_sqrt(squared.ssd) * influence.slope]
         return jnp.concatenate([part.ravel() for part in parts]) / summary.num_rows
     scale = score_scale(summary)
     parts = jax.tree.map(lambda part: scale * part, (influence.offset, influence.slope, influence.arrival))
@@ -112,7 +113,7 @@ def scores(influence: Influence) -> Array:
 
 def score_scale(summary: Summary) -> Array:
     """Return what turns a cluster's sum of h into its score: 1 / n, corrected for the number of clusters."""
-    clusters = (summary.cluster_rows > 0).sum()
+    clusters = summary.clusters_in_use
     return jnp.sqrt(jnp.where(clusters > 1, clusters / (clusters - 1), jnp.nan)) / summary.num_rows
 
 
@@ -120,9 +121,9 @@ def spread(influence: Influence) -> Spread:
     summary = influence.summary
     if summary.cluster is not None:
         return Spread.of(summary, scores(influence))
-    squares, rows = influence.offset**2, summary.num_rows
+    squares, rows = (summary.row_weight * influence.offset) ** 2, summary.num_rows
     return Spread(
-        variance=(summary.count * squares + summary.ssd * influence.slope**2).sum() / rows**2,
+        variance=summary.row_squares(influence.offset, influence.slope).sum() / rows**2,
         largest=jnp.where(summary.count > 0, squares, 0).max() / rows**2,
     )
 
@@ -173,12 +174,13 @@ def covariance(statistic: Callable[[Summary], Any], summary: Summary) -> Any:
         results.append(jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), float), result))
         return ravel_pytree(result)[0]  # type: ignore[no-any-return]
 
-    vectors = _for_each_entry(flat, summary, scores)[0]
+    matrix = summary.products(_for_each_entry(flat, summary, scores)[0])
     leaves, structure = jax.tree.flatten(results[0])
-    parts = jnp.split(vectors, list(accumulate(leaf.size for leaf in leaves))[:-1])
+    cuts = list(accumulate(leaf.size for leaf in leaves))[:-1]
 
-    def with_all(left: Array, shape: tuple[int, ...]) -> Any:
-        pairs = zip(parts, leaves, strict=True)
-        return jax.tree.unflatten(structure, [matmul(left, x.T).reshape(shape + of.shape) for x, of in pairs])
+    def with_all(rows: Array, shape: tuple[int, ...]) -> Any:
+        pairs = zip(jnp.split(rows, cuts, axis=1), leaves, strict=True)
+        return jax.tree.unflatten(structure, [block.reshape(shape + of.shape) for block, of in pairs])
 
-    return jax.tree.unflatten(structure, [with_all(x, of.shape) for x, of in zip(parts, leaves, strict=True)])
+    bands = zip(jnp.split(matrix, cuts), leaves, strict=True)
+    return jax.tree.unflatten(structure, [with_all(rows, of.shape) for rows, of in bands])

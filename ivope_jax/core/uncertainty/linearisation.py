@@ -120,7 +120,7 @@ class ByTheorem(Linearisation):
         )
 
     def spread_over_rows(self, quantity: Quantity) -> tuple[Solution, Spread]:
-        if len(quantity.signs) > 1 or quantity.from_logged is not None:
+        if len(quantity.signs) > 1 or quantity.from_logged is not None or not self.summary.is_plain:
             return super().spread_over_rows(quantity)
         solutions, terms = self._expand(quantity)
         return solutions, jax.tree.map(lambda leaf: leaf[0], terms).spread(self.summary)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 from functools import reduce
 from typing import Any, ClassVar
 
@@ -12,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, PRNGKeyArray, UInt8
 
+from ...errors import InputError
 from ..methods.estimator import Estimator
 from ..numerics.arithmetic import as_float, divide, matmul, safe_sqrt
 from ..numerics.devices import widened
@@ -30,7 +30,21 @@ MANY_CLUSTERS = 10_000
 def _cell_noise(summary: Summary, key: PRNGKeyArray) -> tuple[Array, Array]:
     """Return independent standardised draws, for each cell's count and for its rewards."""
     for_count, for_rewards = jax.random.split(key)
-    return count_noise(for_count, summary.count), normal_noise(for_rewards, summary.count.shape)
+    return count_noise(for_count, summary.effective_rows), normal_noise(for_rewards, summary.count.shape)
+
+
+def require_one_way(summary: Summary, what: str) -> None:
+    """Refuse a method that reweights whole clusters, which two ways cut across each other."""
+    if summary.ways is not None:
+        raise InputError(
+            f"{what} does not apply to two-way clusters, since it takes whole clusters as independent. Use "
+            "the standard errors and intervals as they are, or fit again with one column in cluster=."
+        )
+
+
+def _clusters_drawn(summary: Summary, key: PRNGKeyArray) -> Array:
+    require_one_way(summary, "The bootstrap")
+    return as_float(times_drawn(summary.cluster_rows > 0, key))
 
 
 def times_drawn(in_use: Bool[Array, " clusters"], key: PRNGKeyArray) -> UInt8[Array, " clusters"]:
@@ -96,16 +110,12 @@ class Resampled(Sampler):
     def draw(self, key: PRNGKeyArray) -> Summary:
         summary = self.summary
         if summary.cluster is not None:
-            return summary.rescaled(
-                jnp.maximum(as_float(times_drawn(summary.cluster_rows > 0, key)), summary.undrawn_weight)[
-                    summary.cluster
-                ]
-            )
-        for_count, for_rewards = _cell_noise(summary, key)
+            drawn = jnp.maximum(_clusters_drawn(summary, key), summary.undrawn_weight)
+            return summary.rescaled(drawn[summary.cluster])
+        (for_count, for_rewards), rows = _cell_noise(summary, key), summary.effective_rows
         # A weight that stands for less than half a row has no resampling law, and could turn negative.
-        spread = jnp.where((summary.count == 0) | (summary.count >= 0.5), safe_sqrt(summary.count), jnp.nan)
-        drawn = summary.rescaled(1 + divide(1, spread) * for_count)
-        return replace(drawn, total=drawn.total + safe_sqrt(summary.ssd) * for_rewards)
+        spread = jnp.where((rows == 0) | (rows >= 0.5), safe_sqrt(rows), jnp.nan)
+        return summary.perturbed(1 + divide(1, spread) * for_count, for_rewards)
 
 
 @record
@@ -116,7 +126,7 @@ class Multipliers(Sampler):
 
     def draw(self, key: PRNGKeyArray) -> Array:
         if self.summary.cluster is not None:
-            return as_float(times_drawn(self.summary.cluster_rows > 0, key)) - 1
+            return _clusters_drawn(self.summary, key) - 1
         return jnp.concatenate([noise.ravel() for noise in _cell_noise(self.summary, key)])
 
 
@@ -132,8 +142,8 @@ def bootstrap(
 
     Clusters are drawn whole, with replacement; from 10,000 on, each gets an independent Poisson count.
     Without clusters, a cell of n rows gets a positive count of mean n and variance n, and its rewards the
-    variance that resampling them would give, so the cost does not depend on the number of rows. Weights
-    count rows: one between 0 and 1/2 gives NaN.
+    variance that resampling them would give, so the cost does not depend on the number of rows. `weight`
+    counts rows, so one between 0 and 1/2 gives NaN; a row keeps its `sample_weight` whenever it is drawn.
 
     It is for `method="two_stage"`. Resampling gives a jackknife fit its bias back, and efficient weights
     need the rewards' true spread, so use `covariance` for those.

@@ -56,7 +56,7 @@ class LoggedStarts:
         added = self.scores(features, quantity, coefficients)
         if not self.shared:
             return variance(fit) + (added**2).sum()
-        return (self.with_fit(added, scores(fit)) ** 2).sum()
+        return fit.summary.squares(self.with_fit(added, scores(fit)))[0]
 
     def with_fit(self, added: Array, of_fit: Array) -> Array:
         """Join the start's scores to those of the fit, whose units it shares."""

@@ -1,0 +1,58 @@
+"""Rows that may depend on each other if they share either of two clusters, such as a firm or a year.
+
+A summary's `cluster` is then the crossing of the two. The variance is that by the first way, plus that by the
+second, less that by the crossing (Cameron, Gelbach and Miller 2011). By chance that can come near zero or
+fall below it, so it is never taken to be less than half of either way's own.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Int
+
+from ..numerics import lapack
+from ..numerics.arithmetic import divide, matmul, safe_sqrt, segment_sum
+from ..numerics.records import record, static
+
+LEAST_SHARE = 0.5
+
+
+@record
+class TwoWay:
+    """For each way, the cluster that each crossed cluster lies in, and a bound on those codes."""
+
+    codes: tuple[Int[Array, " crossed"], Int[Array, " crossed"]]
+    sizes: tuple[int, int] = static()
+
+    def totals(self, scores: Float[Array, " units"]) -> list[Array]:
+        """Add up scores in each way's clusters. Units beyond the crossed clusters stand alone in both."""
+        crossed, alone = jnp.split(scores, [len(self.codes[0])])
+        pairs = zip(self.codes, self.sizes, strict=True)
+        return [jnp.append(segment_sum(crossed, codes, size), alone) for codes, size in pairs]
+
+    def squares(self, scores: Float[Array, " units"]) -> tuple[Array, Array]:
+        """Return the variance, and the most that one cluster adds to it."""
+        first, second = (totals**2 for totals in self.totals(scores))
+        floor = LEAST_SHARE * jnp.maximum(first.sum(), second.sum())
+        variance = jnp.maximum(first.sum() + second.sum() - (scores**2).sum(), floor)
+        return variance, jnp.maximum(first.max(), second.max())
+
+    def factors(self, scores: Float[Array, "P units"]) -> tuple[Array, Array, Float[Array, " P"]]:
+        """Return L and R such that L Rᵀ is the covariance before `repaired`, and the variances."""
+        ways, (variances, _) = jax.vmap(self.totals)(scores), jax.vmap(self.squares)(scores)
+        return jnp.hstack([*ways, scores]), jnp.hstack([*ways, -scores]), variances
+
+    def covariance(self, scores: Float[Array, "P units"]) -> Float[Array, "P P"]:
+        left, right, variances = self.factors(scores)
+        return repaired(matmul(left, right.T), variances)
+
+
+def repaired(covariance: Float[Array, "P P"], variances: Float[Array, " P"]) -> Float[Array, "P P"]:
+    """Return a positive semi-definite matrix with these variances: the same one, if it is such already."""
+    size, identity = safe_sqrt(variances), jnp.eye(len(variances), dtype=bool)
+    outer = jnp.outer(size, size)
+    correlation = jnp.where(identity, 1, jnp.where(outer > 0, divide(covariance, outer), 0))
+    eigenvalues, axes = lapack.eigh(lax.stop_gradient(correlation))
+    correlation -= matmul(axes * jnp.minimum(eigenvalues, 0)[None, :], axes.T)
+    size *= lax.rsqrt(jnp.diagonal(correlation))
+    return correlation * jnp.outer(size, size)
