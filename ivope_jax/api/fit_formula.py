@@ -27,6 +27,7 @@ def fit_formula(
     missing: str = "raise",
     censored: str = "raise",
     cluster_buckets: int | None = None,
+    absorb: str | Sequence[str | Sequence[str]] | None = None,
 ) -> Fit:
     """Fit logs whose features and instrument are written as formulas. It needs the `formula` extra.
 
@@ -59,11 +60,14 @@ def fit_formula(
         missing: "raise" or "drop", for rows with a missing value.
         censored: "raise", "drop" or "keep", for rows that neither end nor have a next state.
         cluster_buckets: Hash whole clusters into this many groups.
+        absorb: Columns whose fixed effects are projected out of both formulas; a tuple among them crosses its
+            columns. They may have any number of levels, and then so may a term of the instrument.
 
     Raises:
         InputError: The data or an argument cannot be used.
     """
     try:
+        from ..problems.absorbed import AbsorbedProblem
         from ..problems.formula import FormulaProblem
     except ImportError as error:
         raise ImportError("fit_formula needs the formula extra: formulaic and cloudpickle.") from error
@@ -90,6 +94,8 @@ def fit_formula(
         missing=missing,
         censored=censored,
         cluster_buckets=cluster_buckets,
+        absorb=absorb,
     )
     rows = read_formula_logs(load(specification.columns), specification)
-    return checked_fit(FormulaProblem.of(specification, rows, chosen, ridge))
+    kind = AbsorbedProblem if specification.absorbed else FormulaProblem
+    return checked_fit(kind.of(specification, rows, chosen, ridge))

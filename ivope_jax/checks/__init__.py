@@ -10,6 +10,7 @@ from . import (  # isort: skip  # noqa: F401
     not_identified,
     weak_instrument,
     many_levels,
+    absorbed_jackknife,
     few_rows,
     small_subgroup,
     rare_events,

@@ -24,6 +24,8 @@ def overidentification(problem: Problem) -> Finding | Skipped:
     if clusters is not None and clusters < 2 * (restrictions + 1):
         return Skipped(f"{clusters:,} clusters are too few to test {restrictions:,} restrictions")
     moments = instrument.width
+    if not instrument.has_gram:
+        return Skipped("beside absorb=, a term of the instrument with many levels gets no columns to test")
     if (clusters or not instrument.disjoint) and (
         moments > MOST_MOMENTS or (clusters or 0) * moments**2 > MOST_WORK
     ):

@@ -40,7 +40,7 @@ def has_few_events(assessment: Assessment, events: float, allowed: Range | None,
 
 @check(Estimates, "evaluate")
 def rare_events(estimates: Estimates) -> Finding:
-    problem, summary = estimates.problem.gross, estimates.problem.gross.engine.source.summary
+    problem, summary = estimates.problem.gross, estimates.problem.gross.logged_cells
     reward_range = problem.facts.reward_range
     events = count_events(summary.count, summary.total, summary.ssd, reward_range, problem.features.width)
     if events == math.inf:

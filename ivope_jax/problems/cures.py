@@ -56,7 +56,7 @@ def tell_states_apart(problem: "Problem") -> str:
 
 def leave_rows_out(problem: "Problem") -> str:
     """Offer a method that thin levels do not bias."""
-    engine, method = problem.engine, thin_level_method()
+    engine, method = problem.engine, thin_level_method().for_logs(problem.engine.source.summary)
     method = method if problem.method.instruments_transitions else Direct.of(method)
     if method.refusal(engine.source.summary, problem.features):
         return ""
@@ -69,7 +69,7 @@ def explain_unusable(problem: "Problem") -> str:
     if not (lost := problem.unusable_rows):
         return ""
     rows = f"any of the {lost:,} rows" if uses_no_row(problem) else f"{lost:,} rows"
-    clustered = problem.engine.num_clusters is not None
+    clustered = problem.engine.num_clusters is not None and problem.method.leaves_out_clusters
     cause = "lie within one cluster" if clustered else "have one row"
     finer = "name a cluster= that cuts across the levels (cluster=False if the rows are independent)"
     cure = either(finer * clustered, "merge levels", 'fit with method="two_stage"')

@@ -1,5 +1,6 @@
 """Problems whose features and instrument are given by formulas."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,7 @@ from ..core.uncertainty.starts import LoggedStarts
 from ..data.formulas.costs import formula_cost
 from ..data.formulas.design import Design
 from ..data.formulas.expectations import FeatureMap, NextFeatures, read_policies
+from ..data.formulas.factor_codes import Factor
 from ..data.formulas.fixed_effects import FixedEffects
 from ..data.formulas.reading import FormulaLogs, Weighted
 from ..data.formulas.region import LoggedRegion
@@ -57,7 +59,14 @@ class FormulaProblem(Problem):
     feature_map: FeatureMap
 
     @staticmethod
-    def of(specification: Specification, logs: FormulaLogs, method: Method, ridge: float) -> "FormulaProblem":
+    def of(
+        specification: Specification,
+        logs: FormulaLogs,
+        method: Method,
+        ridge: float,
+        effects: Sequence[Factor] = (),
+    ) -> "FormulaProblem":
+        """Any `effects` are yet to be absorbed, which leaves no zeros in the columns."""
         cells, count, types = logs.cells.frame, logs.cells.count, logs.style.types
         with located("features="):
             # Censored rows take part, since their states are other rows' next states.
@@ -70,7 +79,7 @@ class FormulaProblem(Problem):
         # Exogenous features come first, so that they stay exogenous.
         order = np.argsort([name not in instrument.names for name in design.names], kind="stable")
         conditioning = condition(features, count, order)
-        basis, basis_conditioning = conditioned_basis(basis, count)
+        basis, basis_conditioning = conditioned_basis(basis, count, dense=bool(effects))
         warnings = [*design.warnings, *instrument.warnings, *_few_digits(design, conditioning)]
         warnings += _few_digits(instrument, basis_conditioning) if logs.basis is None else []
         if ridge:  # It penalises the coefficients as written, so the coordinates must stay.
@@ -78,7 +87,7 @@ class FormulaProblem(Problem):
             conditioning = Conditioning(None, {})
 
         features = conditioning.apply(features)
-        slots = layout.choose_slots(layout.slots_needed(features), features.shape[1])
+        slots = None if effects else layout.choose_slots(layout.slots_needed(features), features.shape[1])
         return FormulaProblem(
             specification=specification,
             logs=logs,
@@ -86,7 +95,7 @@ class FormulaProblem(Problem):
                 design=design, conditioning=conditioning, actions=specification.actions, slots=slots
             ),
             history=logs.history,
-            fixed_effects=FixedEffects.of(specification, logs, design, instrument),
+            fixed_effects=FixedEffects.of(specification, logs, design, instrument, effects),
             engine=per_row_engine(logs, PerRow(rows=layout.to_core(features, slots)), basis, method, ridge),
             facts=logs.facts.with_warnings(warnings),
         )
@@ -192,19 +201,22 @@ class FormulaProblem(Problem):
         typical = tuple(logged[name].iloc[middle] for name in columns)
         start = Weighted.of(self.logs.cells.frame[list(self.specification.state)][:1], np.ones(1))
         policy = read_policies({"typical": typical}, self.feature_map, self.logs, start, None, True)[0][0]
-        instrument, features, policy = jax.tree.map(
-            lambda leaf: padded(leaf[cells], "edge"), (source.summary.instrument, source.features, policy)
-        )
+        by_cell = source.summary.instrument, source.features.row_by_row(), self.next_features(policy)
+        instrument, features, policy = jax.tree.map(lambda leaf: padded(leaf[cells], "edge"), by_cell)
         count = history.count[rows]
         if history.nudges:
-            instrument = Basis(rows=conditioned_basis(history.nudges.crossed[rows], count)[0])
+            instrument = self.nudge_basis(history.nudges.crossed[rows], count)
         moments = padded_moments(count, count * history.reward[rows], 0 * count, history.unit[rows])
         return RowSummary(instrument=instrument, **moments), features, policy
+
+    def nudge_basis(self, crossed: Any, count: Any) -> Basis:
+        """Return the instrument of `by_row` for `iv.randomized`."""
+        return Basis(rows=conditioned_basis(crossed, count, dense=bool(self.specification.absorbed))[0])
 
     def first_stage_f(self) -> StrengthTable:
         joint, each = self.engine.run(f_statistics.by_features, *self.first_stage_rows(), each=True)
         endogenous = np.flatnonzero(~np.isinf(each.classical))
-        names = tuple(self.feature_names[column] for column in endogenous)
+        names = tuple(self.feature_map.design.names[column] for column in endogenous)
         return StrengthTable(names, jax.tree.map(lambda values: values[endogenous], each), joint)
 
     def explain(self, quantities: Quantities, row: int) -> str:

@@ -105,6 +105,8 @@ def misfit_under(problem: Problem, quantities: Quantities, owners: NDArray[np.in
 
 def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: float) -> Misfit:
     cells, sampled = _cells(problem.engine)
+    if sampled and not problem.engine.source.summary.instrument.has_gram:
+        return Misfit(skipped="a sample of the rows would leave too few in each of the instrument's levels")
     engine, weight = _plain_engine(problem.engine, cells, sampled)
     summary = engine.source.summary
     rows = float((summary.count / np.where(weight > 0, weight, np.inf)).sum())
@@ -126,7 +128,8 @@ def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: f
     for owner in owners:
         # The first step of a plan meets no next state, so the second stands for it.
         policy = None if policies is None else policy_at(policies[owner], 1)
-        arrays = engine.estimator.summary, engine.model, _at(policy, cells) if sampled else policy
+        policy = _at(problem.next_features(policy), cells) if sampled and policy is not None else policy
+        arrays = engine.estimator.summary, engine.model, policy
         totals, covariance, sizes = engine.run(moment_covariance, *arrays, variables, weight, discount)
         covariance = covariance * rows / spare_rows  # Fitted residuals are smaller than the errors.
         sizes = np.where(sizes > round_off, sizes, 0)
@@ -173,7 +176,7 @@ def _plain_engine(engine: Engine, cells: NDArray[np.intp], sampled: bool) -> tup
     if sampled:
         cluster: Any = clusters and np.unique(summary.cluster[cells], return_inverse=True)[1].astype(np.int32)
         moments = padded_moments(summary.count[cells], summary.total[cells], summary.ssd[cells], cluster)
-        summary, features = replace(_at(summary, cells), **moments), _at(features, cells)
+        summary, features = replace(_at(summary, cells), **moments), _at(features.row_by_row(), cells)
         clusters = clusters and int(cluster.max()) + 1
     weight = np.ones(len(summary.count)) if summary.followed is None else summary.followed
     summary = replace(summary.rescaled(weight), followed=None)

@@ -102,6 +102,15 @@ class Problem(ABC):
         return round(float(self.engine.source.summary.count.sum()))
 
     @property
+    def logged_cells(self) -> Summary:
+        """The summary, before any effects were projected out of its rewards."""
+        return self.engine.source.summary
+
+    def next_features(self, policy: Any) -> Any:
+        """Return Φπ for a per-row policy, to go with `Features.row_by_row`."""
+        return policy
+
+    @property
     def kept_censored(self) -> int:
         """The number of censored rows that count for their rewards."""
         return 0
@@ -159,7 +168,7 @@ class Problem(ABC):
 
     @cached_property
     def reward_shape(self) -> RewardShape:
-        cells, facts = self.gross.engine.source.summary, self.gross.facts
+        cells, facts = self.gross.logged_cells, self.gross.facts
         return RewardShape.of(cells.count, cells.total, cells.ssd, facts.reward_range, facts.tails)
 
     @cached_property
@@ -205,7 +214,7 @@ class Problem(ABC):
         return start
 
     def sized_for(self, policies: Any, discount: float, start: Any, horizon: int | None) -> "Problem":
-        """Return the problem with the features that these values need, if it chooses its own."""
+        """Return the problem with the features that these values need, if those depend on them."""
         return self
 
     @property

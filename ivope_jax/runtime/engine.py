@@ -280,7 +280,8 @@ class Engine:
 
     def start_scores(self, quantities: Quantities) -> NDArray[np.float64]:
         """Return the scores of quantities whose start was counted from the logs."""
-        return self.map(start_scores, quantities, self._place(quantities.logged_starts), self.model)
+        starts = self._place(quantities.logged_starts)
+        return self.map(start_scores, quantities, starts, self.estimator.summary, self.model)
 
     def refits(self, quantities: Quantities) -> bool:
         """Say whether bootstrap replicates are fitted again, or else perturb the influence values."""

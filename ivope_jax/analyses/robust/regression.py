@@ -105,7 +105,7 @@ def regression_of(
         places = np.flatnonzero(summary.count)
         state, logged = np.zeros_like(places), _host_matrix(problem.features.array)[places]
         regressors = [
-            logged - discount * _host_matrix(problem.features.under(policy))[places] if discount else logged
+            logged - discount * _host_matrix(problem.next_features(policy))[places] if discount else logged
             for policy in policies
         ]
     basis, level, pool = _instrument(summary.instrument, places, state)

@@ -89,6 +89,17 @@ def _checked(estimates: Estimates, level: Any, homoskedastic: Any) -> float:
     level = checked_level(level)
     if not isinstance(homoskedastic, bool | np.bool_):
         raise InputError(f"homoskedastic must be True or False; got {homoskedastic!r}.")
+    summary = estimates.problem.engine.source.summary
+    if not summary.instrument.has_gram:
+        raise InputError(
+            "robust_set does not apply beside absorb= to a term of the instrument with many levels, each of "
+            "which would cost it a degree of freedom. Use method='jackknife', and judge it by diagnostics()."
+        )
+    if homoskedastic and summary.absorbed is not None:
+        raise InputError(
+            "The classical Anderson-Rubin set counts the fixed effects, which absorb= does not. Leave out "
+            "homoskedastic=True, or write the effects as C(column)."
+        )
     if homoskedastic and not _is_one_regression(estimates):
         cause = (
             "a horizon above 1, where every step has coefficients of its own"

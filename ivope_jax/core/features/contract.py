@@ -36,6 +36,8 @@ class Features(ABC):
     # Whether they cover every logged state, however thinly. Â then has modes that are mere noise and that no
     # value need depend on, so its spectrum says little.
     covering: ClassVar[bool] = False
+    # Whether they come of an iteration, and so are collinear only to within its tolerance.
+    inexact: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -71,6 +73,10 @@ class Features(ABC):
     def penalty(self, summary: "Summary") -> Float[Array, " d"] | None:
         """Return the diagonal of P, if some features may have so little first stage as to need damping."""
         return None
+
+    def row_by_row(self) -> "Features":
+        """Return them in a form whose rows can be sampled or repeated, with Φπ for a policy."""
+        return self
 
     def num_blocks(self, summary: "Summary") -> int:
         """Return B, the number of diagonal blocks of Σ̂."""

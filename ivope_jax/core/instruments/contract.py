@@ -1,7 +1,7 @@
 """What the estimators may ask of an instrument."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from jax import Array
 from jaxtyping import Float
@@ -9,6 +9,9 @@ from jaxtyping import Float
 from ..numerics.arithmetic import einsum, matmul
 from ..numerics.matrices import Matrix, cross, one_hot_rows, quadratic_forms, times, transposed_times
 from ..numerics.records import record
+
+if TYPE_CHECKING:
+    from .levels import Levels
 
 
 @record
@@ -21,6 +24,8 @@ class Instrument(ABC):
     # Whether each row is in exactly one column, so that ΨᵀΨ is diagonal. Some statistics then have closed
     # forms.
     disjoint: ClassVar[bool] = False
+    # Whether ΨᵀΨ may be formed, and describes the instrument alone.
+    has_gram: ClassVar[bool] = True
 
     @property
     @abstractmethod
@@ -36,6 +41,11 @@ class Instrument(ABC):
     def num_strata(self) -> int:
         """S if the columns come in equal runs that each lie within one state, and otherwise 1."""
         return 1
+
+    @property
+    def nearest_levels(self) -> "Levels | None":
+        """Levels such that it pairs a row mostly with the others of its level, if there are any."""
+        return None
 
     @abstractmethod
     def regress(self, sums: Float[Array, "Z ..."], count: Array) -> Float[Array, "Z ..."]:

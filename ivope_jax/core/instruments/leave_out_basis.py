@@ -48,13 +48,9 @@ class Projection:
     @staticmethod
     def on_exogenous(summary: Summary, features: Features) -> "Projection":
         """Project on the combinations of features that the instrument predicts without error."""
-        sigma = equations.feature_moment(equations.conditional_features(summary, features))
-        moment = features.second_moment(summary)
-        # This difference carries more round-off than the rank test allows for.
-        span = Span.of((moment - sigma) / 100, jnp.diagonal(moment, axis1=1, axis2=2))
-        directions = span.scale.T * span.null[0]
-        within = matmul(directions.T, matmul(moment[0], directions))[None]
-        inverse = Span.of(within, jnp.ones_like(span.scale)).invert(within)[0] / summary.num_rows
+        directions = exogenous_directions(summary, features)
+        within = matmul(directions.T, matmul(features.second_moment(summary)[0], directions))[None]
+        inverse = Span.of(within, jnp.ones(within.shape[:2])).invert(within)[0] / summary.num_rows
         inverse = matmul(directions, matmul(inverse, directions.T))
         return Projection(summary=summary, basis=features.matrix(summary), inverse=inverse)
 
@@ -86,6 +82,14 @@ class Projection:
         """Return the values less what the other clusters predict of them."""
         rough = self.inflate(values - self.fitted(values))
         return rough + _slack() * self.inflate(rough)
+
+
+def exogenous_directions(summary: Summary, features: Features) -> Float[Array, "d d"]:
+    """Return columns that span the combinations of features which the instrument predicts without error."""
+    sigma = equations.feature_moment(equations.conditional_features(summary, features))
+    # This difference carries more round-off than the rank test allows for.
+    span = Span.of((features.second_moment(summary) - sigma) / 100, features.mean_squares(summary)[None])
+    return span.scale.T * span.null[0]
 
 
 def _slack() -> float:

@@ -45,6 +45,10 @@ class Levels(Instrument):
     def num_strata(self) -> int:
         return self.strata
 
+    @property
+    def nearest_levels(self) -> "Levels":
+        return self
+
     def sums(self, groups: Array) -> Array:
         return segment_sum(groups, self.codes, self.width)
 

@@ -30,6 +30,7 @@ class Method(ABC):
         instruments_transitions: False if it assumes that only the reward is confounded.
         takes_horizon: False if it refuses a horizon of several steps, which messages then do not advise.
         borrows_rows: False if it refuses censored rows that borrow the next states of others.
+        leaves_out_clusters: Whether it keeps a row's whole cluster out of that row's first stage.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Method(ABC):
     instruments_transitions: bool = True
     takes_horizon: bool = True
     borrows_rows: bool = True
+    leaves_out_clusters: bool = False
 
     @property
     def label(self) -> str:
@@ -47,6 +49,10 @@ class Method(ABC):
 
     @abstractmethod
     def fit(self, summary: Summary, features: Features, ridge: Array) -> Model: ...
+
+    def for_logs(self, summary: Summary) -> "Method":
+        """Return the form that it takes on these logs. Only shapes may be read."""
+        return self
 
     def refusal(self, summary: Summary, features: Features) -> str | None:
         """Say why it cannot fit these logs, and what to do instead. Only shapes may be read."""

@@ -24,6 +24,7 @@ class Direct(Method):
             rewards=rewards,
             resampled_by_refitting=rewards.resampled_by_refitting,
             biased_by_thin_levels=rewards.biased_by_thin_levels,
+            leaves_out_clusters=rewards.leaves_out_clusters,
             instruments_transitions=False,
         )
 
@@ -35,6 +36,9 @@ class Direct(Method):
         model = self.rewards.fit(_rewards_only(summary), features, ridge)
         plain = TWO_STAGE.fit(summary.uninstrumented(features), features, ridge)
         return replace(model.without_policy(), dynamics=plain.dynamics, support=features.support(summary))
+
+    def for_logs(self, summary: Summary) -> Method:
+        return Direct.of(self.rewards.for_logs(summary))
 
     def refusal(self, summary: Summary, features: Features) -> str | None:
         return self.rewards.refusal(_rewards_only(summary), features)

@@ -8,15 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Float
+from jax import Array
 
+from ..absorption.jackknife import AbsorbedJackknife
 from ..features.contract import Features
 from ..instruments import leave_out_basis, leave_out_levels
 from ..model import Model
-from ..numerics import lapack
-from ..numerics.arithmetic import einsum, matmul, tolerance
-from ..numerics.linalg import Span
+from ..numerics.linalg import invert_within
 from ..summaries.summary import Summary
 from .contract import LARGEST_WORKSPACE, Method, register
 from .two_stage import TWO_STAGE
@@ -27,7 +25,7 @@ class Jackknife(Method):
         kept = self.rows_used(summary, features)
         plain = TWO_STAGE.fit(kept, features, ridge)
         products = _leave_out(kept).cross_products(kept, features)
-        inverse, span = _invert(products.features / kept.num_rows, plain.span, ridge)
+        inverse, span = invert_within(products.features / kept.num_rows, plain.span, ridge)
         # With no row left every mean is 0 / 0, and nothing is identified.
         empty, identity = kept.num_rows == 0, jnp.eye(inverse.shape[-1])[None]
         span = replace(
@@ -35,6 +33,13 @@ class Jackknife(Method):
         )
         reward_coefficients, dynamics = products.solve(inverse / kept.num_rows)
         return replace(plain, reward_coefficients=reward_coefficients, dynamics=dynamics, span=span)
+
+    def for_logs(self, summary: Summary) -> Method:
+        return (
+            self
+            if summary.absorbed is None
+            else AbsorbedJackknife(**vars(self) | {"leaves_out_clusters": False})
+        )
 
     def rows_used(self, summary: Summary, features: Features) -> Summary:
         return _leave_out(summary).predictable(summary, features)
@@ -71,7 +76,13 @@ class Jackknife(Method):
 
 # A resampled row's copies cannot be left out, so refitting would bring the bias back.
 register(
-    Jackknife("jackknife", resampled_by_refitting=False, biased_by_thin_levels=False, borrows_rows=False)
+    Jackknife(
+        "jackknife",
+        resampled_by_refitting=False,
+        biased_by_thin_levels=False,
+        borrows_rows=False,
+        leaves_out_clusters=True,
+    )
 )
 
 
@@ -81,24 +92,3 @@ def _leave_out(summary: Summary) -> Any:
 
 def _cluster_tables(summary: Summary, features: Features) -> dict[str, int]:
     return {} if summary.cluster is None else _leave_out(summary).cluster_tables(summary, features)
-
-
-def _invert(matrix: Float[Array, "B k k"], span: Span, ridge: Array) -> tuple[Float[Array, "B k k"], Span]:
-    """Invert the mean of ζφᵀ within the range of Σ̂, and return the part of that range where this works.
-
-    Leaving rows out gives the matrix rank where the instrument has none, and in thin levels can cancel rank
-    that it has. Neither may pass for identification.
-    """
-    identity = jnp.eye(matrix.shape[-1])[None]
-    outer = span.scale[:, :, None] * span.scale[:, None, :]
-    inside = identity - span.null
-    left, sizes, right = lapack.svd(matmul(inside, matmul(outer * lax.stop_gradient(matrix), inside)))
-    vanishes = sizes < tolerance(0.75) * jnp.maximum(sizes[:, :1], 1)
-    null = einsum("bki,bk,bkj->bij", right, vanishes.astype(sizes.dtype), right)
-
-    span = replace(span, null=null)
-    used = ~vanishes | span.filled_by(ridge)
-    left, right = left * used[:, None, :], right * used[:, :, None]
-    middle = einsum("bik,bij,blj->bkl", left, outer * (matrix + ridge * identity), right)
-    inverse = einsum("bki,bkl,bjl->bij", right, lapack.inv(middle + identity * ~used[:, None, :]), left)
-    return outer * inverse, span

@@ -15,9 +15,8 @@ class TwoStage(Method):
     def fit(self, summary: Summary, features: Features, ridge: Array) -> Model:
         stage = equations.conditional_features(summary, features)
         sigma = equations.feature_moment(stage)
-        span = Span.of(
-            sigma, features.mean_squares(summary).reshape(sigma.shape[:2]), indicators=features.tabular
-        )
+        sizes = features.mean_squares(summary).reshape(sigma.shape[:2])
+        span = Span.of(sigma, sizes, lenient=features.tabular or features.inexact)
         damping = _damping(sigma, span, features.penalty(summary))
         inverse = span.invert(sigma if damping is None else sigma + damping, ridge)
         reward_coefficients, dynamics = equations.coefficients(summary, stage, inverse, ridge, damping)

@@ -11,6 +11,7 @@ from .arithmetic import divide, matmul, tolerance
 MOST_STEPS = 100
 # No relative residual below this is worth another pass over the rows.
 FINEST = 1e-7
+MOST_CONJUGATE_STEPS = 10_000
 
 
 def minimal_residual(operator: Callable[[Array], Array], right: Float[Array, " d"]) -> Float[Array, " d"]:
@@ -49,3 +50,34 @@ def minimal_residual(operator: Callable[[Array], Array], right: Float[Array, " d
     first: tuple[Array, ...] = jnp.zeros((), int), jnp.zeros_like(right), right, right, empty, empty
     solution, residual = lax.while_loop(unfinished, advance, first)[1:3]
     return jnp.where(excess(solution, residual) <= 0, size * solution, jnp.nan)
+
+
+def conjugate_gradients(
+    operator: Callable[[Array], Array], right: Array, diagonal: Array, enough: Array
+) -> Array:
+    """Solve a positive semi-definite system until Σ residual² / diagonal is small `enough`, or return NaN.
+
+    It has no derivative. `jax.scipy.sparse.linalg.cg` does not say whether it converged.
+    """
+    most = min(MOST_CONJUGATE_STEPS, 3 * len(right) + MOST_STEPS)
+
+    def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        step, solution, residual, direction, size = carry
+        image = operator(direction)
+        length = size / matmul(direction, image)
+        residual -= length * image
+        new_size = matmul(residual, scaled := divide(residual, diagonal))
+        return (
+            step + 1,
+            solution + length * direction,
+            residual,
+            scaled + new_size / size * direction,
+            new_size,
+        )
+
+    scaled = divide(right, diagonal)
+    first: tuple[Array, ...] = jnp.zeros((), int), jnp.zeros_like(right), right, scaled, matmul(right, scaled)
+    _, solution, *_, size = lax.while_loop(
+        lambda carry: (carry[0] < most) & (carry[4] > enough), advance, first
+    )
+    return jnp.where(size <= enough, solution, jnp.nan)

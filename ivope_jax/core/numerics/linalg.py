@@ -1,6 +1,7 @@
 """Linear algebra that tests rank, since solvers return plausible numbers for singular systems."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +28,7 @@ class Span:
     slack: Array
 
     @staticmethod
-    def of(matrix: Float[Array, "B k k"], size: Float[Array, "B k"], indicators: bool = False) -> "Span":
+    def of(matrix: Float[Array, "B k k"], size: Float[Array, "B k"], lenient: bool = False) -> "Span":
         """Find the range of a second-moment matrix whose variables have the mean squares `size`."""
         matrix, size = lax.stop_gradient((matrix, size))
         scale = lax.rsqrt(jnp.where(size == 0, 1, size))
@@ -39,7 +40,7 @@ class Span:
         return Span(
             scale=scale,
             null=einsum("bik,bjk->bij", jnp.where(vanishes[:, None], vectors, 0), vectors),
-            slack=jnp.minimum(tolerance(0.45), jnp.inf if indicators else tolerance(0.8) * condition),
+            slack=jnp.minimum(tolerance(0.45), jnp.inf if lenient else tolerance(0.8) * condition),
         )
 
     @property
@@ -84,6 +85,29 @@ class Span:
 def generalised_inverse(gram: Float[Array, "k k"]) -> Float[Array, "k k"]:
     """Invert a Gram matrix on its range, judging its rank against its own diagonal."""
     return Span.of(gram[None], jnp.diagonal(gram)[None]).invert(gram[None])[0]
+
+
+def invert_within(
+    matrix: Float[Array, "B k k"], span: Span, ridge: Array
+) -> tuple[Float[Array, "B k k"], Span]:
+    """Invert the mean of ζφᵀ within the range of Σ̂, and return the part of that range where this works.
+
+    Leaving rows out gives the matrix rank where the instrument has none, and in thin levels can cancel rank
+    that it has. Neither may pass for identification.
+    """
+    identity = jnp.eye(matrix.shape[-1])[None]
+    outer = span.scale[:, :, None] * span.scale[:, None, :]
+    inside = identity - span.null
+    left, sizes, right = lapack.svd(matmul(inside, matmul(outer * lax.stop_gradient(matrix), inside)))
+    vanishes = sizes < tolerance(0.75) * jnp.maximum(sizes[:, :1], 1)
+    null = einsum("bki,bk,bkj->bij", right, vanishes.astype(sizes.dtype), right)
+
+    span = replace(span, null=null)
+    used = ~vanishes | span.filled_by(ridge)
+    left, right = left * used[:, None, :], right * used[:, :, None]
+    middle = einsum("bik,bij,blj->bkl", left, outer * (matrix + ridge * identity), right)
+    inverse = einsum("bki,bkl,bjl->bij", right, lapack.inv(middle + identity * ~used[:, None, :]), left)
+    return outer * inverse, span
 
 
 @jit()  # So that programs share its trace.

@@ -83,7 +83,7 @@ def _statistics(
     count, fitted = summary.group_count, equations.conditional_mean(summary, regressor)
     rows = count / summary.row_weight
     levels = jnp.round(add(rows * leverage.first))
-    excluded, spare = levels - exogenous, add(rows) - levels
+    excluded, spare = levels - exogenous, add(rows) - jnp.round(add(rows * leverage.whole))
     signal, unexplained = add(count * fitted**2), add(count * (regressor - fitted) ** 2)
 
     def settled(f: Array) -> Array:

@@ -4,6 +4,7 @@ P is the projection on the instrument. For a regressor x, the terms of xᵀPx th
 with another row of its cluster, are noise and not signal.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -183,13 +184,20 @@ class Leverage:
         first: On the instrument.
         second: On φ̂ρ.
         exogenous: On the combinations of features that the instrument determines, such as a constant.
+        absorbed: On fixed effects that were projected out before all three.
         clusters: What takes their place for clusters.
     """
 
     first: Array
     second: Array
     exogenous: Array
+    absorbed: Any
     clusters: OwnCluster
+
+    @property
+    def whole(self) -> Array:
+        """On the instrument and the absorbed effects, by which first-stage residuals shrink."""
+        return self.first + self.absorbed
 
     @staticmethod
     def of(summary: Summary, model: Model) -> "Leverage":
@@ -209,8 +217,11 @@ class Leverage:
         def own_cluster(way: Summary) -> OwnCluster:
             if way.cluster is None:
                 return OwnCluster()
-            if instrument.disjoint:
-                return OwnClusterByLevel.of(way, first, second, exogenous)
+            if (levels := way.instrument.nearest_levels) is not None:
+                own = levels.leverage(count)
+                return OwnClusterByLevel.of(
+                    replace(way, instrument=levels), own, second + own - first, exogenous
+                )
             return OwnClusterOnBasis.of(way, stage.explained, inverse, model.inverse)
 
         parts, weight = tuple(own_cluster(way) for _, way in summary.signed_ways()), summary.row_weight
@@ -218,5 +229,6 @@ class Leverage:
             first=weight * first,
             second=weight * second,
             exogenous=weight * exogenous,
+            absorbed=0.0 if summary.absorbed is None else weight * summary.absorbed.leverage,
             clusters=OwnClustersInTwoWays(parts=parts) if parts[1:] else parts[0],
         )

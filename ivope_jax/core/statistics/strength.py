@@ -23,12 +23,12 @@ CONVINCING_ROWS = 20
 
 def _residual(regressor: Array, fitted: Array, leverage: Leverage) -> Array:
     """A row that fits itself cannot show any of its regressor to be signal, so all of it counts as noise."""
-    return regressor - jnp.where(fits_itself(leverage.first), 0, fitted)
+    return regressor - jnp.where(fits_itself(leverage.whole), 0, fitted)
 
 
 def _inflation(leverage: Leverage) -> Array:
     """Undo the shrinkage of products of residuals."""
-    return 1 / jnp.where(fits_itself(leverage.first), 1, 1 - leverage.first)
+    return 1 / jnp.where(fits_itself(leverage.whole), 1, 1 - leverage.whole)
 
 
 def cluster_noise(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
@@ -51,7 +51,7 @@ def first_stage_f(
     noise = add(count * excluded * _inflation(leverage) * residual**2)
     noise = jnp.maximum(noise, add(leverage.clusters.noise(summary, count * residual, adjoint)))
     signal, unexplained = add(count * fitted**2), add(count * (regressor - fitted) ** 2)
-    convincing = (count / summary.row_weight * (1 - leverage.first)).sum() >= CONVINCING_ROWS
+    convincing = (count / summary.row_weight * (1 - leverage.whole)).sum() >= CONVINCING_ROWS
     determined = (convincing & (unexplained <= 1e-16 * signal)) | (noise <= 1e-16 * signal)
     return jnp.where(determined, jnp.inf, divide(signal, noise))
 
@@ -84,4 +84,6 @@ def own_fit(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
     """
     fitted = equations.conditional_mean(summary, regressor)
     hidden = leverage.clusters.hidden(summary, fitted, leverage.second)
+    if summary.absorbed is not None:
+        hidden += summary.absorbed.hidden(summary.count, summary.row_weight, fitted)
     return divide(hidden, (summary.group_count * fitted**2).sum())

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
+from ..absorption.absorbed import Absorbed
 from ..features.contract import Features
 from ..instruments.contract import Instrument
 from ..numerics.arithmetic import divide, matmul, safe_sqrt, segment_sum
@@ -44,6 +45,7 @@ class Summary(ABC):
     num_clusters: int = static(default=0)
     ways: TwoWay | None = None
     weights: Weights | None = None
+    absorbed: Absorbed | None = None
     has_next: bool = static(default=True)
     # If given, each cell's weight in the fit of the transitions: 0 for those that count for rewards alone.
     followed: Array | None = None

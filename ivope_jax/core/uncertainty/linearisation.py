@@ -63,19 +63,22 @@ class Linearisation(ABC):
 
     def spread(self, quantity: Quantity) -> tuple[Solution, Spread]:
         """Return the solutions, and the variance of their sum with that of a logged start."""
-        starts, features = self.starts, self.model.features
+        starts: Any = self.starts
+
+        def of_start(solutions: Solution) -> Array:
+            theta = solutions.coefficients
+            return starts.scores_in(self.summary, self.model, quantity, theta, self.discount, self.horizon)
+
         if starts is not None and starts.shared:
             solutions, of_fit = self.scores(quantity)
-            together = starts.with_fit(starts.scores(features, quantity, solutions.coefficients), of_fit)
+            together = starts.with_fit(of_start(solutions), of_fit)
             return solutions, Spread.of(self.summary, together)
         if self.summary.cluster is None:
             solutions, known = self.spread_over_rows(quantity)
         else:
             solutions, of_fit = self.scores(quantity)
             known = Spread.of(self.summary, of_fit)
-        added = (
-            0 if starts is None else (starts.scores(features, quantity, solutions.coefficients) ** 2).sum()
-        )
+        added = 0 if starts is None else (of_start(solutions) ** 2).sum()
         return solutions, replace(known, variance=known.variance + added)
 
     def spread_over_rows(self, quantity: Quantity) -> tuple[Solution, Spread]:

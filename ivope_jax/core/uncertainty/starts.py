@@ -39,17 +39,48 @@ class LoggedStarts:
     shared: int = static()
     num_units: int = static()
 
-    def scores(self, features: Features, quantity: Quantity, coefficients: Array) -> Float[Array, " units"]:
+    def beyond_features(
+        self,
+        summary: Summary,
+        model: Model,
+        quantity: Quantity,
+        theta: Array,
+        discount: Array,
+        horizon: Horizon | None,
+    ) -> Array | float:
+        """Return what a quantity is worth in each start state, apart from φπᵀθ."""
+        return 0.0
+
+    def scores(
+        self,
+        features: Features,
+        quantity: Quantity,
+        coefficients: Array,
+        beyond_features: Array | float = 0.0,
+    ) -> Float[Array, " units"]:
         """Return a vector whose sum of squares is the variance that the start adds, given each term's θ."""
         if quantity.start_policies is None:
             policies = jax.vmap(lambda policy: policy_at(policy, 0))(quantity.policies)
             each = jax.vmap(features.state_values)(policies, coefficients)
         else:
             each = jax.vmap(times)(quantity.start_policies, coefficients)
-        values = matmul(quantity.signs, each)
+        values = matmul(quantity.signs, each) + beyond_features
         # A state that no row starts in may have no value, and its number means nothing.
         deviation = jnp.where(self.chance > 0, values - matmul(self.chance, values), 0)
         return segment_sum(self.weight * deviation[self.state], self.unit, self.num_units)
+
+    def scores_in(
+        self,
+        summary: Summary,
+        model: Model,
+        quantity: Quantity,
+        theta: Array,
+        discount: Array,
+        horizon: Horizon | None,
+    ) -> Float[Array, " units"]:
+        """Return the `scores` of a quantity in a fitted model."""
+        beyond = self.beyond_features(summary, model, quantity, theta, discount, horizon)
+        return self.scores(model.features, quantity, theta, beyond)
 
     def variance(self, features: Features, quantity: Quantity, coefficients: Array, fit: Influence) -> Array:
         """Return the variance that the start and the fit give together."""
@@ -64,12 +95,18 @@ class LoggedStarts:
 
 
 def start_scores(
-    starts: LoggedStarts, model: Model, batch: Quantity, discount: Array, horizon: Horizon | None
+    starts: LoggedStarts,
+    summary: Summary,
+    model: Model,
+    batch: Quantity,
+    discount: Array,
+    horizon: Horizon | None,
 ) -> Array:
     """Return the `scores` of each quantity in a batch."""
 
     def of(quantity: Quantity) -> Array:
-        return starts.scores(model.features, quantity, quantity.solve(model, discount, horizon).coefficients)
+        theta = quantity.solve(model, discount, horizon).coefficients
+        return starts.scores_in(summary, model, quantity, theta, discount, horizon)
 
     return jax.vmap(of)(batch)
 

@@ -1,7 +1,8 @@
 """The fixed effects in a fit's formulas, and how they lie among its clusters and episodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .design import Design
+from .factor_codes import Factor
 from .reading import FormulaLogs
 from .specification import Specification
-from .variables import distinct_rows, stack, take
+from .variables import determines, distinct_rows, stack, take
 
 Codes = NDArray[np.integer]
 
@@ -21,7 +23,7 @@ MOST_DISTINCT_STATES = 0.75
 
 @dataclass(frozen=True, eq=False)
 class FixedEffects:
-    """The terms that are made of categories alone.
+    """The terms that are made of categories alone, and those that are absorbed.
 
     Attributes:
         of_clusters: The term of the features that gives the clusters effects of their own, if any.
@@ -37,14 +39,24 @@ class FixedEffects:
 
     @staticmethod
     def of(
-        specification: Specification, logs: FormulaLogs, features: Design, instrument: Design
+        specification: Specification,
+        logs: FormulaLogs,
+        features: Design,
+        instrument: Design,
+        absorbed: Sequence[Factor],
     ) -> "FixedEffects":
         state, own = set(specification.state), None
+        in_both = [(f"absorb={x.name!r}", (set(x.columns), x.codes)) for x in absorbed]
         if (cluster := logs.cluster) is not None:
-            effects = _categorical_terms(features, logs, state)
-            own = next((term for term, (_, groups) in effects if _determines(groups, cluster)), None)
+            effects = chain(in_both, _categorical_terms(features, logs, state))
+            own = next((term for term, (_, groups) in effects if determines(groups, cluster)), None)
         used = () if specification.randomized else specification.roles.instrument_columns
-        terms = dict(_categorical_terms(instrument, logs, state)) if (logs.successor >= 0).any() else {}
+        used += tuple(name for factor in absorbed for name in factor.columns)
+        terms = (
+            dict(chain(in_both, _categorical_terms(instrument, logs, state)))
+            if (logs.successor >= 0).any()
+            else {}
+        )
         return FixedEffects(logs, own, terms, tuple(name for name in specification.state if name in used))
 
     @property

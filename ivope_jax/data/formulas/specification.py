@@ -18,6 +18,7 @@ class Specification:
     Attributes:
         next_columns: Where each state variable that changes has its next value. None without `next_state`.
         randomized: If that is the instrument, `instrument` holds the state's terms that it is crossed with.
+        absorbed: For each fixed effect that is projected out, the columns that it crosses.
     """
 
     features: Terms
@@ -25,6 +26,7 @@ class Specification:
     next_columns: Mapping[str, Any] | None
     roles: Roles
     randomized: Randomized | None
+    absorbed: tuple[tuple[str, ...], ...] = ()
 
     @staticmethod
     def of(
@@ -34,6 +36,7 @@ class Specification:
         features: Any,
         instrument: Any,
         next_state: Any,
+        absorb: Any = None,
         **options: Any,
     ) -> "Specification":
         if next_state is not None and not isinstance(next_state, Mapping):
@@ -47,6 +50,8 @@ class Specification:
         if isinstance(instrument, Randomized):
             instrument, randomized = state_formula(terms, actions), instrument
         basis = parse("instrument", instrument, columns, scope)
+        if absorbed := _read_absorbed(absorb, columns, actions):
+            terms, basis = terms.absorbing(name for effect in absorbed for name in effect), basis.absorbing()
         state = tuple(name for name in terms.variables if name not in actions)
         roles = Roles(
             instrument=randomized.columns
@@ -57,7 +62,12 @@ class Specification:
             **options,
         )
         specification = Specification(
-            features=terms, instrument=basis, next_columns=moves, roles=roles, randomized=randomized
+            features=terms,
+            instrument=basis,
+            next_columns=moves,
+            roles=roles,
+            randomized=randomized,
+            absorbed=absorbed,
         )
         require_columns(specification.columns, columns)
         specification._check()
@@ -114,7 +124,7 @@ class Specification:
                 )
         if reward in self.variables:
             raise InputError(
-                f"The reward {reward!r} cannot appear in a formula. To put the last reward in the state, "
+                f"The reward {reward!r} cannot appear in a formula or in absorb=. To put the last reward in the state, "
                 "give that a column of its own."
             )
         if strangers := [name for name in self.next_columns or () if name not in self.state]:
@@ -122,3 +132,27 @@ class Specification:
                 f"next_state= gives a next value for {listing(strangers)}, but its keys must be among the "
                 f"state's columns, those of features= other than the action: {listing(self.state) or 'none'}."
             )
+
+
+def _read_absorbed(absorb: Any, columns: tuple[Hashable, ...], actions: tuple[str, ...]) -> Any:
+    effects = tuple(dict.fromkeys(map(names_in, names_in(absorb))))
+    names = [name for effect in effects for name in effect]
+    if not all(effects) or not all(
+        isinstance(name, str | int) and not isinstance(name, bool) for name in names
+    ):
+        raise InputError(
+            f"absorb= lists columns, or tuples of columns to cross, as in ['firm', ('region', 'year')]; got "
+            f"a {type(absorb).__name__} of something else."
+        )
+    if terms := [x for x in names if x not in columns and not set(str(x)).isdisjoint("():^+*[")]:
+        raise InputError(
+            f"absorb= takes the names of columns, and {terms[0]!r} is none. Cross columns by a tuple, as in "
+            "['firm', ('region', 'year')]. A slope for each level cannot be absorbed: write it in both formulas."
+        )
+    require_columns(names, columns)
+    if acting := [name for name in names if name in actions]:
+        raise InputError(
+            f"absorb= contains the action {listing(acting)}, whose effect would be projected out too. Write "
+            f"C({acting[0]}) in features= instead."
+        )
+    return effects

@@ -71,7 +71,7 @@ def parse_text(text: str, columns: Collection[Hashable], what: str) -> Parsed:
     if not isinstance(formula, SimpleFormula) or not len(formula):
         raise InputError(
             f"{what} must be one sum of terms, with no '~' or '|'. Name the outcome with reward=, and write "
-            "fixed effects as C(column)."
+            "fixed effects as C(column) or in absorb=."
         )
     check_width(len(formula), what)
     return Parsed(formula, quoted)
@@ -81,7 +81,8 @@ def check_width(width: float, what: str) -> None:
     if width > MOST_COLUMNS:
         raise InputError(
             f"{what} would make {width:,} columns or so, and the limit is {MOST_COLUMNS:,}. Use fewer "
-            "products or knots, merge rare categories, or enter a continuous column as a number."
+            "products or knots, or enter a continuous column as a number. Fixed effects with many levels go in "
+            "absorb=, beside which the instrument may have any number of levels."
         )
 
 

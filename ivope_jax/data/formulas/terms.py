@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from formulaic import SimpleFormula
@@ -47,16 +47,18 @@ class Terms:
         role: The argument that it came from, for messages.
         formula: Its factors are look-ups by name, since we evaluate them and formulaic only lays them out.
         lags: For each variable that stands for a `lag(...)`, its column and number of steps.
+        carried: Absorbed columns that no term reads. They are part of the state all the same.
     """
 
     role: str
     formula: SimpleFormula
     pieces: tuple[Piece, ...]
     lags: Mapping[str, tuple[str, int]]
+    carried: tuple[str, ...] = ()
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for piece in self.pieces for name in piece.variables))
+        return tuple(dict.fromkeys(name for piece in self.pieces for name in piece.variables)) + self.carried
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -66,7 +68,15 @@ class Terms:
         )
 
     def uses(self, variable: str) -> set[str]:
-        return {piece.use for piece in self.pieces if variable in piece.variables}
+        uses = {piece.use for piece in self.pieces if variable in piece.variables}
+        return {"category"} if variable in self.carried else uses
+
+    def absorbing(self, columns: Iterable[str] = ()) -> "Terms":
+        """Return the terms with an intercept first, which stands for the effects of some columns."""
+        intercept = Term([Factor("1", eval_method="literal")])
+        formula = SimpleFormula([intercept, *(term for term in self.formula if term != intercept)])
+        carried = tuple(name for name in dict.fromkeys(columns) if name not in self.variables)
+        return replace(self, formula=formula, carried=carried)
 
 
 def parse(role: str, text: Any, columns: tuple[Hashable, ...], scope: Mapping[str, Any]) -> Terms:

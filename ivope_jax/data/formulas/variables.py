@@ -94,6 +94,13 @@ def distinct_rows(columns: Iterable[Any], length: int) -> tuple[NDArray[np.intp]
     return examples, kinds
 
 
+def determines(known: NDArray[np.integer], other: NDArray[np.integer]) -> bool:
+    """Say whether rows that share one code always share another."""
+    table = np.empty(known.max() + 1, other.dtype)
+    table[known] = other
+    return bool((table[known] == other).all())
+
+
 def sum_by(kinds: NDArray[np.intp], values: NDArray[Any]) -> NDArray[np.float64]:
     return np.asarray(np.bincount(kinds, values), np.float64)
 

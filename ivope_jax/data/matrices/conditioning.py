@@ -101,13 +101,14 @@ def _sweep(matrix: HostMatrix, gram: NDArray[np.float64]) -> tuple[NDArray[np.fl
     return change, unexplained
 
 
-def conditioned_basis(basis: HostMatrix, count: NDArray[np.float64]) -> tuple[Any, Conditioning]:
+def conditioned_basis(
+    basis: HostMatrix, count: NDArray[np.float64], dense: bool = False
+) -> tuple[Any, Conditioning]:
     """Return an instrument's basis in the core's form, well conditioned and in the layout that suits it."""
     conditioning = condition(basis, count, np.arange(basis.shape[1]))
     basis = conditioning.apply(basis)
-    return layout.to_core(
-        basis, layout.choose_slots(layout.slots_needed(basis), basis.shape[1])
-    ), conditioning
+    slots = None if dense else layout.choose_slots(layout.slots_needed(basis), basis.shape[1])
+    return layout.to_core(basis, slots), conditioning
 
 
 def orthonormalising(gram: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,0 +1,1 @@
+"""Fixed effects that are projected out, so that no column is ever formed for them."""

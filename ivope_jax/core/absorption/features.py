@@ -1,0 +1,41 @@
+"""Per-row features beside fixed effects that every step of an episode shares."""
+
+from typing import TYPE_CHECKING, Any
+
+from jax import Array
+from jaxtyping import Float
+
+from ..features.per_row import PerRow
+from ..numerics.arithmetic import matmul
+from ..numerics.matrices import column_squares
+from ..numerics.records import record
+from .projection import Absorption
+
+if TYPE_CHECKING:
+    from ..summaries.summary import Summary
+
+
+@record
+class AbsorbedFeatures(PerRow):
+    """Its `rows` are projected. Policies and starts come as they are, with an intercept for the effects.
+
+    Attributes:
+        logged: The features before the projection.
+    """
+
+    inexact = True
+
+    logged: Float[Array, "n d"]
+    absorption: Absorption
+
+    def under(self, policy: Any) -> Array:
+        return self.absorption.of_columns(policy)
+
+    def state_values(self, policy: Any, coefficients: Array) -> Array:
+        return self.absorption.of(matmul(policy, coefficients))
+
+    def mean_squares(self, summary: "Summary") -> Array:
+        return column_squares(self.logged, summary.count) / summary.num_rows
+
+    def row_by_row(self) -> PerRow:
+        return PerRow(rows=self.rows)

@@ -1,0 +1,61 @@
+"""A start that was counted from the logs draws its states' fixed effects along with them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .. import equations
+from ..model import Model
+from ..numerics.arithmetic import divide, matmul
+from ..numerics.records import record
+from ..uncertainty.starts import LoggedStarts
+from ..values.bellman import policy_at
+from ..values.horizon import Horizon, single_step
+from ..values.quantity import Quantity
+from .dummies import Dummies
+
+
+@record
+class AbsorbedStarts(LoggedStarts):
+    """`levels` holds those of each start state."""
+
+    levels: Dummies
+
+    def beyond_features(
+        self,
+        summary: Any,
+        model: Any,
+        quantity: Quantity,
+        theta: Array,
+        discount: Array,
+        horizon: Horizon | None,
+    ) -> Array:
+        """Return the effects in each start state's value: those of the discounted sum of Bellman residuals."""
+        reward, absorption = summary.mean + summary.absorbed.reward, model.features.absorption
+
+        def residuals(policy: Array, theta: Array) -> Array:
+            now = reward - matmul(model.features.logged, theta)
+            if model.dynamics is None or single_step(horizon):
+                return now
+            if horizon is None:
+                return divide(now + discount * matmul(policy, theta), 1 - discount)
+            return _over_horizon(model, reward, policy, discount, horizon)
+
+        total = matmul(quantity.signs, jax.vmap(residuals)(quantity.policies, theta))
+        dummies, count = absorption.dummies, absorption.count
+        return self.levels.at(dummies.regress(dummies.sums(count * total), count))
+
+
+def _over_horizon(model: Model, reward: Array, policy: Array, discount: Array, horizon: Horizon) -> Array:
+    features: Any = model.features
+
+    def back(later: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], None]:
+        next_values, total = later
+        theta = equations.backup(model.reward_coefficients, model.dynamics, next_values)
+        total = reward + next_values - matmul(features.logged, theta) + discount * total
+        now = discount * matmul(policy_at(policy, step), theta), total
+        return jax.tree.map(lambda new, old: jnp.where(step < horizon.steps, new, old), now, later), None
+
+    return lax.scan(back, (0 * reward, 0 * reward), jnp.arange(horizon.room), reverse=True)[0][1]

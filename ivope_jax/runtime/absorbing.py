@@ -1,0 +1,105 @@
+"""Runs the projections that turn a per-row estimator into one with absorbed effects."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.absorption.absorbed import Absorbed
+from ..core.absorption.dummies import Dummies
+from ..core.absorption.features import AbsorbedFeatures
+from ..core.absorption.instruments import ManyLevels, WithinBasis
+from ..core.absorption.projection import Absorption
+from ..core.instruments.basis import Basis
+from ..core.instruments.levels import Levels
+from ..core.methods.estimator import Estimator
+from ..errors import InputError
+from . import programs, threads
+from .progress import progress
+
+# Beyond this many levels of the largest factor times those of the others, checks go by rough leverages.
+CHEAP_TABLE = 2**18
+# Each thread holds a few vectors as long as the logs.
+MOST_THREADS = 4
+
+
+def absorbing(
+    plain: Estimator, effects: Dummies, levels: Dummies | None, in_clusters: Dummies | None
+) -> Estimator:
+    """Project the effects out of logs whose features and basis are arrays that begin with the intercept.
+
+    Args:
+        plain: The estimator without them, with NumPy leaves.
+        effects: Their factors.
+        levels: Those of the instrument that its basis lacks.
+        in_clusters: As in `Absorbed`.
+    """
+    summary: Any = plain.summary
+    logged, basis, count = plain.features.array, summary.instrument.rows, summary.count
+    every = effects if levels is None else effects.beside(levels)
+    absorbed = Absorbed(
+        reward=count, leverage=count, in_clusters=in_clusters, crossed_levels=every.others.width
+    )
+    method = plain.method.for_logs(replace(summary, absorbed=absorbed))
+    # A replicate that kept these projections would be no refit.
+    method = replace(method, resampled_by_refitting=False)
+    if refusal := method.refusal(replace(summary, absorbed=absorbed), plain.features):
+        raise InputError(refusal)
+
+    absorption = Absorption(dummies=effects, count=count, start_weight=np.full(len(count), 1 / count.sum()))
+    reward = summary.total / np.where(count > 0, count, 1)
+    of_basis = [] if levels else list(basis.T[1:])
+    own, *within = _within(absorption, [reward, *logged.T[1:], *of_basis])
+    own, ones, width = own + count @ reward / count.sum(), np.ones(len(count)), logged.shape[1] - 1
+    rows = np.column_stack([ones, *within[:width]])
+    rows[:, 1:] += count @ logged[:, 1:] / count.sum()
+
+    def leverage(dummies: Dummies) -> Any:
+        exact = not method.biased_by_thin_levels or dummies.sizes[0] * dummies.others.width <= CHEAP_TABLE
+        with progress("Fitting"):
+            return programs.run(Dummies.leverage if exact else Dummies.rough_leverage, dummies, count)
+
+    of_effects = leverage(effects) - 1 / count.sum()
+    instrument: Any = WithinBasis(rows=np.column_stack([ones, *within[width:]]))
+    if levels:
+        beyond = np.column_stack([0 * ones, *_within(replace(absorption, dummies=every), list(basis.T[1:]))])
+        finest = Levels(codes=levels.codes[0], per_stratum=levels.sizes[0])
+        instrument = ManyLevels(
+            dummies=every,
+            basis=Basis(rows=beyond),
+            finest=finest,
+            beyond_effects=leverage(every) - of_effects,
+        )
+    absorbed = replace(absorbed, reward=reward - own, leverage=of_effects)
+    return replace(
+        plain,
+        summary=replace(summary, total=count * own, instrument=instrument, absorbed=absorbed),
+        features=AbsorbedFeatures(rows=rows, logged=logged, absorption=absorption),
+        method=method,
+    )
+
+
+def _within(absorption: Absorption, columns: Sequence[NDArray[np.float64]]) -> list[Any]:
+    """Project each distinct column once. One alone would keep only one core busy."""
+    sample = slice(None, None, len(absorption.count) // 64 + 1)
+    alike: dict[bytes, list[int]] = {}
+    first = []
+    for place, column in enumerate(columns):
+        earlier = alike.setdefault(column[sample].tobytes(), [])
+        first.append(next((other for other in earlier if np.array_equal(columns[other], column)), place))
+        earlier += [place] * (first[-1] == place)
+    placed, distinct = programs.to_device(absorption), sorted(set(first))
+
+    def project(place: int) -> Any:
+        return programs.run(Absorption.within, placed, columns[place], tuning="tuned")
+
+    with progress("Absorbing"):
+        found = dict(zip(distinct, threads.in_threads(project, distinct, MOST_THREADS), strict=True))
+    if any(np.isnan(column[0]) for column in found.values()):
+        raise InputError(
+            "The effects in absorb= could not be projected out, since too few rows link their levels to each "
+            "other. Absorb fewer columns, merge levels, or fit loosely linked parts of the logs apart."
+        )
+    return [found[place] for place in first]
