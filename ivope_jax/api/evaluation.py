@@ -17,6 +17,7 @@ from ..analyses.planning import rows_needed
 from ..analyses.robust.confidence_set import ConfidenceSet
 from ..analyses.robust.sets import robust_sets
 from ..analyses.sensitivity import Sensitivity, sensitivity
+from ..analyses.significance import p_values
 from ..checks.contract import findings
 from ..data.arguments import checked_choice
 from ..errors import InputError, warn
@@ -55,6 +56,14 @@ class Evaluation(Reported):
     def std_error(self) -> NDArray[np.float64]:
         """Their standard errors, which allow for the estimated first stage and for clusters."""
         return self._estimates.std_error.copy()
+
+    @property
+    def p_value(self) -> NDArray[np.float64]:
+        """Two-sided, against zero: it is below 1 − level where `conf_int(level)` leaves zero out.
+
+        Each row is tested by itself. To compare policies, read it on a `contrast`.
+        """
+        return p_values(self._estimates)
 
     def cov(self) -> NDArray[np.float64]:
         """Return the covariance matrix of the estimates."""
