@@ -9,6 +9,7 @@ from .analyses.bounds import Bounds
 from .analyses.evaluation_diagnostics import EvaluationDiagnostics
 from .analyses.fit_diagnostics import FitDiagnostics
 from .analyses.learning.learned import LearnedPolicy
+from .analyses.learning.loading import load_policy
 from .analyses.robust.confidence_set import ConfidenceSet
 from .analyses.sensitivity import Sensitivity
 from .api.evaluation import Evaluation
@@ -54,6 +55,7 @@ __all__ = [
     "fit_continuous",
     "from_arrays",
     "lag",
+    "load_policy",
     "parametric",
     "randomized",
     "simulate",

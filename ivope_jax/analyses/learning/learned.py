@@ -1,5 +1,6 @@
 """The result of learning a policy."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -8,8 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...data.policies.stored import file
+from ...data.tables.tables import located
+from ...errors import InputError
 from ...report import plots
 from ...report.tables import Report, Reported, Section
+from .acting import generator_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LearnedPolicy(Reported, ABC):
-    """A policy and how it was learned. It comes from `Fit.optimize`.
+    """A policy and how it was learned. It comes from `Fit.optimize` or `load_policy`.
 
     It is itself a policy, which finds its state and action columns in another fit by name:
     `held_out.evaluate({"learned": learned}, ...)`. One from `fit` or `fit_cells` suits any such fit, and one
@@ -48,7 +53,10 @@ class LearnedPolicy(Reported, ABC):
 
     @property
     def curve(self) -> NDArray[np.float64]:
-        """Value − pessimism × standard error on the training logs, at first and after each step."""
+        """Value − pessimism × standard error on the training logs, at first and after each step.
+
+        It is empty for a policy from a file.
+        """
         return self._curve.copy()
 
     @abstractmethod
@@ -61,12 +69,51 @@ class LearnedPolicy(Reported, ABC):
         A parametric policy takes a table of states, and returns their actions or `{action: probabilities}`.
         """
 
+    def predict(self, table: Any, *, seed: int | np.random.Generator | None = None) -> NDArray[Any]:
+        """Return a NumPy array with the action for each row of a table, in the rows' order.
+
+        Actions are labelled as in the logs, and are tuples if they have several columns.
+
+        Args:
+            table: A pandas, Polars, Arrow or DuckDB table, or a dict of arrays. Only the state's columns are
+                read, by name.
+            seed: Draw each action with the policy's probabilities, as `Fit.evaluate` assumes. Without it,
+                take the likeliest, with a warning if that has under 99% in any row. A number gives the
+                same draws in every call, so pass one `numpy.random.Generator` to a series of calls.
+
+        Raises:
+            InputError: A state column is absent, or holds a missing value or a label new to the policy.
+        """
+        rng = generator_of(seed)
+        with located("The learned policy"):
+            return self._predict(table, rng)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the policy as versioned JSON for `load_policy`, replacing any file there in one step.
+
+        The file holds the columns' names and labels, and the probabilities or parameters. For a parametric
+        policy it adds a few made-up states and the outputs there. It has no code, logged row or estimate.
+
+        Raises:
+            InputError: A label or a parameter cannot be stored. Nothing is written.
+        """
+        file.write(path, self._stored() | {"converged": self.converged})
+
+    @abstractmethod
+    def _predict(self, table: Any, rng: np.random.Generator | None) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def _stored(self) -> file.Document:
+        """Return the entries of its policy file, `kind` first."""
+
     def summary(self) -> Report:
         """Return the policy, its optimistic value on the training logs and any warnings, as text."""
         return Report._of(*self._report)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the learning curve, and return the axes."""
+        if not len(self._curve):
+            raise InputError("A policy file keeps no learning curve. Plot the result of optimize itself.")
         return plots.learning_curve(self._curve, ax=ax)
 
     def _sections(self) -> Sequence[Section]:

@@ -11,9 +11,14 @@ from numpy.typing import NDArray
 from ...data.cells.cells import Labels
 from ...data.policies.by_state import ByState
 from ...data.policies.labels import LabelColumns
-from ...data.policies.probabilities import code_of
+from ...data.policies.new_rows import state_codes
+from ...data.policies.probabilities import TOLERANCE, code_of
+from ...data.policies.stored.file import Document
+from ...data.policies.stored.labels import read_distinct, write_labels
 from ...errors import InputError, listing, warn
+from .acting import act
 from .learned import LearnedPolicy
+from .report import describe_actions, describe_loaded
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -23,6 +28,7 @@ class LearnedTable(LearnedPolicy):
     _states: Labels
     _actions: Labels
     _columns: LabelColumns = LabelColumns()
+    _action_columns: LabelColumns = LabelColumns("action")
     _policy: NDArray[np.float64]
     # The code of the action for states that the fit did not have; None if `allowed` might forbid it.
     _usual: int | None
@@ -57,9 +63,68 @@ class LearnedTable(LearnedPolicy):
         warn(f"{unseen}. There it takes the most logged action, {self._actions[self._usual]!r}. {remedy}")
         return {self._actions[self._usual]: 1.0}
 
+    def _predict(self, table: Any, rng: np.random.Generator | None) -> NDArray[Any]:
+        return act([(self._policy, state_codes(table, self._columns, self._codes))], self._actions, rng)
+
+    def _stored(self) -> Document:
+        return {
+            "kind": "table",
+            "state_columns": _written(self._columns),
+            "action_columns": _written(self._action_columns),
+            "states": write_labels(self._states, "The state"),
+            "actions": write_labels(self._actions, "The action"),
+            "choices": [[[int(a), float(row[a])] for a in np.flatnonzero(row)] for row in self._policy],
+            "usual_action": self._usual,
+        }
+
+    @staticmethod
+    def _restored(document: Document) -> "LearnedTable":
+        of_state, of_action = (_read(role, document[f"{role}_columns"]) for role in ("state", "action"))
+        states = of_state.shown(read_distinct(document["states"]))
+        actions = of_action.shown(read_distinct(document["actions"]))
+        places = {place: place for place in range(len(actions))}  # Unlike an array, it refuses -1.
+        policy, usual = np.zeros((len(states), len(actions))), document["usual_action"]
+        for row, choice in zip(policy, document["choices"], strict=True):
+            for action, chance in choice:
+                row[places[action]] = chance
+        if not (policy.min() >= 0 and np.abs(policy.sum(axis=1) - 1).max() <= TOLERANCE):
+            raise ValueError("a state's choices are not probabilities")
+        converged = bool(document["converged"])
+        return LearnedTable(
+            converged=converged,
+            _states=states,
+            _actions=actions,
+            _columns=of_state,
+            _action_columns=of_action,
+            _policy=policy,
+            _usual=None if usual is None else places[usual],
+            _curve=np.zeros(0),
+            _report=(
+                describe_loaded(
+                    converged, {"State columns": of_state.names, "Action columns": of_action.names}
+                ),
+                describe_actions(states, actions, policy),
+            ),
+        )
+
     def _choice(self, chances: NDArray[np.float64]) -> dict[Hashable, float]:
         return {self._actions[action]: float(chances[action]) for action in np.flatnonzero(chances)}
 
     @cached_property
     def _codes(self) -> dict[Hashable, int]:
         return {state: code for code, state in enumerate(self._states)}
+
+
+def _written(columns: LabelColumns) -> Document:
+    return {
+        "names": write_labels(columns.names, "The column name"),
+        "named": columns.named,
+        "width": columns.width,
+        "source": columns.source,
+        "alike": columns.alike,
+    }
+
+
+def _read(role: str, entry: Document) -> LabelColumns:
+    names, named, alike = read_distinct(entry["names"]), bool(entry["named"]), bool(entry["alike"])
+    return LabelColumns(role, names, named, int(entry["width"]), int(entry["source"]), alike)

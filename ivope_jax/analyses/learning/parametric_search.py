@@ -16,6 +16,7 @@ from ...data.formulas.choices import Chooser
 from ...data.formulas.reading import Weighted
 from ...data.formulas.starts import start_states
 from ...data.formulas.variables import stack
+from ...data.formulas.witnesses import Witnesses
 from ...data.matrices.padding import padded
 from ...data.policies.parametric import Parametric
 from ...data.tables.tables import located
@@ -73,6 +74,7 @@ def learn_parameters(
     return LearnedRule(
         converged=bool(ascent.converged),
         _learned=learned,
+        _witnesses=Witnesses.of(learned, choices.encoding, problem.logs.logged.frame),
         _curve=np.asarray(ascent.curve)[: int(ascent.steps) + 1],
         _report=(
             describe_search(estimates, settings.pessimism, ascent),

@@ -1,5 +1,6 @@
 """What the report on a learned policy says."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import jax
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from ...checks.contract import findings
 from ...core.learning.ascent import WINDOW, Ascent
+from ...data.cells.cells import Labels
 from ...data.policies.parametric import Parametric
 from ...errors import listing, warn
 from ...problems.estimates import Estimates
@@ -66,13 +68,6 @@ def describe_policy(
 ) -> Section:
     states, actions = problem.cells.states, problem.cells.actions
 
-    def choice(state: int) -> str:
-        order = np.argsort(-policy[state], kind="stable")[: np.count_nonzero(policy[state])]
-        if len(order) == 1:
-            return str(actions[order[0]])
-        shares = [f"{actions[action]} ({policy[state, action]:.1%})" for action in order[:3]]
-        return ", ".join(shares + [f"{len(order) - 3:,} more"] * (len(order) > 3))
-
     notes = _stationary(horizon)
     if masked := np.flatnonzero(masks.allowed & ~masks.viable & masks.open_states[:, None]).tolist():
         names = problem.pair_names
@@ -85,11 +80,29 @@ def describe_policy(
             f"Nothing could be learned in {listing(states[state] for state in closed)}, where the policy "
             "follows the logs as far as it is allowed. Its value from this start does not rest on them."
         )
+    return replace(describe_actions(states, actions, policy), notes=notes)
+
+
+def describe_actions(states: Labels, actions: Labels, policy: NDArray[np.float64]) -> Section:
+    def choice(state: int) -> str:
+        order = np.argsort(-policy[state], kind="stable")[: np.count_nonzero(policy[state])]
+        if len(order) == 1:
+            return str(actions[order[0]])
+        shares = [f"{actions[action]} ({policy[state, action]:.1%})" for action in order[:3]]
+        return ", ".join(shares + [f"{len(order) - 3:,} more"] * (len(order) > 3))
+
     rows = [
         ["all" if states == (None,) else label, choice(state) if state < MOST_ROWS else ""]
         for state, label in enumerate(states)
     ]
-    return Section("Actions", header=["state", "action"], rows=rows, notes=notes)
+    return Section("Actions", header=["state", "action"], rows=rows)
+
+
+def describe_loaded(converged: bool, columns: Mapping[str, Labels]) -> Section:
+    facts = {role: listing(names, 20) or "none" for role, names in columns.items()}
+    note = "A policy file keeps no estimate. For the policy's value, pass it to evaluate on held-out logs."
+    search = {"Search": "converged" if converged else "not converged"}
+    return Section("Learned policy, from a file", facts | search, notes=[note])
 
 
 def describe_parameters(policy: Parametric, horizon: int | None, remarks: list[str]) -> Section:

@@ -13,7 +13,7 @@ from ...core.learning.ascent import Ascent
 from ...core.learning.optimize import climb
 from ...core.statistics.stability import amplification, amplification_limit
 from ...data.policies.allowed import allowed_table
-from ...data.policies.labels import state_columns
+from ...data.policies.labels import action_columns, state_columns
 from ...data.tables.columns import Floats
 from ...errors import NotIdentifiedError
 from ...problems.estimates import Estimates
@@ -57,6 +57,7 @@ def learn(problem: FiniteProblem, settings: Settings, start: Any, allowed: Any) 
         _states=problem.listed_labels[0],
         _actions=problem.listed_labels[1],
         _columns=state_columns(cells),
+        _action_columns=action_columns(cells),
         _policy=policy,
         _curve=np.asarray(ascent.curve)[: int(ascent.steps) + 1],
         _usual=int(overall.argmax()) if allowed is None else None,

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError, listing
+from ..policies.probabilities import code_of
 from ..tables.coding import objects
 from ..tables.columns import Floats
 from ..tables.labels import plain
-from ..tables.tables import as_table
 from .column_types import ColumnType, unpacked
 from .reading import FormulaLogs
-from .variables import distinct_rows, frame_of, read_variable
+from .variables import distinct_rows
 
 # An action with more logged values than this has no levels to give probabilities to.
 MOST_LEVELS = 1024
@@ -68,21 +68,6 @@ class Encoding:
             numeric=len(action) == 1 and not labelled(action[0]),
         )
 
-    def read(self, given: Any) -> pd.DataFrame:
-        """Return the state columns of a user's table."""
-        if (table := as_table({} if given is None else given)) is None:
-            raise InputError(
-                f"it takes a table of states with the columns {listing(self.state, 20)}, not a "
-                f"{type(given).__name__}."
-            )
-        self._require_columns(table.names)
-        raw = table.columns(self.state or table.names[:1])
-        columns = {name: read_variable(raw[name], name, name not in self.categories) for name in self.state}
-        frame = frame_of(columns, max(map(len, raw.values()), default=1))
-        if not len(frame) or frame.isna().to_numpy().any():
-            raise InputError("it needs at least one state, and no missing values.")
-        return frame
-
     def _require_columns(self, names: Collection[Any]) -> None:
         if lacking := [name for name in self.state if name not in names]:
             raise InputError(
@@ -105,12 +90,13 @@ class Encoding:
             return numbers
         known, values = self.categories[name], pd.Categorical(values)
         code = {label: code for code, label in enumerate(known)}
-        codes = np.array([code.get(plain(label), -1) for label in values.categories])[values.codes]
+        found = (code_of(label, code) for label in values.categories)
+        codes = np.array([-1 if place is None else place for place in found])[values.codes]
         if (codes < 0).any():
             raise InputError(
                 f"it has no code for {listing(values[codes < 0].unique())} in {name!r}, only for "
-                f"{listing(known, 12)}. Give the column declared categories, as pandas.Categorical does, "
-                "before the logs are split or fitted."
+                f"{listing(known, 12)}. Check the labels' type and spelling. For new ones, give the column "
+                "declared categories, as pandas.Categorical does, before the logs are split or fitted."
             )
         return codes
 

@@ -43,6 +43,20 @@ def _calling(encoding: Encoding) -> Iterator[None]:
         ) from error
 
 
+def raw_outputs(policy: Parametric, encoding: Encoding, states: Floats) -> Any:
+    """Return what one policy gives for up to a chunk of encoded states, whether or not that is valid."""
+    arrays = programs.to_device([array[None] for array in policy._arrays])
+    chunk = states[np.minimum(np.arange(CHUNK_ROWS), len(states) - 1)]
+    return _on_chunk(policy._rule, encoding, arrays, chunk)[0, : len(states)]
+
+
+def _on_chunk(rule: Rule, encoding: Encoding, arrays: Any, states: Floats) -> Any:
+    with _calling(encoding):
+        output = programs.run(_each, arrays, states, rule=rule)
+    encoding.require_shape(output.shape[1:], CHUNK_ROWS)
+    return output
+
+
 @dataclass(frozen=True, eq=False)
 class Outputs:
     """The outputs of a stack, or of one policy. Those of a large stack are computed again when asked for.
@@ -98,10 +112,7 @@ class Outputs:
         arrays = programs.to_device([x[None] if policy._count is None else x[rows] for x in policy._arrays])
 
         def at(places: Any) -> Any:
-            with _calling(self.encoding):
-                output = programs.run(_each, arrays, states[places], rule=policy._rule)
-            self.encoding.require_shape(output.shape[1:], CHUNK_ROWS)
-            return output
+            return _on_chunk(policy._rule, self.encoding, arrays, states[places])
 
         places = np.minimum(np.arange(len(states) + -len(states) % CHUNK_ROWS), len(states) - 1)
         output = np.concatenate([at(chunk) for chunk in places.reshape(-1, CHUNK_ROWS)], axis=1)

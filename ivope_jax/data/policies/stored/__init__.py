@@ -1,0 +1,1 @@
+"""The policy file: JSON that holds data only."""
