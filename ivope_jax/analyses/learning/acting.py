@@ -37,7 +37,7 @@ def act(
     for chances, state in blocks:
         if rng is None:
             taken.append(chances.argmax(axis=1)[state])
-            mixed += np.count_nonzero((chances.max(axis=1) < NEARLY_CERTAIN)[state])
+            mixed += int((chances.max(axis=1) < NEARLY_CERTAIN)[state].sum())
         else:
             taken.append(_drawn(chances, state, rng))
     places = np.concatenate(taken)

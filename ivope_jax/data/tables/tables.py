@@ -150,8 +150,6 @@ def take_rows(column: Any, rows: np.ndarray) -> Any:
 
 def python_values(column: Any) -> list[Any]:
     """Return a column's entries as a list."""
-    if dependencies.is_polars_series(column):
-        return column.to_list()  # Iterating would make a series of each row's array.
     return column.to_pylist() if hasattr(column, "to_pylist") else list(column)
 
 

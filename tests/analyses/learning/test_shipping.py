@@ -84,11 +84,20 @@ def test_an_array_column_may_come_whole_or_in_parts(softmax, monkeypatch):
     left = 1 / (1 + np.exp(np.diff(obs @ softmax.params.weights + softmax.params.bias)[:, 0]))
     expected = np.where(np.random.default_rng(5).random(2500) < left, "left", "right")
     parts = {"obs[1]": obs[:, 1], "obs[0]": obs[:, 0]}
-    for rows in ({"obs": obs}, pl.DataFrame({"obs": obs}), pd.DataFrame({"obs": list(obs)}), parts):
+    frames = [library({"obs": obs.tolist()}) for library in (pd.DataFrame, pl.DataFrame, pa.table)]
+    for rows in ({"obs": obs}, pl.LazyFrame({"obs": obs}), *frames, parts):
         assert softmax.predict(rows, seed=5).tolist() == expected.tolist()
     for wrong in (np.ones((4, 3)), np.ones(4)):
         with pytest.raises(iv.InputError, match="'obs' must hold an array of 2 numbers"):
             softmax.predict({"obs": wrong})
+    for second, message in [
+        (None, "'obs' is missing"),
+        ([1.0, None], r"'obs\[1\]' is missing"),
+        ([1.0], "equally"),
+    ]:
+        for library in (pl.DataFrame, pa.table):
+            with pytest.raises(iv.InputError, match=message):
+                softmax.predict(library({"obs": [[1.0, 2.0], second]}))
 
 
 def test_a_mixture_is_drawn_with_a_seed_and_otherwise_warns(table):
