@@ -1,4 +1,4 @@
-"""Beside absorbed effects the jackknife leaves out single rows, and takes the variables as they were logged."""
+"""Beside absorbed effects the jackknife leaves out single rows, and takes the variables as logged."""
 
 import numpy as np
 
@@ -29,8 +29,8 @@ def absorbed_jackknife(problem: Problem) -> Finding:
     ]
     if len(names):
         warnings.append(
-            f"With absorb=, the jackknife takes {' and '.join(names[:3])} as logged, so a level far from zero or "
-            "large effects add noise, here more than all the rest. Subtract a typical value from that column, or "
-            "a prediction that does not use the action or the instrument."
+            f"With absorb=, the jackknife takes {' and '.join(names[:3])} as logged, so a level far from "
+            "zero or large effects add noise, here more than all the rest. Subtract a typical value from "
+            "that column, or a prediction that does not use the action or the instrument."
         )
     return Finding(*warnings)

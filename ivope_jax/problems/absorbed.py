@@ -58,7 +58,9 @@ class AbsorbedProblem(FormulaProblem):
         effects = factor_codes.needed(named)
         nested = [x for x in effects if logs.cluster is not None and determines(x.codes, logs.cluster)]
         dummies = map(factor_codes.to_core, (effects, factor_codes.needed(levels), nested[:1]))
-        engine = replace(plain.engine, source=absorbing(plain.engine.source, *dummies))
+        source = plain.engine.source
+        source = replace(source, summary=replace(source.summary, has_next=logs.arrivals is not None))
+        engine = replace(plain.engine, source=absorbing(source, *dummies))
         fields = vars(plain) | {"specification": specification, "engine": engine}
         return AbsorbedProblem(**fields, effects=tuple(effects))
 
@@ -130,9 +132,9 @@ class AbsorbedProblem(FormulaProblem):
             )
         if self._moving:
             raise InputError(
-                f"The effects of {listing(self._moving)} in absorb= change from a row to its next state, so a "
-                "value that looks ahead would need each of them. Hold them fixed, by a next_state= that lists "
-                f"only the other columns; or use discount=0; or {AS_TERMS}."
+                f"The effects of {listing(self._moving)} in absorb= change from a row to its next state, so "
+                "a value that looks ahead would need each of them. Hold them fixed, by a next_state= that "
+                f"lists only the other columns; or use discount=0; or {AS_TERMS}."
             )
 
     @cached_property
@@ -156,12 +158,12 @@ class AbsorbedProblem(FormulaProblem):
         wanted = shares(self._levels_of(states), states.count)
         if np.allclose(wanted, shares([x.codes for x in self.effects], count), rtol=1e-12, atol=0):
             return self
-        source = self.engine.run(restarted, self.engine.estimator, wanted)
+        source = self.engine.run(restarted, self.engine.estimator, wanted, instrumented=self.instrumented)
         if np.isnan(source.summary.total).any():
             raise NotIdentifiedError(
-                f"No value from this start is identified: it combines levels of {listing(x.name for x in self.effects)} "
-                "that no chain of logged rows links, so the sum of their effects is unknown. Start from "
-                "combinations that were logged."
+                "No value from this start is identified: it combines levels of "
+                f"{listing(x.name for x in self.effects)} that no chain of logged rows links, so the sum of "
+                "their effects is unknown. Start from combinations that were logged."
             )
         moved = replace(self, engine=replace(self.engine, source=source))
         vars(moved).update(findings=self.findings, residual_tests=self.residual_tests, region=self.region)
@@ -181,8 +183,8 @@ class AbsorbedProblem(FormulaProblem):
 
     def explain(self, quantities: Quantities, row: int) -> str:
         return (
-            f"{super().explain(quantities, row)} A column that is constant within the levels of absorb= has no "
-            "effect of its own, and is no instrument."
+            f"{super().explain(quantities, row)} A column that is constant within the levels of absorb= has "
+            "no effect of its own, and is no instrument."
         )
 
 
@@ -191,6 +193,6 @@ def _require_expressible(logs: FormulaLogs, ridge: float) -> None:
         raise InputError(f"ridge= would not shrink the effects in absorb=. Leave it out, or {AS_TERMS}.")
     if logs.followed is not None:
         raise InputError(
-            "censored='keep' does not apply with absorb=, since rewards and next states would be projected on "
-            f"different rows. Pass censored='drop', or {AS_TERMS}."
+            "censored='keep' does not apply with absorb=, since rewards and next states would be projected "
+            f"on different rows. Pass censored='drop', or {AS_TERMS}."
         )

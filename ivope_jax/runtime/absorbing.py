@@ -48,12 +48,13 @@ def absorbing(
     if refusal := method.refusal(replace(summary, absorbed=absorbed), plain.features):
         raise InputError(refusal)
 
-    absorption = Absorption(dummies=effects, count=count, start_weight=np.full(len(count), 1 / count.sum()))
+    ones: Any = np.ones(len(count))
+    absorption = Absorption(dummies=effects, count=count, start_weight=ones / count.sum())
     reward = summary.total / np.where(count > 0, count, 1)
     of_basis = [] if levels else list(basis.T[1:])
     own, *within = _within(absorption, [reward, *logged.T[1:], *of_basis])
-    own, ones, width = own + count @ reward / count.sum(), np.ones(len(count)), logged.shape[1] - 1
-    rows = np.column_stack([ones, *within[:width]])
+    own, width = own + count @ reward / count.sum(), logged.shape[1] - 1
+    rows = _columns([ones, *within[:width]])
     rows[:, 1:] += count @ logged[:, 1:] / count.sum()
 
     def leverage(dummies: Dummies) -> Any:
@@ -62,9 +63,9 @@ def absorbing(
             return programs.run(Dummies.leverage if exact else Dummies.rough_leverage, dummies, count)
 
     of_effects = leverage(effects) - 1 / count.sum()
-    instrument: Any = WithinBasis(rows=np.column_stack([ones, *within[width:]]))
+    instrument: Any = WithinBasis(rows=_columns([ones, *within[width:]]))
     if levels:
-        beyond = np.column_stack([0 * ones, *_within(replace(absorption, dummies=every), list(basis.T[1:]))])
+        beyond = _columns([0 * ones, *_within(replace(absorption, dummies=every), list(basis.T[1:]))])
         finest = Levels(codes=levels.codes[0], per_stratum=levels.sizes[0])
         instrument = ManyLevels(
             dummies=every,
@@ -79,6 +80,10 @@ def absorbing(
         features=AbsorbedFeatures(rows=rows, logged=logged, absorption=absorption),
         method=method,
     )
+
+
+def _columns(columns: list[Any]) -> Any:
+    return np.column_stack(columns)
 
 
 def _within(absorption: Absorption, columns: Sequence[NDArray[np.float64]]) -> list[Any]:

@@ -7,7 +7,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from ..numerics.arithmetic import divide, matmul, segment_sum, tolerance
-from ..numerics.krylov import conjugate_gradients
+from ..numerics.krylov import conjugate_residuals
 from ..numerics.linalg import Span
 from ..numerics.matrices import SparseRows, cross
 from ..numerics.records import record, static
@@ -63,7 +63,7 @@ class Dummies:
         return sum(others, first)
 
     def regress(self, sums: Float[Array, " levels"], count: Array) -> Float[Array, " levels"]:
-        """Return some α with Dᵀ diag(count) Dα = sums, or NaN if there is none or it was not reached."""
+        """Return some α with Dᵀ diag(count) Dα = sums, if there is one. It is NaN if it was not reached."""
         fixed = lax.stop_gradient(count)
         rows = self.sums(fixed)
         return lax.custom_linear_solve(
@@ -93,7 +93,7 @@ class Dummies:
         # Where the first factor explains everything, what is left is round-off, and cannot set the scale.
         enough = tolerance(0.75) ** 2 * matmul(sums, divide(sums, rows))
         right = sums[size:] - others.sums(count * first.at(means))
-        effects = conjugate_gradients(within_first, right, rows[size:], enough)
+        effects = conjugate_residuals(within_first, right, rows[size:], enough)
         return jnp.concatenate([means - first_means(others.at(effects)), effects])
 
     def rough_leverage(self, count: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Instruments beside absorbed effects: a projected basis, and one with thousands of levels, such as examiners."""
+"""Instruments beside absorbed effects: a projected basis, and one with thousands of levels."""
 
 from dataclasses import replace
 

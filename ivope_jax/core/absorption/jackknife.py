@@ -1,12 +1,13 @@
 """The jackknife beside many controls: UJIVE as Kolesár's ManyIV defines it.
 
-With X the whole instrument, W the effects and exogenous features, M their residual makers and h their leverages,
+With X the whole instrument, W the effects and exogenous features, M their residual makers and h their
+leverages,
 
     ζ = M_W φ − diag((1 − h_W) / (1 − h_X)) M_X φ
 
 has no part of a row's own φ. Rows with h_X = 1 are dropped. The endogenous features' coefficients are
-(Σ ζφᵀ)⁻¹ Σ ζr, on φ and r as logged, and the controls' follow by least squares on all the rows. ζ is not quite
-orthogonal to W, so the level of an outcome adds noise. Next states have large levels, and get M_W ζ.
+(Σ ζφᵀ)⁻¹ Σ ζr, on φ and r as logged, and the controls' follow by least squares on all the rows. ζ is not
+quite orthogonal to W, so the level of an outcome adds noise. Next states have large levels, and get M_W ζ.
 """
 
 from collections.abc import Callable
@@ -137,7 +138,7 @@ class AbsorbedJackknife(Method):
 
 
 def noise_of_levels(summary: Any, features: Any) -> Array:
-    """Return the variance that the level of the reward, then of each feature, adds to Σ ζ × it, as a share."""
+    """Return the relative variance that the level of the reward, then of each feature, adds to Σ ζ × it."""
     left_out = _LeftOut.of(summary, features)
     columns = jnp.vstack([summary.mean + summary.absorbed.reward, features.logged.T])
     rest, unexplained = (lax.map(x, columns) for x in (left_out.beyond_controls, left_out.beyond_instrument))

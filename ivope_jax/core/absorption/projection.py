@@ -1,9 +1,9 @@
 """The projection that absorbs fixed effects, all but the one combination of them that a value needs.
 
-By Frisch, Waugh and Lovell, estimates and their influence functions stay the same if what the dummies D explain
-is taken out of the reward, the features and the instrument. But a value also holds cᵀα, the mean of the effects
-at its start. That is a weighted sum over the rows, with weights u = D(DᵀWD)⁺c. So u alone is left in: the
-intercept becomes a multiple of it, and the intercept's coefficient stands for cᵀα.
+By Frisch, Waugh and Lovell, estimates and their influence functions stay the same if what the dummies D
+explain is taken out of the reward, the features and the instrument. But a value also holds cᵀα, the mean of
+the effects at its start. That is a weighted sum over the rows, with weights u = D(DᵀWD)⁺c. So u alone is left
+in: the intercept becomes a multiple of it, and the intercept's coefficient stands for cᵀα.
 """
 
 from dataclasses import replace
@@ -38,7 +38,9 @@ class Absorption:
 
     def starting_at(self, shares: Float[Array, " levels"]) -> "Absorption":
         """Return the projection for a start with these shares c. It is NaN unless cᵀα is identified."""
-        return replace(self, start_weight=self.dummies.at(self.dummies.regress(shares, self.count)))
+        weight = self.dummies.at(self.dummies.regress(shares, self.count))
+        missed = jnp.abs(self.dummies.sums(self.count * weight) - shares).sum()
+        return replace(self, start_weight=jnp.where(missed <= tolerance(0.5), weight, jnp.nan))
 
     def at_start(self, values: Float[Array, "n ..."]) -> Array:
         """Return the mean at the start of the effects that fit some variables."""

@@ -32,7 +32,7 @@ class AbsorbedStarts(LoggedStarts):
         discount: Array,
         horizon: Horizon | None,
     ) -> Array:
-        """Return the effects in each start state's value: those of the discounted sum of Bellman residuals."""
+        """Return the effects in each start state's value: those in the discounted Bellman residuals."""
         reward, absorption = summary.mean + summary.absorbed.reward, model.features.absorption
 
         def residuals(policy: Array, theta: Array) -> Array:

@@ -56,8 +56,8 @@ class Efficient(Method):
         size, levels = features.width, summary.instrument.width
         if not summary.instrument.has_gram:
             return (
-                f"method={self.name!r} weighs the instrument's columns against each other, and beside absorb= "
-                "a term with so many levels has none. Use method='jackknife' or 'two_stage'."
+                f"method={self.name!r} weighs the instrument's columns against each other, and beside "
+                "absorb= a term with so many levels has none. Use method='jackknife' or 'two_stage'."
             )
         if (
             features.finite

@@ -52,32 +52,30 @@ def minimal_residual(operator: Callable[[Array], Array], right: Float[Array, " d
     return jnp.where(excess(solution, residual) <= 0, size * solution, jnp.nan)
 
 
-def conjugate_gradients(
+def conjugate_residuals(
     operator: Callable[[Array], Array], right: Array, diagonal: Array, enough: Array
 ) -> Array:
-    """Solve a positive semi-definite system until Σ residual² / diagonal is small `enough`, or return NaN.
+    """Solve a positive semi-definite system by least squares, or return NaN. It has no derivative.
 
-    It has no derivative. `jax.scipy.sparse.linalg.cg` does not say whether it converged.
+    It stops once Σ residual² / diagonal is small `enough`, or the residual lies in the null space. Plain
+    conjugate gradients diverge there, as they would on a right side that is only round-off.
     """
     most = min(MOST_CONJUGATE_STEPS, 3 * len(right) + MOST_STEPS)
 
     def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        step, solution, residual, direction, size = carry
-        image = operator(direction)
-        length = size / matmul(direction, image)
+        step, size, solution, residual, direction, image, curvature = carry
+        own_image = operator(scaled := divide(residual, diagonal))
+        own_curvature = matmul(scaled, own_image)
+        carried, stuck = divide(own_curvature, curvature), own_curvature <= tolerance(0.8) * size
+        direction, image = scaled + carried * direction, own_image + carried * image
+        length = jnp.where(stuck, 0, own_curvature / matmul(image, divide(image, diagonal)))
         residual -= length * image
-        new_size = matmul(residual, scaled := divide(residual, diagonal))
-        return (
-            step + 1,
-            solution + length * direction,
-            residual,
-            scaled + new_size / size * direction,
-            new_size,
-        )
+        size = jnp.where(stuck, 0, matmul(residual, divide(residual, diagonal)))
+        return step + 1, size, solution + length * direction, residual, direction, image, own_curvature
 
-    scaled = divide(right, diagonal)
-    first: tuple[Array, ...] = jnp.zeros((), int), jnp.zeros_like(right), right, scaled, matmul(right, scaled)
-    _, solution, *_, size = lax.while_loop(
-        lambda carry: (carry[0] < most) & (carry[4] > enough), advance, first
+    zero, size = jnp.zeros_like(right), matmul(right, divide(right, diagonal))
+    first: tuple[Array, ...] = jnp.zeros((), int), size, zero, right, zero, zero, jnp.ones(())
+    _, size, solution, *_ = lax.while_loop(
+        lambda carry: (carry[0] < most) & (carry[1] > enough), advance, first
     )
     return jnp.where(size <= enough, solution, jnp.nan)

@@ -19,7 +19,8 @@ SAMPLE_ROWS = 2000
 
 def typos(frame: pd.DataFrame, units: Mapping[Any, Coded]) -> list[str]:
     """Warn of labels that differ only in case or spaces."""
-    labels = {name: frame[name].cat.categories.tolist() for name in frame.select_dtypes("category")}
+    labels = {name: x.categories for name in frame if isinstance(x := frame[name].values, pd.Categorical)}
+    labels = {name: x.tolist() for name, x in labels.items() if x.inferred_type != "integer"}
     labels |= {name: unit.values() for name, unit in units.items() if unit.labels.dtype == object}
     return [found for name, values in labels.items() for found in lookalikes(f"values of {name!r}", values)]
 

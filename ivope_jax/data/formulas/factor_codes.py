@@ -49,8 +49,8 @@ class Factor:
         codes = Factor.of(self.columns, both).codes[self.levels :]
         if (unseen := codes >= self.levels).any():
             raise InputError(
-                f"No fitted row has {describe_row(states, int(unseen.argmax()), self.columns)}, so its effect "
-                "in absorb= is unknown. Start from states whose levels have fitted rows."
+                f"No fitted row has {describe_row(states, int(unseen.argmax()), self.columns)}, so its "
+                "effect in absorb= is unknown. Start from states whose levels have fitted rows."
             )
         return codes
 
@@ -65,9 +65,9 @@ def needed(factors: Sequence[Factor]) -> list[Factor]:
 
 def to_core(factors: Sequence[Factor], codes: Sequence[Any] | None = None) -> Any:
     """Return the `Dummies` of the cells, or of other rows with these codes. None if there is no factor."""
-    columns = [factor.codes for factor in factors] if codes is None else codes
+    columns: Any = [padded(x, "edge") for x in codes or [factor.codes for factor in factors]]
     sizes = tuple(padded_size(factor.levels, 16) for factor in factors)
-    return Dummies(codes=tuple(padded(x, "edge") for x in columns), sizes=sizes) if factors else None
+    return Dummies(codes=tuple(columns), sizes=sizes) if factors else None
 
 
 def split_instrument(specification: Specification, cells: pd.DataFrame) -> tuple[Terms, list[Factor]]:

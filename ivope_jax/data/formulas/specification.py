@@ -124,8 +124,8 @@ class Specification:
                 )
         if reward in self.variables:
             raise InputError(
-                f"The reward {reward!r} cannot appear in a formula or in absorb=. To put the last reward in the state, "
-                "give that a column of its own."
+                f"The reward {reward!r} cannot appear in a formula or in absorb=. To put the last reward in "
+                "the state, give that a column of its own."
             )
         if strangers := [name for name in self.next_columns or () if name not in self.state]:
             raise InputError(
@@ -147,7 +147,8 @@ def _read_absorbed(absorb: Any, columns: tuple[Hashable, ...], actions: tuple[st
     if terms := [x for x in names if x not in columns and not set(str(x)).isdisjoint("():^+*[")]:
         raise InputError(
             f"absorb= takes the names of columns, and {terms[0]!r} is none. Cross columns by a tuple, as in "
-            "['firm', ('region', 'year')]. A slope for each level cannot be absorbed: write it in both formulas."
+            "['firm', ('region', 'year')]. A slope for each level cannot be absorbed: write it in both "
+            "formulas."
         )
     require_columns(names, columns)
     if acting := [name for name in names if name in actions]:

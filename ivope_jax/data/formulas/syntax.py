@@ -81,8 +81,8 @@ def check_width(width: float, what: str) -> None:
     if width > MOST_COLUMNS:
         raise InputError(
             f"{what} would make {width:,} columns or so, and the limit is {MOST_COLUMNS:,}. Use fewer "
-            "products or knots, or enter a continuous column as a number. Fixed effects with many levels go in "
-            "absorb=, beside which the instrument may have any number of levels."
+            "products or knots, or enter a continuous column as a number. Fixed effects with many levels "
+            "go in absorb=, beside which the instrument may have any number of levels."
         )
 
 

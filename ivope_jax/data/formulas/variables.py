@@ -19,6 +19,7 @@ from ..tables.columns import read_labels, read_numbers
 from .column_types import ColumnType
 
 MOST_COLUMNS = 4096
+LONG = 2**14
 _NUMBER_AS_TEXT = re.compile(r"[\s$€£]*[-+]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?[\s%€]*")
 
 
@@ -81,17 +82,27 @@ def stack(upper: pd.DataFrame, lower: pd.DataFrame) -> pd.DataFrame:
 
 
 def distinct_rows(columns: Iterable[Any], length: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return one row of each distinct kind, and the kind of every row."""
+    """Return the first row of each distinct kind, in order, and the kind of every row."""
+    arrays = [getattr(column, "codes", column) for column in columns]
+    if length > LONG and any(map(_never_repeats, arrays)):
+        return np.arange(length), np.arange(length)
     kinds, size = np.zeros(length, np.intp), min(length, 1)
-    for column in columns:
+    for array in arrays:
         if size == length:
             break
-        codes, values = pd.factorize(getattr(column, "codes", column), use_na_sentinel=False)
-        kinds, used = pd.factorize(kinds * len(values) + codes)
+        codes, values = pd.factorize(array, use_na_sentinel=False)
+        kinds, used = (codes, values) if size == 1 else pd.factorize(kinds * len(values) + codes)
         size = len(used)
     examples = np.empty(size, np.intp)
     examples[kinds[::-1]] = np.arange(length)[::-1]
     return examples, kinds
+
+
+def _never_repeats(values: Any) -> bool:
+    """Sorting many distinct numbers takes a fraction of the time that hashing them would."""
+    if not isinstance(values, np.ndarray) or values.dtype != float:
+        return False
+    return all(((x := np.sort(part))[1:] > x[:-1]).all() for part in (values[:LONG], values))
 
 
 def determines(known: NDArray[np.integer], other: NDArray[np.integer]) -> bool:
