@@ -97,5 +97,5 @@ def fit_formula(
         absorb=absorb,
     )
     rows = read_formula_logs(load(specification.columns), specification)
-    kind = AbsorbedProblem if specification.absorbed else FormulaProblem
-    return checked_fit(kind.of(specification, rows, chosen, ridge))
+    fitted = AbsorbedProblem.absorbing if specification.absorbed else FormulaProblem.of
+    return checked_fit(fitted(specification, rows, chosen, ridge))

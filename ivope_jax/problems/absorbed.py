@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,11 +44,11 @@ class AbsorbedProblem(FormulaProblem):
     effects: tuple[Factor, ...]
 
     @staticmethod
-    def of(
+    def absorbing(
         specification: Specification, logs: FormulaLogs, method: Method, ridge: float
     ) -> "AbsorbedProblem":
         _require_expressible(logs, ridge)
-        cells, (terms, levels) = logs.cells.frame, (specification.instrument, [])
+        cells, terms, levels = logs.cells.frame, specification.instrument, list[Factor]()
         if logs.basis is None:
             terms, levels = factor_codes.split_instrument(specification, cells)
         named = [Factor.of(columns, cells) for columns in specification.absorbed]
@@ -61,12 +61,12 @@ class AbsorbedProblem(FormulaProblem):
         source = plain.engine.source
         source = replace(source, summary=replace(source.summary, has_next=logs.arrivals is not None))
         engine = replace(plain.engine, source=absorbing(source, *dummies))
-        fields = vars(plain) | {"specification": specification, "engine": engine}
+        fields: Any = vars(plain) | {"specification": specification, "engine": engine}
         return AbsorbedProblem(**fields, effects=tuple(effects))
 
     @property
-    def absorption(self) -> Any:
-        return self.engine.estimator.features.absorption  # type: ignore[attr-defined]
+    def features(self) -> AbsorbedFeatures:
+        return cast(AbsorbedFeatures, self.engine.source.features)
 
     @property
     def logged_cells(self) -> Summary:
@@ -102,9 +102,9 @@ class AbsorbedProblem(FormulaProblem):
         )
 
     def net_of(self, cost: Cost) -> Self:
-        net, features = super().net_of(cost), self.engine.source.features
+        net, features = super().net_of(cost), self.features
         summary: Any = net.engine.source.summary
-        taken = (features.logged - features.array) @ cost.coefficients  # type: ignore[attr-defined]
+        taken = (features.logged - features.array) @ cost.coefficients
         summary = replace(summary, absorbed=replace(summary.absorbed, reward=summary.absorbed.reward - taken))
         return replace(net, engine=replace(net.engine, source=replace(net.engine.source, summary=summary)))
 
@@ -113,12 +113,9 @@ class AbsorbedProblem(FormulaProblem):
 
     def nudge_basis(self, crossed: Any, count: Any) -> Basis:
         basis, cells = super().nudge_basis(crossed, count), self.logs.history_cells
-        absorption = self.engine.source.features.absorption  # type: ignore[attr-defined]
-        by_row = Absorption(
-            dummies=factor_codes.to_core(self.effects, [x.codes[cells] for x in self.effects]),
-            count=padded(count),
-            start_weight=padded(absorption.start_weight[cells], "edge"),
-        )
+        dummies = factor_codes.to_core(self.effects, [x.codes[cells] for x in self.effects])
+        weights: Any = padded(count), padded(self.features.absorption.start_weight[cells], "edge")
+        by_row = Absorption(dummies=dummies, count=weights[0], start_weight=weights[1])
         return Basis(rows=self.engine.run(Absorption.of_columns, by_row, basis.rows))
 
     def require_evaluable(self, discount: float, horizon: int | None) -> None:
@@ -148,7 +145,7 @@ class AbsorbedProblem(FormulaProblem):
     def sized_for(self, policies: Any, discount: float, start: Any, horizon: int | None) -> Problem:
         self.require_evaluable(discount, horizon)
         states = start_states(start, self.logs, self.specification.state, discount, False)
-        count, sizes = self.logs.cells.count, self.absorption.dummies.sizes
+        count, sizes = self.logs.cells.count, self.features.absorption.dummies.sizes
 
         def shares(codes: list[Any], weight: Any) -> Any:
             return np.concatenate(

@@ -35,11 +35,9 @@ class Jackknife(Method):
         return replace(plain, reward_coefficients=reward_coefficients, dynamics=dynamics, span=span)
 
     def for_logs(self, summary: Summary) -> Method:
-        return (
-            self
-            if summary.absorbed is None
-            else AbsorbedJackknife(**vars(self) | {"leaves_out_clusters": False})
-        )
+        if summary.absorbed is None:
+            return self
+        return replace(AbsorbedJackknife(**vars(self)), leaves_out_clusters=False)
 
     def rows_used(self, summary: Summary, features: Features) -> Summary:
         return _leave_out(summary).predictable(summary, features)
