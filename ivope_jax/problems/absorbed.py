@@ -104,7 +104,7 @@ class AbsorbedProblem(FormulaProblem):
     def net_of(self, cost: Cost) -> Self:
         net, features = super().net_of(cost), self.features
         summary: Any = net.engine.source.summary
-        taken = (features.logged - features.array) @ cost.coefficients
+        taken = (features.logged - features.rows) @ cost.coefficients
         summary = replace(summary, absorbed=replace(summary.absorbed, reward=summary.absorbed.reward - taken))
         return replace(net, engine=replace(net.engine, source=replace(net.engine.source, summary=summary)))
 
@@ -114,7 +114,7 @@ class AbsorbedProblem(FormulaProblem):
     def nudge_basis(self, crossed: Any, count: Any) -> Basis:
         basis, cells = super().nudge_basis(crossed, count), self.logs.history_cells
         dummies = factor_codes.to_core(self.effects, [x.codes[cells] for x in self.effects])
-        weights: Any = padded(count), padded(self.features.absorption.start_weight[cells], "edge")
+        weights: Any = padded(count), padded(np.asarray(self.features.absorption.start_weight)[cells], "edge")
         by_row = Absorption(dummies=dummies, count=weights[0], start_weight=weights[1])
         return Basis(rows=self.engine.run(Absorption.of_columns, by_row, basis.rows))
 

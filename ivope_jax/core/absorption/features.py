@@ -25,6 +25,7 @@ class AbsorbedFeatures(PerRow):
 
     inexact = True
 
+    rows: Float[Array, "n d"]
     logged: Float[Array, "n d"]
     absorption: Absorption
 
