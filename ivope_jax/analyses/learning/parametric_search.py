@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 
 from ...core.learning import rules
 from ...core.learning.ascent import Ascent
+from ...core.learning.coordinates import climb_evenly
 from ...core.learning.optimize import climb
 from ...data.formulas.choices import Chooser
 from ...data.formulas.reading import Weighted
@@ -183,14 +184,17 @@ class _Task:
         if self.cost is not None:  # The features must represent it for every action that the search may take.
             each = problem.values({label: label for label in choices.labels}, *self.setting)[1]
             problem = problem.charging(self.cost, each)
-        size = sum(leaf.size for leaf in jax.tree.leaves(first._free))
-        task = (apply, first._free, settings.discount, start, settings.pessimism)
+        few = sum(leaf.size for leaf in jax.tree.leaves(first._free)) <= MOST_FOR_LBFGS
+        task: Any = (apply, first._free, settings.discount, start, settings.pessimism)
+        # A user's optimiser has a step size in the parameters' own units.
+        if evenly := few and settings.optimizer is None:
+            task = (choices.outputs(first, self.states), choices.knots, *task)
         return problem.engine.run(
-            climb,
+            climb_evenly if evenly else climb,
             problem.engine.estimator,
             *task,
             horizon=settings.horizon,
-            optimizer=settings.optimizer or _default_optimizer(size <= MOST_FOR_LBFGS),
+            optimizer=settings.optimizer or _default_optimizer(few),
             steps=settings.steps,
             solves=settings.steps,
         )

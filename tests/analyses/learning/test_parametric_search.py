@@ -46,6 +46,11 @@ def test_a_pricing_rule_is_learned_from_outside_the_range_and_travels(fit):
     assert fit.evaluate({0: learned}, **setting).value[0] == pytest.approx(learned.curve.max(), rel=1e-9)
     assert "optimistic" in str(learned.summary()) and "params[1]" in str(learned.summary())
 
+    # An intercept, the slope of an income and that of a dummy differ in scale by thousands.
+    wider = iv.parametric(lambda p, states: p[0] + states @ p[1:], np.array([200.0, 0, 0]))
+    again = fit.optimize(policy=wider, actions=[150, 280], pessimism=0, **setting)
+    assert again.converged and again.params[1] == pytest.approx(best[1], rel=0.01)
+
     prices = pickle.loads(pickle.dumps(learned))({"town": ["a", "b"], "income": [5000, 1e6]})
     assert prices[0] == pytest.approx(best @ [1, 5000], rel=1e-4) and 300 < prices[1] < 400
     reordered = shop(1, "town + " + FEATURES)
