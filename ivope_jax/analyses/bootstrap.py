@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..checks.contract import standing_warnings
 from ..checks.few_clusters import FEW_CLUSTERS
+from ..core.uncertainty.resampling import require_one_way
 from ..data.arguments import checked_count, checked_level
 from ..errors import InputError
 from ..problems.estimates import Estimates
@@ -100,6 +101,7 @@ class Bootstrap(Analysis):
 
 
 def bootstrap(estimates: Estimates, replicates: Any, seed: Any) -> Bootstrap:
+    require_one_way(estimates.problem.engine.source.summary, "The bootstrap")
     replicates = checked_count("replicates", replicates, low=2)
     seed = checked_count("seed", seed, low=0, high=2**63 - 1)
     if replicates * len(estimates.names) > MOST_DRAWS:

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..checks.contract import findings
-from ..data.policies.start import LoggedStart, Subgroup, is_placed, sample_size
+from ..data.policies.start import LoggedStart, Subgroup, is_placed
+from ..data.rows.two_way import clusters_among, each_way
 from ..problems.estimates import Estimates
 from ..problems.problem import Problem
 from ..report.tables import MOST_ROWS, Section, number
@@ -20,14 +21,21 @@ TITLES = {
 
 
 def _facts(problem: Problem) -> dict[str, object]:
-    source, clusters = problem.engine.source, problem.engine.num_clusters
+    source, summary = problem.engine.source, problem.engine.source.summary
+    clusters = " × ".join(f"{clusters_among(way, None):,}" for way in each_way(summary.cluster, summary.ways))
     estimator = source.method.label if problem.instrumented else "no instrument"
     estimator += f", ridge {source.ridge:g}" * bool(source.ridge)
-    rows = f"{problem.num_rows:,}, " + (f"in {clusters:,} clusters" if clusters else "taken as independent")
+    rows = f"{problem.num_rows:,}, " + (f"in {clusters} clusters" if clusters else "taken as independent")
+    rows += ", in two ways" * problem.two_way
     rows += f"; {problem.kept_censored:,} censored and kept" * bool(problem.kept_censored)
     reasons = {**problem.facts.left_out, "alone in their instrument level": problem.unusable_rows}
     left_out = "; ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
-    return {"Estimator": estimator, "Rows": rows} | ({"Rows left out": left_out} if left_out else {})
+    weights = (
+        {"Effective rows, by their weights": f"{problem.effective_rows:,.0f}"} if problem.weighted else {}
+    )
+    return (
+        {"Estimator": estimator, "Rows": rows} | weights | ({"Rows left out": left_out} if left_out else {})
+    )
 
 
 def describe_start(start: Any) -> str | None:
@@ -43,7 +51,8 @@ def describe_start(start: Any) -> str | None:
 
 def starting_from(quantities: Quantities, start: Any, problem: Problem) -> Quantities:
     """Note what reports and checks need to know of the user's start."""
-    size = sample_size(start, clustered=problem.engine.num_clusters is not None)
+    varied = isinstance(start, Subgroup) and start.varied
+    size = start.rows.sample_size(problem.engine.source.summary) if varied else None
     return replace(quantities, origin=describe_start(start), start_size=size, placed=is_placed(start))
 
 

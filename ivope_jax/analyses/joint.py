@@ -6,7 +6,8 @@ its usual quantile.
 
 With G clusters, each statistic is a function of the angle between its G cluster sums and the vector of ones.
 Turning that vector at random gives each its own denominator. The multivariate t gives them all the same
-one, and its bands cover far too little when there are many rows and few clusters.
+one, and its bands cover far too little when there are many rows and few clusters. Two-way clusters
+are taken as those of the smaller way. If the rows outnumber those, Bonferroni's bound takes over.
 """
 
 from collections.abc import Hashable, Iterator
@@ -101,7 +102,7 @@ def sup_t_quantile(covariance: Floats, degrees_of_freedom: int | None, level: fl
 
 
 def contenders(
-    value: Floats, covariance: Floats, degrees_of_freedom: int | None, level: float
+    value: Floats, covariance: Floats, degrees_of_freedom: int | None, level: float, simulate: bool = True
 ) -> NDArray[np.bool_]:
     """Say which rows no other beats significantly (Hsu's multiple comparisons with the best).
 
@@ -120,6 +121,8 @@ def contenders(
 
     kept = deficit <= max(upper_quantile(risk, degrees_of_freedom), 0)
     bonferroni = upper_quantile(risk / max(len(value) - 1, 1), degrees_of_freedom)
+    if not simulate:
+        return kept | (deficit <= bonferroni)
     # No direction gives more than Scheffé's chance, which is the closer bound for many rows of low rank.
     scheffe = errors.exceeding(deficit, np.ones(len(value)))
     open_rows = np.flatnonzero(~kept & (deficit <= bonferroni) & (scheffe > risk))
@@ -146,15 +149,21 @@ def _largest_gaps(batch: Floats, row: int, weights: Floats) -> Floats:
     return np.concatenate([((piece - piece[:, row, None]) * weights).max(axis=1) for piece in pieces])
 
 
+def _outnumber_clusters(estimates: Estimates, rows: int) -> bool:
+    return estimates.problem.two_way and rows > (estimates.degrees_of_freedom or 0)
+
+
 def simultaneous_quantile(estimates: Estimates, level: Any) -> float:
     """Return the multiple of the standard errors at which all the rows' intervals cover together."""
     pointwise = estimates.quantile(level)
     if (estimates.std_error > 0).sum() < 2:
         return pointwise
-    noisy = np.flatnonzero((estimates.std_error > 0) & (np.diag(estimates.covariance) > 0))
+    noisy = np.flatnonzero((estimates.std_error > 0) & (np.diag(estimates.joint_covariance) > 0))
     if len(noisy) < 2:
         return pointwise
-    covariance = estimates.covariance[np.ix_(noisy, noisy)]
+    if _outnumber_clusters(estimates, len(noisy)):
+        return upper_quantile((1 - level) / (2 * len(noisy)), estimates.degrees_of_freedom)
+    covariance = estimates.joint_covariance[np.ix_(noisy, noisy)]
     return max(sup_t_quantile(covariance, estimates.degrees_of_freedom, float(level)), pointwise)
 
 
@@ -164,6 +173,7 @@ def best(estimates: Estimates, level: Any) -> list[Hashable]:
     known = np.flatnonzero(np.isfinite(estimates.std_error) & estimates.identified)
     kept = np.ones(len(estimates.names), bool)
     if len(known) > 1:
-        covariance = estimates.covariance[np.ix_(known, known)]
-        kept[known] = contenders(estimates.value[known], covariance, estimates.degrees_of_freedom, level)
+        covariance, freedom = estimates.joint_covariance[np.ix_(known, known)], estimates.degrees_of_freedom
+        simulate = not _outnumber_clusters(estimates, len(known))
+        kept[known] = contenders(estimates.value[known], covariance, freedom, level, simulate)
     return [estimates.names[row] for row in np.flatnonzero(kept)]

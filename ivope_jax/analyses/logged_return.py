@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..data.policies.logged import as_logged
 from ..data.policies.start import FIRST_STATES
 from ..data.rows.history import History
+from ..data.rows.two_way import clusters_among, variances
 from ..errors import InputError
 from ..problems.estimates import Estimates
 from ..report.tables import Section, number
@@ -36,13 +37,15 @@ class Returns:
         # Backwards: `value` is the mean return from a step on, and `influence` each unit's part in its error.
         value, influence = 0.0, np.zeros(history.unit.max() + 1)
         for rows in reversed(steps):
-            share, goes_on = history.count[rows] / history.count[rows].sum(), ~history.terminal[rows]
+            share, goes_on = history.mass[rows] / history.mass[rows].sum(), ~history.terminal[rows]
             outcome = history.reward[rows] + discount * value * goes_on
             value = float(share @ outcome)
             influence *= discount * (share @ goes_on)
             influence += np.bincount(history.unit[rows], share * (outcome - value), len(influence))
-        units = len(np.unique(history.unit[steps[0]]))
-        return Returns(value, float(np.sqrt(influence @ influence * units / max(units - 1, 1))), len(steps))
+        first = steps[0][history.mass[steps[0]] > 0]
+        units = clusters_among(history.unit[first], history.ways)
+        variance = variances(influence[None], history.ways)[0] * units / max(units - 1, 1)
+        return Returns(value, float(np.sqrt(variance)), len(steps))
 
 
 def _followed_rows(history: History) -> Iterator[NDArray[np.intp]]:
@@ -53,7 +56,7 @@ def _followed_rows(history: History) -> Iterator[NDArray[np.intp]]:
     for _ in range(LONGEST_HORIZON):
         seen = (rows >= 0) & ~np.isnan(history.reward[rows] + history.count[rows])
         followed *= seen.sum() / max(len(rows), 1)
-        if followed < LEAST_FOLLOWED:
+        if followed < LEAST_FOLLOWED or not history.mass[rows[seen]].any():
             return
         yield (rows := rows[seen])
         rows = links.following[rows[~history.terminal[rows]]]

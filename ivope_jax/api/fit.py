@@ -31,6 +31,7 @@ def fit(
     time: Any = None,
     cluster: Any = None,
     count: Any = None,
+    weight: Any = None,
     states: Sequence[Hashable] | None = None,
     actions: Sequence[Hashable] | None = None,
     features: Any = None,
@@ -59,8 +60,11 @@ def fit(
         episode: A column, or a list of columns that identify an episode together. With `time`, each row's
             next state is taken from its episode's next row.
         time: The column that orders an episode: integer steps, dates, periods or ordered categories.
-        cluster: The column that groups dependent rows. None: the episode, if any. False: independent rows.
-        count: A column of how many identical rows each row stands for. It is not a survey weight.
+        cluster: The column that groups dependent rows, or a list of two for two-way clusters. None: the
+            episode, if any. False: independent rows.
+        count: A column of how many identical rows each row stands for.
+        weight: A column of sampling, importance or forgetting weights. Their scale does not matter, and they
+            add no rows. A row of weight zero only serves as another's next state or lag.
         states: The state labels in order, unlogged ones included. By default those in use, sorted.
         actions: The same for actions.
         features: None for one feature per (state, action); a function `f(state, action)` of labels that
@@ -89,6 +93,7 @@ def fit(
         time=time,
         cluster=cluster,
         count=count,
+        weight=weight,
         states=states,
         actions=actions,
         missing=missing,

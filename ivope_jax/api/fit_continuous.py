@@ -23,6 +23,7 @@ def fit_continuous(
     time: str | None = None,
     cluster: Any = None,
     count: str | None = None,
+    weight: str | None = None,
     method: str = "two_stage",
     transitions: str = "instrumented",
     ridge: float = 0.0,
@@ -51,6 +52,7 @@ def fit_continuous(
         time: As in `fit_formula`.
         cluster: As in `fit_formula`.
         count: As in `fit_formula`.
+        weight: As in `fit_formula`.
         method: As in `fit`.
         transitions: As in `fit`.
         ridge: λ in (Σ̂ + λI)⁻¹, on the features as they are learned or given.
@@ -85,6 +87,7 @@ def fit_continuous(
         time=time,
         cluster=cluster,
         count=count,
+        weight=weight,
         missing=missing,
         censored=censored,
         cluster_buckets=cluster_buckets,

@@ -21,6 +21,7 @@ def fit_formula(
     time: str | None = None,
     cluster: Any = None,
     count: str | None = None,
+    weight: str | None = None,
     method: str = "two_stage",
     transitions: str = "instrumented",
     ridge: float = 0.0,
@@ -51,8 +52,11 @@ def fit_formula(
         episode: A column, or a list of columns. With `time`, take each row's next state from
             its episode's next row.
         time: The column of integer times or dates that orders an episode.
-        cluster: The column that groups dependent rows. None: the episode, if any. False: independent rows.
-        count: A column of how many identical rows each row stands for. It is not a survey weight.
+        cluster: The column that groups dependent rows, or a list of two for two-way clusters. None: the
+            episode, if any. False: independent rows.
+        count: A column of how many identical rows each row stands for.
+        weight: A column of sampling, importance or forgetting weights. Their scale does not matter, and they
+            add no rows. A row of weight zero only serves as another's next state or lag.
         method: As in `fit`.
         transitions: As in `fit`.
         ridge: λ in (Σ̂ + λI)⁻¹, on the features as written.
@@ -87,6 +91,7 @@ def fit_formula(
         time=time,
         cluster=cluster,
         count=count,
+        weight=weight,
         missing=missing,
         censored=censored,
         cluster_buckets=cluster_buckets,

@@ -6,6 +6,7 @@ from . import (  # isort: skip  # noqa: F401
     dropped_censoring,
     lost_rows,
     few_clusters,
+    uneven_weights,
     wrong_chances,
     not_identified,
     weak_instrument,

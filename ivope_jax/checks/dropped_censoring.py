@@ -10,8 +10,9 @@ MOST_DROPPED = 0.05
 @check(Problem, "fit")
 def dropped_censoring(problem: Problem) -> Finding:
     facts = problem.facts
-    share = facts.dropped and facts.dropped / (facts.dropped + problem.num_rows)
-    what = f"censored='drop' left out {in_rows(facts.dropped)} ({share:.1%})"
+    share = facts.dropped and facts.dropped_weight / (facts.dropped_weight + problem.effective_rows)
+    of = " of the weight" * problem.weighted
+    what = f"censored='drop' left out {in_rows(facts.dropped)} ({share:.1%}{of})"
     keep = "censored='keep'"
     if problem.engine.source.summary.discrete and not problem.method.borrows_rows:
         keep += " and either transitions='direct' or method='two_stage'"

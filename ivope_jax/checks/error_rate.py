@@ -30,7 +30,7 @@ def error_rate(estimates: Estimates) -> Finding:
     steps, coverage = np.moveaxis(for_each_distinct(quantities.terms, reach), -1, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         rate = steps**2 * np.sqrt(
-            coverage * sigma.rank * sigma.longest / (sigma.sigma_min * problem.num_rows)
+            coverage * sigma.rank * sigma.longest / (sigma.sigma_min * problem.effective_rows)
         )
     missing = 0 * estimates.value
     return Finding(

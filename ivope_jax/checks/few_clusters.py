@@ -13,6 +13,6 @@ def few_clusters(problem: Problem) -> Finding:
         return Finding()
     cure = " Raise cluster_buckets=." if clusters == problem.facts.cluster_buckets else ""
     return Finding(
-        f"There are only {clusters} clusters. With fewer than {FEW_CLUSTERS}, standard errors are "
-        f"unreliable and tend to be too small.{cure}"
+        f"There are only {clusters} clusters{' in one of the two ways' * problem.two_way}. With fewer than "
+        f"{FEW_CLUSTERS}, standard errors are unreliable and tend to be too small.{cure}"
     )

@@ -28,7 +28,7 @@ def first_stage(problem: Problem) -> Finding:
         remarks.append("inf: the instrument determines the action there, so it corrects nothing.")
     if problem.follows_nudges:
         remarks.append("These F are for today's nudge, given the state. evaluate judges the earlier nudges.")
-    follow_up = f"evaluate warns of each value that depends on this. {robust_set_advice(problem)}"
+    follow_up = f"evaluate warns of each value that depends on this.{robust_set_advice(problem)}"
     if weak and finite and not problem.features.tabular and joint >= WEAK_F:
         remarks.append("Some states are weak alone, but they share features, and the joint F is strong.")
     elif weak:

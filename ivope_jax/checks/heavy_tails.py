@@ -17,6 +17,7 @@ from .dominant_cluster import dominated_rows
 from .few_rows import MOST_OWN_FIT
 from .rare_endings import rare_endings
 from .rare_events import rare_events
+from .uneven_weights import uneven_weights
 from .weak_instrument import weak_rows
 
 # Hill's index of a tail of k may exceed this by NOISE_ALLOWED / √k. From 1/2 on, the variance is infinite.
@@ -97,10 +98,14 @@ def heavy_tails(estimates: Estimates) -> Finding:
     rows &= ~weak_rows(estimates) & ~dominated_rows(estimates) & (assessment.own_fit <= MOST_OWN_FIT)
     if not rows.any() or rare_events(estimates).warnings or rare_endings(estimates).warnings:
         return Finding()
+    if uneven_weights(estimates.problem.gross).warnings:
+        return Finding()
     return Finding(
         f"A few extreme {'clusters' if clusters else 'rows'} carry much of the variance of "
         f"{estimates.named(rows)}, as with heavy-tailed or rare rewards. The interval may miss on the side "
         "of extremes that the logs have yet to see, and the bootstrap is no better. Cap the reward at an "
         "amount chosen beforehand, evaluate whether any was earned, or gather more rows. An evenly "
         "randomised contrast suffers less."
+        + " Large weights have the same effect, and can be capped too."
+        * estimates.problem.weighted
     )

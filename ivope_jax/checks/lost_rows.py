@@ -18,17 +18,17 @@ def lost_rows(problem: Problem) -> Finding:
             "estimates are biased. Recover the lost values, or fill them in with a best and a worst case "
             "and fit both."
         )
-    found, rows = [], problem.num_rows + facts.dropped
-    if facts.incomplete > MOST_INCOMPLETE * (rows + facts.incomplete):
+    found, total, of = [], problem.effective_rows + facts.dropped_weight, " of the weight" * problem.weighted
+    if (share := facts.incomplete_weight / (total + facts.incomplete_weight)) > MOST_INCOMPLETE:
         found.append(
             f"missing='drop' left out {in_rows(facts.incomplete)} "
-            f"({facts.incomplete / (rows + facts.incomplete):.1%}). Values are biased if those differ from "
+            f"({share:.1%}{of}). Values are biased if those differ from "
             "the rows that stay. Fill in what you can, and compare."
         )
-    if not facts.dropped and facts.lost_next_states > MOST_WITHOUT_NEXT_STATE * rows:
+    if not facts.dropped and (share := facts.lost_weight / total) > MOST_WITHOUT_NEXT_STATE:
         found.append(
             "censored='keep' relies on similar rows to make up for the next states of "
-            f"{in_rows(facts.lost_next_states)} ({facts.lost_next_states / rows:.1%}). Values are biased if "
+            f"{in_rows(facts.lost_next_states)} ({share:.1%}{of}). Values are biased if "
             "those who vanish differ from those who stay. If they left for good, mark them with terminal=; "
             "if the logs stop at a fixed step, say so with episode= and time=."
         )

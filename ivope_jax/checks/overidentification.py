@@ -23,9 +23,9 @@ def overidentification(problem: Problem) -> Finding | Skipped:
         return Skipped("the instrument exactly identifies the features, which leaves nothing to test")
     if clusters is not None and clusters < 2 * (restrictions + 1):
         return Skipped(f"{clusters:,} clusters are too few to test {restrictions:,} restrictions")
-    moments = instrument.width
+    moments, summed = instrument.width, engine.source.summary.num_clusters if problem.two_way else clusters
     if (clusters or not instrument.disjoint) and (
-        moments > MOST_MOMENTS or (clusters or 0) * moments**2 > MOST_WORK
+        moments > MOST_MOMENTS or (summed or 0) * moments**2 > MOST_WORK
     ):
         return Skipped(f"the covariance of the instrument's {moments:,} moments would be too large")
 
@@ -38,9 +38,8 @@ def overidentification(problem: Problem) -> Finding | Skipped:
     if math.isnan(statistic):
         return Skipped("the covariance of the instrument's moments is singular")
     p_value = chdtrc(freedom, statistic)
-    if (
-        clusters is not None
-    ):  # The statistic cannot exceed the number of clusters, so χ² would reject too seldom.
+    if clusters is not None and not problem.two_way:
+        # The statistic cannot exceed the number of clusters, so χ² would reject too seldom.
         p_value = betaincc(freedom / 2, (clusters - freedom) / 2, min(statistic / clusters, 1))
 
     return Finding(

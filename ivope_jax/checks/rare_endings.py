@@ -18,19 +18,24 @@ ENOUGH_WITHOUT_ENDING = 100
 @check(Estimates, "evaluate")
 def rare_endings(estimates: Estimates) -> Finding:
     problem, quantities = estimates.problem, estimates.quantities
-    if not (problem.facts.can_end and quantities.looks_ahead) or problem.num_endings >= FEW_ENDINGS:
+    if not (problem.facts.can_end and quantities.looks_ahead):
         return Finding()
-    endings, discount = problem.num_endings, quantities.discount
+    if (endings := (ended := problem.endings).effective) >= FEW_ENDINGS:
+        return Finding()
+    discount = quantities.discount
+    # With weights, n counts rows that weigh what an ending does.
+    size = problem.effective_rows * (endings / ended.weight if endings else 1)
     # One more ending raises each step's chance of one by 1 / n, and forfeits about the value itself.
-    fading = max(1 - discount + discount * endings / problem.num_rows, 1 / problem.num_rows)
+    fading = max(1 - discount + discount * endings / size, 1 / size)
     steps = min(discount / fading, ((quantities.horizon or math.inf) - 1) / 2)
-    if not endings and problem.num_rows >= ENOUGH_WITHOUT_ENDING * steps:
+    if not endings and size >= ENOUGH_WITHOUT_ENDING * steps:
         return Finding()
-    change = np.abs(estimates.value) * steps / problem.num_rows
+    change = np.abs(estimates.value) * steps / size
     bound = LEAST_NOISE / math.sqrt(endings) if endings else LEAST_CHANGE
     if not (rows := (change > bound * estimates.std_error) & estimates.identified).any():
         return Finding()
-    seen = f"only {endings} ending{'s' * (endings > 1)}" if endings else "no ending"
+    seen = f"only {ended.rows:,} ending{'s' * (ended.rows > 1)}" if endings else "no ending"
+    seen += f", worth {endings:.0f} of equal weight" * (round(endings) < ended.rows)
     nearer = " or a shorter horizon" if quantities.horizon else " or a horizon" * problem.method.takes_horizon
     return Finding(
         f"The logs show {seen}, too few for a reliable interval: {estimates.named(rows)} would change much "

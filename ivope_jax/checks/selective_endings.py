@@ -40,7 +40,7 @@ def _endings_are_selective(history: History) -> bool:
     causes = np.hstack([history.contrasts([history.action], 3), history.contrasts(history.moving, 5)])
     columns, weight = (
         history.centred(np.column_stack([history.terminal, causes])),
-        history.count[history.rows],
+        history.mass[history.rows],
     )
     for column in columns.T:
         column -= np.bincount(stratum, weight * column)[stratum] / np.bincount(stratum, weight)[stratum]

@@ -23,8 +23,9 @@ def thin_levels(problem: Problem) -> Finding:
         or np.isinf(first_stage(problem).statistics["joint_f"])
     ):
         return Finding(thin_share=share)
+    where = "weight is in levels worth" if problem.weighted else "rows are in levels of"
     return Finding(
-        f"The instrument has many thin levels: {share:.0%} of the rows are in levels of fewer than "
+        f"The instrument has many thin levels: {share:.0%} of the {where} fewer than "
         f"{THIN_LEVEL} rows. That pulls estimates towards the confounded answer, while their standard "
         f"errors stay small. {either(leave_rows_out(problem), 'merge levels')}",
         thin_share=share,

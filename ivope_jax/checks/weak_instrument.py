@@ -72,7 +72,7 @@ def weak_instrument(estimates: Estimates) -> Finding:
     text = (
         f"The instrument is weak for {estimates.named(rows)}: the first-stage F is "
         f"{'as low as ' * int(rows.sum() > 1)}{np.floor(10 * strength[rows].min()) / 10:.1f}, where "
-        f"{WEAK_F:g} or more is wanted. The estimate and its interval may be far off. "
+        f"{WEAK_F:g} or more is wanted. The estimate and its interval may be far off."
         f"{robust_set_advice(problem)} fit.diagnostics() shows where the instrument is weak."
     )
     if _nudge_moves_actions(problem):
@@ -90,9 +90,11 @@ def weak_instrument(estimates: Estimates) -> Finding:
 
 def robust_set_advice(problem: Problem) -> str:
     """It needs more clusters than moments, of which there may be one for each level and each of two terms."""
+    if problem.two_way:
+        return ""
     clusters = problem.engine.num_clusters or math.inf
     few = clusters < FEW_CLUSTERS or clusters <= 2 * problem.num_levels
-    return f"result.robust_set() allows for a weak instrument{', but may need more clusters' * few}."
+    return f" result.robust_set() allows for a weak instrument{', but may need more clusters' * few}."
 
 
 def fewer_nudge_columns(problem: Problem) -> str:

@@ -14,6 +14,7 @@ from ..data.formulas.choices import Answers
 from ..data.formulas.reading import FormulaLogs
 from ..data.formulas.region import LoggedRegion, sample
 from ..data.formulas.variables import describe_row, take
+from ..data.rows.two_way import variances
 from ..data.tables.columns import Floats
 from .estimates import Estimates, spread_over
 
@@ -161,7 +162,7 @@ def _of_visits(
     )
     visits = visits[: len(going)]
     # Where episodes end, even the number of visits is estimated, and may be lost in its noise.
-    squares = visits**2 / logs.cells.count
+    squares = visits**2 / logs.cells.rows
     noise = np.sqrt(squares[going].sum() * squares[~going].sum() / (squares.sum() or 1))
     if not visits[going].sum() > STANDARD_ERRORS * noise:
         return
@@ -169,9 +170,9 @@ def _of_visits(
 
     def moment(values: Floats) -> tuple[float, float]:
         terms = visits * (values - values.mean())
-        squares = (terms**2 / logs.cells.count[going]).sum()
+        squares = (terms**2 / logs.cells.rows[going]).sum()
         if logs.cluster is not None:
-            squares = max(squares, (np.bincount(logs.cluster[going], terms) ** 2).sum())
+            squares = max(squares, variances(np.bincount(logs.cluster[going], terms)[None], logs.ways)[0])
         return float(visits @ values), float(np.sqrt(squares))
 
     for name, values in moving.items():

@@ -16,7 +16,7 @@ from ..data.arguments import checked_level
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..errors import InputError, listing
-from ..runtime.covariance import covariance
+from ..runtime.covariance import covariance, steady_covariance
 from ..runtime.quantities import Quantities
 from .problem import Names, Problem
 from .residual_tests import ResidualTests, residual_tests
@@ -140,6 +140,15 @@ class Estimates:
         matrix, missing = covariance(self.problem.engine, self.quantities), ~np.isfinite(self.value)
         matrix[missing] = matrix[:, missing] = np.nan
         return matrix
+
+    @cached_property
+    def joint_covariance(self) -> NDArray[np.float64]:
+        """That for statements on all rows at once. Two-way clusters have a floor in every direction."""
+        return (
+            steady_covariance(self.problem.engine, self.quantities)
+            if self.problem.two_way
+            else self.covariance
+        )
 
     @cached_property
     def naive(self) -> "Estimates":

@@ -28,6 +28,7 @@ from ..data.policies.logged import follows_logs, logged_shares, tabulate_logged
 from ..data.policies.policies import policy_tables
 from ..data.policies.start import Subgroup, counted_rows, counts_first_states, is_counted, start_distribution
 from ..data.policies.subgroups import read_subgroup
+from ..data.rows.weights import RowCount
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..errors import InputError
@@ -74,15 +75,15 @@ class FiniteProblem(Problem):
         return self.cells.next_state is not None
 
     @property
-    def num_endings(self) -> int:
-        return round(self.cells.count[self.cells.next_state == np.int32(len(self.cells.states))].sum())
+    def endings(self) -> RowCount:
+        cells = self.cells
+        return RowCount.of(cells.count, cells.weights, cells.next_state == np.int32(len(cells.states)))
 
     @property
     def kept_censored(self) -> int:
         cells = self.cells
-        return (
-            0 if cells.next_state is None else round(cells.count[cells.next_state > len(cells.states)].sum())
-        )
+        censored = slice(0) if cells.next_state is None else cells.next_state > len(cells.states)
+        return RowCount.of(cells.count, cells.weights, censored).rows
 
     @property
     def pair_names(self) -> Names:

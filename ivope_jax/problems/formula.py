@@ -33,6 +33,8 @@ from ..data.matrices.padding import padded, padded_moments, padded_size
 from ..data.policies.costs import Cost
 from ..data.policies.logged import follows_logs
 from ..data.policies.start import counted_rows, counts_first_states, is_counted
+from ..data.rows.two_way import count_clusters
+from ..data.rows.weights import RowCount, for_each_cell
 from ..data.tables.tables import located
 from ..errors import listing
 from ..runtime.engine import Engine
@@ -61,10 +63,10 @@ class FormulaProblem(Problem):
         cells, count, types = logs.cells.frame, logs.cells.count, logs.style.types
         with located("features="):
             # Censored rows take part, since their states are other rows' next states.
-            design = Design.of(specification.features, types, logs.logged.frame, logs.logged.count)
+            design = Design.of(specification.features, types, logs.logged.frame, logs.logged.rows)
             features = design.matrix(cells)
         with located("instrument="):
-            instrument = Design.of(specification.instrument, types, cells, count)
+            instrument = Design.of(specification.instrument, types, cells, logs.cells.rows)
             basis = instrument.matrix(cells) if logs.basis is None else logs.basis
 
         # Exogenous features come first, so that they stay exogenous.
@@ -100,8 +102,8 @@ class FormulaProblem(Problem):
         return self.logs.kept_censored
 
     @property
-    def num_endings(self) -> int:
-        return round(self.logs.cells.count[self.logs.successor < 0].sum()) - self.kept_censored
+    def endings(self) -> RowCount:
+        return self.logs.endings
 
     @property
     def feature_names(self) -> Names:
@@ -134,7 +136,10 @@ class FormulaProblem(Problem):
         cell, matrix = logs.cells.kinds, self.feature_map.design.matrix(logs.cells.frame)
         too_large = self.feature_map.slots is not None and len(cell) * matrix.shape[1] > MOST_DENSE_ENTRIES
         features = layout.to_core(matrix, layout.slots_needed(matrix) if too_large else None)
-        by_row, features = jax.tree.map(lambda leaf: leaf[cell], (summary, features))
+        by_cell = replace(summary, weights=None, ways=None), features
+        by_row, features = jax.tree.map(lambda leaf: leaf[cell], by_cell)
+        weights: Any = for_each_cell(summary.weights, lambda values: values[cell])
+        by_row = replace(by_row, weights=weights and replace(weights, spread=0 * logs.count), ways=logs.ways)
         return replace(by_row, count=logs.count, total=logs.count * logs.reward, ssd=0 * logs.count), features
 
     def require_formula(self, refusal: str) -> "FormulaProblem":
@@ -195,10 +200,10 @@ class FormulaProblem(Problem):
         instrument, features, policy = jax.tree.map(
             lambda leaf: padded(leaf[cells], "edge"), (source.summary.instrument, source.features, policy)
         )
-        count = history.count[rows]
+        count, others = history.mass[rows], (history.unit[rows], history.weights, history.ways)
         if history.nudges:
             instrument = Basis(rows=conditioned_basis(history.nudges.crossed[rows], count)[0])
-        moments = padded_moments(count, count * history.reward[rows], 0 * count, history.unit[rows])
+        moments = padded_moments(count, count * history.reward[rows], 0 * count, *others)
         return RowSummary(instrument=instrument, **moments), features, policy
 
     def first_stage_f(self) -> StrengthTable:
@@ -233,10 +238,10 @@ class FormulaProblem(Problem):
 def per_row_engine(logs: FormulaLogs, features: PerRow, basis: Any, method: Method, ridge: float) -> Engine:
     """Return the engine for the cells, given their features and their instrument in the core's form."""
     followed: Any = None if logs.followed is None else padded(logs.followed)
-    moments = padded_moments(logs.cells.count, logs.total, logs.ssd, logs.cluster)
+    moments = padded_moments(logs.cells.count, logs.total, logs.ssd, logs.cluster, logs.weights, logs.ways)
     summary = RowSummary(instrument=Basis(rows=basis), followed=followed, **moments)
     estimator = Estimator(summary=summary, features=features, ridge=np.float64(ridge), method=method)
-    return Engine(estimator, None if logs.cluster is None else int(logs.cluster.max()) + 1)
+    return Engine(estimator, count_clusters(logs.cluster, logs.ways))
 
 
 def _extent(action: Any) -> str:

@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.statistics.assessment import values_and_scores
+from ..core.summaries.two_way import TwoWay
 from ..data.policies.parametric import unstacked
+from ..data.rows.two_way import variances
 from ..data.tables.columns import Floats
 from ..errors import InputError
 from ..runtime.quantities import Quantities
@@ -64,6 +66,7 @@ class _Watched:
     quantities: Quantities
     value: Floats
     scores: Floats
+    ways: TwoWay | None
 
     @staticmethod
     def of(problem: "SieveProblem", *task: Any) -> "_Watched":
@@ -81,11 +84,11 @@ class _Watched:
         value, scores = (
             np.concatenate([x[:count], x[1:count] - x[np.isfinite(found[0]).argmax()]]) for x in found
         )
-        return _Watched(quantities, value, scores)
+        return _Watched(quantities, value, scores, problem.logs.ways)
 
     def agrees_with(self, larger: "_Watched") -> bool:
-        error = np.linalg.norm(larger.scores, axis=1)
-        of_difference = np.linalg.norm(larger.scores - self.scores, axis=1)
+        error = np.sqrt(variances(larger.scores, self.ways))
+        of_difference = np.sqrt(variances(larger.scores - self.scores, self.ways))
         round_off = 1e-9 * np.nanmax(np.abs(larger.value))
         allowed = np.maximum(LEAST_Z * of_difference, LEAST_SHARE * error) + round_off
         return not (np.isfinite(larger.value) & ~(np.abs(larger.value - self.value) <= allowed)).any()

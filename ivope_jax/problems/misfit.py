@@ -1,5 +1,6 @@
 """The test of a per-row fit's features: its policies' Bellman residuals against a richer instrument."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,8 @@ from ..core.statistics.orthogonality import beyond_instrument, moment_covariance
 from ..core.values.bellman import policy_at
 from ..data.matrices.padding import padded, padded_moments
 from ..data.rows.history import wald_p_value
+from ..data.rows.two_way import count_clusters, ways_of
+from ..data.rows.weights import for_each_cell
 from ..data.tables.columns import Floats
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities
@@ -107,7 +110,9 @@ def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: f
     cells, sampled = _cells(problem.engine)
     engine, weight = _plain_engine(problem.engine, cells, sampled)
     summary = engine.source.summary
-    rows = float((summary.count / np.where(weight > 0, weight, np.inf)).sum())
+    rows, logged = (
+        float((x / np.where(weight > 0, weight, np.inf)).sum()) for x in (summary.count, summary.logged_rows)
+    )
     units, spare_rows = engine.num_clusters or rows, rows - min(problem.rank, len(cells))
     if units < LEAST_CLUSTERS or spare_rows < LEAST_SPARE_ROWS:
         return Misfit(skipped=f"the {'rows' if spare_rows < LEAST_SPARE_ROWS else 'clusters'} are too few")
@@ -121,6 +126,8 @@ def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: f
         variables = engine.run(beyond_instrument, engine.estimator.summary, variables)
 
     groups = [*richer.groups, *[((), slice(size))] * (units >= UNITS_PER_FUNCTION * size)]
+    # The statistic cannot exceed the number of independent units. Two-way clusters have none.
+    bound = math.inf if problem.two_way else engine.num_clusters or logged
     round_off = 1e-20 * (summary.total**2 / np.maximum(summary.count, 1e-300)).sum()
     found, noisy = list[tuple[float, tuple[str, ...]]](), False
     for owner in owners:
@@ -133,7 +140,7 @@ def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: f
         noisy |= bool(sizes.any() or not variables.any())
         left = (sizes > 0) & (np.diag(covariance) > 1e-8 * sizes)
         found += [
-            (wald_p_value(totals[group], covariance[group, group], units, sizes[group]), columns)
+            (wald_p_value(totals[group], covariance[group, group], bound, sizes[group]), columns)
             for columns, group in groups
             if left[group].any()
         ]
@@ -152,7 +159,7 @@ def _cells(engine: Engine) -> tuple[NDArray[np.intp], bool]:
     cells, rng = np.flatnonzero(summary.count), np.random.default_rng(0)
     if len(cells) <= MOST_CELLS:
         return cells, False
-    if engine.num_clusters:
+    if engine.num_clusters and summary.ways is None:
         cluster, order = np.asarray(summary.cluster)[cells], rng.permutation(engine.num_clusters)
         whole = order[np.bincount(cluster)[order].cumsum() <= MOST_CELLS]
         if len(whole) >= ENOUGH_CLUSTERS:
@@ -171,10 +178,14 @@ def _plain_engine(engine: Engine, cells: NDArray[np.intp], sampled: bool) -> tup
     if source.follows_theorem(None) and not source.ridge and not sampled:
         return engine, np.ones(len(summary.count))
     if sampled:
-        cluster: Any = clusters and np.unique(summary.cluster[cells], return_inverse=True)[1].astype(np.int32)
-        moments = padded_moments(summary.count[cells], summary.total[cells], summary.ssd[cells], cluster)
-        summary, features = replace(_at(summary, cells), **moments), _at(features, cells)
-        clusters = clusters and int(cluster.max()) + 1
+        cluster, ways, weights = None, None, for_each_cell(summary.weights, lambda values: values[cells])
+        if clusters:
+            used, codes = np.unique(summary.cluster[cells], return_inverse=True)
+            cluster, ways = codes.astype(np.int32), ways_of(summary.ways, used)
+        count, total, ssd = (moment[cells] for moment in summary.moments)
+        summary, features = _at((replace(summary, weights=None, ways=None), features), cells)
+        summary = replace(summary, **padded_moments(count, total, ssd, cluster, weights, ways))
+        clusters = count_clusters(cluster, ways)
     weight = np.ones(len(summary.count)) if summary.followed is None else summary.followed
     summary = replace(summary.rescaled(weight), followed=None)
     plain = replace(source, summary=summary, features=features, ridge=np.float64(0), method=TWO_STAGE)

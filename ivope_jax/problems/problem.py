@@ -17,6 +17,7 @@ from ..core.summaries.summary import Summary
 from ..data.policies.costs import Cost
 from ..data.rows.facts import Facts
 from ..data.rows.history import History
+from ..data.rows.weights import RowCount
 from ..errors import InputError
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities, looks_ahead
@@ -99,7 +100,20 @@ class Problem(ABC):
 
     @property
     def num_rows(self) -> int:
-        return round(float(self.engine.source.summary.count.sum()))
+        return round(float(self.engine.source.summary.logged_rows.sum()))
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's (Σw)² / Σw², to which the weights add up. Without weights, the number of rows."""
+        return float(self.engine.source.summary.count.sum())
+
+    @property
+    def weighted(self) -> bool:
+        return self.engine.source.summary.weights is not None
+
+    @property
+    def two_way(self) -> bool:
+        return self.engine.source.summary.ways is not None
 
     @property
     def kept_censored(self) -> int:
@@ -160,7 +174,7 @@ class Problem(ABC):
     @cached_property
     def reward_shape(self) -> RewardShape:
         cells, facts = self.gross.engine.source.summary, self.gross.facts
-        return RewardShape.of(cells.count, cells.total, cells.ssd, facts.reward_range, facts.tails)
+        return RewardShape.of(*cells.squared.moments, facts.reward_range, facts.tails)
 
     @cached_property
     def findings(self) -> dict[str, Any]:
@@ -243,8 +257,8 @@ class Problem(ABC):
 
     @property
     @abstractmethod
-    def num_endings(self) -> int:
-        """The number of terminal rows, if there are next states."""
+    def endings(self) -> RowCount:
+        """The terminal rows, if there are next states."""
 
     @property
     @abstractmethod

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..core.statistics.orthogonality import residual_moments
 from ..data.rows.history import wald_p_value
+from ..data.rows.two_way import variance_for_test
 from ..runtime import programs
 from ..runtime.programs import Tuning
 
@@ -54,18 +55,19 @@ def residual_tests(problem: "Problem", discount: float) -> ResidualTests:
     action, state, periods, _ = np.split(
         np.arange(len(sums)), np.cumsum([group.shape[1] for group in groups])
     )
+    squared = np.ones(len(history.rows)) if history.weight is None else history.weight[history.rows] ** 2
     # Rewards that the fit explains exactly leave residuals that are only round-off.
-    sizes = np.where(sizes > 1e-20 * (history.reward[history.rows] ** 2).sum(), sizes, 0)
+    sizes = np.where(sizes > 1e-20 * (history.reward[history.rows] ** 2 @ squared), sizes, 0)
+    squares, units = variance_for_test(sums, history.ways)
 
     def p_value(chosen: NDArray[np.intp]) -> float:
-        units = int(sums.any(axis=0).sum())
         return (
-            wald_p_value(sums[chosen].sum(axis=1), sums[chosen] @ sums[chosen].T, units, sizes[chosen])
+            wald_p_value(sums[chosen].sum(axis=1), squares[np.ix_(chosen, chosen)], units, sizes[chosen])
             if len(chosen)
             else 1.0
         )
 
-    spread = (sums**2).sum(axis=1)
+    spread = np.diag(squares)
     z = np.abs(sums.sum(axis=1)) / np.sqrt(np.where((spread > 1e-8 * sizes) & (sizes > 0), spread, np.inf))
     return ResidualTests(
         past=p_value(np.append(action, state)),

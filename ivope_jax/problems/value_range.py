@@ -60,6 +60,8 @@ class StepRewards:
 def _reward_range(cells: Cells, chosen: NDArray[np.bool_]) -> Range:
     # No reward lies further from its cell's mean than the root of the sum of squared deviations.
     mean, reach = cells.mean[chosen], np.sqrt(cells.ssd[chosen])
+    if cells.weights is not None:  # But a light row can lie anywhere.
+        reach = np.where(reach > 0, np.inf, 0)
     return max((mean - reach).min(), cells.facts.reward_range[0]), min(
         (mean + reach).max(), cells.facts.reward_range[1]
     )

@@ -1,9 +1,12 @@
 """The covariance of all the rows of an evaluation, in bounded memory."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.summaries.two_way import TwoWay, repaired
+from ..core.summaries.two_way import TwoWay, repaired, steadied
 from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_length
 from ..errors import InputError
 from .engine import Engine
@@ -16,6 +19,32 @@ MOST_JOINT_ROWS = 2**14
 
 
 def covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
+    """Return the covariance. That of two-way clusters is `repaired`."""
+    ways, variances = engine.source.summary.ways, np.empty(len(quantities))
+    if ways is None:
+        return _products(engine, quantities)
+
+    def by_ways(rows: slice, scores: Any) -> tuple[Any, Any]:
+        left, right, variances[rows] = engine.run(TwoWay.factors, ways, scores)
+        return left, right
+
+    matrix = engine.run(repaired, _products(engine, quantities, by_ways), variances)
+    return (matrix + matrix.T) / 2
+
+
+def steady_covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
+    """Return the `steadied` covariance of two-way clusters. It is zero for rows with no value."""
+
+    def both_ways(rows: slice, scores: Any) -> tuple[Any, Any]:
+        left, right, _ = engine.run(TwoWay.factors, engine.source.summary.ways, scores)
+        return left, (left + right) / 2
+
+    return engine.run(steadied, _products(engine, quantities, both_ways), _products(engine, quantities))
+
+
+def _products(
+    engine: Engine, quantities: Quantities, from_scores: Callable[[slice, Any], Any] | None = None
+) -> NDArray[np.float64]:
     """Return the symmetric part of L Rᵀ, for factors that are built a block of rows at a time."""
     if len(quantities) > MOST_JOINT_ROWS:
         raise InputError(
@@ -43,13 +72,8 @@ def covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
         added[:, : starts.shared] += left
         return added, added
 
-    ways, variances = engine.source.summary.ways, np.empty(len(quantities))
-
     def factors(rows: slice) -> tuple[NDArray[np.float64], ...]:
-        left, right = with_starts(rows)
-        if ways is not None:
-            left, right, variances[rows] = engine.run(TwoWay.factors, ways, left)
-        return left, right
+        return with_starts(rows) if from_scores is None else from_scores(rows, with_starts(rows)[0])
 
     entries = (4 * on_grid if on_grid else engine.score_entries) + (starts.num_units if starts else 0)
     length = max(BLOCK_ENTRIES // entries, 1)
@@ -62,5 +86,4 @@ def covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
             other_left, other_right = factors(columns)
             matrix[rows, columns] = left @ other_right.T
             matrix[columns, rows] = matrix[rows, columns].T if left is right else other_left @ right.T
-    matrix = matrix if ways is None else engine.run(repaired, matrix, variances)
     return (matrix + matrix.T) / 2

@@ -63,7 +63,8 @@ class Engine:
 
     Attributes:
         source: The estimator with NumPy leaves.
-        num_clusters: The number of clusters in use, or None for independent rows.
+        num_clusters: The number of clusters in use, or None for independent rows. Of two ways it is that in
+            the way which has fewer, and so no bound on the summary's codes.
         mesh: Devices along one axis, over which batches are split.
     """
 

@@ -24,6 +24,7 @@ class CanonicalForm:
         columns: By cell, with mean square one over the rows and uncorrelated: the least-squares residual of
             the reward, the regressor that carries the target, and the other regressors.
         ssd: The spread of the first column within each cell.
+        shift: As in `Regression`, and so `squared_ssd`, in the units of the first column.
         rotation: Turns the basis into instruments whose sums of squares are one, and which are uncorrelated.
         sums: The instruments' products with the columns.
         partialled: Exogenous regressors, scaled like the columns, that all of the above are orthogonal to.
@@ -32,6 +33,8 @@ class CanonicalForm:
     regression: Regression
     columns: Floats
     ssd: Floats
+    shift: Floats
+    squared_ssd: Floats
     rotation: Any
     sums: Floats
     partialled: Floats
@@ -41,6 +44,14 @@ class CanonicalForm:
     @property
     def num_rows(self) -> float:
         return float(self.regression.count.sum())
+
+    @cached_property
+    def squared(self) -> tuple[Floats, Floats, Floats]:
+        """The columns, count and ssd under the squares of the sampling weights."""
+        columns = self.columns
+        if self.shift.any():
+            columns = np.column_stack([columns[:, 0] + self.shift, columns[:, 1:]])
+        return columns, self.regression.squared_count, self.squared_ssd
 
     @property
     def degrees_of_freedom(self) -> int:
@@ -129,7 +140,8 @@ def canonical_form(regression: Regression, partial_out: bool) -> CanonicalForm |
         step = (count * residual) @ regressors / count.sum()
         residual, fitted = residual - regressors @ step, fitted + step
     # Rewards that are fitted exactly are given a noise just above round-off.
-    ssd = regression.ssd + count * (1e-11 * (np.abs(regression.mean).max() or 1)) ** 2
+    least = (1e-11 * (np.abs(regression.mean).max() or 1)) ** 2
+    ssd = regression.ssd + count * least
     noise = math.sqrt((count @ residual**2 + ssd.sum()) / count.sum())
 
     sums = rotation.T @ (basis.T @ (count[:, None] * regressors))
@@ -152,6 +164,8 @@ def canonical_form(regression: Regression, partial_out: bool) -> CanonicalForm |
         regression=regression,
         columns=columns,
         ssd=ssd / noise**2,
+        shift=regression.shift / noise,
+        squared_ssd=(regression.squared_ssd + regression.squared_count * least) / noise**2,
         rotation=rotation,
         sums=rotation.T @ (basis.T @ (count[:, None] * columns)),
         partialled=regressors @ partialled,

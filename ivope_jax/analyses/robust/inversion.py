@@ -59,7 +59,7 @@ def _has_rare_rewards(regression: Regression) -> bool:
     spread = (count @ (means - mean) ** 2 + ssd.sum()) / count.sum()
     # For events of chance p, the mean is √p standard deviations from the usual reward.
     chance = min(mean - low, high - mean) ** 2 / spread if spread > 1e-24 * (high - low) ** 2 else 0
-    return bool(chance < 0.25 and chance * np.bincount(pool, count).min() < LEAST_EXPECTED_EVENTS)
+    return bool(chance < 0.25 and chance * regression.effective_rows(pool).min() < LEAST_EXPECTED_EVENTS)
 
 
 def _classical(form: CanonicalForm, level: float, note: Note) -> Pieces:

@@ -30,6 +30,8 @@ class Regression:
     """The occupied cells, repeated for each equation.
 
     Attributes:
+        weight: The sampling weight of each cell's typical row, by which rows count in the three moments.
+        shift: The mean reward under w² less `mean`, and `squared_ssd` the squared deviations under w².
         basis: Ψ, as a sparse matrix.
         level: The column of Ψ that each cell is in, if Ψ holds dummies.
         pool: Codes of cells whose noise is probably alike: the state, if every level lies within one.
@@ -40,6 +42,9 @@ class Regression:
     count: Floats
     mean: Floats
     ssd: Floats
+    weight: Floats
+    shift: Floats
+    squared_ssd: Floats
     regressors: Floats
     target: Floats
     basis: Any
@@ -48,6 +53,15 @@ class Regression:
     cluster: NDArray[np.intp] | None
     reward_range: tuple[float, float]
     equations: int
+
+    @property
+    def squared_count(self) -> Floats:
+        return self.count * self.weight
+
+    def effective_rows(self, codes: NDArray[Any]) -> Floats:
+        """Return how many rows of equal weight have each code, given for the first cells."""
+        count, squares = (np.bincount(codes, x[: len(codes)]) for x in (self.count, self.squared_count))
+        return count * (count / squares)
 
     @property
     def cells(self) -> int:
@@ -118,13 +132,18 @@ def regression_of(
     def repeated(codes: NDArray[np.intp]) -> NDArray[np.intp]:
         return (codes + (codes.max() + 1) * np.arange(equations)[:, None]).ravel()
 
-    count, total, ssd = (np.ravel(part)[places] for part in (summary.count, summary.total, summary.ssd))
+    zero = np.zeros_like(summary.count)
+    parts = (*summary.moments, zero + summary.row_weight, summary.shifted(zero, 1), summary.squared.ssd)
+    count, total, ssd, weight, shift, squared_ssd = (np.ravel(part)[places] for part in parts)
     differences = (0, (equations - 1) * len(count))
     cluster = None if summary.cluster is None else _renumbered(np.asarray(summary.cluster)[places])
     return Regression(
         count=np.tile(count, equations),
         mean=np.pad(total / count, differences),
         ssd=np.pad(ssd, differences),
+        weight=np.tile(weight, equations),
+        shift=np.pad(shift, differences),
+        squared_ssd=np.pad(squared_ssd, differences),
         regressors=np.block([[share * x for share, x in zip(row, blocks, strict=True)] for row in mixtures]),
         target=targets[used],
         basis=block_diag([basis] * equations, format="csr"),

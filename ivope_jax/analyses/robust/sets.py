@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ...core.uncertainty.resampling import require_one_way
 from ...data.arguments import checked_level
 from ...errors import InputError, listing, warn
 from ...problems.estimates import Estimates
@@ -89,6 +90,12 @@ def _checked(estimates: Estimates, level: Any, homoskedastic: Any) -> float:
     level = checked_level(level)
     if not isinstance(homoskedastic, bool | np.bool_):
         raise InputError(f"homoskedastic must be True or False; got {homoskedastic!r}.")
+    require_one_way(estimates.problem.engine.source.summary, "A robust set")
+    if homoskedastic and estimates.problem.weighted:
+        raise InputError(
+            "The classical Anderson-Rubin set does not cover weight=, which makes the rows' noise unequal. "
+            "Leave out homoskedastic=True."
+        )
     if homoskedastic and not _is_one_regression(estimates):
         cause = (
             "a horizon above 1, where every step has coefficients of its own"

@@ -4,6 +4,8 @@ Each moment is weighed by its own squared residuals. That fails where residuals 
 level that happens to miss the rare large rewards has both a large mean and a small variance. With skewness
 κ and n rows its term in the statistic averages 1 + 2κ²/n, and not 1. So every level is lent 1 + 3κ² rows of
 its pool's variance, though never more rows than it has.
+
+With sampling weights the moments are sums under w, and their variances sums under w².
 """
 
 from collections.abc import Iterator
@@ -102,7 +104,7 @@ def _mean_squares(columns: Floats, count: Floats, ssd: Floats, codes: NDArray[np
 
 
 def _pool_variances(form: CanonicalForm) -> Floats:
-    return _mean_squares(form.columns, form.regression.count, form.ssd, form.regression.pool)
+    return _mean_squares(*form.squared, form.regression.pool)
 
 
 def _symmetric(spread: Floats) -> Floats:
@@ -115,14 +117,16 @@ def level_moments(form: CanonicalForm) -> tuple[Floats, Floats]:
     """Return the sums and the spread of moments in a block for each level."""
     regression, first = form.regression, slice(form.regression.cells)
     assert regression.level is not None
-    count, level, equations = regression.count[first], regression.level[first], regression.equations
-    side_by_side = np.hstack(np.split(form.columns, equations))
+    (columns, count, ssd), level, equations = form.squared, regression.level[first], regression.equations
+    side_by_side = np.hstack(np.split(columns, equations))
     shape = (-1, *(equations, form.sums.shape[1]) * 2)
-    spread = _mean_squares(side_by_side, count, form.ssd[first], level).reshape(shape)
+    spread = _mean_squares(side_by_side, count[first], ssd[first], level).reshape(shape)
     lent_rows, variances = _lent_rows(form), _pool_variances(form)
     for equation, owner in enumerate(np.split(owners(regression), equations)):
-        share = np.minimum(lent_rows[owner] / np.bincount(level, count), 1)
+        share = np.minimum(lent_rows[owner] / regression.effective_rows(level), 1)
         spread[:, equation, :, equation] += share[:, None, None] * variances[owner]
+    weight = np.bincount(level, count[first]) / np.bincount(level, regression.count[first])
+    spread *= weight.reshape(-1, 1, 1, 1, 1)
     return np.stack(np.split(form.sums, equations), axis=1), _symmetric(spread)
 
 
@@ -153,7 +157,7 @@ def _instrument_squares(form: CanonicalForm, weight: Floats, cells: Any = slice(
 
 
 def _leverage(form: CanonicalForm) -> Floats:
-    """Return a row's weight in its own first stage, which is one over the number of rows in its level."""
+    """Return the part that a row of weight one has in its own first stage."""
     regression = form.regression
     if regression.level is not None:
         return 1 / np.bincount(regression.level, regression.count)[regression.level]
@@ -166,7 +170,8 @@ def absorbed(form: CanonicalForm) -> Floats:
     """Return the variance that the partialled columns take out of the moments, if all noise is one."""
     count, cluster = form.regression.count, form.regression.cluster
     if cluster is None or not form.partialled.shape[1]:
-        return _instrument_squares(form, count * (form.partialled**2).sum(axis=1)) / form.num_rows
+        own = form.regression.squared_count * (form.partialled**2).sum(axis=1)
+        return _instrument_squares(form, own) / form.num_rows
     parts = _unit_sums(form, cluster, count, form.partialled)
     return sum((np.tensordot(part, part, ((0, 2), (0, 2))) for part in parts), np.zeros(())) / form.num_rows
 
@@ -181,21 +186,22 @@ def refuse_large_joint(form: CanonicalForm) -> None:
 def joint_moments(form: CanonicalForm, lost: Floats) -> tuple[Floats, Floats]:
     """Return the sums and the spread of moments in one block, making up for the variance that is `lost`."""
     count, cluster, pool = form.regression.count, form.regression.cluster, form.regression.pool
+    (shifted, squares, ssd), row_weight = form.squared, form.regression.weight
     own_cell = np.arange(len(count)) % form.regression.cells
-    units, weight = (own_cell, np.sqrt(count)) if cluster is None else (cluster, count)
+    terms = (own_cell, np.sqrt(squares), shifted) if cluster is None else (cluster, count, form.columns)
     flat = np.zeros((form.sums.size, form.sums.size))
-    for part in _unit_sums(form, units, weight, form.columns):
+    for part in _unit_sums(form, *terms):
         scores = part.reshape(len(part), -1)
         flat += scores.T @ scores
     spread = flat.reshape(form.sums.shape * 2)
     if cluster is None:
-        spread[:, 0, :, 0] += _instrument_squares(form, form.ssd)
+        spread[:, 0, :, 0] += _instrument_squares(form, ssd)
 
-    lent = count * np.minimum(_lent_rows(form)[pool] * _leverage(form), 1)
+    lent = squares * np.minimum(_lent_rows(form)[pool] * row_weight * _leverage(form), 1)
     lost = lost * form.num_rows / max(form.num_rows - form.partialled.shape[1], 1)
 
     def share(cells: NDArray[np.intp]) -> Floats:
-        within = _instrument_squares(form, count, cells)
+        within = _instrument_squares(form, count * np.sqrt(row_weight), cells)
         return _instrument_squares(form, lent, cells) + within @ lost @ within
 
     spread += np.tensordot(list(map(share, _members(pool))), _pool_variances(form), (0, 0)).swapaxes(1, 2)

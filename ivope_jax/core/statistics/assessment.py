@@ -141,7 +141,7 @@ def read_influences(
 def rows_dropped(estimator: Estimator) -> Array | None:
     """Count the rows that the method cannot use; None if it always uses all."""
     used = estimator.method.rows_used(estimator.summary, estimator.features)
-    return None if used is None else estimator.summary.num_rows - used.num_rows
+    return None if used is None else estimator.summary.logged_rows.sum() - used.logged_rows.sum()
 
 
 def identified_pairs(summary: FiniteSummary, model: Any) -> tuple[Bool[Array, "S A"], Bool[Array, "S A"]]:

@@ -66,7 +66,7 @@ def moment_covariance(
     if summary.cluster is None:
         covariance = matmul(net * squares[None, :], net.T)
     else:
-        covariance = summary.products(jax.vmap(summary.by_cluster)(terms))
+        covariance = summary.over_pairs(lambda way: way.products(jax.vmap(way.by_cluster)(terms)))
     return terms.sum(axis=1), covariance, matmul(variables**2, squares)
 
 

@@ -20,7 +20,7 @@ from ..numerics.arithmetic import divide, matmul, safe_sqrt, segment_sum
 from ..numerics.matrices import Matrix, one_hot_rows
 from ..numerics.records import record, static
 from .dynamics import Dynamics
-from .two_way import TwoWay
+from .two_way import TwoWay, steadied
 from .weights import Weights
 
 
@@ -91,7 +91,14 @@ class Summary(ABC):
     @property
     def effective_rows(self) -> Array:
         """How many rows of equal weight each cell is worth, (Σw)² / Σw²."""
-        return self.count / self.row_weight
+        return self.count if self.weights is None else self.count / self.row_weight
+
+    @property
+    def logged_rows(self) -> Array:
+        """How many rows each cell holds, whatever they weigh. Failing that, how many they are worth."""
+        if self.weights is None or self.weights.rows is None:
+            return self.effective_rows
+        return self.count * self.weights.rows
 
     @property
     def squared(self) -> Self:
@@ -173,8 +180,9 @@ class Summary(ABC):
         return [(1, way) for way in self.each_way()] + crossed
 
     def over_pairs(self, function: Callable[[Self], Array]) -> Array:
-        """Return a sum over the pairs of rows that share a cluster, given that sum for one-way logs."""
-        return sum((sign * function(way) for sign, way in self.signed_ways()), jnp.zeros(()))
+        """Return the covariance of some moments under test, given it for one-way logs."""
+        first, *others = (function(way) for _, way in self.signed_ways())
+        return steadied(first + others[0], others[1]) if others else first
 
     def residuals(self, weights: Array, fitted: Array, next_values: Array) -> Array:
         """Return Σ weight × (r + V(s') − fitted) at each cell's mean reward, over the terms on axis 0."""

@@ -46,6 +46,25 @@ class TwoWay:
         left, right, variances = self.factors(scores)
         return repaired(matmul(left, right.T), variances)
 
+    def steady_covariance(self, scores: Float[Array, "P units"]) -> Float[Array, "P P"]:
+        ways = jnp.hstack(jax.vmap(self.totals)(scores))
+        return steadied(matmul(ways, ways.T), matmul(scores, scores.T))
+
+
+def steadied(both: Float[Array, "P P"], crossed: Float[Array, "P P"]) -> Float[Array, "P P"]:
+    """Return the two ways' covariances less the crossing's, and in no direction less than half of `both`.
+
+    A test of several sums seeks out the direction of least variance, which chance can take to zero.
+    """
+    size = safe_sqrt(jnp.nan_to_num(jnp.diagonal(both)))
+    both, crossed = (divide(jnp.nan_to_num(matrix), jnp.outer(size, size)) for matrix in (both, crossed))
+    spread, axes = lapack.eigh(both)
+    root = safe_sqrt(jnp.where(spread > 1e-13 * spread[-1], spread, 0))[None, :]
+    whitener = divide(axes, root)
+    shared, turn = lapack.eigh(matmul(whitener.T, matmul(crossed, whitener)))
+    factor = size[:, None] * matmul(axes * root, turn)
+    return matmul(factor * jnp.clip(1 - shared, LEAST_SHARE, 1)[None, :], factor.T)
+
 
 def repaired(covariance: Float[Array, "P P"], variances: Float[Array, " P"]) -> Float[Array, "P P"]:
     """Return a positive semi-definite matrix with these variances: the same one, if it is such already."""

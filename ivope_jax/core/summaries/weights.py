@@ -26,12 +26,14 @@ class Weights:
         shift: The mean reward under w², less that under w.
         spread: The rewards' squared deviations under w², over Σw.
         unit: What a weight of one was before that scaling, so that summaries can still be merged.
+        rows: The number of logged rows over Σw, where that is known. Only reports read it.
     """
 
     typical: Array
     shift: Array
     spread: Array
     unit: Array
+    rows: Array | None = None
 
     def squared(self, count: Array, total: Array) -> Moments:
         """Return the moments under w², given those under w."""

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..rows.roles import Lag, names_in
+from ..rows.weights import ratio
 from ..tables.coding import Coded, rank
-from .cell_table import VERSION
+from .cell_table import PLAIN, WEIGHTED
 from .options import Options
 from .schema import schema_columns
 from .tally import Tally
+from .weight_columns import weight_columns
 
 _ANSWERS = {True: "yes", False: "no", None: "unknown"}
 
@@ -31,10 +33,13 @@ def cell_columns(tally: Tally, options: Options) -> dict[str, Any]:
             following = replace(following, labels=np.zeros(1, np.int64))
         columns |= _parts(following, _names("next_state", options.state), listed)
         columns["terminal"] = following.codes == following.ended
-    columns["count"] = tally.count.astype(np.int64)
-    columns |= {"reward_mean": tally.mean, "reward_variance": tally.ssd / np.maximum(tally.count, 1)}
+    columns["count"] = tally.rows.astype(np.int64)
+    columns |= {"reward_mean": tally.mean, "reward_variance": ratio(tally.ssd, tally.count)}
     if tally.first is not None:
-        columns["first_rows"] = tally.first.astype(np.int64)
+        columns["first_rows"] = (tally.weighing.first_rows if tally.weighing else tally.first).astype(
+            np.int64
+        )
+    columns |= weight_columns(tally)
     columns["incomplete_rows"] = np.where(np.arange(size) == 0, facts.incomplete, 0)
     by_episode = options.cluster_column == options.episode and options.cluster_buckets is None
     settings = {
@@ -46,7 +51,7 @@ def cell_columns(tally: Tally, options: Options) -> dict[str, Any]:
         "cluster_is_episode": True if by_episode and tally.first is not None else None,
         "cluster_buckets": options.cluster_buckets,
         "censored": options.censored,
-        "cells_version": VERSION,
+        "cells_version": WEIGHTED if tally.weighing else PLAIN,
     }
     columns |= positions | {name: np.full(size, x) for name, x in settings.items() if x is not None}
     return columns | schema_columns(options, tally.settled_orders, size)
@@ -85,7 +90,10 @@ def _with_declared(tally: Tally, options: Options) -> tuple[Tally, dict[str, Any
     roles = [role for role in ("state", "action") if getattr(options, f"{role}s") is not None]
     cells, sizes = len(tally.count), [len(tally.keys[role].labels) for role in roles]
     tally = tally.take(np.concatenate([np.arange(cells), np.zeros(sum(sizes), int)]))
-    for moment in (tally.count, tally.ssd, *([] if tally.first is None else [tally.first])):
+    firsts = (
+        [] if tally.first is None else [tally.first, *([tally.weighing.first_rows] if tally.weighing else [])]
+    )
+    for moment in (tally.count, tally.rows, tally.ssd, *firsts):
         moment[cells:] = 0
     positions = {f"{role}_position": np.zeros(len(tally.count), np.int64) for role in roles}
     for role, size in zip(roles, sizes, strict=True):

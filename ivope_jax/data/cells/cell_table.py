@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,19 +18,21 @@ from ..rows.screening import Pooled
 from ..tables.coding import crossed_labels, objects
 from ..tables.columns import Floats, read_counts, read_flags, read_labels, read_numbers
 from ..tables.tables import Table, collected, located, require_columns
-from . import schema
+from . import schema, weight_columns
 from .cells import Cells
 from .finishing import finish
 from .options import Options
 from .reading import tally_table
 
-VERSION = 1
+# The versions. A table has the second only if it has weights.
+PLAIN, WEIGHTED = 1, 2
 _REQUIRED = ("cells_version", "count", "reward_mean", "reward_variance")
 _OPTIONAL = (
     *("state", "next_state", "instrument", "crossed", "terminal", "cluster", "cluster_buckets", "first_rows"),
     *("reward_min", "reward_max", "censored", "incomplete_rows", "instrument_fixed", "cut_off"),
     *("state_position", "action_position", "cluster_is_episode", schema.COLUMN),
 )
+_OF_WEIGHTS = (*weight_columns.REQUIRED, *weight_columns.OF_FIRST_ROWS, weight_columns.WEIGHTLESS)
 _NO_LABEL = 0
 _PART = re.compile(r"(state|next_state|instrument|action)_(\d+)(?:_lagged)?")
 
@@ -60,18 +63,25 @@ def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, cens
     pooled = Pooled(
         mean=mean, variance=variance, bounds=(low, high), first=first, lagged=lagged, remedy=remedy
     )
+    if options.weight is not None:
+        weighing, first_weight = weight_columns.read_weighing(partial(_numbers, cells), cells.names)
+        pooled = replace(pooled, weighing=weighing, first=first_weight)
     own = {"state": () if bandit else names_in(options.state), "action": names_in(options.action)}
     names, orders = schema.read_schema(cells, own)
     with located("In the cell table"):
         tally = tally_table(cells, options, pooled=pooled)
 
     fixed = set(_values(cells, "instrument_fixed")) - {"unknown"}
-    incomplete = (
-        _numbers(cells, "incomplete_rows", read_counts).sum() if "incomplete_rows" in cells.names else 0
+    incomplete, weightless = (
+        int(_numbers(cells, name, read_counts).sum()) if name in cells.names else 0
+        for name in ("incomplete_rows", weight_columns.WEIGHTLESS)
     )
     facts = replace(
         tally.facts,
-        incomplete=int(incomplete),
+        incomplete=incomplete,
+        # The table does not say what they weighed.
+        incomplete_weight=incomplete * tally.count.sum() / max(tally.rows.sum(), 1),
+        weightless=tally.facts.weightless + weightless,
         in_episodes="instrument_fixed" in cells.names,
         instrument_fixed=fixed == {"yes"} if fixed else None,
         cut_off=any(_values(cells, "cut_off")),
@@ -116,21 +126,18 @@ def _known_columns(table: Table) -> Table:
             "This is not a cell table: it has no column 'cells_version'. Make one with iv.summarize or its "
             "SQL, or pass logged rows to iv.fit."
         )
+    weighted = _version(table.column(table.names[spelt.index("cells_version")])) == WEIGHTED
     known = {
         lower: name
         for lower, name in zip(spelt, table.names, strict=True)
-        if lower in (*_REQUIRED, *_OPTIONAL, "action") or _PART.fullmatch(lower)
+        if lower in (*_REQUIRED, *_OPTIONAL, "action", *_OF_WEIGHTS * weighted) or _PART.fullmatch(lower)
     }
     require_columns(known, spelt)
     columns = table.columns(known.values())
     cells = Table({lower: columns[name] for lower, name in known.items()}, tuple(known))
-    if not len(cells.column("cells_version")):
-        raise InputError("The cell table is empty.")
-    if unknown := [version for version in _values(cells, "cells_version") if version != VERSION]:
-        raise InputError(
-            f"The cell table has cells_version {listing(unknown)}, and this release reads version {VERSION}. "
-            "Upgrade ivope_jax."
-        )
+    if weighted:  # A light row can lie any distance from its cell's mean, so the variances give no bounds.
+        of_first_rows = weight_columns.OF_FIRST_ROWS * ("first_rows" in known)
+        require_columns((*weight_columns.REQUIRED, *of_first_rows, "reward_min", "reward_max"), spelt)
     require_columns(_REQUIRED + (() if "action_1" in known else ("action",)), spelt)
     for name in set(spelt) - set(known):
         if close := get_close_matches(name, sorted(set(_OPTIONAL) - set(known)), n=1, cutoff=0.8):
@@ -138,6 +145,23 @@ def _known_columns(table: Table) -> Table:
                 f"The cell table's column {name!r} has no role. Rename it {close[0]!r}, or drop it."
             )
     return cells
+
+
+def _version(column: Any) -> int:
+    if not len(column):
+        raise InputError("The cell table is empty.")
+    versions = _values(Table({"cells_version": column}, ("cells_version",)), "cells_version")
+    if unknown := [version for version in versions if version not in (PLAIN, WEIGHTED)]:
+        raise InputError(
+            f"The cell table has cells_version {listing(unknown)}, and this release reads versions {PLAIN} "
+            f"and {WEIGHTED}. Upgrade ivope_jax."
+        )
+    if len(versions) > 1:
+        raise InputError(
+            f"The cell table joins parts with weights (cells_version {WEIGHTED}) to parts without ({PLAIN}), "
+            "and nothing says how they compare. Summarise every part with weight=, on one scale."
+        )
+    return versions[0]
 
 
 def _roles(cells: Table) -> tuple[Table, Options]:
@@ -165,6 +189,7 @@ def _roles(cells: Table) -> tuple[Table, Options]:
         action="action" if "action" in cells.names else _columns_of(cells, "action"),
         reward="reward_mean",
         count="count",
+        weight=weight_columns.WEIGHT if weight_columns.WEIGHT in cells.names else None,
         terminal="terminal" if "terminal" in cells.names else None,
         cluster="cluster" if "cluster" in cells.names else None,
     )

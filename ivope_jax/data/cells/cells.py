@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.summaries.two_way import TwoWay
+from ...core.summaries.weights import Weights
 from ..rows.facts import Facts
 from ..rows.history import History
 from ..rows.start_rows import StartRows
@@ -31,10 +33,13 @@ class Cells:
         crossed: Whether the instrument is the pair (state, level).
         next_state: With S states, S marks an ending and S + 1 a censored row that was kept.
             None if the logs say nothing of what followed a row.
-        cluster: Codes below `num_clusters`, each in use. None for independent rows.
+        cluster: Codes without gaps. None for independent rows.
+        num_clusters: Their number or, of two ways, that in the way which has fewer.
         count: Rows in the cell, at least one.
         mean: Their mean reward.
         ssd: The sum of their rewards' squared deviations from that mean.
+        weights: None if all rows weigh the same. Otherwise each counts by its weight, here and below.
+        ways: For two-way clusters, whose crossing is then `cluster`.
         logged_states: Rows in each state, counted before censoring.
         first_states: Episodes that begin in each state, counted before censoring. None without episodes.
         start_rows: The cells before censoring, whose states are `start_row_state`.
@@ -59,6 +64,8 @@ class Cells:
     count: NDArray[np.float64]
     mean: NDArray[np.float64]
     ssd: NDArray[np.float64]
+    weights: Weights | None
+    ways: TwoWay | None
     logged_states: NDArray[np.float64]
     first_states: NDArray[np.float64] | None
     start_rows: StartRows

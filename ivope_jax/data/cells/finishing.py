@@ -9,8 +9,9 @@ from ...errors import InputError, listing
 from ..rows.keys import key_texts
 from ..rows.roles import names_in
 from ..rows.start_rows import StartRows, clusters_in_fit_first
+from ..rows.two_way import count_clusters, crossing
+from ..rows.weights import RowCount, ratio
 from ..tables.coding import Coded, align, objects
-from ..tables.grouping import group
 from ..tables.labels import lookalikes
 from ..tables.orders import joint_order
 from . import limits
@@ -22,21 +23,31 @@ from .tally import Tally
 def finish(tally: Tally, options: Options) -> Cells:
     """Turn the tally of all the logs into cells."""
     tally = settle_labels(tally, options)
-    state = tally.keys["state"]
+    following, ways = tally.keys.get("next_state"), None
+    censored = following.missing() if options.censored == "drop" and following else None
+    kept: Any = slice(None) if censored is None else ~censored
+    tally = _scaled(tally, kept)
+    state, cluster = tally.keys["state"], tally.keys.get("cluster")
     logged_states = np.bincount(state.codes, tally.count, len(state.labels))
     first_states = None if tally.first is None else np.bincount(state.codes, tally.first, len(state.labels))
 
-    every, cluster = tally, tally.keys.get("cluster")
-    following, dropped, place = tally.keys.get("next_state"), 0, cluster.codes if cluster else None
-    if options.censored == "drop" and following and (censored := following.missing()) is not None:
-        dropped, tally = int(tally.count[censored].sum()), tally.take(~censored)
-        place = clusters_in_fit_first(cluster, ~censored) if cluster else None
+    if cluster and "second_cluster" in tally.keys:
+        cluster, ways = crossing(cluster, tally.keys["second_cluster"])
+        tally = replace(tally, keys={**tally.keys, "cluster": cluster})
+    every, place = tally, cluster.codes if cluster else None
+    dropped = RowCount.of(tally.count, tally.weights, slice(0) if censored is None else censored)
+    if censored is not None:
+        tally = tally.take(kept)
+        place, ways = clusters_in_fit_first(cluster, ways, kept) if cluster else (None, None)
         shrunk = {role: key.compact() for role, key in tally.keys.items() if role in ("cluster", "level")}
         tally = replace(tally, keys={**tally.keys, **shrunk})
 
-    keys = tally.keys
-    num_clusters = len(keys["cluster"].labels) if "cluster" in keys else 0
-    any_ending = bool(dropped and following and (following.codes == following.ended).any())
+    keys, weights = tally.keys, tally.weights
+    if weights and not cluster:  # Weights tie the start's error to the fit's, whatever the instrument.
+        place = np.full(len(every.count), -1)
+        place[kept] = np.arange(len(tally.count))
+    num_clusters = count_clusters(keys["cluster"].codes if cluster and len(tally.count) else None, ways) or 0
+    any_ending = bool(dropped.rows and following and (following.codes == following.ended).any())
     facts = tally.facts.settled(
         options, kept=len(tally.count), dropped=dropped, any_ending=any_ending, clusters=num_clusters
     )
@@ -54,12 +65,14 @@ def finish(tally: Tally, options: Options) -> Cells:
         next_state=codes.get("next_state"),
         cluster=codes.get("cluster"),
         num_clusters=num_clusters,
-        count=tally.count,
+        count=tally.count if weights else tally.rows,
         mean=tally.mean,
         ssd=tally.ssd,
+        weights=weights,
+        ways=ways,
         logged_states=logged_states.astype(np.float64),
         first_states=None if first_states is None else first_states.astype(np.float64),
-        start_rows=StartRows(count=every.count, first=every.first, place=place),
+        start_rows=_start_rows(every, place),
         start_row_state=state.codes,
         facts=facts,
         basis=options.basis and tally.basis[keys["level"].labels],
@@ -72,11 +85,28 @@ def finish(tally: Tally, options: Options) -> Cells:
     )
 
 
+def _scaled(tally: Tally, kept: Any) -> Tally:
+    """Scale any weights so that those of the kept cells add up to Kish's effective number of rows."""
+    if tally.weighing is None or not (total := tally.count[kept].sum()):
+        return tally
+    squares, fourths = tally.weighing.squares[kept].sum(), tally.weighing.fourths[kept].sum()
+    tally = tally.times(total / squares, tally.weighing.unit * (squares / total))
+    return replace(tally, facts=replace(tally.facts, variance_rows=float(squares**2 / fourths)))
+
+
+def _start_rows(tally: Tally, place: Any) -> StartRows:
+    rows = StartRows(count=tally.count, first=tally.first, place=place)
+    if (weighing := tally.weighing) is None:
+        return rows
+    of_first = None if tally.first is None else ratio(weighing.first_squares, tally.first)
+    return replace(rows, typical=weighing.squares / tally.count, typical_first=of_first)
+
+
 def settle_labels(tally: Tally, options: Options, *, whole: bool = True) -> Tally:
     """Give states and next states the same labels, apply the declared ones, and look for typos."""
     tally.facts.require_rows(len(tally.count) > 0)
     tally = _with_joint_orders(tally)
-    keys, rows = dict(tally.keys), tally.count.sum() if whole else np.inf
+    keys, rows = dict(tally.keys), tally.rows.sum() if whole else np.inf
     if options.basis is None:
         limits.check_labels(keys["level"], options.level_columns, rows)
     limits.check_labels(keys["state"], names_in(options.state), rows if options.states is None else np.inf)
@@ -87,6 +117,7 @@ def settle_labels(tally: Tally, options: Options, *, whole: bool = True) -> Tall
     facts = tally.facts
     units = "episodes" if options.cluster is None else "clusters"
     kinds = {"state": "states", "action": "actions", "level": "instrument levels", "cluster": units}
+    kinds["second_cluster"] = units
     for role, what in kinds.items():
         if role in keys and keys[role].labels.dtype == object:
             facts = facts.with_warnings(lookalikes(what, keys[role].values()))
@@ -101,13 +132,8 @@ def settle_labels(tally: Tally, options: Options, *, whole: bool = True) -> Tall
             positions = _positions(keys[roles[0]], declared, option)
             keys.update({role: keys[role].relabel(positions) for role in roles if role in keys})
             in_order &= bool((np.diff(positions.codes) > 0).all())
-    if in_order:
-        return replace(tally, keys=keys, facts=facts)
-    cells = group(list(keys.values()), tally.mean, tally.count, tally.ssd, tally.first)
-    keys = {role: replace(keys[role], codes=codes) for role, codes in zip(keys, cells.codes, strict=True)}
-    return replace(
-        tally, keys=keys, count=cells.count, mean=cells.mean, ssd=cells.ssd, first=cells.first, facts=facts
-    )
+    tally = replace(tally, keys=keys, facts=facts)
+    return tally if in_order else tally.grouped()
 
 
 def _with_joint_orders(tally: Tally) -> Tally:

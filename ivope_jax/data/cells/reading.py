@@ -22,6 +22,7 @@ from ..tables.tables import Table
 from . import limits
 from .options import Options
 from .tally import Tally, tally_rows
+from .weighing import Weighing
 
 
 def tally_table(
@@ -61,11 +62,21 @@ def tally_table(
         for role, key in keys.items()
     }
     first = rows.links.first.astype(np.float64) if rows.links else pooled.first if pooled else None
-    ssd = pooled.variance * logs.count if pooled and logs.count is not None else None
-    count, ssd, first = (None if column is None else column[kept] for column in (logs.count, ssd, first))
-    tally = tally_rows(keys, reward := logs.reward[kept], facts, count, ssd, first, mesh=mesh)
+    ssd = pooled.variance * logs.mass if pooled and logs.mass is not None else None
+    count, weight, mass, ssd, first = (
+        None if column is None else column[kept]
+        for column in (logs.count, logs.weight, logs.mass, ssd, first)
+    )
+    reward, weighing = logs.reward[kept], None
+    if weight is not None:
+        if pooled:
+            weighing = pooled.weighing.take(kept).times(weight, logs.weight_unit)
+        else:
+            weighing = Weighing.of_rows(weight, logs.weight_unit, count, reward, first)
+        first = None if first is None else first * weight
+    tally = tally_rows(keys, reward, facts, mass, ssd, first, weighing, mesh=mesh)
     orders = {name: found for name in options.pair_columns if (found := declared_orders(logs.raw[name]))}
-    return replace(tally if pooled else tally.with_tails(reward, count), orders=orders, **by_row)
+    return replace(tally if pooled else tally.with_tails(reward, count, weight), orders=orders, **by_row)
 
 
 def _read_labels(logs: Columns, options: Options, whole: bool) -> dict[Any, Coded]:
@@ -104,6 +115,8 @@ def _keys(coded: dict[Any, Coded], rows: Screened, options: Options) -> dict[str
         return column
 
     keys = {"cluster": cluster} if (cluster := rows.clusters()) else {}
+    if options.second_cluster is not None:
+        keys["second_cluster"] = rows.columns.units[options.second_cluster]
     listed = isinstance(options.state, tuple)
     keys["state"] = joined(names_in(options.state), listed)
     keys["level"] = joined(options.level_columns, len(options.level_columns) > 1)

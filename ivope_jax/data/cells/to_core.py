@@ -15,6 +15,7 @@ from ...core.summaries.finite import FiniteSummary
 from ...core.summaries.grid import Grid
 from ...errors import InputError
 from ..matrices.padding import padded, padded_moments
+from ..rows.weights import for_each_cell
 from .cells import Cells, Labels
 
 ALWAYS_A_GRID = 2**16
@@ -46,7 +47,9 @@ def one_cell_for_each_row(cells: Cells) -> Cells:
         level=history.rows.astype(np.int32) if history.nudges else codes("level", cells.levels),
         basis=history.nudges and history.nudges.crossed,
         cluster=history.unit[history.rows],
-        count=history.count[history.rows],
+        ways=history.ways,
+        weights=history.weights,
+        count=history.mass[history.rows],
         mean=history.reward[history.rows],
         ssd=np.zeros(len(history.rows)),
         followed=None,
@@ -74,7 +77,8 @@ def to_summary(cells: Cells, features: Features, in_order: bool = False) -> Fini
     group = level.astype(np.int64) * shape[1] + (cells.action if strata > 1 else pair)
     censored = bool(next_state.max() > num_states) and cells.followed is None
     dense_enough = math.prod(shape) <= max(ALWAYS_A_GRID, min(LARGEST_GRID, 32 * len(pair)))
-    if dense_enough and cells.cluster is None and not censored and cells.followed is None:
+    plain = cells.cluster is None and cells.weights is None and cells.followed is None
+    if dense_enough and plain and not censored:
         moments = _on_grid(cells, group * shape[2] + next_state, shape)
         return Grid(**sizes, instrument=GridLevels(strata=strata, per_stratum=per_stratum), **moments)
 
@@ -97,7 +101,9 @@ def _as_list(cells: Cells, keys: dict[str, Any], order: Any, **others: Any) -> C
     cluster = None if cells.cluster is None else cells.cluster[order]
     if cells.followed is not None:
         others["followed"] = padded(cells.followed[order])
-    moments = padded_moments(cells.count[order], (cells.count * cells.mean)[order], cells.ssd[order], cluster)
+    count, total, ssd = cells.count[order], (cells.count * cells.mean)[order], cells.ssd[order]
+    weights = for_each_cell(cells.weights, lambda values: values[order])
+    moments = padded_moments(count, total, ssd, cluster, weights, cells.ways)
     columns: dict[str, Any] = {name: padded(key[order], "edge") for name, key in keys.items()}
     return CellList(**columns, **moments, **others)
 

@@ -107,7 +107,7 @@ class Chooser:
         if (lacking := (actions := take(rows.next_action, going)).isna().to_numpy().any(axis=1)).any():
             raise InputError(
                 f"{who} reads the logged action of each next row, but the logs hold none after "
-                f"{in_rows(round(rows.cells.count[going[lacking]].sum()))}. If episodes are cut off, leave "
+                f"{in_rows(round(rows.cells.rows[going[lacking]].sum()))}. If episodes are cut off, leave "
                 "out next_state= and pass censored='keep'. If the action is missing, remove that row."
             )
         logged = take(rows.arrivals, rows.successor[going]).join(actions)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..rows.two_way import each_way
 from .design import Design
 from .reading import FormulaLogs
 from .specification import Specification
@@ -40,9 +41,10 @@ class FixedEffects:
         specification: Specification, logs: FormulaLogs, features: Design, instrument: Design
     ) -> "FixedEffects":
         state, own = set(specification.state), None
-        if (cluster := logs.cluster) is not None:
+        if clusters := each_way(logs.cluster, logs.ways):
             effects = _categorical_terms(features, logs, state)
-            own = next((term for term, (_, groups) in effects if _determines(groups, cluster)), None)
+            owned = (term for term, (_, groups) in effects if any(_determines(groups, x) for x in clusters))
+            own = next(owned, None)
         used = () if specification.randomized else specification.roles.instrument_columns
         terms = dict(_categorical_terms(instrument, logs, state)) if (logs.successor >= 0).any() else {}
         return FixedEffects(logs, own, terms, tuple(name for name in specification.state if name in used))
@@ -54,7 +56,7 @@ class FixedEffects:
         A count is taken for one if its row is a step of a named episode, or has a state that hardly recurs.
         """
         cells = self.logs.cells
-        steps = min(float(cells.count.sum()), self.logs.steps or np.inf)
+        steps = min(float(cells.rows.sum()), self.logs.steps or np.inf)
         if steps > len(cells.count) and self.state and self.in_instrument:
             states = _kinds(*(cells.frame[name].values for name in self.state))
             return len(cells.count) if states > MOST_DISTINCT_STATES * len(cells.count) else steps
@@ -127,7 +129,7 @@ def _holds_episodes(
 ) -> bool:
     """Say whether a row's next step is in its own group, as with shops and not with years."""
     cluster = rows.cluster
-    if cluster is not None and (_determines(groups, cluster) or _determines(cluster, groups)):
+    if any(_determines(groups, way) or _determines(way, groups) for way in each_way(cluster, rows.ways)):
         return True
     own = groups[continuing]
 

@@ -7,15 +7,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ...core.summaries.two_way import TwoWay
+from ...core.summaries.weights import Weights
 from ...errors import InputError
 from ..rows.facts import Facts
 from ..rows.follow_up import follow_up_weights
 from ..rows.history import History
 from ..rows.loss import with_losses
-from ..rows.missing import count_rows
 from ..rows.screening import Columns, range_of
 from ..rows.start_rows import StartRows, clusters_in_fit_first
 from ..rows.tails import Tails
+from ..rows.two_way import count_clusters
+from ..rows.weights import RowCount, one_weight_each
 from ..tables.coding import Coded
 from ..tables.columns import Floats, read_labels
 from ..tables.tables import Table
@@ -40,20 +43,33 @@ NO_EARLIER_ROW = "(no earlier row)"
 
 @dataclass(frozen=True, eq=False)
 class Weighted:
-    """Distinct rows, and how many logged rows each stands for.
+    """Distinct rows, and how many logged rows each stands for, or their total weight.
 
     Attributes:
+        unweighted: With weights, how many logged rows that is.
         kinds: For each row that they were made from, its place among them.
     """
 
     frame: pd.DataFrame
     count: Floats
     kinds: NDArray[np.intp]
+    unweighted: Floats | None = None
 
     @staticmethod
-    def of(frame: pd.DataFrame, count: Floats) -> "Weighted":
-        rows, kinds = distinct_rows(columns_of(frame), len(frame))
-        return Weighted(take(frame, rows), sum_by(kinds, count), kinds)
+    def of(frame: pd.DataFrame, count: Floats, weight: Floats | None = None) -> "Weighted":
+        return Weighted.grouped(frame, *distinct_rows(columns_of(frame), len(frame)), count, weight)
+
+    @staticmethod
+    def grouped(frame: pd.DataFrame, examples: Any, kinds: Any, count: Floats, weight: Any) -> "Weighted":
+        frame, rows = take(frame, examples), sum_by(kinds, count)
+        if weight is None:
+            return Weighted(frame, rows, kinds)
+        return Weighted(frame, sum_by(kinds, count * weight), kinds, rows)
+
+    @property
+    def rows(self) -> Floats:
+        """How many logged rows each stands for, whatever they weigh."""
+        return self.count if self.unweighted is None else self.unweighted
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,10 +78,13 @@ class FormulaLogs:
 
     Attributes:
         cells: The formulas' variables in each cell.
-        reward: That of each row in use, and `count` the logged rows that it stands for.
+        reward: That of each row in use, and `count` the logged rows that it stands for, or their weight.
         total: The sum of each cell's rewards.
         ssd: The sum of their squared deviations from the cell's mean.
         cluster: Codes without gaps, or None for independent rows.
+        weights: None if all rows weigh the same. Otherwise a cell's rows share a weight, by which they count.
+        ways: For two-way clusters, whose crossing is then `cluster`.
+        endings: The terminal rows.
         arrivals: The distinct next states. None if the logs say nothing of what followed a row.
         successor: For each cell its row of `arrivals`, or -1 if it has none.
         next_action: For each cell the action of the next row, which may be missing. None unless the rows
@@ -86,6 +105,9 @@ class FormulaLogs:
     total: Floats
     ssd: Floats
     cluster: NDArray[np.int32] | None
+    weights: Weights | None
+    ways: TwoWay | None
+    endings: RowCount
     arrivals: pd.DataFrame | None
     successor: NDArray[np.intp]
     next_action: pd.DataFrame | None
@@ -155,13 +177,23 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     censored = np.zeros(length, bool) if screened.censored is None else screened.censored
     keeps = specification.roles.censored == "keep" and bool(censored.any())
     kept = complete if keeps else complete[~censored[complete]]
-    cluster = (every_row := screened.clusters()) and every_row.take(kept).compact()
-    facts = screened.facts.settled(
+    every_row, ways = screened.crossed_clusters
+    cluster = every_row and every_row.take(kept).compact()
+    in_fit, ways = clusters_in_fit_first(every_row, ways, kept) if every_row else (None, None)
+    weight, scale = _scaled_weights(given, count, complete, kept)
+    mass = count if weight is None else count * weight
+
+    def counted(chosen: Any) -> RowCount:
+        rows = complete[:0] if chosen is None else complete[chosen[complete]]
+        return RowCount.of(mass[rows], one_weight_each(_at(weight, rows)), slice(None))
+
+    lacking, endings = counted(screened.censored), counted(given.terminal)
+    facts = screened.facts.times(scale).settled(
         specification.roles,
         kept=len(kept),
-        dropped=0 if keeps else count_rows(censored, count),
-        any_ending=given.terminal is not None and given.terminal[complete].any(),
-        clusters=len(cluster.labels) if cluster else None,
+        dropped=RowCount(0, 0, 0) if keeps else lacking,
+        any_ending=endings.rows > 0,
+        clusters=count_clusters(cluster.codes, ways) if cluster and len(kept) else None,
     )
 
     # The table of next states, and each row's place in it.
@@ -182,7 +214,7 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
         arrivals = take(arrivals, examples)
 
     def among(chosen: NDArray[np.intp], names: tuple[str, ...]) -> Weighted:
-        return Weighted.of(take(frame, chosen, names), count[chosen])
+        return Weighted.of(take(frame, chosen, names), count[chosen], _at(weight, chosen))
 
     excluded = [name for name in specification.variables if name not in specification.features.variables]
     instruments = [columns[name] for name in excluded] + list(drawn.values())[:1]
@@ -194,25 +226,33 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     if links and cluster:
         next_action = take(frame, np.arange(length), specification.actions).reindex(links.following[kept])
         apart += columns_of(next_action)
-    pooled = _pooled(take(frame, kept), successor, cluster, reward[kept], count[kept], apart)
+    in_use, unit = _at(weight, kept), given.weight_unit / scale
+    pooled = _pooled(take(frame, kept), successor, cluster, reward[kept], count[kept], in_use, unit, apart)
     examples = pooled.pop("examples")
     cell, facts = pooled["cells"].kinds, with_losses(facts, screened, instruments, None, nudges)
     place = np.full(length, -1)
     place[kept] = cell
     history = History.of(screened, columns, nudges)
     history_cells = place[history.transitions.rows] if history else None
-    place = clusters_in_fit_first(every_row, kept) if every_row else place
-    first = (count * links.first)[complete] if links else None
-    facts = replace(facts, tails=Tails.read(reward[kept], None if given.count is None else count[kept]))
+    place = place if in_fit is None else in_fit
+    first = (mass * links.first)[complete] if links else None
+    starts = StartRows(count=mass[complete], first=first, place=place[complete])
+    tails = Tails.read(reward[kept], _at(given.count, kept), in_use)
+    facts = replace(facts, tails=tails, lost_weight=scale * facts.lost_weight)
+    if weight is not None:
+        starts = replace(starts, typical=weight[complete], typical_first=weight[complete])
+        facts = replace(facts, variance_rows=(mass[kept] @ in_use) ** 2 / (mass[kept] @ in_use**3))
     return FormulaLogs(
         **pooled,
         followed=None if followed is None else followed[examples],
-        kept_censored=keeps * count_rows(censored, count),
+        ways=ways,
+        endings=endings,
+        kept_censored=keeps * lacking.rows,
         basis=None if basis is None else basis[kept],
         whole=None if basis is None else (frame, kept),
         history=history,
         history_cells=history_cells,
-        start_rows=StartRows(count=count[complete], first=first, place=place[complete]),
+        start_rows=starts,
         arrivals=arrivals,
         next_action=None if next_action is None else take(next_action, examples),
         logged=among(complete, specification.features.variables),
@@ -221,6 +261,19 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
         style=Style(backend_of(table), types),
         facts=replace(facts, reward_range=range_of(reward[kept]), instrument_fixed=fixed),
     )
+
+
+def _at(values: Floats | None, rows: NDArray[np.intp]) -> Any:
+    return None if values is None else values[rows]
+
+
+def _scaled_weights(given: Columns, count: Floats, complete: Any, kept: Any) -> tuple[Floats | None, float]:
+    """Return weights that add up to Kish's number over `kept`, or None if all are equal, and the factor."""
+    if given.weight is None or not len(kept):
+        return None, 1.0
+    weight = given.weight[kept]
+    scale = float(count[kept] @ weight / (count[kept] @ weight**2))
+    return scale * given.weight if np.ptp(given.weight[complete]) else None, scale
 
 
 def _lagged(column: Any, name: str, earlier: NDArray[np.int64], own_level: bool) -> dict[str, Any]:
@@ -237,19 +290,27 @@ def _pooled(
     cluster: Coded | None,
     reward: Floats,
     count: Floats,
+    weight: Floats | None,
+    unit: float,
     apart: list[Any],
 ) -> dict[str, Any]:
-    """Pool the rows that agree in their variables, next state and cluster, and in the keys `apart`."""
+    """Pool the rows that agree in variables, next state, cluster and weight, and in the keys `apart`."""
     keys = [*apart, *columns_of(frame), successor, *([] if cluster is None else [cluster.codes])]
-    rows, cell = distinct_rows(keys, len(frame))
-    size, total = sum_by(cell, count), sum_by(cell, count * reward)
+    rows, cell = distinct_rows(keys if weight is None else [weight, *keys], len(frame))
+    cells, count = (
+        Weighted.grouped(frame, rows, cell, count, weight),
+        count if weight is None else count * weight,
+    )
+    total = sum_by(cell, count * reward)
+    ssd = sum_by(cell, count * (reward - (total / cells.count)[cell]) ** 2)
     return {
-        "cells": Weighted(take(frame, rows), size, cell),
+        "cells": cells,
+        "weights": None if weight is None else one_weight_each(weight[rows], ssd / cells.count, unit),
         "examples": rows,
         "reward": reward,
         "count": count,
         "total": total,
-        "ssd": sum_by(cell, count * (reward - (total / size)[cell]) ** 2),
+        "ssd": ssd,
         "successor": successor[rows],
         "cluster": None if cluster is None else cluster.codes[rows].astype(np.int32),
     }

@@ -160,17 +160,28 @@ class LoggedRegion:
     state: tuple[str, ...]
     actions: tuple[str, ...]
 
+    @cached_property
+    def _rows(self) -> tuple[pd.DataFrame, Floats]:
+        """The logged rows and their counts. The lightest say nothing of the fit, and so do not count."""
+        logged = self.logged
+        if logged.unweighted is None:
+            return logged.frame, logged.count
+        order = np.argsort(weight := logged.count / logged.rows)
+        least = weight[order[np.searchsorted(logged.count[order].cumsum(), TRIMMED * logged.count.sum())]]
+        rows = np.flatnonzero(weight >= least)
+        return take(logged.frame, rows), logged.rows[rows]
+
     def is_numeric(self, name: str) -> bool:
         return isinstance(self.logged.frame[name].values, np.ndarray)
 
     def extent(self, name: str, trimmed: float = TRIMMED) -> Extent:
         if (key := ("extent", name, trimmed)) not in self._known:
-            self._known[key] = Extent.of(self.logged.frame[name].to_numpy(), trimmed)
+            self._known[key] = Extent.of(self._rows[0][name].to_numpy(), trimmed)
         return self._known[key]  # type: ignore[no-any-return]
 
     def gaps(self, name: str, values: Floats) -> tuple[Mask, Floats, Floats]:
         """Say which values lie in a gap of a continuous column, and return the logged values on each side."""
-        logged, extent = np.unique(self.logged.frame[name].to_numpy()), self.extent(name)
+        logged, extent = np.unique(self._rows[0][name].to_numpy()), self.extent(name)
         place = np.searchsorted(logged, values)
         below, above = logged[np.maximum(place - 1, 0)], logged[np.minimum(place, len(logged) - 1)]
         far = np.minimum(values - below, above - values) > MARGIN * (extent.high - extent.low)
@@ -205,7 +216,7 @@ class LoggedRegion:
 
     @cached_property
     def _sample(self) -> pd.DataFrame:
-        frame, count = self.logged.frame, self.logged.count
+        frame, count = self._rows
         rows = sample(np.ones(len(frame)), MOST_ROWS)[0]
         states = distinct_rows((frame[name].values[rows] for name in self.state), len(rows))[0]
         # A count stands for rows only where states recur. Elsewhere it may be a weight.

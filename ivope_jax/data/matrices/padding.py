@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.summaries.two_way import TwoWay
+from ...core.summaries.weights import Weights
+from ..rows.weights import for_each_cell
 from ..tables.columns import Floats
 
 
@@ -22,13 +25,19 @@ def padded(values: NDArray[Any], mode: Any = "constant") -> NDArray[Any]:
 
 
 def padded_moments(
-    count: Floats, total: Floats, ssd: Floats, cluster: NDArray[np.int32] | None
+    count: Floats,
+    total: Floats,
+    ssd: Floats,
+    cluster: NDArray[np.int32] | None,
+    weights: Weights | None,
+    ways: TwoWay | None,
 ) -> dict[str, Any]:
     """Return the fields that every list of cells has. Spare cells have no rows."""
     moments: dict[str, Any] = {"count": padded(count), "total": padded(total), "ssd": padded(ssd)}
+    moments |= {"weights": for_each_cell(weights, lambda values: padded(values, "edge")), "ways": ways}
     if cluster is not None:
         moments |= {
             "cluster": padded(cluster, "edge"),
-            "num_clusters": padded_size(int(cluster.max()) + 1, 128),
+            "num_clusters": len(ways.codes[0]) if ways else padded_size(int(cluster.max()) + 1, 128),
         }
     return moments

@@ -38,7 +38,7 @@ def follow_up_weights(rows: Screened, variables: Mapping[Any, Any]) -> Floats:
         return usable.astype(np.float64)
 
     ends = np.zeros_like(usable) if given.terminal is None else given.terminal
-    continuing = np.where(usable & ~ends, 1.0 if given.count is None else given.count, 0)
+    continuing = np.where(usable & ~ends, 1.0 if given.mass is None else given.mass, 0)
     followed, most = continuing * ~rows.censored, int(np.count_nonzero(continuing)) // ROWS_PER_STRATUM
     clocks = [Variable.of(clock) for clock in ((rows.links.time, rows.links.step) if rows.links else ())]
     by_clock = _strata([clock.groups(CLOCK_GROUPS) for clock in clocks], most, usable)

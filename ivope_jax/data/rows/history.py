@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.summaries.two_way import TwoWay
+from ...core.summaries.weights import Weights
 from ..tables.coding import Mask
 from ..tables.columns import Floats
 from .episodes import Links
 from .follow_up import follow_up_weights
 from .roles import names_in
 from .screening import Screened
+from .two_way import variance_for_test
 from .variables import Variable
+from .weights import one_weight_each, ratio
 
 if TYPE_CHECKING:
     from .nudges import Nudges
@@ -27,8 +31,10 @@ class History:
 
     Attributes:
         rows: Those that have all their values.
+        weight: Sampling weights, if any.
         followed: Each row's weight in the fit of the transitions.
         unit: The cluster or else the episode, within which rows may be dependent. None if there is neither.
+        ways: For two-way clusters, whose crossing is then the `unit`.
         links: None without `time=`.
         action: Several columns are crossed into one.
         moving: The state columns that change at random within an episode.
@@ -40,9 +46,11 @@ class History:
     rows: NDArray[np.intp]
     reward: Floats
     count: Floats
+    weight: Floats | None
     followed: Floats
     terminal: Mask
     unit: NDArray[Any] | None
+    ways: TwoWay | None
     links: Links | None
     action: Variable
     state: list[Variable]
@@ -60,14 +68,17 @@ class History:
         state = {name: Variable.of(variables[name]) for name in names_in(roles.state)}
         moving = {name: column for name, column in state.items() if moves_at_random(column, links)}
         others = [name for name in roles.instrument_columns if name in variables and name not in state]
-        unit = rows.clusters() or given.episode
+        cluster, ways = rows.crossed_clusters
+        unit = cluster or given.episode
         return History(
             rows=np.arange(len(given.reward))[rows.complete],
             followed=follow_up_weights(rows, variables),
             reward=given.reward.copy(),
             count=np.ones(len(given.reward)) if given.count is None else given.count,
+            weight=given.weight,
             terminal=np.zeros(len(given.reward), bool) if given.terminal is None else given.terminal,
             unit=unit.codes.astype(np.int32) if unit else None,
+            ways=ways,
             links=links,
             action=Variable.crossed([variables[name] for name in names_in(roles.action)]),
             state=list(state.values()),
@@ -81,6 +92,16 @@ class History:
     def transitions(self) -> "History":
         """The rows that transitions are fitted on, with their weights in their counts."""
         return replace(self, rows=np.flatnonzero(self.followed), count=self.count * self.followed)
+
+    @cached_property
+    def mass(self) -> Floats:
+        """The total weight of the rows that each stands for."""
+        return self.count if self.weight is None else self.count * self.weight
+
+    @property
+    def weights(self) -> Weights | None:
+        """Those of a summary with a cell for each of `rows`."""
+        return None if self.weight is None else one_weight_each(self.weight[self.rows])
 
     @property
     def has_earlier_rows(self) -> bool:
@@ -101,23 +122,23 @@ class History:
         """Return the columns at `rows`, or one step before those, less their means and zero where unknown."""
         chosen = self.links.preceding[self.rows] if previous and self.links else self.rows
         values = np.where(chosen[:, None] < 0, np.nan, columns[chosen])
-        weight = self.count[self.rows, None] * ~np.isnan(values)
+        weight = self.mass[self.rows, None] * ~np.isnan(values)
         values = np.nan_to_num(values)
-        return (values - (weight * values).sum(axis=0) / np.maximum(weight.sum(axis=0), 1)) * (weight > 0)
+        return (values - ratio((weight * values).sum(axis=0), weight.sum(axis=0))) * (weight > 0)
 
     def test_uncorrelated(self, left: Floats, right: Floats) -> float:
         """Return the p-value for every product of a left and a right column having mean zero over `rows`."""
-        weight = self.count[self.rows]
+        weight, count = self.mass[self.rows], self.count[self.rows]
         products = (weight * a * b for a in left.T for b in right.T)
         if self.unit is None:
-            sums = [(product.sum(), product / np.sqrt(weight)) for product in products]
+            sums = [(product.sum(), product / np.sqrt(count)) for product in products]
         else:
             sums = [(product.sum(), np.bincount(self.unit[self.rows], product)) for product in products]
         if not sums:
             return 1.0
         totals, by_unit = map(np.array, zip(*sums, strict=True))
-        units = math.inf if self.unit is None else int(by_unit.any(axis=0).sum())
-        return wald_p_value(totals, by_unit @ by_unit.T, units)
+        squares, units = variance_for_test(by_unit, self.ways)
+        return wald_p_value(totals, squares, math.inf if self.unit is None else units)
 
 
 def moves_at_random(column: Variable, links: Links | None) -> bool:

@@ -14,6 +14,7 @@ from ..tables.columns import Floats, read_labels, read_numbers
 from ..tables.labels import plain
 from .roles import names_in
 from .screening import Screened
+from .weights import ratio
 
 # A column of numbers with more distinct values than this is a continuous nudge.
 MOST_NUDGE_LEVELS = 20
@@ -139,7 +140,12 @@ def _less_means(rows: Screened, values: Floats, known: Mask, given: Sequence[Any
             "group, as with continuous states or near-unique times. Give iv.randomized the probability=, or "
             "name the few columns that it depended on with given=."
         )
+    if rows.columns.weight is not None:
+        # A group with no weight is still centred, since its nudges are the lags of later rows.
+        weighted = weight * np.nan_to_num(rows.columns.weight)
+        weight = np.where(np.bincount(group, weighted)[group] > 0, weighted, weight)
+        sizes = np.bincount(group, weight)
     means = np.column_stack([np.zeros(len(sizes)), *(np.bincount(group, weight * x) for x in values.T)])[
         :, 1:
     ]
-    return (values - (means / np.maximum(sizes, 1)[:, None])[group]) * known[:, None]
+    return (values - ratio(means, sizes[:, None])[group]) * known[:, None]

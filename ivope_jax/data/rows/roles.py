@@ -8,7 +8,7 @@ from typing import Any, Literal
 from ...errors import InputError, listing
 
 # The options that may list several columns.
-_LISTS = ("instrument", "state", "next_state", "action", "episode")
+_LISTS = ("instrument", "state", "next_state", "action", "episode", "cluster")
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,8 +52,9 @@ class Roles:
     terminal: str | None = None
     episode: str | Sequence[str] | None = None
     time: str | None = None
-    cluster: str | Literal[False] | None = None
+    cluster: str | Sequence[str] | Literal[False] | None = None
     count: str | None = None
+    weight: str | None = None
     missing: str = "raise"
     censored: str = "raise"
     cluster_buckets: int | None = None
@@ -63,8 +64,9 @@ class Roles:
             if isinstance(getattr(self, role), list):
                 object.__setattr__(self, role, tuple(getattr(self, role)))
         self._check_names()
-        if len(names := names_in(self.episode)) == 1:  # So that its clusters are those of the bare name.
-            object.__setattr__(self, "episode", names[0])
+        for role in ("episode", "cluster"):
+            if len(names := names_in(getattr(self, role))) == 1:  # Its clusters are those of the bare name.
+                object.__setattr__(self, role, names[0])
         self._check_choices()
         self._check_combinations()
 
@@ -79,10 +81,15 @@ class Roles:
 
     @property
     def cluster_column(self) -> str | Sequence[str] | None:
-        """The column that groups dependent rows, if any, or an episode's several columns."""
+        """The column that groups dependent rows, if any: the first of two ways, or an episode's several."""
         if self.cluster is False:
             return None
-        return self.episode if self.cluster is None else self.cluster
+        return self.episode if self.cluster is None else names_in(self.cluster)[0]
+
+    @property
+    def second_cluster(self) -> Any:
+        """The column of the second way, for two-way clusters."""
+        return self.cluster[1] if isinstance(self.cluster, tuple) else None
 
     @property
     def variable_columns(self) -> tuple[Any, ...]:
@@ -93,14 +100,13 @@ class Roles:
     @property
     def unit_columns(self) -> tuple[Any, ...]:
         """The columns that identify episodes, steps and clusters."""
-        return tuple(
-            dict.fromkeys(names_in(self.episode) + names_in(self.time) + names_in(self.cluster_column))
-        )
+        clusters = names_in(self.cluster_column) + names_in(self.second_cluster)
+        return tuple(dict.fromkeys(names_in(self.episode) + names_in(self.time) + clusters))
 
     @property
     def columns(self) -> tuple[Any, ...]:
         """All the columns that are read, other than the reward."""
-        others = self.unit_columns + names_in(self.terminal) + names_in(self.count)
+        others = self.unit_columns + names_in(self.terminal) + names_in(self.count) + names_in(self.weight)
         return tuple(dict.fromkeys(self.variable_columns + others))
 
     @property
@@ -108,7 +114,7 @@ class Roles:
         """The columns that every row must fill. A blank next state is censoring, not a missing value."""
         present = (name for name in names_in(self.instrument) if name not in self.lags)
         variables = (*names_in(self.state), *present, *names_in(self.action), *self.unit_columns)
-        others = (self.reward, *names_in(self.terminal), *names_in(self.count))
+        others = (self.reward, *names_in(self.terminal), *names_in(self.count), *names_in(self.weight))
         return tuple(dict.fromkeys(variables + others))
 
     def _check_names(self) -> None:
@@ -118,12 +124,17 @@ class Roles:
             raise InputError(f"{role}= names no column. Give a column's name, or a list of names.")
         if len(set(map(str, names_in(self.action)))) < len(names_in(self.action)):
             raise InputError(f"action= lists a column twice: {listing(self.action)}.")
-        for role in ("terminal", "time", "count", "cluster"):
-            name = getattr(self, role)
-            if name is not None and not (role == "cluster" and name is False):
+        if self.cluster is not None and not 1 <= len(names_in(self.cluster)) <= 2:
+            raise InputError(
+                "cluster= takes one column, or two for two-way clusters, and not "
+                f"{len(names_in(self.cluster))}. Leave out any whose groups lie within another's. If several "
+                "columns identify one cluster together, join them into one."
+            )
+        for role in ("terminal", "time", "count", "weight"):
+            if (name := getattr(self, role)) is not None:
                 _check_name(f"{role}=", name)
         for role in _LISTS:
-            for name in names_in(getattr(self, role)):
+            for name in () if role == "cluster" and self.cluster is False else names_in(getattr(self, role)):
                 if not (role == "instrument" and isinstance(name, Lag)):
                     _check_name(f"Each entry of {role}=", name)
 
@@ -159,6 +170,11 @@ class Roles:
             raise InputError("iv.lag needs episode= and time=, to find the earlier row.")
         if self.cluster_buckets is not None and self.cluster_column is None:
             raise InputError("cluster_buckets= needs cluster= or episode=, the clusters to put in buckets.")
+        if self.cluster_buckets is not None and self.second_cluster is not None:
+            raise InputError(
+                "cluster_buckets= does not apply to two-way clusters. Leave it out, or name one column in "
+                "cluster=."
+            )
 
 
 def names_in(option: Any) -> tuple[Any, ...]:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.summaries.two_way import TwoWay
 from ...errors import InputError
 from ..tables.coding import Coded, Mask
 from ..tables.columns import Floats, read_counts, read_flags, read_labels, read_numbers
@@ -27,6 +28,8 @@ from .hashing import into_buckets
 from .keys import key_of, key_texts
 from .missing import count_rows, either, empty_rows, in_rows, incomplete_rows
 from .roles import Roles, names_in
+from .two_way import crossing
+from .weights import ratio, read_weights
 
 LARGEST_REWARD = 1e140  # Sums of squares stay finite.
 
@@ -42,7 +45,8 @@ class Pooled:
         variance: The mean squared deviation from that.
         bounds: A lower and an upper bound on its rewards.
         rows: Its size, which any `count=` column multiplies.
-        first: How many of its rows begin an episode.
+        first: How many of its rows begin an episode, or their weight in units of the group's mean weight.
+        weighing: With weights, a `Weighing` in those units. `mean` and `variance` are then under the weights.
         lagged: Instrument columns in which a blank is the level "no earlier row".
         remedy: How to leave out incomplete rows, if not with `missing=`.
     """
@@ -52,6 +56,7 @@ class Pooled:
     bounds: tuple[Floats, Floats]
     rows: Floats | None = None
     first: Floats | None = None
+    weighing: Any = None
     lagged: tuple[str, ...] = ()
     remedy: str | None = None
 
@@ -63,6 +68,7 @@ class Columns:
     Attributes:
         raw: All that the roles name, as the table holds them.
         reward_range: NaN if any reward is missing.
+        weight: Each row's weight over `weight_unit`, which is the greatest.
         units: The episodes, times and clusters, by column.
         blanks: The missing values of the columns that have been read.
     """
@@ -74,6 +80,8 @@ class Columns:
     reward: Floats
     reward_range: tuple[float, float]
     count: Floats | None
+    weight: Floats | None
+    weight_unit: float
     terminal: Mask | None
     units: dict[Any, Coded]
     blanks: Blanks
@@ -99,9 +107,13 @@ class Columns:
         if roles.count is not None:
             count = read_counts(raw[roles.count], roles.count) * (1 if count is None else count)
             blanks[roles.count] = np.isnan(count)
+        weight, unit = None, 1.0
+        if roles.weight is not None:
+            weight, unit = read_weights(table, raw[roles.weight], roles.weight, count)
+            blanks[roles.weight] = np.isnan(weight)
         return Columns(
             table=table, roles=roles, pooled=pooled, raw=raw, reward=reward, reward_range=reward_range,
-            count=count, terminal=terminal, units=units, blanks=blanks,
+            count=count, weight=weight, weight_unit=unit, terminal=terminal, units=units, blanks=blanks,
         )  # fmt: skip
 
     @cached_property
@@ -109,15 +121,51 @@ class Columns:
         """Each row's episode, whose label is a tuple if it spans several columns."""
         return None if self.roles.episode is None else key_of(self.units, self.roles.episode)
 
+    @cached_property
+    def mass(self) -> Floats | None:
+        """The total weight of the rows that each stands for. None if it is one throughout."""
+        if self.weight is None or self.count is None:
+            return self.count if self.weight is None else self.weight
+        return self.count * self.weight
+
+    @property
+    def typical_weight(self) -> Any:
+        """Σw² / Σw over those rows."""
+        if self.weight is not None and self.pooled and (weighing := self.pooled.weighing):
+            return self.weight * ratio(weighing.squares, weighing.rows)
+        return 1.0 if self.weight is None else self.weight
+
+    def weight_of(self, rows: Mask | None) -> float:
+        """Add up the weights of some rows."""
+        if rows is None:
+            return 0.0
+        if self.weight is None or self.mass is None:
+            return count_rows(rows, self.count)
+        return float(np.nansum(self.mass[rows]))
+
+    def _weightless(self, skipped: Mask | None) -> Mask | None:
+        """Select the rows of weight zero. They are linked like any other, and need no other value."""
+        if self.weight is None:
+            return None
+        present = True if skipped is None else ~skipped
+        if (blank := np.isnan(self.weight) & present).any():
+            raise InputError(
+                f"Column {self.roles.weight!r} lacks a weight in {in_rows(count_rows(blank, self.count))}"
+                f"{self.table.first_of(blank)}. Fill it in, with 0 for rows to leave out. missing='drop' "
+                "does not apply, since nothing says how much such a row stood for."
+            )
+        return either((self.weight == 0) & present)
+
     def screen(self, variables: Blanks) -> "Screened":
         """Apply `missing=` and `censored="raise"`, given the blanks of the `variable_columns`."""
         table, roles, count, blanks = self.table, self.roles, self.count, {**variables, **self.blanks}
         skipped = either(empty_rows(table, blanks), None if count is None else count == 0)
-        links = None
+        weightless, links = self._weightless(skipped), None
         if roles.time is not None and self.episode is not None:
             clock = read_clock(self.units[roles.time], roles.time, declared_order(self.raw[roles.time]))
             links = link(self.episode, clock, self.terminal, skipped)
 
+        skipped = either(skipped, weightless)
         required = {name: blanks[name] for name in roles.required_columns}
         for lag in roles.lags:  # A value that is missing now is also missing as a later row's lag.
             if links and (blank := blanks[lag._column]) is not None:
@@ -146,6 +194,8 @@ class Columns:
         facts = Facts(
             reward_range=reward_range,
             incomplete=0 if incomplete is None else count_rows(incomplete, count),
+            incomplete_weight=self.weight_of(incomplete),
+            weightless=0 if weightless is None else count_rows(weightless, count),
             cut_off=bool(links and censored is not None and np.count_nonzero(censored & links.latest) > 1),
             warnings=links.warnings if links else (),
         )
@@ -173,7 +223,7 @@ class Screened:
 
     Attributes:
         links: None without `time=`.
-        complete: A mask or a slice that selects the rows that have all their values.
+        complete: A mask or a slice that selects the rows that have all their values, and some weight.
         incomplete: The rows that lack one, other than empty rows.
         censored: The complete rows that neither end nor have a next state.
     """
@@ -202,8 +252,14 @@ class Screened:
         """Select the rows that are censored though the logs go on."""
         return None if self.censored is None else either(self.censored & ~self.cut_off)
 
+    @cached_property
+    def crossed_clusters(self) -> tuple[Coded | None, TwoWay | None]:
+        """Each row's cluster and None or, for two ways that cut across each other, their `crossing`."""
+        first, second = self.clusters(), self.columns.units.get(self.columns.roles.second_cluster)
+        return crossing(first, second, self.complete) if first and second else (first, None)
+
     def clusters(self) -> Coded | None:
-        """Return each row's cluster, or its bucket."""
+        """Return each row's cluster, in the first of two ways, or its bucket."""
         roles = self.columns.roles
         cluster = (
             self.columns.episode if roles.cluster is None else self.columns.units.get(roles.cluster_column)

@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.summaries.summary import Summary
+from ...core.summaries.two_way import TwoWay
 from ...core.uncertainty.starts import LoggedStarts
 from ..matrices.padding import padded, padded_size
 from ..tables.coding import Coded
 from ..tables.columns import Floats
+from .two_way import clusters_among, count_clusters, ways_of
+from .weights import ratio
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -19,30 +22,49 @@ class StartRows:
     """Rows, or cells of rows.
 
     Attributes:
-        count: How many rows each stands for.
-        first: How many of those begin an episode. None without episodes.
+        count: How many rows each stands for, or their total weight.
+        first: The part of that which begins an episode. None without episodes.
         place: With clusters, its cluster; those that the fit lacks come after the others. Without, its cell,
             or -1 if the fit lacks it. None to take the start as independent of the fit, which it is if the
-            state is part of the instrument.
+            state is part of the instrument and there are no weights.
+        typical: With weights, Σw² / Σw over the rows of each, and `typical_first` over the first.
     """
 
     count: Floats
     first: Floats | None
     place: NDArray[Any] | None
+    typical: Floats | None = None
+    typical_first: Floats | None = None
+
+    def _counted(self, first: bool) -> tuple[Floats, Floats]:
+        """Return Σw and Σw² over all the rows of each, or over the `first`."""
+        weight, typical = self.count, self.typical
+        if first and self.first is not None:
+            weight, typical = self.first, self.typical_first
+        return weight, weight if typical is None else weight * typical
+
+    def sample_size(self, summary: Summary) -> int:
+        """Return the clusters that the first rows lie in, or else how many rows they are worth."""
+        weight, squares = self._counted(first=True)
+        if summary.cluster is not None and self.place is not None:
+            return clusters_among(self.place[weight > 0], summary.ways)
+        return round(weight.sum() * float(ratio(weight.sum(), squares.sum())))
 
     def to_core(self, summary: Summary, state: NDArray[Any], states: int, first: bool) -> LoggedStarts | None:
         """Return the start from all rows or the `first`, given each one's state. None if it has no error."""
-        weight = self.first if first and self.first is not None else self.count
+        weight, squares = self._counted(first)
         rows = np.flatnonzero(weight)
-        state, weight, total = state[rows], weight[rows], weight.sum()
-        alone = np.bincount(state, weight, states)
-        chance = alone / total
+        state, weight, squares, total = state[rows], weight[rows], squares[rows], weight.sum()
+        chance, alone = np.bincount(state, weight, states) / total, np.bincount(state, squares, states)
         if np.count_nonzero(chance) < 2:
             return None
-        if summary.cluster is not None:
+        if clusters := count_clusters(summary.cluster, summary.ways):
             assert self.place is not None
-            clusters, shared, unit = int(summary.cluster.max()) + 1, summary.num_clusters, self.place[rows]
-            unit = np.where(unit < clusters, unit, unit - clusters + shared)
+            shared, unit = summary.num_clusters, self.place[rows]
+            if (
+                summary.ways is None
+            ):  # Two ways already have a place for the crossed clusters that the fit lacks.
+                unit = np.where(unit < clusters, unit, unit - clusters + shared)
             weight = weight * math.sqrt(clusters / (clusters - 1))
             units = shared + padded_size(max(int(unit.max()) + 1 - shared, 0), 128)
         elif self.place is None:
@@ -56,8 +78,8 @@ class StartRows:
         else:
             # A cell's own draw carries part of its starts' noise, and each state has a unit for the rest.
             fitted, shared = self.place[rows] >= 0, 2 * summary.count.size
-            cell, state, weight = self.place[rows][fitted], state[fitted], weight[fitted]
-            count = np.asarray(summary.count)[cell]
+            cell, state, weight = self.place[rows][fitted], state[fitted], squares[fitted]
+            count = np.asarray(summary.squared.count)[cell]
             alone = alone - np.bincount(state, weight * np.bincount(cell, weight)[cell] / count, states)
             weight = np.append(weight / np.sqrt(count), np.sqrt(np.maximum(alone, 0)))
             state, unit = np.append(state, np.arange(states)), np.append(cell, shared + np.arange(states))
@@ -75,7 +97,7 @@ class StartRows:
         )
 
 
-def clusters_in_fit_first(cluster: Coded, kept: Any) -> NDArray[np.int64]:
+def clusters_in_fit_first(cluster: Coded, ways: TwoWay | None, kept: Any) -> tuple[Any, TwoWay | None]:
     """Number the clusters of the kept rows as compacting them does, and the other clusters after those."""
-    absent = np.bincount(cluster.codes[kept], minlength=cluster.size) == 0
-    return np.argsort(np.argsort(absent, kind="stable"))[cluster.codes]
+    order = np.argsort(np.bincount(cluster.codes[kept], minlength=cluster.size) == 0, kind="stable")
+    return np.argsort(order)[cluster.codes], ways_of(ways, order)

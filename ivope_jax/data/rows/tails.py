@@ -15,7 +15,7 @@ MEDIAN_SAMPLE = 1000
 
 @dataclass(frozen=True)
 class Tails:
-    """How far the lowest and the highest rewards lie from the median, furthest first.
+    """How far the lowest and the highest rewards lie from the median, times their weights, furthest first.
 
     Both are empty if no reward is far enough out to matter.
     """
@@ -24,17 +24,31 @@ class Tails:
     high: tuple[float, ...] = ()
 
     @staticmethod
-    def of(reward: Floats, count: Floats | None, bounds: tuple[float, float], squares: float) -> "Tails":
-        """Read the tails of some rows if their range is wide, given their sum of squared deviations."""
+    def of(
+        reward: Floats,
+        count: Floats | None,
+        weight: Floats | None,
+        bounds: tuple[float, float],
+        squares: float,
+    ) -> "Tails":
+        """Read the tails of some rows if their range is wide, given their sum of squared deviations.
+
+        Weights are at most one, and that sum is under their squares.
+        """
         if not len(reward) or (bounds[1] - bounds[0]) ** 2 <= LEAST_SHARE * squares:
             return Tails()
-        return Tails.read(reward, count)
+        return Tails.read(reward, count, weight)
 
     @staticmethod
-    def read(reward: Floats, count: Floats | None) -> "Tails":
+    def read(reward: Floats, count: Floats | None, weight: Floats | None = None) -> "Tails":
         """Read the tails of one or more rows, whatever their range."""
         deviation = reward - _median(reward, count)
+        deviation = deviation if weight is None else weight * deviation
         return Tails(_furthest(-deviation, count), _furthest(deviation, count))
+
+    def times(self, factor: float) -> "Tails":
+        """Multiply every weight by a factor."""
+        return Tails(*(tuple(factor * size for size in side) for side in (self.low, self.high)))
 
     @staticmethod
     def merged(chunks: Iterable["Tails | None"]) -> "Tails | None":

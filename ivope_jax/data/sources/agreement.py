@@ -41,6 +41,7 @@ class TypeWatch:
             "level": ("instrument", options.level_columns, len(options.level_columns) > 1),
             "action": ("action", options.action, isinstance(options.action, tuple)),
             "cluster": ("cluster" if options.cluster else "episode", options.cluster_column, crossed),
+            "second_cluster": ("cluster", options.second_cluster, False),
         }
         for key, column in tally.keys.items():
             role, names, tuples = roles[key]

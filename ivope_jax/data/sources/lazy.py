@@ -25,8 +25,9 @@ def tally_lazy(frame: "nw.LazyFrame[Any]", options: Options, whole: bool = True)
     """Group by the raw columns in the engine, then check the groups as if they were rows."""
     require_columns(options.required_columns + options.label_columns, tuple(frame.columns))
     options = without_time(options)
-    if options.cluster_buckets is not None:
-        # No engine shares our hash, and grouping by cluster would return about as many cells as rows.
+    if options.cluster_buckets is not None or options.weight is not None:
+        # No engine shares our hash or has a weighted variance, and grouping by the cluster or the weight
+        # would return about as many cells as rows.
         return tally_stream(_batches(select_columns(frame, [*options.columns, options.reward])), options)
     _probe(frame, options)
 

@@ -41,7 +41,7 @@ def tally_stream(chunks: Iterable[Any], options: Options, mesh: Any = None) -> T
             with located(f"In chunk {number:,} (counting from 0)"):
                 tallies.append(tally_table(collected(chunk), options, whole=False, mesh=mesh))
                 types.check(tallies[-1], f"chunk {number:,}")
-                rows += int(tallies[-1].count.sum())
+                rows += int(tallies[-1].rows.sum())
                 # Merging only once the new cells outnumber the old keeps the total work linear.
                 waiting = sum(len(tally.count) for tally in tallies[1:])
                 if waiting > max(_MERGE_AT_CELLS, len(tallies[0].count)) or len(tallies) > _MERGE_AT_CHUNKS:

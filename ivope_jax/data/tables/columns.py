@@ -82,7 +82,7 @@ def read_counts(column: Any, name: Hashable) -> Floats:
         raise InputError(
             f"Column {name!r} holds {counts[wrong][0]:g}, but a count is the number of identical rows that a "
             "row stands for: a whole number from 0 to 2**53, neither negative nor fractional. "
-            "Survey weights are not counts."
+            "Pass survey or importance weights as weight=."
         )
     return counts
 

@@ -57,6 +57,26 @@ def group(
     return _group_by_sorting(keys, reward, count, ssd, first)
 
 
+def membership(keys: Sequence[Coded]) -> tuple[list[NDArray[np.int32]], NDArray[np.intp]]:
+    """Return the codes of the occupied groups in the order of their keys, and each row's group."""
+    if math.prod(key.size for key in keys) <= min(2 * len(keys[0].codes) + 4096, _LARGEST_GRID):
+        occupied = np.bincount(place := _pack(keys, slice(None))) > 0
+        return _unpack(keys, np.flatnonzero(occupied)), (np.cumsum(occupied) - 1)[place]
+    order, _, codes, in_order = _sorted_groups(keys)
+    member = np.empty_like(in_order)
+    member[order] = in_order
+    return codes, member
+
+
+def pool(member: NDArray[np.intp], count: Floats, mean: Floats, ssd: Floats | None) -> tuple[Any, Any, Any]:
+    """Return each group's count, mean and ssd, however unequal the counts of its members are."""
+    size = np.bincount(member, count)
+    centre = np.bincount(member, count * mean) / size
+    centre += np.bincount(member, count * (mean - centre[member])) / size
+    squares = count * (mean - centre[member]) ** 2
+    return size, centre, np.bincount(member, squares if ssd is None else squares + ssd)
+
+
 def _sum_on_host(keys: Sequence[Coded], reward: Floats, centre: float, size: int) -> Floats:
     """Return the sums of 1, reward − centre and its square over each cell of the keys' grid, as (3, size)."""
     # Each block pays for a grid of its own, so blocks are long. A core reuses its buffers for all of them.
@@ -124,9 +144,8 @@ def _group_on_grid(keys: Sequence[Coded], reward: Floats, size: int, mesh: Any) 
     return Groups(_unpack(keys, occupied), count, np.add(shift, centre, out=squares), ssd)
 
 
-def _group_by_sorting(
-    keys: Sequence[Coded], reward: Floats, count: Floats | None, ssd: Floats | None, first: Floats | None
-) -> Groups:
+def _sorted_groups(keys: Sequence[Coded]) -> tuple[Any, Any, list[NDArray[np.int32]], Any]:
+    """Return the rows' order and, in that, where each group starts, its codes, and each row's group."""
     order, words = sort_rows(keys)
     begins = np.zeros(len(order), bool)
     begins[0] = True
@@ -137,6 +156,13 @@ def _group_by_sorting(
     del words, values
     member = np.cumsum(begins)
     member -= 1
+    return order, starts, codes, member
+
+
+def _group_by_sorting(
+    keys: Sequence[Coded], reward: Floats, count: Floats | None, ssd: Floats | None, first: Floats | None
+) -> Groups:
+    order, starts, codes, member = _sorted_groups(keys)
 
     def total(values: Floats) -> Floats:
         return np.bincount(member, values)  # type: ignore[return-value]

@@ -137,7 +137,7 @@ def test_tables_made_differently_do_not_merge(logs, roles, other, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda table: table.assign(cells_version=2), "cells_version 2.*Upgrade"),
+        (lambda table: table.assign(cells_version=3), "cells_version 3.*Upgrade"),
         (lambda table: table.drop(columns="cells_version"), "not a cell table"),
         (lambda table: table.drop(columns="crossed"), "no column 'crossed'"),
         (lambda table: table.assign(crossed="False"), "booleans or 0/1"),

@@ -153,7 +153,7 @@ def test_a_split_keeps_paired_episodes_whole(keyed, kind):
     [
         ({}, {"action": []}, "action= names no column"),
         ({}, {"episode": []}, "episode= names no column"),
-        ({}, {"cluster": ["site", "person"]}, "cluster= must be the name of one column"),
+        ({}, {"cluster": ["site", "person", "unit"]}, "cluster= takes one column, or two"),
         ({}, {"actions": ["new", "old"]}, "each action is a tuple"),
         ({}, {"cluster_buckets": 10**30}, r"below 2\*\*64"),
         ({"person": lambda x: x["person"].mask(x.index == 3)}, {}, "'person' lacks a value in 1 row"),
