@@ -32,7 +32,6 @@ _OPTIONAL = (
     *("reward_min", "reward_max", "censored", "incomplete_rows", "instrument_fixed", "cut_off"),
     *("state_position", "action_position", "cluster_is_episode", schema.COLUMN),
 )
-_OF_WEIGHTS = (*weight_columns.REQUIRED, *weight_columns.OF_FIRST_ROWS, weight_columns.WEIGHTLESS)
 _NO_LABEL = 0
 _PART = re.compile(r"(state|next_state|instrument|action)_(\d+)(?:_lagged)?")
 
@@ -81,6 +80,7 @@ def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, cens
         incomplete=incomplete,
         # The table does not say what they weighed.
         incomplete_weight=incomplete * tally.count.sum() / max(tally.rows.sum(), 1),
+        heaviest=weight_columns.read_heaviest(cells, tally),
         weightless=tally.facts.weightless + weightless,
         in_episodes="instrument_fixed" in cells.names,
         instrument_fixed=fixed == {"yes"} if fixed else None,
@@ -130,7 +130,8 @@ def _known_columns(table: Table) -> Table:
     known = {
         lower: name
         for lower, name in zip(spelt, table.names, strict=True)
-        if lower in (*_REQUIRED, *_OPTIONAL, "action", *_OF_WEIGHTS * weighted) or _PART.fullmatch(lower)
+        if lower in (*_REQUIRED, *_OPTIONAL, "action", *weight_columns.ALL * weighted)
+        or _PART.fullmatch(lower)
     }
     require_columns(known, spelt)
     columns = table.columns(known.values())

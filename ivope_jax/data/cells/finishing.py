@@ -89,9 +89,8 @@ def _scaled(tally: Tally, kept: Any) -> Tally:
     """Scale any weights so that those of the kept cells add up to Kish's effective number of rows."""
     if tally.weighing is None or not (total := tally.count[kept].sum()):
         return tally
-    squares, fourths = tally.weighing.squares[kept].sum(), tally.weighing.fourths[kept].sum()
-    tally = tally.times(total / squares, tally.weighing.unit * (squares / total))
-    return replace(tally, facts=replace(tally.facts, variance_rows=float(squares**2 / fourths)))
+    scale = float(total / tally.weighing.squares[kept].sum())
+    return tally.times(scale, tally.weighing.unit / scale)
 
 
 def _start_rows(tally: Tally, place: Any) -> StartRows:

@@ -10,7 +10,7 @@ from ...core.summaries.weights import Weights
 from ..rows.facts import Facts
 from ..rows.history import History
 from ..rows.tails import Tails, sum_of_squares
-from ..rows.weights import NEGLIGIBLE
+from ..rows.weights import NEGLIGIBLE, heaviest_of
 from ..tables.coding import Coded, align
 from ..tables.columns import Floats
 from ..tables.grouping import group
@@ -160,6 +160,7 @@ def merge_tallies(tallies: Sequence[Tally]) -> Tally:
         reward_range=(min(lows), max(highs)),
         uneven_loss=min(tally.facts.uneven_loss for tally in tallies) * len(tallies),
         tails=Tails.merged(tally.facts.tails for tally in tallies),
+        heaviest=heaviest_of(tally.facts.heaviest for tally in tallies),
         **totals,
     ).with_warnings(warning for tally in tallies for warning in tally.facts.warnings)
     mean, count, ssd = (

@@ -20,14 +20,12 @@ class Weighing:
     Attributes:
         rows: The number of logged rows, of which `first_rows` begin an episode.
         squares: Σw², of which those have `first_squares`.
-        fourths: Σw⁴.
         mean: The mean reward under w², and `ssd` the squared deviations from it under w².
     """
 
     unit: float
     rows: Floats
     squares: Floats
-    fourths: Floats
     mean: Floats
     ssd: Floats
     first_rows: Floats
@@ -39,7 +37,7 @@ class Weighing:
         rows, first = np.ones_like(weight) if count is None else count, 0 if first is None else first
         squares = rows * weight**2
         return Weighing(
-            unit=unit, rows=rows, squares=squares, fourths=squares * weight**2, mean=reward,
+            unit=unit, rows=rows, squares=squares, mean=reward,
             ssd=np.zeros_like(rows), first_rows=first * rows, first_squares=first * squares,
         )  # fmt: skip
 
@@ -58,7 +56,7 @@ class Weighing:
 
     def times(self, factor: Any, unit: float) -> "Weighing":
         """Multiply every w by a factor, as a change to this unit does."""
-        powers = {"squares": 2, "fourths": 4, "ssd": 2, "first_squares": 2}
+        powers = {"squares": 2, "ssd": 2, "first_squares": 2}
         return replace(self, unit=unit, **{name: vars(self)[name] * factor**k for name, k in powers.items()})
 
     def grouped(
@@ -68,8 +66,7 @@ class Weighing:
         codes, cell = membership(keys)
         squares, *moments = pool(cell, self.squares, self.mean, self.ssd)
         sums: dict[str, Any] = {
-            name: np.bincount(cell, vars(self)[name])
-            for name in ("rows", "fourths", "first_rows", "first_squares")
+            name: np.bincount(cell, vars(self)[name]) for name in ("rows", "first_rows", "first_squares")
         }
         firsts: Any = None if first is None else np.bincount(cell, first)
         groups = Groups(codes, *pool(cell, count, mean, ssd), firsts)

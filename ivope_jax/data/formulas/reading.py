@@ -241,7 +241,6 @@ def read_formula_logs(table: Table, specification: Specification) -> FormulaLogs
     facts = replace(facts, tails=tails, lost_weight=scale * facts.lost_weight)
     if weight is not None:
         starts = replace(starts, typical=weight[complete], typical_first=weight[complete])
-        facts = replace(facts, variance_rows=(mass[kept] @ in_use) ** 2 / (mass[kept] @ in_use**3))
     return FormulaLogs(
         **pooled,
         followed=None if followed is None else followed[examples],

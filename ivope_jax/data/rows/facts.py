@@ -13,7 +13,7 @@ from .weights import RowCount
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
-    """Facts about the logs, or about a chunk of them. The last seven wait for `settled`.
+    """Facts about the logs, or about a chunk of them. The last six wait for `settled`.
 
     Attributes:
         reward_range: The least and the greatest reward.
@@ -25,11 +25,11 @@ class Facts:
         warnings: What looked wrong in single columns or rows, in words.
         lost_next_states: Rows that are censored though the logs go on.
         uneven_loss: The p-value for those and the incomplete rows being unrelated to the instrument.
+        heaviest: The greatest weights, in falling order.
         weightless: Rows left out for a weight of zero.
         incomplete_weight: The total weight of the `incomplete` rows. Without weights, a row weighs one.
         lost_weight: Likewise for `lost_next_states`, and `dropped_weight` for `dropped`.
         dropped: Censored rows that were left out.
-        variance_rows: With weights, (Σw²)² / Σw⁴ over the rows in use.
         in_episodes: Whether a column names episodes.
         can_end: Whether a column marks endings.
         endings_cut_off: Whether some episodes end, while others were cut off and dropped.
@@ -44,12 +44,12 @@ class Facts:
     warnings: tuple[str, ...] = ()
     lost_next_states: int = 0
     uneven_loss: float = 1.0
+    heaviest: tuple[float, ...] = ()
     weightless: int = 0
     incomplete_weight: float = 0.0
     lost_weight: float = 0.0
     dropped: int = 0
     dropped_weight: float = 0.0
-    variance_rows: float = np.inf
     in_episodes: bool = False
     can_end: bool = False
     endings_cut_off: bool = False
@@ -67,7 +67,8 @@ class Facts:
         totals = {
             name: factor * vars(self)[name] for name in ("incomplete_weight", "lost_weight", "dropped_weight")
         }
-        return replace(self, tails=self.tails and self.tails.times(factor), **totals)
+        heaviest = tuple(factor * weight for weight in self.heaviest if factor * weight)
+        return replace(self, tails=self.tails and self.tails.times(factor), heaviest=heaviest, **totals)
 
     def with_warnings(self, more: Iterable[str]) -> "Facts":
         """Add warnings, saying each thing once."""

@@ -28,8 +28,9 @@ from .hashing import into_buckets
 from .keys import key_of, key_texts
 from .missing import count_rows, either, empty_rows, in_rows, incomplete_rows
 from .roles import Roles, names_in
+from .tails import furthest
 from .two_way import crossing
-from .weights import ratio, read_weights
+from .weights import HEAVIEST, ratio, read_weights
 
 LARGEST_REWARD = 1e140  # Sums of squares stay finite.
 
@@ -143,6 +144,12 @@ class Columns:
             return count_rows(rows, self.count)
         return float(np.nansum(self.mass[rows]))
 
+    def _heaviest(self, rows: Any) -> tuple[float, ...]:
+        if self.weight is None or self.mass is None:
+            return ()
+        weight = self.typical_weight[rows]
+        return furthest(weight, np.round(self.mass[rows] / weight), HEAVIEST)
+
     def _weightless(self, skipped: Mask | None) -> Mask | None:
         """Select the rows of weight zero. They are linked like any other, and need no other value."""
         if self.weight is None:
@@ -196,6 +203,7 @@ class Columns:
             incomplete=0 if incomplete is None else count_rows(incomplete, count),
             incomplete_weight=self.weight_of(incomplete),
             weightless=0 if weightless is None else count_rows(weightless, count),
+            heaviest=self._heaviest(complete),
             cut_off=bool(links and censored is not None and np.count_nonzero(censored & links.latest) > 1),
             warnings=links.warnings if links else (),
         )

@@ -44,7 +44,7 @@ class Tails:
         """Read the tails of one or more rows, whatever their range."""
         deviation = reward - _median(reward, count)
         deviation = deviation if weight is None else weight * deviation
-        return Tails(_furthest(-deviation, count), _furthest(deviation, count))
+        return Tails(furthest(-deviation, count), furthest(deviation, count))
 
     def times(self, factor: float) -> "Tails":
         """Multiply every weight by a factor."""
@@ -79,11 +79,12 @@ def _median(reward: Floats, count: Floats | None) -> float:
     return float(reward[order[np.searchsorted(below, below[-1] / 2)]])
 
 
-def _furthest(deviation: Floats, count: Floats | None) -> tuple[float, ...]:
-    # The least of the maxima of TAIL blocks leaves few rows to sort, and at least TAIL of them.
-    blocks = deviation[: len(deviation) // TAIL * TAIL].reshape(TAIL, -1)
+def furthest(deviation: Floats, count: Floats | None, most: int = TAIL) -> tuple[float, ...]:
+    """Return the greatest of some positive values, in falling order."""
+    # The least of the maxima of so many blocks leaves few rows to sort, and at least that many.
+    blocks = deviation[: len(deviation) // most * most].reshape(most, -1)
     floor = blocks.max(axis=1, initial=0).min()
     rows = np.flatnonzero(deviation >= floor if floor > 0 else deviation > 0)
-    rows = rows[np.argsort(-deviation[rows])[:TAIL]]
-    times = 1 if count is None else np.minimum(np.ceil(count[rows]), TAIL).astype(int)
-    return tuple(np.repeat(deviation[rows], times)[:TAIL].tolist())
+    rows = rows[np.argsort(-deviation[rows])[:most]]
+    times = 1 if count is None else np.minimum(np.ceil(count[rows]), most).astype(int)
+    return tuple(np.repeat(deviation[rows], times)[:most].tolist())

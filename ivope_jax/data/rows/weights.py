@@ -1,7 +1,8 @@
 """Sampling weights on the host: reading them, and putting them in the core's form."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from ..tables.tables import Table
 
 # A weight below this share of the greatest counts as zero, so that no fourth power underflows.
 NEGLIGIBLE = 1e-70
+# So many of the greatest weights are kept, to show their tail.
+HEAVIEST = 400
 
 
 def read_weights(table: Table, column: Any, name: Hashable, count: Floats | None) -> tuple[Floats, float]:
@@ -27,6 +30,11 @@ def read_weights(table: Table, column: Any, name: Hashable, count: Floats | None
     unit = float(np.fmax.reduce(weight, initial=0))
     relative = weight / (unit or 1)
     return np.where(relative < NEGLIGIBLE, 0, relative), unit
+
+
+def heaviest_of(parts: Iterable[Iterable[float]]) -> tuple[float, ...]:
+    """Join the greatest weights of several parts of the logs."""
+    return tuple(sorted(chain(*parts), reverse=True)[:HEAVIEST])
 
 
 def ratio(above: Any, below: Any) -> Floats:
