@@ -5,6 +5,7 @@ nav:
   - Assumptions: assumptions.md
   - Randomised panels: randomized.md
   - Preparing data: data.md
+  - Weights and clusters: weights.md
   - Inference: inference.md
   - Diagnostics: diagnostics.md
   - Robust sets: robust.md

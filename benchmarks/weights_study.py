@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 import ivope_jax as iv
-from ivope_jax.analyses.robust import accepts
 
 # A case makes, from a seed, an evaluation and the exact value of its first row.
 Case = Callable[[int], tuple[iv.Evaluation, float]]
@@ -98,7 +97,7 @@ CASES: dict[str, Case] = {
 }
 
 
-def study(case: Case, data_sets: int, robust: bool = False) -> dict[str, float]:
+def study(case: Case, data_sets: int) -> dict[str, float]:
     """Return the share of the data sets, seeded 0, 1, ..., of which each statement is true."""
 
     def outcome(seed: int) -> dict[str, bool]:
@@ -107,8 +106,7 @@ def study(case: Case, data_sets: int, robust: bool = False) -> dict[str, float]:
             result, truth = case(seed)
         ((low, high),) = result.conf_int()
         covers, warns = low <= truth <= high, any(each.category is iv.IVOPEWarning for each in caught)
-        found = {"covers": covers, "warns": warns, "covers or warns": covers or warns}
-        return found | ({"robust set covers": accepts(result._estimates, truth)[0]} if robust else {})
+        return {"covers": covers, "warns": warns, "covers or warns": covers or warns}
 
     outcomes = [outcome(seed) for seed in range(data_sets)]
     return {name: float(np.mean([each[name] for each in outcomes])) for name in outcomes[0]}

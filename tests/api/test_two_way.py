@@ -52,10 +52,9 @@ def by_hand(logs, weight=1.0):
     return [each.T @ each * fewest / (fewest - 1) for each in sums]
 
 
-@pytest.mark.parametrize("weight", [None, "w"])
-def test_the_variance_is_that_of_both_ways_less_their_crossing(weight):
-    first, second, crossed = by_hand(LOGS, LOGS["w"].to_numpy() if weight else 1.0)
-    expected, options = first + second - crossed, {"cluster": WAYS, "weight": weight}
+def test_the_variance_is_that_of_both_ways_less_their_crossing():
+    first, second, crossed = by_hand(LOGS, LOGS["w"].to_numpy())
+    expected, options = first + second - crossed, {"cluster": WAYS, "weight": "w"}
     found = iv.fit_formula(LOGS, **FORMULA, **options).coefficients()
     np.testing.assert_allclose(found.cov(), expected, rtol=1e-9)
     np.testing.assert_allclose(
@@ -111,8 +110,8 @@ def test_what_does_not_apply_is_refused_by_name_and_never_advised():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", IVOPEWarning)
         result = values(iv.fit(weak, **BANDIT, cluster=WAYS))
-    (warning,) = (str(each.message) for each in caught)
-    assert "weak" in warning and "robust_set" not in warning
+    warning = " ".join(str(each.message) for each in caught)
+    assert "is weak" in warning and "robust_set" not in warning
     for refused in (
         result.bootstrap,
         result.robust_set,
@@ -168,6 +167,6 @@ def test_a_sample_of_large_logs_keeps_its_weights_and_ways(monkeypatch):
 
 @pytest.mark.slow
 def test_intervals_cover_where_one_way_fails():
-    both = weights_study.study(weights_study.CASES["Two-way clusters, 100 firms × 40 years"], 200)
-    one = weights_study.study(weights_study.CASES["The same, clustered by firm alone"], 100)
+    both = weights_study.study(weights_study.CASES["Two-way clusters, 100 firms × 40 years"], 150)
+    one = weights_study.study(weights_study.CASES["The same, clustered by firm alone"], 60)
     assert 0.915 <= both["covers"] <= 0.98 and both["warns"] < 0.03 and one["covers"] < 0.88

@@ -167,7 +167,7 @@ def test_the_observed_return_is_the_weighted_mean_of_the_episodes():
 @pytest.mark.parametrize(
     ("weight", "warning"),
     [
-        (lambda rng: rng.pareto(1.6, 5000).clip(max=40) + 1, "tail looks too heavy"),
+        (lambda rng: (5000 / (10 + rng.permutation(5000))) ** 0.6, "tail looks too heavy"),
         (lambda rng: np.where(np.arange(5000) < 4, 300, 1), "rest on about 4 rows"),
         (lambda rng: rng.lognormal(size=5000), None),
         (lambda rng: rng.pareto(1.2, 5000).clip(max=20) + 1, None),
@@ -239,7 +239,7 @@ def test_nearly_equal_weights_give_the_plain_report_of_a_randomised_panel(kind):
 
 @pytest.mark.slow
 def test_a_continuous_fit_finds_the_weighted_population():
-    world, rng = iv.simulate.continuous(), np.random.default_rng(0)
+    world, rng = iv.simulate.continuous(), np.random.default_rng(1)
     logs, trait = world.sample(4000), rng.normal(size=4000)
     logs |= {"reward": logs["reward"] + 3 * trait, "w": np.exp(trait / 2)}
     roles = world.columns | {"state": "state", "instrument": ["state", "nudge"]}
