@@ -5,11 +5,13 @@ nav:
   - Assumptions: assumptions.md
   - Randomised panels: randomized.md
   - Preparing data: data.md
+  - Weights and clusters: weights.md
   - Inference: inference.md
   - Diagnostics: diagnostics.md
   - Robust sets: robust.md
   - Estimators: estimators.md
   - Formulas: continuous.md
+  - Fixed effects and examiners: fixed_effects.md
   - Continuous states: learned_features.md
   - Learning policies: learning.md
   - Worlds and data sets: worlds.md

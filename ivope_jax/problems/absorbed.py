@@ -23,6 +23,7 @@ from ..data.formulas.starts import start_states
 from ..data.formulas.variables import determines, distinct_rows, stack, take
 from ..data.matrices.padding import padded
 from ..data.policies.costs import Cost
+from ..data.rows.two_way import each_way
 from ..data.tables.tables import located
 from ..errors import InputError, NotIdentifiedError, listing
 from ..runtime.absorbing import absorbing
@@ -56,7 +57,8 @@ class AbsorbedProblem(FormulaProblem):
             replace(specification, instrument=terms), logs, method, ridge, effects=named
         )
         effects = factor_codes.needed(named)
-        nested = [x for x in effects if logs.cluster is not None and determines(x.codes, logs.cluster)]
+        ways = each_way(logs.cluster, logs.ways)
+        nested = [x for x in effects if any(determines(x.codes, way) for way in ways)]
         dummies = map(factor_codes.to_core, (effects, factor_codes.needed(levels), nested[:1]))
         source = plain.engine.source
         source = replace(source, summary=replace(source.summary, has_next=logs.arrivals is not None))
@@ -122,7 +124,7 @@ class AbsorbedProblem(FormulaProblem):
         super().require_evaluable(discount, horizon)
         if not looks_ahead(discount, horizon):
             return
-        if self.num_endings:
+        if self.endings.rows:
             raise InputError(
                 "With absorb=, values that look ahead cannot have endings: an effect would count for as long "
                 f"as its episode lasts, which no projection expresses. Use discount=0, or {AS_TERMS}."

@@ -129,6 +129,31 @@ def test_starts_horizons_and_the_naive_fit_agree_too(absorbed, written):
 
 
 @pytest.mark.slow
+def test_weights_and_two_way_clusters_agree_with_pyfixest_beside_it():
+    import pyfixest
+
+    logs = LOGS.assign(share=np.exp(LOGS.cost / 2))
+    ours = fitted("tax", logs, weight="share", cluster=["shop", "week"]).coefficients()
+    options = {"weights": "share", "ssc": pyfixest.ssc(k_adj=False, G_df="min")}
+    peer = pyfixest.feols("sales ~ stock | shop + week | price ~ tax", logs, {"CRV1": "shop+week"}, **options)
+    np.testing.assert_allclose(ours.value[:2], peer.coef()[["price", "stock"]], rtol=1e-6)
+    np.testing.assert_allclose(ours.std_error[:2], peer.se()[["price", "stock"]], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_learned_rule_is_that_of_the_dummies_and_needs_no_shop(absorbed, written):
+    def rule(params, states):
+        return params[0] + params[1] * states[:, 0]
+
+    setting = {"discount": 0.5, "start": LOGS[:5], "pessimism": 20, "actions": [-5, 5]}
+    ours, theirs = (
+        fit.optimize(policy=iv.parametric(rule, [0.0, 0.0]), **setting) for fit in (absorbed, written)
+    )
+    assert ours.curve.max() == pytest.approx(theirs.curve.max(), rel=1e-6)
+    assert ours.predict({"stock": [1.0], "size": [0.0]}) == pytest.approx(sum(theirs.params), abs=1e-3)
+
+
+@pytest.mark.slow
 def test_an_instrument_of_many_levels_agrees_with_its_dummies():
     many = fitted("C(manager) + tax", count="times")
     ours, theirs = assert_agree(

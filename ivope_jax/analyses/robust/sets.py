@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ...core.uncertainty.resampling import require_one_way
 from ...data.arguments import checked_level
 from ...errors import InputError, listing, warn
 from ...problems.estimates import Estimates
@@ -99,6 +100,12 @@ def _checked(estimates: Estimates, level: Any, homoskedastic: Any) -> float:
         raise InputError(
             "The classical Anderson-Rubin set counts the fixed effects, which absorb= does not. Leave out "
             "homoskedastic=True, or write the effects as C(column)."
+        )
+    require_one_way(summary, "A robust set")
+    if homoskedastic and estimates.problem.weighted:
+        raise InputError(
+            "The classical Anderson-Rubin set does not cover weight=, which makes the rows' noise unequal. "
+            "Leave out homoskedastic=True."
         )
     if homoskedastic and not _is_one_regression(estimates):
         cause = (

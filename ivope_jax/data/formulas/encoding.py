@@ -45,7 +45,8 @@ class Encoding:
     @staticmethod
     def of(rows: FormulaLogs, action: tuple[str, ...]) -> "Encoding":
         logged, types = rows.logged.frame, rows.style.types
-        state = tuple(name for name in logged if name not in action)
+        # Without the absorbed columns, a learned policy can act in levels that it has never seen.
+        state = tuple(name for name in logged if name not in (*action, *rows.carried))
 
         def labelled(name: str) -> bool:
             # C(x) does not count, so that a policy acts alike under any formula.

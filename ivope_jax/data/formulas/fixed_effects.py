@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..rows.two_way import each_way
 from .design import Design
 from .factor_codes import Factor
 from .reading import FormulaLogs
@@ -47,9 +48,10 @@ class FixedEffects:
     ) -> "FixedEffects":
         state, own = set(specification.state), None
         in_both = [(f"absorb={x.name!r}", (set(x.columns), x.codes)) for x in absorbed]
-        if (cluster := logs.cluster) is not None:
+        if clusters := each_way(logs.cluster, logs.ways):
             effects = chain(in_both, _categorical_terms(features, logs, state))
-            own = next((term for term, (_, groups) in effects if determines(groups, cluster)), None)
+            owned = (term for term, (_, groups) in effects if any(determines(groups, x) for x in clusters))
+            own = next(owned, None)
         used = () if specification.randomized else specification.roles.instrument_columns
         used += tuple(name for factor in absorbed for name in factor.columns)
         terms = (
@@ -66,7 +68,7 @@ class FixedEffects:
         A count is taken for one if its row is a step of a named episode, or has a state that hardly recurs.
         """
         cells = self.logs.cells
-        steps = min(float(cells.count.sum()), self.logs.steps or np.inf)
+        steps = min(float(cells.rows.sum()), self.logs.steps or np.inf)
         if steps > len(cells.count) and self.state and self.in_instrument:
             states = _kinds(*(cells.frame[name].values for name in self.state))
             return len(cells.count) if states > MOST_DISTINCT_STATES * len(cells.count) else steps
@@ -139,7 +141,7 @@ def _holds_episodes(
 ) -> bool:
     """Say whether a row's next step is in its own group, as with shops and not with years."""
     cluster = rows.cluster
-    if cluster is not None and (_determines(groups, cluster) or _determines(cluster, groups)):
+    if any(_determines(groups, way) or _determines(way, groups) for way in each_way(cluster, rows.ways)):
         return True
     own = groups[continuing]
 

@@ -15,7 +15,7 @@ MEDIAN_SAMPLE = 1000
 
 @dataclass(frozen=True)
 class Tails:
-    """How far the lowest and the highest rewards lie from the median, furthest first.
+    """How far the lowest and the highest rewards lie from the median, times their weights, furthest first.
 
     Both are empty if no reward is far enough out to matter.
     """
@@ -24,17 +24,31 @@ class Tails:
     high: tuple[float, ...] = ()
 
     @staticmethod
-    def of(reward: Floats, count: Floats | None, bounds: tuple[float, float], squares: float) -> "Tails":
-        """Read the tails of some rows if their range is wide, given their sum of squared deviations."""
+    def of(
+        reward: Floats,
+        count: Floats | None,
+        weight: Floats | None,
+        bounds: tuple[float, float],
+        squares: float,
+    ) -> "Tails":
+        """Read the tails of some rows if their range is wide, given their sum of squared deviations.
+
+        Weights are at most one, and that sum is under their squares.
+        """
         if not len(reward) or (bounds[1] - bounds[0]) ** 2 <= LEAST_SHARE * squares:
             return Tails()
-        return Tails.read(reward, count)
+        return Tails.read(reward, count, weight)
 
     @staticmethod
-    def read(reward: Floats, count: Floats | None) -> "Tails":
+    def read(reward: Floats, count: Floats | None, weight: Floats | None = None) -> "Tails":
         """Read the tails of one or more rows, whatever their range."""
         deviation = reward - _median(reward, count)
-        return Tails(_furthest(-deviation, count), _furthest(deviation, count))
+        deviation = deviation if weight is None else weight * deviation
+        return Tails(furthest(-deviation, count), furthest(deviation, count))
+
+    def times(self, factor: float) -> "Tails":
+        """Multiply every weight by a factor."""
+        return Tails(*(tuple(factor * size for size in side) for side in (self.low, self.high)))
 
     @staticmethod
     def merged(chunks: Iterable["Tails | None"]) -> "Tails | None":
@@ -65,11 +79,12 @@ def _median(reward: Floats, count: Floats | None) -> float:
     return float(reward[order[np.searchsorted(below, below[-1] / 2)]])
 
 
-def _furthest(deviation: Floats, count: Floats | None) -> tuple[float, ...]:
-    # The least of the maxima of TAIL blocks leaves few rows to sort, and at least TAIL of them.
-    blocks = deviation[: len(deviation) // TAIL * TAIL].reshape(TAIL, -1)
+def furthest(deviation: Floats, count: Floats | None, most: int = TAIL) -> tuple[float, ...]:
+    """Return the greatest of some positive values, in falling order."""
+    # The least of the maxima of so many blocks leaves few rows to sort, and at least that many.
+    blocks = deviation[: len(deviation) // most * most].reshape(most, -1)
     floor = blocks.max(axis=1, initial=0).min()
     rows = np.flatnonzero(deviation >= floor if floor > 0 else deviation > 0)
-    rows = rows[np.argsort(-deviation[rows])[:TAIL]]
-    times = 1 if count is None else np.minimum(np.ceil(count[rows]), TAIL).astype(int)
-    return tuple(np.repeat(deviation[rows], times)[:TAIL].tolist())
+    rows = rows[np.argsort(-deviation[rows])[:most]]
+    times = 1 if count is None else np.minimum(np.ceil(count[rows]), most).astype(int)
+    return tuple(np.repeat(deviation[rows], times)[:most].tolist())
