@@ -31,7 +31,7 @@ notebooks: $(VENV)/.dev
 	PATH="$(abspath $(VENV))/bin:$$PATH" jupyter-execute --timeout=900 $(NOTEBOOK_FLAGS) notebooks/*.ipynb
 
 benchmarks: $(VENV)/.dev
-	for job in estimation many_policies first_answers reading bootstrap large wide_features; do $(RUN) -m benchmarks.$$job || exit; done
+	for job in estimation many_policies first_answers reading bootstrap large wide_features absorb; do $(RUN) -m benchmarks.$$job || exit; done
 
 # Install JAX for the device first. Each test worker then takes only the device memory that it needs.
 accelerator: $(VENV)/.test
@@ -39,6 +39,7 @@ accelerator: $(VENV)/.test
 	$(RUN) -m benchmarks.many_policies
 	$(RUN) -m benchmarks.bootstrap clusters
 	$(RUN) -m benchmarks.estimation summarize
+	$(RUN) -m benchmarks.absorb speed --no-peer
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)

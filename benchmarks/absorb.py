@@ -48,9 +48,16 @@ def peer(logs: pd.DataFrame) -> Any:
     return result.coef()[["price", "stock"]].to_numpy(), result.se()[["price", "stock"]].to_numpy()
 
 
-def speed() -> None:
+def speed(with_peer: bool) -> None:
     for rows, repeats in ((10**6, 3), (10**7, 2)):
         logs = customers(rows)
+        if not with_peer:
+            timing = timed(partial(ours, logs), repeats)
+            print(
+                f"{rows:,} rows: {timing.warm:.2f} s warm, {timing.first:.1f} s first; {timing.answer}",
+                flush=True,
+            )
+            continue
         timings = (timed(partial(job, logs), repeats) for job in (ours, peer))
         compare(f"{rows:,} rows, effects of 100,000 and 100 levels, clustered", *timings, target=1, rtol=1e-6)
     print(f"peak memory of either {peak_gigabytes():.1f} GB")
@@ -109,9 +116,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", nargs="?", choices=("speed", "examiners", "patents"), default="speed")
     parser.add_argument("file", nargs="?")
+    parser.add_argument("--no-peer", action="store_true")
     arguments = parser.parse_args()
     print_machine()
-    {"speed": speed, "examiners": examiners, "patents": partial(patents, arguments.file)}[arguments.job]()
+    jobs = {"speed": partial(speed, not arguments.no_peer), "patents": partial(patents, arguments.file)}
+    jobs.get(arguments.job, examiners)()
 
 
 if __name__ == "__main__":
