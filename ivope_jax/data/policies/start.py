@@ -119,15 +119,6 @@ def counted_rows(start: Any, rows: StartRows) -> StartRows:
     return start.rows if isinstance(start, Subgroup) else rows
 
 
-def sample_size(start: Any, clustered: bool) -> int | None:
-    """Return the clusters, or else the starts, in a subgroup whose values leave it several states."""
-    if not (isinstance(start, Subgroup) and start.varied):
-        return None
-    if clustered and start.rows.place is not None:
-        return len(np.unique(start.rows.place[start.weight > 0]))
-    return round(start.weight.sum())
-
-
 def is_counted(start: Any) -> bool:
     """Say whether a start is counted from the logs, and so has a sampling error."""
     return start is None or isinstance(start, LoggedStart | Subgroup)
