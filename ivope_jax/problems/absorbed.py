@@ -17,7 +17,7 @@ from ..core.summaries.summary import Summary
 from ..core.uncertainty.starts import LoggedStarts
 from ..data.formulas import factor_codes
 from ..data.formulas.factor_codes import Factor
-from ..data.formulas.reading import FormulaLogs, Weighted
+from ..data.formulas.logs import FormulaLogs, Weighted
 from ..data.formulas.specification import Specification
 from ..data.formulas.starts import start_states
 from ..data.formulas.variables import determines, distinct_rows, stack, take

@@ -10,7 +10,7 @@ from ..core.methods.contract import Method
 from ..data.continuous.arrays import split_states
 from ..data.continuous.reading import Columns
 from ..data.continuous.sieve import Arrays, Sieve, Size
-from ..data.formulas.reading import FormulaLogs
+from ..data.formulas.logs import FormulaLogs
 from ..data.formulas.region import LoggedRegion
 from ..errors import listing
 from ..runtime.quantities import Quantities

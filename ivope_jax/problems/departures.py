@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.statistics.visits import later_visits
 from ..data.formulas.choices import Answers
-from ..data.formulas.reading import FormulaLogs
+from ..data.formulas.logs import FormulaLogs
 from ..data.formulas.region import LoggedRegion, sample
 from ..data.formulas.variables import describe_row, take
 from ..data.rows.two_way import variances

@@ -24,7 +24,7 @@ from ..data.formulas.design import Design
 from ..data.formulas.expectations import FeatureMap, NextFeatures, read_policies
 from ..data.formulas.factor_codes import Factor
 from ..data.formulas.fixed_effects import FixedEffects
-from ..data.formulas.reading import FormulaLogs, Weighted
+from ..data.formulas.logs import FormulaLogs, Weighted
 from ..data.formulas.region import LoggedRegion
 from ..data.formulas.richer_instrument import RicherInstrument
 from ..data.formulas.specification import Specification

@@ -22,7 +22,7 @@ from .process import Floats, Table
 
 if TYPE_CHECKING:
     from ..data.formulas.choices import Chooser
-    from ..data.formulas.reading import FormulaLogs
+    from ..data.formulas.logs import FormulaLogs
 
 TORQUES = np.array([-2.0, 0.0, 2.0])
 PERSISTENCE, HIDDEN_UNITS = 0.9, 16

@@ -14,7 +14,7 @@ from ...core.learning.ascent import Ascent
 from ...core.learning.coordinates import climb_evenly
 from ...core.learning.optimize import climb
 from ...data.formulas.choices import Chooser
-from ...data.formulas.reading import Weighted
+from ...data.formulas.logs import Weighted
 from ...data.formulas.starts import start_states
 from ...data.formulas.variables import stack
 from ...data.formulas.witnesses import Witnesses

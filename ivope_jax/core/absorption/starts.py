@@ -23,7 +23,7 @@ class AbsorbedStarts(LoggedStarts):
 
     levels: Dummies
 
-    def beyond_features(
+    def scores_in(
         self,
         summary: Any,
         model: Any,
@@ -32,7 +32,7 @@ class AbsorbedStarts(LoggedStarts):
         discount: Array,
         horizon: Horizon | None,
     ) -> Array:
-        """Return the effects in each start state's value: those in the discounted Bellman residuals."""
+        """The effects in each start state's value are those in the discounted Bellman residuals."""
         reward, absorption = summary.mean + summary.absorbed.reward, model.features.absorption
 
         def residuals(policy: Array, theta: Array) -> Array:
@@ -45,7 +45,8 @@ class AbsorbedStarts(LoggedStarts):
 
         total = matmul(quantity.signs, jax.vmap(residuals)(quantity.policies, theta))
         dummies, count = absorption.dummies, absorption.count
-        return self.levels.at(dummies.regress(dummies.sums(count * total), count))
+        effects = self.levels.at(dummies.regress(dummies.sums(count * total), count))
+        return self.scores(model.features, quantity, theta, effects)
 
 
 def _over_horizon(model: Model, reward: Array, policy: Array, discount: Array, horizon: Horizon) -> Array:

@@ -39,18 +39,6 @@ class LoggedStarts:
     shared: int = static()
     num_units: int = static()
 
-    def beyond_features(
-        self,
-        summary: Summary,
-        model: Model,
-        quantity: Quantity,
-        theta: Array,
-        discount: Array,
-        horizon: Horizon | None,
-    ) -> Array | float:
-        """Return what a quantity is worth in each start state, apart from φπᵀθ."""
-        return 0.0
-
     def scores(
         self,
         features: Features,
@@ -58,7 +46,10 @@ class LoggedStarts:
         coefficients: Array,
         beyond_features: Array | float = 0.0,
     ) -> Float[Array, " units"]:
-        """Return a vector whose sum of squares is the variance that the start adds, given each term's θ."""
+        """Return a vector whose sum of squares is the variance that the start adds, given each term's θ.
+
+        `beyond_features` is what the quantity is worth in each start state, apart from φπᵀθ.
+        """
         if quantity.start_policies is None:
             policies = jax.vmap(lambda policy: policy_at(policy, 0))(quantity.policies)
             each = jax.vmap(features.state_values)(policies, coefficients)
@@ -79,8 +70,7 @@ class LoggedStarts:
         horizon: Horizon | None,
     ) -> Float[Array, " units"]:
         """Return the `scores` of a quantity in a fitted model."""
-        beyond = self.beyond_features(summary, model, quantity, theta, discount, horizon)
-        return self.scores(model.features, quantity, theta, beyond)
+        return self.scores(model.features, quantity, theta)
 
     def variance(self, features: Features, quantity: Quantity, coefficients: Array, fit: Influence) -> Array:
         """Return the variance that the start and the fit give together."""

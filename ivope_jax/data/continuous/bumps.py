@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from ..formulas.reading import Weighted
+from ..formulas.logs import Weighted
 from ..formulas.variables import take
 from ..matrices.conditioning import orthonormalising
 from ..tables.columns import Floats

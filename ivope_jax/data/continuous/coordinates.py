@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ...errors import InputError, listing
-from ..formulas.reading import FormulaLogs, Weighted
+from ..formulas.logs import FormulaLogs, Weighted
 from ..tables.columns import Floats
 
 MOST_CATEGORIES = 64

@@ -12,7 +12,7 @@ from jax import Array
 from ...errors import InputError
 from ...runtime import programs
 from ..formulas.encoding import Encoding
-from ..formulas.reading import FormulaLogs
+from ..formulas.logs import FormulaLogs
 from ..formulas.specification import Specification
 from ..formulas.variables import MOST_COLUMNS, describe_row, stack, take
 from ..matrices.layout import check_size

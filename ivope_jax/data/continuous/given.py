@@ -10,7 +10,7 @@ import pandas as pd
 from ...core.features.per_row import PerRow
 from ..formulas.choices import Choice
 from ..formulas.expectations import FeatureMap
-from ..formulas.reading import FormulaLogs
+from ..formulas.logs import FormulaLogs
 from ..formulas.variables import take
 from ..matrices import layout
 from ..matrices.conditioning import Conditioning, condition, orthonormalising

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from ...errors import InputError, listing
-from ..formulas.reading import FormulaLogs
+from ..formulas.logs import FormulaLogs
 from ..formulas.variables import take
 from ..matrices import layout
 from ..matrices.conditioning import conditioned_basis

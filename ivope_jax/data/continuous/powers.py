@@ -11,7 +11,7 @@ from numpy.polynomial.hermite_e import hermevander
 from numpy.typing import NDArray
 
 from ...errors import InputError, listing
-from ..formulas.reading import Weighted
+from ..formulas.logs import Weighted
 from ..formulas.variables import describe_row, distinct_rows, stack, take
 from ..tables.columns import Floats
 from .coordinates import Coordinate, in_units

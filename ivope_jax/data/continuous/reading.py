@@ -6,7 +6,8 @@ from typing import Any
 
 from ...errors import InputError, listing
 from ..cells.randomized import Randomized
-from ..formulas.reading import FormulaLogs, read_formula_logs
+from ..formulas.logs import FormulaLogs
+from ..formulas.reading import read_formula_logs
 from ..formulas.sources import open_logs
 from ..formulas.specification import Specification
 from ..formulas.terms import bare_terms

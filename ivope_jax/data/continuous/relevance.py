@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...core.kernels.length_scales import CENTRES, Sample, learn_length_scales
 from ...runtime import programs
-from ..formulas.reading import FormulaLogs
+from ..formulas.logs import FormulaLogs
 from ..formulas.variables import take
 from ..matrices.padding import padded_size
 from .coordinates import Coordinate, in_units, tamed

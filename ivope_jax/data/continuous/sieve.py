@@ -9,7 +9,7 @@ from ...core.features.per_row import PerRow
 from ...core.features.product import Product
 from ...errors import InputError
 from ..formulas.expectations import FeatureMap
-from ..formulas.reading import FormulaLogs
+from ..formulas.logs import FormulaLogs
 from ..formulas.variables import take
 from ..matrices import layout
 from ..matrices.conditioning import Conditioning

@@ -18,8 +18,8 @@ from ..policies.probabilities import normalize
 from ..rows.missing import in_rows
 from ..tables.columns import Floats
 from ..tables.tables import Table, as_table, located, require_columns
+from .logs import FormulaLogs
 from .parametric_answers import Deferred, ParametricAnswers
-from .reading import FormulaLogs
 from .variables import describe_row, frame_of, read_variable, take
 
 

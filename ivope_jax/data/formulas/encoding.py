@@ -13,7 +13,7 @@ from ..tables.coding import objects
 from ..tables.columns import Floats
 from ..tables.labels import plain
 from .column_types import ColumnType, unpacked
-from .reading import FormulaLogs
+from .logs import FormulaLogs
 from .variables import distinct_rows
 
 # An action with more logged values than this has no levels to give probabilities to.

@@ -22,7 +22,7 @@ from ..policies.parametric import parametric_of, unstacked
 from ..policies.policies import ByStep
 from ..tables.tables import located
 from .choices import Answers, Choice, Chooser
-from .reading import FormulaLogs, Weighted
+from .logs import FormulaLogs, Weighted
 from .variables import stack
 
 CACHED_ENTRIES = 2**23

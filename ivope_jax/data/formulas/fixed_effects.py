@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..rows.two_way import each_way
 from .design import Design
 from .factor_codes import Factor
-from .reading import FormulaLogs
+from .logs import FormulaLogs
 from .specification import Specification
 from .variables import determines, distinct_rows, stack, take
 

@@ -10,8 +10,8 @@ import pandas as pd
 from ...errors import InputError, listing
 from ..policies.parametric import Parametric
 from .encoding import Encoding
+from .logs import FormulaLogs
 from .outputs import Outputs
-from .reading import FormulaLogs
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..tables.coding import Mask
 from ..tables.columns import Floats
-from .reading import Weighted
+from .logs import Weighted
 from .variables import distinct_rows, take
 
 # A range leaves out this share at each end, so that an outlier does not stretch it.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..rows.variables import Variable
 from ..tables.columns import Floats
-from .reading import FormulaLogs
+from .logs import FormulaLogs
 from .specification import Specification
 
 MOST_FUNCTIONS = 96

@@ -13,7 +13,7 @@ from ..policies.start import FIRST_STATES, LOGGED_STATES, Subgroup, counts_first
 from ..tables.coding import Mask, objects
 from ..tables.labels import plain
 from ..tables.tables import as_table, located
-from .reading import FormulaLogs, Weighted
+from .logs import FormulaLogs, Weighted
 from .variables import frame_of, read_variable
 
 

@@ -10,7 +10,7 @@ from ivope_jax.data.continuous.bumps import Bumps
 from ivope_jax.data.continuous.coordinates import Coordinate, sample_cells
 from ivope_jax.data.continuous.powers import Powers
 from ivope_jax.data.continuous.reading import read_continuous_logs
-from ivope_jax.data.formulas.reading import Weighted
+from ivope_jax.data.formulas.logs import Weighted
 
 RNG = np.random.default_rng(0)
 LOGS = {name: RNG.normal(size=300) for name in ("x", "y", "r")} | {x: RNG.integers(2, size=300) for x in "az"}
