@@ -1,6 +1,6 @@
 """Error and coverage of each estimator, in worlds that favour each of them and in worlds that do not.
 
-Run `python -m benchmarks.estimators [replicates]`. It prints the tables of docs/estimators.md.
+Run `python -m benchmarks.estimators [replicates]`. It prints its table in docs/evidence.md.
 """
 
 import sys

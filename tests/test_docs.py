@@ -1,4 +1,4 @@
-"""Every Python block in the README and the manual runs, a page at a time."""
+"""Every Python block in the README and the manual runs, a page at a time, and no check is left out of it."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ import jax
 import matplotlib
 import pytest
 
-pytestmark = pytest.mark.slow
+from ivope_jax.checks.contract import CHECKS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -21,6 +21,7 @@ PAGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
@@ -32,3 +33,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
             exec(compile(block, page, "exec"), namespace)
     assert not jax.config.jax_enable_x64
     assert not re.search(r"\[\s*nan\s*\]", capsys.readouterr().out)
+
+
+def test_each_check_has_a_row_that_says_when_it_runs():
+    page = (ROOT / "docs" / "warnings.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(\w+)` \| (\w+) \|", page, re.MULTILINE)
+    assert sorted(rows) == sorted((name, check.occasion) for name, check in CHECKS.items())

@@ -1,4 +1,4 @@
-"""The cell table: a stored format that describes itself. docs/cells.md defines it.
+"""The cell table: a stored format that describes itself. docs/formats.md defines it.
 
 Every later release must read what this one writes, so columns may be added but never change meaning.
 """

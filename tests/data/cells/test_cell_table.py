@@ -96,7 +96,7 @@ def test_sites_merge_through_parquet_with_huge_labels_intact(panel, roles, asser
 
 
 def test_the_documented_sql_gives_the_same_cells(panel, cells_of, assert_same):
-    page = (Path(__file__).parents[3] / "docs" / "cells.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "formats.md").read_text()
     (sql,) = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
     panel.loc[3, "s2"] = np.nan
     panel.loc[5, "a"] = panel.loc[9, "z"] = panel.loc[12, "r"] = np.nan
