@@ -21,7 +21,7 @@ def absorbed_jackknife(problem: Problem) -> Finding:
         warnings.append(
             "With absorb=, the jackknife leaves out one row at a time, and not its cluster. If rows of one "
             "cluster share a level of the instrument and a confounder, part of the two-stage bias remains. "
-            "Absorb the cluster too, or keep one row for each of its decisions."
+            "Keep one row for each decision, or absorb the cluster too if the instrument varies within it."
         )
     added = engine.run(noise_of_levels, engine.estimator.summary, engine.estimator.features)
     names = np.array(["the reward", None, *map(repr, problem.feature_names)], object)[

@@ -16,6 +16,10 @@ def dropped_censoring(problem: Problem) -> Finding:
     keep = "censored='keep'"
     if problem.engine.source.summary.discrete and not problem.method.borrows_rows:
         keep += " and either transitions='direct' or method='two_stage'"
+    if problem.engine.source.summary.absorbed is not None:
+        if facts.cut_off and not facts.can_end and not facts.lost_next_states:
+            return Finding()  # Only the last step is lost, for everyone alike.
+        keep += ", for which the effects in absorb= must be written as C(column)"
     if facts.endings_cut_off:
         return Finding(
             f"{what}, and the logs stop at a fixed step. Terminal rows at that step stay and the others go, "

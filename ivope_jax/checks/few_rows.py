@@ -31,7 +31,11 @@ def few_rows(estimates: Estimates) -> Finding:
     cure = either("merge rare states or actions", fewer_coefficients(estimates.problem))
     cure = "The bootstrap is no better. Merge rare categories, or use fewer terms." if effects else cure
     if estimates.problem.engine.source.summary.absorbed is not None:
-        cure = "Absorbed effects with few rows each hide part of their noise. For contrasts, cluster by them."
+        return Finding(
+            f"The standard error of {estimates.named(rows)} is probably too small: absorbed effects with few "
+            "rows each hide part of the noise, or it rests on a handful of rows. For a contrast or a "
+            "coefficient, cluster by the finest effect."
+        )
     units = "clusters" if estimates.problem.engine.num_clusters else "rows"
     return Finding(
         f"The standard error of {estimates.named(rows)} rests on only a handful of {units}, and is "

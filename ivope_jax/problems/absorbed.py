@@ -11,8 +11,10 @@ from ..core.absorption.features import AbsorbedFeatures
 from ..core.absorption.projection import Absorption
 from ..core.absorption.restart import restarted
 from ..core.absorption.starts import AbsorbedStarts
+from ..core.features.contract import Features
 from ..core.instruments.basis import Basis
 from ..core.methods.contract import Method
+from ..core.methods.two_stage import TWO_STAGE
 from ..core.summaries.summary import Summary
 from ..core.uncertainty.starts import LoggedStarts
 from ..data.formulas import factor_codes
@@ -54,14 +56,15 @@ class AbsorbedProblem(FormulaProblem):
             terms, levels = factor_codes.split_instrument(specification, cells)
         named = [Factor.of(columns, cells) for columns in specification.absorbed]
         plain = FormulaProblem.of(
-            replace(specification, instrument=terms), logs, method, ridge, effects=named
+            replace(specification, instrument=terms), logs, TWO_STAGE, ridge, effects=named
         )
         effects = factor_codes.needed(named)
         ways = each_way(logs.cluster, logs.ways)
         nested = [x for x in effects if any(determines(x.codes, way) for way in ways)]
         dummies = map(factor_codes.to_core, (effects, factor_codes.needed(levels), nested[:1]))
         source = plain.engine.source
-        source = replace(source, summary=replace(source.summary, has_next=logs.arrivals is not None))
+        summary = replace(source.summary, has_next=logs.arrivals is not None)
+        source = replace(source, summary=summary, method=method)
         engine = replace(plain.engine, source=absorbing(source, *dummies))
         fields: Any = vars(plain) | {"specification": specification, "engine": engine}
         return AbsorbedProblem(**fields, effects=tuple(effects))
@@ -112,6 +115,12 @@ class AbsorbedProblem(FormulaProblem):
 
     def next_features(self, policy: Any) -> Any:
         return self.engine.run(AbsorbedFeatures.under, self.engine.estimator.features, policy)
+
+    def by_row(self) -> tuple[Summary, Features, Any]:
+        summary, features, policy = super().by_row()
+        absorbed: Any = self.engine.source.summary.absorbed
+        effects = padded(absorbed.reward[self.logs.history_cells])
+        return replace(summary, total=summary.total - summary.count * effects), features, policy
 
     def nudge_basis(self, crossed: Any, count: Any) -> Basis:
         basis, cells = super().nudge_basis(crossed, count), self.logs.history_cells

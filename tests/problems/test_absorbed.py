@@ -9,6 +9,7 @@ import pytest
 from real_data import reference_data
 
 import ivope_jax as iv
+from ivope_jax.problems.residual_tests import residual_tests
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 
@@ -73,6 +74,22 @@ def test_coefficients_leave_out_the_effects_and_agree_with_pyfixest():
     np.testing.assert_allclose(ours.std_error[:2], peer.se()[["price", "stock"]], rtol=1e-6)
 
 
+def test_a_level_far_from_zero_changes_nothing(absorbed):
+    shifted = fitted(
+        logs=LOGS.assign(sales=LOGS.sales + 1e11), cluster="shop", absorb=pd.Index(["shop", "week"])
+    )
+    np.testing.assert_allclose(shifted.coefficients().value, absorbed.coefficients().value, rtol=1e-4)
+
+
+def test_a_fair_coin_is_not_blamed_for_the_means_of_small_shops():
+    push = np.random.default_rng(0).integers(2, size=len(LOGS))
+    logs = LOGS.assign(shop=LOGS.index // 3, push=push, sales=LOGS.tax / 10 - push)
+    coin = iv.randomized("push", probability=0.5)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", iv.IVOPEWarning)
+        iv.fit_formula(logs, features="price", instrument=coin, absorb="shop", action="price", reward="sales")
+
+
 def test_it_keeps_the_nickell_and_cluster_warnings(absorbed):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -92,6 +109,8 @@ def test_it_keeps_the_nickell_and_cluster_warnings(absorbed):
         ({"absorb": "shop^week"}, "Cross columns by a tuple"),
         ({"absorb": "shops"}, "shops"),
         ({"absorb": [()]}, "lists columns"),
+        ({"absorb": [{"shop": 1}]}, "lists columns"),
+        ({"logs": LOGS.assign(later=LOGS.later.where(LOGS.week < 19))}, "only 'drop' applies"),
         ({"ridge": 0.1}, "ridge="),
         (
             {"logs": LOGS.assign(later=LOGS.later.where(LOGS.week < 19)), "censored": "keep"},
@@ -126,6 +145,16 @@ def test_starts_horizons_and_the_naive_fit_agree_too(absorbed, written):
     assert_agree(pickle.loads(pickle.dumps(absorbed)), written, discount=0.8, start=LOGS[:5])
     assert_agree(absorbed, written, discount=0.9, horizon=4, start=iv.LOGGED_STATES)
     assert_agree(absorbed.naive(), written.naive(), discount=0.8, start={"week": 3})
+
+
+@pytest.mark.slow
+def test_the_history_test_sees_the_residuals_of_the_dummies():
+    linked = {"next_state": None, "episode": "shop", "time": "week", "censored": "drop"}
+    fits = fitted(absorb="shop", **linked), fitted(terms=" + C(shop)", **linked)
+    ours, theirs = (residual_tests(fit._problem, 0.8) for fit in fits)
+    # The test reweights the rows around gaps, and the projection does not follow that.
+    assert vars(ours) == pytest.approx(vars(theirs), abs=0.06)
+    assert np.log(ours.calendar) == pytest.approx(np.log(theirs.calendar), abs=0.1)
 
 
 @pytest.mark.slow

@@ -48,10 +48,10 @@ class Absorption:
 
     def within(self, values: Float[Array, " n"]) -> Float[Array, " n"]:
         """Return what the effects leave unexplained of a variable, or zero if that is only round-off."""
-        rest = values - self.dummies.fitted(values, self.count)
-        return jnp.where(
-            matmul(self.count, rest**2) <= tolerance(1.25) * matmul(self.count, values**2), 0, rest
-        )
+        centred = values - matmul(self.count, values) / self.count.sum()
+        rest = centred - self.dummies.fitted(centred, self.count)
+        left, varied, whole = (matmul(self.count, x**2) for x in (rest, centred, values))
+        return jnp.where(left <= tolerance(1.25) * varied + 4 * tolerance(2) * whole, 0, rest)
 
     def of(self, values: Float[Array, " n"]) -> Float[Array, " n"]:
         """Project a variable."""

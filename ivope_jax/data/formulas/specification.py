@@ -1,6 +1,6 @@
 """What the user asked for: two formulas, and the roles of the other columns."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,7 @@ class Specification:
             else (*basis.columns, *(Lag(*lag) for lag in basis.lags.values())),
             state=state,
             next_state=None if moves is None else tuple(moves.get(name, name) for name in state),
+            absorbs=bool(absorbed),
             **options,
         )
         specification = Specification(
@@ -135,7 +136,8 @@ class Specification:
 
 
 def _read_absorbed(absorb: Any, columns: tuple[Hashable, ...], actions: tuple[str, ...]) -> Any:
-    effects = tuple(dict.fromkeys(map(names_in, names_in(absorb))))
+    listed = list(absorb) if isinstance(absorb, Set) or getattr(absorb, "ndim", 0) == 1 else absorb
+    effects = tuple(map(names_in, names_in(listed)))
     names = [name for effect in effects for name in effect]
     if not all(effects) or not all(
         isinstance(name, str | int) and not isinstance(name, bool) for name in names
@@ -156,4 +158,4 @@ def _read_absorbed(absorb: Any, columns: tuple[Hashable, ...], actions: tuple[st
             f"absorb= contains the action {listing(acting)}, whose effect would be projected out too. Write "
             f"C({acting[0]}) in features= instead."
         )
-    return effects
+    return tuple(dict.fromkeys(effects))

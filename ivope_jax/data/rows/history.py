@@ -107,9 +107,10 @@ class History:
     def has_earlier_rows(self) -> bool:
         return self.links is not None and bool((self.links.preceding >= 0).any())
 
-    def contrasts(self, variables: Sequence[Variable], most: int) -> Floats:
+    def contrasts(self, variables: Sequence[Variable], most: int, by_reward: bool = True) -> Floats:
         """Return at most so many columns in all, which stand for some variables."""
-        each = [variable.contrasts(max(most // len(variables), 1), self.reward) for variable in variables]
+        order = self.reward if by_reward else None
+        each = [variable.contrasts(max(most // len(variables), 1), order) for variable in variables]
         return np.hstack([np.empty((len(self.reward), 0)), *each])[:, :most]
 
     def periods(self, most: int) -> Floats:

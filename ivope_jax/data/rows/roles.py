@@ -58,6 +58,7 @@ class Roles:
     missing: str = "raise"
     censored: str = "raise"
     cluster_buckets: int | None = None
+    absorbs: bool = False
 
     def __post_init__(self) -> None:
         for role in _LISTS:

@@ -317,4 +317,6 @@ def _censoring_error(rows: int, where: str, roles: Roles, links: Links | None) -
         f"{gaps} If nothing more could be earned after those rows, {mark}. If the logs merely stop, pass "
         "censored='keep', which counts their rewards and lets similar rows stand in for their next states, "
         "or censored='drop', which leaves them out and is biased when logs stop at a fixed step."
+        + " With absorb=, only 'drop' applies. A fixed last step does it no harm if episodes never end."
+        * roles.absorbs
     )
