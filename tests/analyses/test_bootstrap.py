@@ -44,6 +44,7 @@ def test_a_horizon_with_kept_censored_rows_and_direct_transitions():
     assert_follows_the_normal_law(fit.evaluate(WORLD.policies, horizon=3, **SETTING))
 
 
+@pytest.mark.slow
 def test_the_jackknife_stays_free_of_bias():
     world = iv.simulate.bandit(num_actions=2, num_levels=300, strength=0.3)
     result = iv.fit(world.sample(4000), method="jackknife", **world.columns).evaluate(ARMS, discount=0)

@@ -89,6 +89,7 @@ def sampled(rng):
     return {name: column[logs["count"] > 0] for name, column in logs.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ivope_jax.errors.IVOPEWarning")
 def test_sampling_errors_match_the_spread_of_the_ends():
     rng = np.random.default_rng(0)

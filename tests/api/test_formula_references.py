@@ -58,6 +58,7 @@ def test_angrist_and_krueger_table_vii():
     assert held.summary.instrument.rows.entries.size + held.features.array.entries.size < 329_509
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clustered", [False, True])
 def test_dummies_reproduce_the_finite_fit(clustered):
     world = iv.simulate.tabular(num_states=3, num_actions=2, num_levels=3, ending=0.2, seed=1)

@@ -23,6 +23,7 @@ def always_and_never(fit, start="g0"):
     return [[*result.value, *contrast.value], [*result.std_error, *contrast.std_error]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cluster", "errors"), [("school", BY_SCHOOL), (False, BY_ROW)])
 def test_star_from_its_long_table(cluster, errors):
     star = reference_data("star.csv").drop(columns="next_state").sample(frac=1, random_state=0)

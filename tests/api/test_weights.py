@@ -61,6 +61,7 @@ def test_coefficients_and_errors_are_those_of_linearmodels(cluster):
     np.testing.assert_allclose([found.value, found.std_error], expected[:, 1:], rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_few_cells_keep_all_that_the_rows_say_of_a_logged_start_and_policy():
     fit = iv.fit(LOGS, **FINITE, weight="w")
     by_row = estimates(iv.fit(LOGS, **FINITE, weight="w", cluster="row"))

@@ -99,6 +99,7 @@ def test_a_horizon_is_advised_only_to_a_method_that_takes_one(transitions):
     assert "never ends" in text and ("horizon" in text) == (transitions == "direct")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("redraw", [0, 1])
 def test_the_state_is_advised_as_an_instrument_only_if_the_history_test_allows(redraw):
     text = said(lambda: ahead(iv.fit(pushes(redraw=redraw), **PUSH | {"instrument": BARE})))

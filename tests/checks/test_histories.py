@@ -39,6 +39,7 @@ def test_a_lasting_confounder_is_found_and_the_cure_works():
     assert evaluated(logs_of())[1] == ""
 
 
+@pytest.mark.slow
 def test_a_lasting_shock_to_rewards_alone_passes():
     logs = logs_of(redraw=1)
     shock = 5 * np.random.default_rng(0).normal(size=4000)[logs.user]
@@ -67,6 +68,7 @@ def test_a_summary_says_when_the_logs_did_not_allow_the_checks():
         assert ("Not checked: whether a confounder lasts" in text) == (discount > 0)
 
 
+@pytest.mark.slow
 def test_a_nudge_aimed_by_the_last_reward_is_found():
     logs = logs_of()
     lapsed = logs.groupby("user").spend.shift() == 0
@@ -130,6 +132,7 @@ def test_a_nudge_that_hardly_moves_the_action_is_weak():
     assert "hardly moves the action" in evaluated(logs_of(strength=0.02))[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rungs", [5, 12, 20])
 def test_a_state_that_barely_moves_is_doubted_only_among_many_states(rungs):
     world = Ladder(rungs=rungs)

@@ -45,6 +45,7 @@ def gain(fit):
     return fit.evaluate(PRICES, discount=0.9, start=iv.FIRST_STATES).contrast("1", "0")
 
 
+@pytest.mark.slow
 def test_nickell_bias_is_warned_of(logs):
     biased, text = said(lambda: gain(fitted(logs, **EPISODES)))
     assert biased.conf_int()[0, 1] < GAIN

@@ -27,6 +27,7 @@ def said(fit, discount=0, start=0):
     return result, " ".join(str(warning.message) for warning in caught)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failing", "sound"),
     [

@@ -28,9 +28,8 @@ TOLERANCES = {
 }
 
 
-@pytest.mark.parametrize(
-    "call", [pytest.param(x, marks=[pytest.mark.slow] * (x in ("formulas", "episodes"))) for x in CALLS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("call", CALLS)
 def test_public_calls_give_the_released_results(call):
     found = results(call)
     assert set(found) == {name for name in RELEASED if name.startswith(f"{call}/")}

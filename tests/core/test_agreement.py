@@ -169,6 +169,7 @@ def test_horizons_are_backward_steps(features):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 def test_per_row_arrays_with_dummies_are_the_finite_estimator(sparse):
     logged, following, dummies = design(ROWS, FEATURES, POLICY)

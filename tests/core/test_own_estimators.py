@@ -39,6 +39,7 @@ def test_a_clustered_mean_has_the_variance_of_the_clusters_means(x64):
     assert_allclose(draws.var(), means.var() / len(means), rtol=0.1)
 
 
+@pytest.mark.slow
 def test_a_doubly_robust_estimator_covers_though_its_reward_model_is_wrong(x64):
     def one(key):
         x, noise = jax.random.normal(key, (2, 1000))

@@ -49,6 +49,7 @@ def by_hand(weight, action, counted):
     return np.average(theta[2 * state + action], weights=weight * counted.to_numpy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subgroup", [{"tier": 1}, {"level": np.int64(0)}, {"level": 1.0, "tier": True}])
 def test_errors_match_the_derivative_in_each_users_weight(fit, subgroup):
     counted = (LOGS[list(subgroup)] == pd.Series(subgroup)).all(axis=1) & (LOGS.step == 0)

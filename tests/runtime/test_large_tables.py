@@ -93,6 +93,7 @@ def test_bounds_refuse_shared_features(result):
         result.bounds((0, 1))
 
 
+@pytest.mark.slow
 def test_independent_counts_of_many_clusters_have_the_analytic_spread():
     result = iv.fit(WORLD.episodes(11_000, 10), cluster="episode", **WORLD.columns).evaluate(
         POLICIES[:2], **SETTING

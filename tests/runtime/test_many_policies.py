@@ -70,6 +70,7 @@ def doubtful_logs(kind):
     return {"site": site, "nudge": nudge, "action": action, "reward": action + noise}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["A few extreme", "One cluster holds", None])
 def test_a_brief_assessment_looks_closer_only_when_in_doubt(kind):
     fit = iv.fit(doubtful_logs(kind), action="action", instrument="nudge", reward="reward", cluster="site")

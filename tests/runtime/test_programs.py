@@ -34,6 +34,7 @@ def test_horizons_to_a_thousand_have_five_lengths():
     assert all(loop.steps <= loop.room for loop in loops)
 
 
+@pytest.mark.slow
 def test_the_next_horizon_compiles_nothing_and_agrees_with_an_unpadded_loop(fit, x64):
     fit.evaluate(POLICIES, discount=0.9, start=0, horizon=2)
     before, (summary, _) = compiled(), fit.to_core()

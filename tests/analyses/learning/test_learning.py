@@ -200,6 +200,7 @@ def test_what_lies_beyond_the_horizon_masks_nothing():
     assert "stationary" in learned.summary()
 
 
+@pytest.mark.slow
 def test_with_a_horizon_no_stationary_choice_of_actions_does_better(fit):
     learned = fit.optimize(**SETTING, horizon=2, pessimism=0)
     rivals = np.eye(2)[list(itertools.product(range(2), repeat=3))]

@@ -121,6 +121,7 @@ def test_the_robust_set_is_that_of_brute_force(cluster, strength):
         assert (value in found) == (least(value) <= critical) == accepts(result._estimates, value)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["equal noise", "64 levels, 2% binary"])
 def test_contrasts_are_covered_under_a_weak_instrument(name):
     case = CASES[name]
@@ -130,6 +131,7 @@ def test_contrasts_are_covered_under_a_weak_instrument(name):
     assert np.mean(covered) >= 0.93
 
 
+@pytest.mark.slow
 def test_size_and_power_under_a_strong_instrument():
     strong = world(noise=[0.3, 3.0])
     truth, hits = strong.value(0, discount=0.9, start=0), []
@@ -155,6 +157,7 @@ def test_a_strong_instrument_gives_the_usual_interval():
             assert_same(found.intervals, [usual], atol=0.05 * np.ptp(usual))
 
 
+@pytest.mark.slow
 def test_shifted_rewards_counts_unused_labels_and_estimators_change_nothing():
     logs = pd.DataFrame(world(0.4).sample(1000, seed=0))
     expected = np.array(pieces(evaluate(logs)))

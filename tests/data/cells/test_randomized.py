@@ -42,6 +42,7 @@ def test_the_basis_lags_across_neither_episodes_nor_missing_steps():
     assert_allclose(fit.coefficients().value, expected, rtol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["finite", "formula"])
 def test_the_last_week_of_a_panel_counts_for_rewards_and_not_for_transitions(kind):
     basis, moved = basis_by_hand(LOGS), (LOGS.week < 4).to_numpy()
@@ -137,6 +138,7 @@ def test_what_cannot_work_is_refused(call, cause):
         call()
 
 
+@pytest.mark.slow
 def test_the_drink_less_trial():
     logs = reference_data("drinkless.csv")
     roles = {"state": "used_before_8pm", "action": "opened_evening", "episode": "user", "time": "day"}

@@ -179,6 +179,7 @@ FORMS = {
 BINARY = LOGS.assign(risk=1 * (LEVEL == 2), other=PAID, extra=np.arange(3000) % 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learned_on", "state"),
     [
