@@ -48,6 +48,7 @@ def test_a_new_method_is_fitted_resampled_and_reported():
         iv.fit(LOGS | {"site": np.arange(4000) % 50}, **WORLD.columns, cluster="site", method="halved")
 
 
+@pytest.mark.slow
 def test_a_method_that_cannot_be_refitted_has_its_influence_perturbed():
     register(Halved("halved_once", resampled_by_refitting=False))
     result = evaluated(method="halved_once")
@@ -56,6 +57,7 @@ def test_a_method_that_cannot_be_refitted_has_its_influence_perturbed():
     assert_allclose(bootstrap.std_error, result.std_error, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_the_jackknife_under_another_name_draws_no_false_warning():
     register(replace(METHODS["jackknife"], name="ujive"))
     logs = iv.simulate.bandit(num_actions=2, num_levels=300, strength=0.7, confounding=3.0).sample(6000)
@@ -82,6 +84,7 @@ def test_a_name_cannot_be_taken_twice():
         check(Estimates, "fit")(evaluated)
 
 
+@pytest.mark.slow
 def test_new_checks_reach_warnings_reports_and_diagnostics():
     @check(Problem, "fit")
     def short_logs(problem):

@@ -264,6 +264,7 @@ def test_unused_labels_and_a_precrossed_instrument_change_nothing(result):
         )
 
 
+@pytest.mark.slow
 def test_kept_censored_rows_borrow_from_their_continuing_peers():
     # One (state, nudge, action) loses every next state, and must borrow from its (state, action).
     stranded = (ROWS.state == 0) & (ROWS.instrument == 0) & (ROWS.action == 0)

@@ -38,6 +38,7 @@ def test_mroz():
     assert one_more_year(fit).value[0] == pytest.approx(0.0613966, abs=5e-8)
 
 
+@pytest.mark.slow
 def test_a_lasting_rise_in_the_price_of_cigarettes():
     fit = cigarettes()
     result = fit.evaluate({"dearer": 4.7, "base": 4.6}, discount=0.9, start=iv.LOGGED_STATES)

@@ -45,6 +45,7 @@ def test_star_by_every_other_route():
         np.testing.assert_allclose(always_and_never(fit), [VALUES, BY_SCHOOL], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_job_corps():
     fit = iv.fit(reference_data("jobcorps.csv"), **JOB_CORPS)
     assert always_and_never(fit, "y1")[0][2] == pytest.approx(383.36, abs=0.005)

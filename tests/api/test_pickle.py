@@ -64,6 +64,7 @@ def assert_survives(thing, *uses):
             assert_equal(shown(use(twin)), right)
 
 
+@pytest.mark.slow
 def test_a_result_goes_on_working():
     result = FITS["tabular"]().evaluate(**PLAIN)
     assert_survives(result, methodcaller("contrast", "a", "b"))

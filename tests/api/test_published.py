@@ -46,6 +46,7 @@ def test_star_with_last_years_class_in_the_state_is_not_identified():
         class_sizes(iv.fit(logs, **STAR), start="g00")
 
 
+@pytest.mark.slow
 def test_angrist_and_krueger_table_v():
     fit = angrist_krueger()
     assert_allclose(fit.naive().coefficients().value[-1], 0.07108105, rtol=1e-6)

@@ -97,6 +97,7 @@ def test_a_variance_that_would_be_negative_is_half_the_larger_way():
     assert np.isfinite(found.conf_int(simultaneous=True)).all() and found.best() == ["took"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cluster", [["firm"], ["firm", "plant"], ["plant", "firm"], ["firm", "firm"]])
 def test_nested_ways_are_the_coarser_way(cluster):
     logs = LOGS.assign(plant=LOGS["firm"] * 2 + LOGS["year"] % 2)

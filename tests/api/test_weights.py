@@ -72,6 +72,7 @@ def test_few_cells_keep_all_that_the_rows_say_of_a_logged_start_and_policy():
     assert f"{LOGS['w'].sum() ** 2 / (LOGS['w'] ** 2).sum():,.0f}" in str(fit).split("Effective rows")[1][:40]
 
 
+@pytest.mark.slow
 def test_rows_split_into_lighter_copies_are_the_rows():
     copies = 1 + LOGS["row"] % 3
     split = LOGS.assign(w=1 / copies, n=copies)

@@ -44,6 +44,7 @@ def pushes(**world):
     return pd.DataFrame(iv.simulate.push(**world).episodes(4000, 8, seed=0))
 
 
+@pytest.mark.slow
 def test_a_jackknife_that_leaves_out_whole_levels_blames_the_clusters():
     fit = iv.fit(CASES, **JUDGES.columns, method="jackknife", cluster="nudge")
     for call in (

@@ -40,6 +40,7 @@ def projection(columns):
     return columns @ np.linalg.pinv(columns)
 
 
+@pytest.mark.slow
 def test_job_corps_is_a_warning_case():
     logs = reference_data("jobcorps.csv")
     fit = iv.fit(logs, **JOB_CORPS, cluster=False)

@@ -122,6 +122,7 @@ def test_churn_that_differs_only_by_tier_is_not_selective(selective_churn):
     assert _endings_are_selective(history) == (selective_churn > 0)
 
 
+@pytest.mark.slow
 def test_a_start_on_a_moving_column_says_whom_it_describes():
     for start, placed in [(("plus", 0), True), (iv.FIRST_STATES, False)]:
         remarks = selective_endings(evaluated(logs_of(), start=start)[0]._estimates).remarks

@@ -109,6 +109,7 @@ def test_a_state_in_a_handful_of_clusters(holding):
     assert result._estimates.assessment.own_fit[0] == pytest.approx(1 / holding, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_robust_set_is_recommended_with_or_without_a_horizon(logs):
     useless = logs.assign(tax=np.random.default_rng(2).normal(size=len(logs)))
     fit = fitted(useless, **EPISODES)

@@ -55,6 +55,7 @@ def test_a_weak_state_matters_only_to_values_that_rest_on_it():
     assert "weak" in heard(fit.evaluate, {"high": "high"}, discount=0.9, start="mild")[1][0]
 
 
+@pytest.mark.slow
 def test_thin_levels_point_to_the_jackknife_which_is_then_silent():
     world = iv.simulate.bandit(num_actions=2, num_levels=300, strength=0.7, confounding=3.0)
     logs = world.sample(6000, seed=0)

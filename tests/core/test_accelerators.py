@@ -70,6 +70,7 @@ def test_no_function_is_left_out():
     assert set(CALLS) == {name for name in core.__all__ if not inspect.isclass(getattr(core, name))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_it_lowers(name):
     traced = jax.jit(lambda rows: CALLS[name](core.summarize(rows, **SIZES))).trace(ROWS)

@@ -103,6 +103,7 @@ def test_influence_and_its_parts_match_the_closed_form(features, layout):
     assert_allclose(first_stage.at(ROWS), h - f, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_the_routes_for_large_problems_give_the_same_answer(monkeypatch):
     monkeypatch.setattr(grid, "SMALL_GRID", 0)
     monkeypatch.setattr(levels, "LARGEST_TABLE", 0)
@@ -125,6 +126,7 @@ def test_joint_covariance_of_state_values():
     assert_allclose(ours, h @ h.T / h.shape[1] ** 2, rtol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", [None, FEATURES], ids=["tabular", "features"])
 def test_the_papers_quantities_and_the_ridge(features):
     summary = core.summarize(ROWS, **SIZES)

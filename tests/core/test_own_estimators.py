@@ -60,6 +60,7 @@ def test_a_doubly_robust_estimator_covers_though_its_reward_model_is_wrong(x64):
     assert_allclose((error**2).mean() ** 0.5, value.std(), rtol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["two_stage", "jackknife", "efficient"])
 def test_a_ridge_below_round_off_leaves_the_rank_guard_on(method):
     # The third feature is the first two's sum in the logs, and the last start leaves that plane.

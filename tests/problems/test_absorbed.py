@@ -90,6 +90,7 @@ def test_a_fair_coin_is_not_blamed_for_the_means_of_small_shops():
         iv.fit_formula(logs, features="price", instrument=coin, absorb="shop", action="price", reward="sales")
 
 
+@pytest.mark.slow
 def test_it_keeps_the_nickell_and_cluster_warnings(absorbed):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -75,6 +75,7 @@ def test_in_one_step_it_is_the_mean_reward(kind):
     assert_allclose(result.std_error, LOGS.reward.sem(ddof=0))
 
 
+@pytest.mark.slow
 def test_a_formula_fit_reads_the_next_rows_action():
     following = LOGS.groupby("episode")[["state", "action"]].shift(-1)
     kept, first = (following.state.notna() | LOGS.done).to_numpy(), (LOGS.time == 0).to_numpy()

@@ -36,6 +36,7 @@ def test_it_is_the_subgroups_first_states_with_more_error_than_if_they_were_know
     assert_allclose(counted, numbers(saturated(LOGS[inside], group), iv.FIRST_STATES), rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_an_empty_subgroup_is_refused_and_a_small_one_draws_a_warning():
     logs = LOGS.assign(tier=LOGS.tier.where(LOGS.user >= 25, "gold"))
     fit = iv.fit_formula(logs, features="use + tier + habit", instrument="push + tier + habit", **ROLES)

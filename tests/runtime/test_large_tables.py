@@ -29,6 +29,7 @@ def result():
     return iv.fit(logs, features=WORLD.features, **WORLD.columns).evaluate(POLICIES, **SETTING)
 
 
+@pytest.mark.slow
 def test_the_short_covariance_equals_the_sum_over_cells(result, monkeypatch):
     estimates = result._estimates
     scores = estimates.problem.engine.read_influences(estimates.quantities)

@@ -82,6 +82,7 @@ def test_a_brief_assessment_looks_closer_only_when_in_doubt(kind):
     assert bool(result._estimates._concentrations) == bool(kind)
 
 
+@pytest.mark.slow
 def test_one_rare_transition_is_doubted_among_many_policies_too():
     rng, state = np.random.default_rng(0), np.arange(6000) // 3000
     nudge = rng.integers(2, size=6000)

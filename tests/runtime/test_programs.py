@@ -89,6 +89,7 @@ def test_a_horizon_that_would_not_fit_in_memory_is_refused():
     assert compiled() == before
 
 
+@pytest.mark.slow
 def test_the_next_question_compiles_nothing():
     def ask(episodes, policies, discount, start):
         fit = iv.fit(WORLD.episodes(episodes, 8), **WORLD.columns, episode="episode", time="time")

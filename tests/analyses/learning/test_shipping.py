@@ -172,6 +172,7 @@ def network(module, states):
     return module.weights[0] + module.weights[1] * module.squash(jnp.log(states[:, 0]))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 def test_a_learned_rule_is_the_same_after_a_round_trip_and_gives_no_row_away(tmp_path):
     rng, path = np.random.default_rng(0), tmp_path / "policy.json"

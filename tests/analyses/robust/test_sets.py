@@ -61,6 +61,7 @@ def test_the_derivatives_are_those_of_the_statistic(x64):
         np.testing.assert_allclose(ours, theirs, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_classical_set_is_that_of_ivmodels_and_the_search_finds_it():
     shapes = set()
     for seed, strength in enumerate([0.0, 0.6, 0.2, *np.linspace(0.08, 0.14, 12)]):
@@ -144,6 +145,7 @@ def test_size_and_power_under_a_strong_instrument():
     assert missed < 0.1
 
 
+@pytest.mark.slow
 def test_a_strong_instrument_gives_the_usual_interval():
     result = evaluate(world(noise=[0.2, 3.0], shock=1.0).episodes(50, 400, seed=0), cluster="episode")
     states = result.state_values("last")

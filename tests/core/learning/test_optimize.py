@@ -149,6 +149,7 @@ def linear(states, params):
     return basis(states, params["base"] + params["slope"] * states)
 
 
+@pytest.mark.slow
 def test_a_linear_policy_for_continuous_actions_comes_close_to_the_best_one():
     world = simulate.continuous()
     logs = world.sample(20_000)

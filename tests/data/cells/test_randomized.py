@@ -32,6 +32,7 @@ def basis_by_hand(logs):
     return np.hstack([pd.get_dummies(logs.tier).to_numpy(float), *earlier])
 
 
+@pytest.mark.slow
 def test_the_basis_lags_across_neither_episodes_nor_missing_steps():
     """Rows that lack a reward still lend their nudges to later ones."""
     logs = LOGS.assign(spend=LOGS.spend.mask(LOGS.index % 23 == 0))[LOGS.index % 17 != 0]

@@ -90,6 +90,7 @@ def test_conditioning_keeps_trends_by_group_sparse():
     assert sizes[-2] > 1e-2 and sizes[-1] < 1e-12
 
 
+@pytest.mark.slow
 def test_redundant_columns_are_harmless_and_missing_ones_are_named(shops):
     state = "stock + I(stock**2) + C(region) + I(3 * stock - 1)"
     np.testing.assert_allclose(shops.numbers(shops.fit(state=state)), shops.expected, rtol=1e-9)

@@ -174,6 +174,7 @@ def test_logs_that_never_end_have_no_undiscounted_value(shops):
         shops.numbers(fit, discount=1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 def test_sparse_policies_stack_and_equal_the_finite_fit():
     world = iv.simulate.tabular(num_states=20, num_actions=2, num_levels=2, seed=1)
@@ -198,6 +199,7 @@ def test_sparse_policies_stack_and_equal_the_finite_fit():
         fit.evaluate({"typo": "Yes"}, discount=0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 def test_to_core_gives_the_tables_rows_and_the_columns_as_written(shops):
     # Far from zero the columns are recombined inside the fit, and rounded rows are pooled there.

@@ -68,6 +68,7 @@ def test_heavy_loss_is_seen_among_timestamps():
     assert any("make up for the next states" in str(each.message) for each in caught)
 
 
+@pytest.mark.slow
 def test_a_pair_of_which_only_endings_were_seen_has_no_value():
     logs = panel(np.random.default_rng(0), 1500)
     acted = (logs.action * logs.tier).groupby(logs.user).shift(fill_value=0).groupby(logs.user).cumsum() > 0
