@@ -103,7 +103,6 @@ def test_influence_and_its_parts_match_the_closed_form(features, layout):
     assert_allclose(first_stage.at(ROWS), h - f, atol=1e-8)
 
 
-@pytest.mark.slow
 def test_the_routes_for_large_problems_give_the_same_answer(monkeypatch):
     monkeypatch.setattr(grid, "SMALL_GRID", 0)
     monkeypatch.setattr(levels, "LARGEST_TABLE", 0)
@@ -126,7 +125,6 @@ def test_joint_covariance_of_state_values():
     assert_allclose(ours, h @ h.T / h.shape[1] ** 2, rtol=1e-8)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("features", [None, FEATURES], ids=["tabular", "features"])
 def test_the_papers_quantities_and_the_ridge(features):
     summary = core.summarize(ROWS, **SIZES)
@@ -171,7 +169,6 @@ def test_horizons_are_backward_steps(features):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 def test_per_row_arrays_with_dummies_are_the_finite_estimator(sparse):
     logged, following, dummies = design(ROWS, FEATURES, POLICY)

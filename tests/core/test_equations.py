@@ -37,7 +37,6 @@ def test_a_standard_error_calls_every_equation(monkeypatch):
     assert len(spies) >= 10 and [name for name, spy in spies.items() if not spy.called] == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("features", ["one-hot", "table", "per row"])
 @pytest.mark.parametrize("instrument", ["levels", "basis"])
 def test_instrument_and_features_are_independent_choices(instrument, features):

@@ -57,7 +57,6 @@ def logs():
     return simulate.tabular(strength=[0.5, 0.5, 0.2, 0.2]).sample(2000)
 
 
-@pytest.mark.slow
 def test_the_pessimistic_optimum_is_the_one_that_a_search_without_gradients_finds(logs):
     summary = summarize(logs)
     found = learn(summary, pessimism=3.0)
@@ -111,7 +110,6 @@ def test_amplification_is_the_stated_norm_and_is_one_for_a_true_mdp():
         np.testing.assert_allclose(amplification(true_mdp, policy, discount, None), 1)
 
 
-@pytest.mark.slow
 def test_restarts_under_vmap_with_a_horizon_and_another_estimator_maximise_the_public_objective(logs):
     summary, setting = summarize(logs), {"horizon": 3, "ridge": 1e-3, "transitions": "direct"}
     firsts = np.random.default_rng(0).normal(size=(3, 3, S, A))
@@ -149,7 +147,6 @@ def linear(states, params):
     return basis(states, params["base"] + params["slope"] * states)
 
 
-@pytest.mark.slow
 def test_a_linear_policy_for_continuous_actions_comes_close_to_the_best_one():
     world = simulate.continuous()
     logs = world.sample(20_000)

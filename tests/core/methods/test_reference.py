@@ -101,7 +101,6 @@ def test_jackknife_is_brute_force_in_both_layouts(clustered):
     assert_allclose(per_row(rows, None, sparse, method="jackknife"), finite, rtol=1e-9)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("clustered", [False, True], ids=["rows", "clusters"])
 def test_jackknife_finds_out_whether_the_states_are_exogenous(clustered):
     rows = thin_rows(clustered)

@@ -49,7 +49,6 @@ def test_uneven_batches():
     assert_array_equal(found.status, np.zeros(19))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("cluster", [None, CLUSTER], ids=["pooled grid", "margins"])
 def test_the_views_of_large_jobs(cluster, views):
     found = core.evaluate(summary_of(cluster), FEATURES, POLICIES, **AT)

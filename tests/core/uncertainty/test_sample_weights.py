@@ -94,7 +94,6 @@ def test_the_bootstrap_has_the_same_spread():
     assert draws.std() == pytest.approx(np.linalg.norm(terms), rel=0.04)
 
 
-@pytest.mark.slow
 def test_the_jackknife_leaves_out_each_rows_own_weight():
     sums, size = DUMMIES @ ((WEIGHT * DUMMIES.T) @ LOGGED), DUMMIES @ (WEIGHT @ DUMMIES)
     zeta = WEIGHT * ((sums - WEIGHT[:, None] * LOGGED) / (size - WEIGHT)[:, None]).T
