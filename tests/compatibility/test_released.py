@@ -1,4 +1,4 @@
-"""Programs and cell tables from release 16a9079 give what they gave then."""
+"""Programs and cell tables from each release give what they gave then, unless that was wrong."""
 
 import json
 
@@ -6,17 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from .released_calls import CALLS, HERE, results, stored_tables
+from . import calls_16a9079, calls_f7596d0
+from .corrections import CORRECTED
+from .recording import HERE
 
-RELEASED = json.loads((HERE / "released.json").read_text())
+pytestmark = pytest.mark.release
 
-# Results of the release that were wrong, each with the reason. They must now differ.
-CORRECTED = {
-    "episodes/first states/std_error": "it took a start that was counted from the logs to be known",
-    "shrunk/checks/amplification": "it left out unidentified states, which a ridge keeps in",
-}
+RELEASES = {"16a9079": calls_16a9079.CALLS, "f7596d0": calls_f7596d0.CALLS}
 
-# By a part of the result's name. All other results are pinned to 1e-8.
+# By a part of the result's name. All other numbers are pinned to 1e-8.
 TOLERANCES = {
     # In standard errors. Two independent sets of 600 draws differ by 0.04 in spread and 0.07 in median.
     "bootstrap spread": {"atol": 0.15},
@@ -28,23 +26,23 @@ TOLERANCES = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("call", CALLS)
-def test_public_calls_give_the_released_results(call):
-    found = results(call)
-    assert set(found) == {name for name in RELEASED if name.startswith(f"{call}/")}
+@pytest.mark.parametrize(("release", "call"), [(x, call) for x, calls in RELEASES.items() for call in calls])
+def test_public_calls_give_the_released_results(release, call):
+    released = json.loads((HERE / f"results_{release}.json").read_text())
+    found = RELEASES[release].results(call)
+    assert set(found) == {name for name in released if name.startswith(f"{call}/")}
     for name, values in found.items():
-        released = np.array(RELEASED[name])
-        if name in CORRECTED:
-            assert not np.allclose(values, released, rtol=1e-8, atol=0), name
+        if name.endswith("/fired"):
+            assert values == released[name], name
             continue
+        expected = np.array(CORRECTED[name]() if name in CORRECTED else released[name])
         # An entry that is zero but for round-off is judged against its neighbours.
-        exact = {"rtol": 1e-8, "atol": 1e-12 * np.abs(released[np.isfinite(released)]).max(initial=1)}
+        exact = {"rtol": 1e-8, "atol": 1e-12 * np.abs(expected[np.isfinite(expected)]).max(initial=1)}
         tolerance = next((given for part, given in TOLERANCES.items() if part in name), exact)
-        np.testing.assert_allclose(values, released, **tolerance, err_msg=name)
+        np.testing.assert_allclose(values, expected, **tolerance, err_msg=name)
 
 
 def test_new_cell_tables_can_join_the_stored_ones(tmp_path):
-    for name, table in stored_tables().items():
+    for name, table in calls_16a9079.stored_tables().items():
         table.to_csv(tmp_path / name, index=False)
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name), pd.read_csv(HERE / name), rtol=1e-10)

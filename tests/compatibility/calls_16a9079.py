@@ -1,12 +1,4 @@
-"""Public calls on simulated logs, whose results every release must keep.
-
-`released.json` and `cells_v1*.csv` were written by running this file on release 16a9079. Never record them
-again: a later release adds files of its own.
-"""
-
-import json
-import warnings
-from pathlib import Path
+"""Public calls whose results were recorded on release 16a9079, with `cells_v1*.csv`."""
 
 import jax
 import jax.numpy as jnp
@@ -16,25 +8,13 @@ import pandas as pd
 import ivope_jax as iv
 from ivope_jax import core
 
-HERE = Path(__file__).parent
+from .recording import HERE, Calls, estimates, fields, resampled
+
 CLINIC = iv.simulate.clinic()
 TABULAR = iv.simulate.tabular(num_states=4, num_actions=2, num_levels=4, ending=0.15, shock=0.3)
 LOW_RANK = iv.simulate.low_rank(num_states=12, num_actions=3, num_features=5, num_levels=4, ending=0.1)
 CONTINUOUS = iv.simulate.continuous()
-CALLS = {}
-
-
-def call(function):
-    CALLS[function.__name__] = function
-    return function
-
-
-def fields(result, names):
-    return {name: getattr(result, name) for name in names.split()}
-
-
-def estimates(result):
-    return fields(result, "value std_error")
+CALLS = Calls()
 
 
 def fit_checks(fit):
@@ -47,15 +27,6 @@ def value_checks(result):
     return fields(
         result.diagnostics(), f"{names} transition_difference transition_std_error transition_p_value"
     )
-
-
-def resampled(result):
-    """Return the spread of the draws, and their centre, in units of the analytic standard error."""
-    bootstrap = result.bootstrap(600, seed=1)
-    return {
-        "bootstrap spread": bootstrap.std_error / result.std_error,
-        "bootstrap centre": (np.nanmedian(bootstrap.draws, axis=0) - result.value) / result.std_error,
-    }
 
 
 def sets(result, **options):
@@ -71,7 +42,7 @@ def cut_off_episodes():
     return logs, TABULAR.columns | {"next_state": None, "episode": "episode", "time": "time"}
 
 
-@call
+@CALLS.add
 def clinic():
     fit = iv.fit(CLINIC.sample(5000, seed=0), **CLINIC.columns)
     result = fit.evaluate({"high": "high", "low": "low"}, discount=0.9, start="moderate")
@@ -94,7 +65,7 @@ def clinic():
     }
 
 
-@call
+@CALLS.add
 def horizons():
     fit = iv.fit(CLINIC.sample(5000, seed=0), **CLINIC.columns)
     policies = {"taper": iv.by_step(["high", "high", "low"]), "low": "low"}
@@ -102,7 +73,7 @@ def horizons():
     return {"values": estimates(result), "amplification": result.diagnostics().amplification}
 
 
-@call
+@CALLS.add
 def shared_features():
     fit = iv.fit(LOW_RANK.sample(6000, seed=1), features=LOW_RANK.features, **LOW_RANK.columns)
     result = fit.evaluate(LOW_RANK.policies, **at(LOW_RANK))
@@ -116,7 +87,7 @@ def shared_features():
     }
 
 
-@call
+@CALLS.add
 def large_grid():
     world = iv.simulate.low_rank(num_states=40, num_actions=3, num_levels=4, ending=0.1, strength=0.3)
     fit = iv.fit(world.sample(100_000), features=world.features, **world.columns)
@@ -124,7 +95,7 @@ def large_grid():
     return {"values": estimates(result) | {"cov": result.cov()}, "draws": resampled(result)}
 
 
-@call
+@CALLS.add
 def estimators():
     logs, found = TABULAR.sample(4000, seed=2), {}
     for name, options in {
@@ -142,7 +113,7 @@ def estimators():
     return found
 
 
-@call
+@CALLS.add
 def episodes():
     logs, columns = cut_off_episodes()
     fit, kept = (iv.fit(logs, **columns, censored=choice) for choice in ("drop", "keep"))
@@ -163,7 +134,7 @@ def episodes():
     }
 
 
-@call
+@CALLS.add
 def bandit():
     world = iv.simulate.bandit(num_actions=3, num_levels=6)
     logs = pd.DataFrame(world.sample(3000, seed=4)).assign(times=lambda rows: 1 + rows.index % 3)
@@ -178,7 +149,7 @@ def bandit():
     }
 
 
-@call
+@CALLS.add
 def unidentified():
     logs = TABULAR.sample(4000, seed=5)
     logs["action"] = np.where(logs["state"] == 3, 0, logs["action"])
@@ -192,18 +163,21 @@ def unidentified():
     }
 
 
-@call
-def shrunk():
+def stuck_nudge():
     logs = TABULAR.sample(4000, seed=5)
-    logs["nudge"] = np.where(logs["state"] == 3, 0, logs["nudge"])
-    result = iv.fit(logs, **TABULAR.columns, ridge=1e-4).evaluate({"1": 1}, discount=0.9, start=0)
+    return logs | {"nudge": np.where(logs["state"] == 3, 0, logs["nudge"])}
+
+
+@CALLS.add
+def shrunk():
+    result = iv.fit(stuck_nudge(), **TABULAR.columns, ridge=1e-4).evaluate({"1": 1}, discount=0.9, start=0)
     return {
         "values": estimates(result),
         "checks": fields(result.diagnostics(), "amplification spectral_radius"),
     }
 
 
-@call
+@CALLS.add
 def formulas():
     world, policies = CONTINUOUS, {"flat": 0.5, "rule": lambda rows: 0.3 * rows["state"]}
     logs, columns = world.episodes(400, 6, seed=6), {"features": world.features, **world.columns}
@@ -229,7 +203,7 @@ def formulas():
     return found | {"panel checks": fit_checks(panel)}
 
 
-@call
+@CALLS.add
 def pure_functions():
     logs, features, policy = LOW_RANK.sample(6000, seed=1), LOW_RANK.features, np.full((12, 3), 1 / 3)
     shared = {name: logs[name] for name in ("state", "action", "reward", "next_state")}
@@ -268,7 +242,7 @@ def pure_functions():
         )
 
 
-@call
+@CALLS.add
 def per_row_functions():
     logs = CONTINUOUS.sample(2000, seed=7)
     state, action, nudge, following = (logs[name] for name in ("state", "action", "nudge", "next_state"))
@@ -302,7 +276,7 @@ def stored_tables():
     }
 
 
-@call
+@CALLS.add
 def stored_cells():
     clinic, cut_off = (
         iv.fit_cells(pd.read_csv(HERE / name)) for name in ("cells_v1.csv", "cells_v1_episodes.csv")
@@ -313,24 +287,3 @@ def stored_cells():
         "first states": cut_off.evaluate({"0": 0}, discount=0.9, start=iv.FIRST_STATES).value,
         "labels": {"states": cut_off.states, "rows": [clinic.num_rows, cut_off.num_rows]},
     }
-
-
-def results(name):
-    """Run one call, and return its numbers as flat lists under names such as "clinic/values/cov"."""
-
-    def flattened(path, found):
-        if not isinstance(found, dict):
-            return {path: np.asarray(found, float).ravel().tolist()}
-        return {
-            key: x for part, inner in found.items() for key, x in flattened(f"{path}/{part}", inner).items()
-        }
-
-    with warnings.catch_warnings(action="ignore", category=iv.IVOPEWarning):
-        return flattened(name, CALLS[name]())
-
-
-if __name__ == "__main__":
-    for file, table in stored_tables().items():
-        table.to_csv(HERE / file, index=False)
-    lines = [f"{json.dumps(key)}: {json.dumps(x)}" for name in CALLS for key, x in results(name).items()]
-    (HERE / "released.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
