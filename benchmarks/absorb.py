@@ -30,7 +30,7 @@ def customers(rows: int) -> pd.DataFrame:
     return pd.DataFrame(columns | {"sales": effect + stock - price + hidden + noise})
 
 
-def ours(logs: pd.DataFrame) -> Any:
+def price_effects(logs: pd.DataFrame) -> Any:
     formulas = {"features": "price + stock", "instrument": "tax + stock", "absorb": ["customer", "week"]}
     table = iv.fit_formula(
         logs, **formulas, action="price", reward="sales", cluster="customer"
@@ -48,17 +48,10 @@ def peer(logs: pd.DataFrame) -> Any:
     return result.coef()[["price", "stock"]].to_numpy(), result.se()[["price", "stock"]].to_numpy()
 
 
-def speed(with_peer: bool) -> None:
+def speed() -> None:
     for rows, repeats in ((10**6, 3), (10**7, 2)):
         logs = customers(rows)
-        if not with_peer:
-            timing = timed(partial(ours, logs), repeats)
-            print(
-                f"{rows:,} rows: {timing.warm:.2f} s warm, {timing.first:.1f} s first; {timing.answer}",
-                flush=True,
-            )
-            continue
-        timings = (timed(partial(job, logs), repeats) for job in (ours, peer))
+        timings = (timed(partial(job, logs), repeats) for job in (price_effects, peer))
         compare(f"{rows:,} rows, effects of 100,000 and 100 levels, clustered", *timings, target=1, rtol=1e-6)
     print(f"peak memory of either {peak_gigabytes():.1f} GB")
 
@@ -116,10 +109,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", nargs="?", choices=("speed", "examiners", "patents"), default="speed")
     parser.add_argument("file", nargs="?")
-    parser.add_argument("--no-peer", action="store_true")
     arguments = parser.parse_args()
     print_machine()
-    jobs = {"speed": partial(speed, not arguments.no_peer), "patents": partial(patents, arguments.file)}
+    jobs = {"speed": speed, "patents": partial(patents, arguments.file)}
     jobs.get(arguments.job, examiners)()
 
 

@@ -76,8 +76,12 @@ def _on_device() -> Iterator[None]:
             "This process was forked after JAX had started its threads, so it would hang. Start workers with "
             "multiprocessing.get_context('spawn'), or pass that as mp_context= to ProcessPoolExecutor."
         )
-    # `set_mesh` refuses to run within a caller's `grad` or `jit`, of which the job is no part.
-    with jax.core.eval_context(), jax.set_mesh(None), jax.enable_x64(True):
+    with (
+        jax.core.eval_context(),  # `set_mesh` refuses to run within a caller's `grad` or `jit`.
+        jax.set_mesh(None),
+        jax.enable_x64(True),
+        jax.default_matmul_precision("highest"),  # Or a GPU gives a user's float32 products three digits.
+    ):
         yield
 
 

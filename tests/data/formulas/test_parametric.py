@@ -86,6 +86,17 @@ def test_several_action_columns_take_probabilities_of_their_combinations():
         read(problem, {0: iv.parametric(lambda p, s: s[:, 0], ())})
 
 
+def test_float32_products_ask_for_full_precision(doses):
+    programs = []
+
+    def apply(_, states):
+        programs.append(str(jax.make_jaxpr(jnp.matmul)(*np.ones((2, 3, 3), np.float32))))
+        return states[:, 0]
+
+    read(doses, {0: iv.parametric(apply, ())})
+    assert programs and all("HIGHEST" in program for program in programs)
+
+
 class Module(NamedTuple):
     weights: Any
     activation: Any
