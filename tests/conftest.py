@@ -8,20 +8,37 @@ from ivope_jax.checks.contract import CHECKS
 from ivope_jax.core.methods.contract import METHODS
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
-# The suite compiles hundreds of small programs, and runs each of them only briefly.
-jax.config.update("jax_disable_most_optimizations", True)
-_FLAGS = ["--xla_cpu_parallel_codegen_split_count=1"]
-if jax.__version_info__ < (0, 11):
-    _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
-os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
+# Each program holds about a hundred memory maps, of which Linux allows a process only 65,530.
+MOST_LIVE_PROGRAMS = 300
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--unoptimised", action="store_true", help="compile faster, to programs that users never get"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("unoptimised"):
+        jax.config.update("jax_disable_most_optimizations", True)
+        flags = ["--xla_cpu_parallel_codegen_split_count=1", os.environ.get("XLA_FLAGS", "")]
+        if jax.__version_info__ < (0, 11):
+            flags.append("--xla_cpu_use_fusion_emitters=false")
+        os.environ["XLA_FLAGS"] = " ".join(flags)
+
+
+def pytest_collection_finish():
+    """Tracing makes millions of objects, and each collection would otherwise walk every imported library."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True, scope="module")
-def release_programs():
-    """Each compiled program holds memory maps, of which Linux allows a process only 65,530."""
+def share_programs_while_they_fit():
     yield
-    jax.clear_caches()
-    gc.collect()
+    if len(jax.devices()[0].client.live_executables()) > MOST_LIVE_PROGRAMS:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import pytest
 
 import ivope_jax as iv
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")]
+pytestmark = [pytest.mark.release, pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")]
 
 LIBRARIES = {
     "dict": dict,

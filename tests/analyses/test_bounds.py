@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import ivope_jax as iv
 
@@ -105,6 +106,26 @@ def test_sampling_errors_match_the_spread_of_the_ends():
     assert bounds[0].chance[0] == 0 and bounds[0].low[0] == bounds[0].high[0]
     np.testing.assert_allclose(bounds[0].conf_int()[0], results[0].conf_int()[0])
     assert "chance" in str(bounds[0]) and "bold" in bounds[0]._repr_html_()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+def test_errors_from_a_logged_start_match_the_derivative_in_each_clusters_weight():
+    rng = np.random.default_rng(0)
+    sites = [sampled(rng) for _ in range(6)]
+    logs = {name: np.concatenate([np.asarray(site[name]) for site in sites]) for name in sites[0]}
+    logs["site"] = np.repeat(np.arange(6), [len(site["state"]) for site in sites])
+
+    def bounds(site, step):
+        weighted = logs | {"weight": 1 + step * (logs["site"] == site)}
+        fit = iv.fit(weighted, **COLUMNS, instrument=["state", "nudge"], cluster="site", weight="weight")
+        found = fit.evaluate(POLICIES["bold"], discount=0.9, start=iv.LOGGED_STATES, unidentified="nan")
+        return found.bounds((0, 10))
+
+    scores = [(bounds(site, 1e-5).high - bounds(site, -1e-5).high) / 2e-5 for site in range(6)]
+    found = bounds(0, 1e-9)
+    margin = stats.t.ppf(0.975, 5) * np.linalg.norm(scores) * np.sqrt(6 / 5)
+    np.testing.assert_allclose(found.conf_int()[:, 1] - found.high, margin, rtol=1e-5)
 
 
 def test_a_negative_chance_keeps_the_order_and_warns():

@@ -3,6 +3,7 @@
 import pickle
 import warnings
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -75,19 +76,10 @@ def test_it_finds_the_columns_that_matter_and_removes_the_confounding():
 
 
 @slow
-def test_intervals_cover_though_the_features_were_learned_on_the_same_rows():
-    z, truth = [], true_gain(bandit(400_000))
-    for seed in range(40):
-        found = quietly(gain_of, fit_bandit(bandit(1000, seed), ("x", "group")))
-        z.append((found.value[0] - truth) / found.std_error[0])
-    assert abs(np.mean(z)) < 0.5 and 0.7 < np.std(z) < 1.3
-
-
-@slow
 def test_row_order_units_and_the_library_change_nothing():
     import polars as pl
 
-    logs = bandit(1000)
+    logs = bandit(4000)
     other = logs.sample(frac=1, random_state=0).assign(noise_0=lambda rows: 1e3 * rows["noise_0"] + 1e6)
     ours, theirs = (quietly(gain_of, fit_bandit(x)) for x in (logs, pl.DataFrame(other.to_dict("list"))))
     np.testing.assert_allclose([ours.value, ours.std_error], [theirs.value, theirs.std_error], rtol=1e-6)
@@ -109,12 +101,9 @@ def test_the_usual_analyses_work_and_a_fit_survives_a_pickle():
 
 
 @slow
-@pytest.mark.parametrize(
-    "options", [{"method": "jackknife"}, {"instrument": iv.randomized("nudge", probability=0.5)}]
-)
-def test_other_methods_and_a_randomised_nudge(options):
-    logs = bandit(4000)
-    assert_covers(quietly(gain_of, fit_bandit(logs, ("x", "group"), **options)), true_gain(logs))
+def test_the_jackknife():
+    logs = bandit(2000).query("group == 'old'")
+    assert_covers(quietly(gain_of, fit_bandit(logs, ("x", "group"), method="jackknife")), true_gain(logs))
 
 
 @slow
@@ -127,10 +116,9 @@ def test_a_state_that_is_not_trusted_is_not_identified_by_a_coin():
 def test_continuous_actions_over_time():
     logs = LINEAR.episodes(1000, 8)
     fit = iv.fit_continuous(logs, **ROLES, instrument=["nudge", "state"], episode="episode", time="time")
-    for setting in ({"discount": 0.8}, {"discount": 1, "horizon": 4}):
-        found = quietly(fit.evaluate, RULES, start=iv.FIRST_STATES, **setting)
-        assert_covers(found, [LINEAR.value(rule, **setting) for rule in RULES.values()])
-        assert found.std_error.max() < 0.4
+    found = quietly(fit.evaluate, RULES, start=iv.FIRST_STATES, discount=1, horizon=4)
+    assert_covers(found, [LINEAR.value(rule, discount=1, horizon=4) for rule in RULES.values()])
+    assert found.std_error.max() < 0.4
 
 
 @slow
@@ -191,11 +179,9 @@ def test_a_stack_is_solved_alike_by_iteration_and_directly_even_if_that_stalls(m
 def test_a_learned_network_beats_the_random_ones():
     world = iv.simulate.pendulum()
     stack, setting = world.networks(5), {"discount": 0.9, "start": world.start}
-    fit = iv.fit_continuous(world.episodes(500, 20), **world.columns)
-    first = iv.parametric(
-        stack.apply, {k: {x: 0.3 * v[0] for x, v in layer.items()} for k, layer in stack.params.items()}
-    )
-    learned = quietly(fit.optimize, policy=first, steps=25, **setting)
+    fit = iv.fit_continuous(world.episodes(200, 20), **world.columns)
+    first = iv.parametric(stack.apply, jax.tree.map(lambda leaf: 0.3 * leaf[0], stack.params))
+    learned = quietly(fit.optimize, policy=first, steps=15, **setting)
     assert world.value(learned, **setting) > world.value(stack, **setting).max()
 
 

@@ -39,8 +39,9 @@ def test_mroz():
 
 
 @pytest.mark.slow
-def test_a_lasting_rise_in_the_price_of_cigarettes():
-    fit = cigarettes()
+@pytest.mark.parametrize("absorb", [False, True])
+def test_a_lasting_rise_in_the_price_of_cigarettes(absorb):
+    fit = cigarettes(absorb)
     result = fit.evaluate({"dearer": 4.7, "base": 4.6}, discount=0.9, start=iv.LOGGED_STATES)
     change = result.contrast("dearer", "base")
     assert change.value[0] == pytest.approx(-1.309514, abs=5e-7)

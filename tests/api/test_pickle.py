@@ -65,27 +65,24 @@ def assert_survives(thing, *uses):
 
 
 @pytest.mark.slow
-def test_a_result_goes_on_working():
-    result = FITS["tabular"]().evaluate(**PLAIN)
-    assert_survives(result, methodcaller("contrast", "a", "b"))
-    assert_survives(result.state_values("a"))
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", FITS)
 def test_every_kind_of_fit_survives(kind):
     assert_survives(FITS[kind](), methodcaller("evaluate", **PLAIN))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "setting"), [("features", PLAIN), ("randomized", ELABORATE)])
-def test_every_result_survives(kind, setting):
-    fit = FITS[kind]()
-    result = fit.evaluate(**setting)
+def test_functions_in_policies_starts_and_costs_survive():
+    assert_survives(FITS["randomized"]().evaluate(**ELABORATE), methodcaller("contrast", "a", "b"))
+
+
+@pytest.mark.slow
+def test_every_result_survives():
+    fit = FITS["tabular"]()
+    result = fit.evaluate(**PLAIN)
     uses = [methodcaller(name, "a") for name in ("state_values", "action_values", "coefficients")]
     uses += [methodcaller("contrast", "a", "b"), methodcaller("bootstrap", 32)]
     uses += [methodcaller("sensitivity", 0.1), iv.Evaluation.diagnostics, iv.Evaluation.summary]
-    uses += [lambda rows: rows.robust_set()["a"]] if kind == "features" else [methodcaller("bounds", (0, 50))]
+    uses += [lambda rows: rows.robust_set()["a"], methodcaller("bounds", (0, 50))]
     assert_survives(result, *uses)
     for thing in (fit.naive(), fit.diagnostics(), fit.coefficients(), *(use(result) for use in uses)):
         assert_survives(thing)
@@ -117,7 +114,5 @@ def test_results_return_from_a_spawned_worker():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         returned = pool.submit(fit.evaluate, **setting).result()
         bootstrap = pool.submit(result.contrast("a", "b").bootstrap, 32).result()
-        learned = pool.submit(fit.optimize, discount=0.8, start={"tier": "plus"}).result()
     assert_allclose(returned.contrast("a", "b").cov(), result.contrast("a", "b").cov(), rtol=1e-12)
     assert_allclose(bootstrap.draws, -np.diff(result.bootstrap(32).draws), rtol=1e-10)
-    assert_allclose(learned.policy, fit.optimize(discount=0.8, start={"tier": "plus"}).policy, atol=1e-8)

@@ -8,7 +8,6 @@ import polars as pl
 import pytest
 
 import ivope_jax as iv
-from benchmarks import weights_study
 from ivope_jax import InputError, IVOPEWarning
 from ivope_jax.problems import misfit
 
@@ -164,10 +163,3 @@ def test_a_sample_of_large_logs_keeps_its_weights_and_ways(monkeypatch):
         fit = iv.fit_formula(logs, **roles, cluster=["episode", "time"], weight="w")
         result = fit.evaluate({"one": 1}, discount=0.5, start=world.start)
         assert (misfit.misfit(result._estimates).p_value < misfit.LEVEL) == too_few
-
-
-@pytest.mark.slow
-def test_intervals_cover_where_one_way_fails():
-    both = weights_study.study(weights_study.CASES["Two-way clusters, 100 firms × 40 years"], 150)
-    one = weights_study.study(weights_study.CASES["The same, clustered by firm alone"], 60)
-    assert 0.915 <= both["covers"] <= 0.98 and both["warns"] < 0.03 and one["covers"] < 0.88

@@ -11,7 +11,6 @@ from linearmodels.iv import IV2SLS
 from scipy import stats
 
 import ivope_jax as iv
-from benchmarks import weights_study
 from ivope_jax import InputError, IVOPEWarning
 from ivope_jax.analyses.logged_return import Returns
 
@@ -218,19 +217,15 @@ def test_the_robust_set_inverts_the_weighted_moment(fit, roles):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["finite", "formula"])
-def test_nearly_equal_weights_give_the_plain_report_of_a_randomised_panel(kind):
+def test_nearly_equal_weights_give_the_plain_report_of_a_randomised_panel():
     app = iv.simulate.push()
     logs = pd.DataFrame(app.episodes(400, 5))
     logs["w"] = 1 + 1e-9 * np.random.default_rng(0).random(len(logs))
     roles = app.columns | {"instrument": iv.randomized("push")}
-    if kind == "formula":
-        roles = {name: roles[name] for name in roles if name != "state"} | {
-            "features": "C(tier) + habit + use"
-        }
+    del roles["state"]
 
     def report(weight):
-        fit = (iv.fit if kind == "finite" else iv.fit_formula)(logs, **roles, weight=weight)
+        fit = iv.fit_formula(logs, features="C(tier) + habit + use", **roles, weight=weight)
         policies = {"always": 1, "today": iv.as_logged()}
         result = fit.evaluate(policies, discount=0.8, start={"tier": "plus"}, cost={1: 0.5})
         text = f"{result}\n{fit.diagnostics()}".replace(" of the weight", "")
@@ -247,11 +242,3 @@ def test_a_continuous_fit_finds_the_weighted_population():
     roles = world.columns | {"state": "state", "instrument": ["state", "nudge"]}
     result = iv.fit_continuous(logs, **roles, weight="w").evaluate({"one": 1}, discount=0, start=world.start)
     assert abs(result.value - world.value(1, discount=0) - 1.5) < 3 * result.std_error < 1
-
-
-@pytest.mark.slow
-def test_intervals_cover_under_mild_weights_and_warn_under_heavy_ones():
-    mild = weights_study.study(weights_study.CASES["Lognormal weights, σ = 0.5, 2,000 rows"], 400)
-    assert 0.93 <= mild["covers"] <= 0.97 and mild["warns"] < 0.02
-    heavy = weights_study.study(weights_study.CASES["Index 0.7"], 60)
-    assert heavy["covers"] < 0.85 and heavy["covers or warns"] > 0.95

@@ -5,11 +5,16 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from unchecked import unchecked
 
 import ivope_jax as iv
-from ivope_jax.checks.lasting_confounder import direct_transitions
+from ivope_jax.checks.lasting_confounder import (
+    direct_transitions,
+    instrumented_transitions,
+    lasting_confounder,
+)
 from ivope_jax.checks.unstable_transitions import unstable_transitions
-from ivope_jax.problems.estimates import Estimates
+from ivope_jax.problems import cures
 
 JUDGES = iv.simulate.bandit(num_actions=2, num_levels=60, strength=0.3)
 CASES = JUDGES.sample(1500)
@@ -36,10 +41,6 @@ def ahead(fit, **options):
     return fit.evaluate({"a": 0, "b": 1}, **{"discount": 0.8, "start": iv.FIRST_STATES} | options)
 
 
-def unchecked(fit, discount, start):
-    return Estimates(fit._problem, *fit._problem.values({"a": 0, "b": 1}, discount, start, None))
-
-
 def pushes(**world):
     return pd.DataFrame(iv.simulate.push(**world).episodes(4000, 8, seed=0))
 
@@ -60,8 +61,8 @@ def test_a_jackknife_that_leaves_out_whole_levels_blames_the_clusters():
 @pytest.mark.slow
 def test_so_does_that_of_a_formula():
     roles = {"features": "action", "instrument": "C(nudge)", "action": "action", "reward": "reward"}
-    text = said(lambda: at_once(iv.fit_formula(CASES, **roles, method="jackknife", cluster="nudge")))
-    assert "cluster=" in text and "discount" not in text
+    problem = iv.fit_formula(CASES, **roles, method="jackknife", cluster="nudge")._problem
+    assert cures.uses_no_row(problem) and "cluster=" in cures.explain_unusable(problem)
 
 
 @pytest.mark.slow
@@ -91,19 +92,18 @@ def test_a_bandit_is_not_told_to_merge_states():
     assert text.endswith("Change the policy, or share strength through features=.")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("transitions", ["instrumented", "direct"])
 def test_a_horizon_is_advised_only_to_a_method_that_takes_one(transitions):
     world = iv.simulate.tabular()
     fit = iv.fit(world.sample(2000), **world.columns, method="efficient", transitions=transitions)
-    text = said(lambda: ahead(fit, discount=1, start=0))
-    assert "never ends" in text and ("horizon" in text) == (transitions == "direct")
+    assert ("horizon" in cures.end_the_process(fit._problem)) == (transitions == "direct")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("redraw", [0, 1])
 def test_the_state_is_advised_as_an_instrument_only_if_the_history_test_allows(redraw):
-    text = said(lambda: ahead(iv.fit(pushes(redraw=redraw), **PUSH | {"instrument": BARE})))
+    fit = iv.fit(pushes(redraw=redraw), **PUSH | {"instrument": BARE})
+    text = fit._problem.explain(unchecked(fit, 0.8, iv.FIRST_STATES).quantities, 0)
     assert ("list the state's columns" in text) == bool(redraw) != ("iv.randomized" in text)
 
 
@@ -112,9 +112,8 @@ def test_a_formula_is_not_simply_sent_back_to_a_moving_state():
     roles = {role: column for role, column in PUSH.items() if role != "state"} | {"features": "use*C(habit)"}
     text = said(lambda: ahead(iv.fit_formula(pushes(), **roles | {"instrument": "push"})))
     assert "leave it out if it has drawn a warning" in text and "iv.randomized" in text
-    text = said(
-        lambda: ahead(iv.fit_formula(pushes(), **roles | {"instrument": iv.randomized("push", lags=0)}))
-    )
+    fit = iv.fit_formula(pushes(), **roles | {"instrument": iv.randomized("push", lags=0)})
+    text = fit._problem.explain(unchecked(fit, 0.8, iv.FIRST_STATES).quantities, 0)
     assert "Raise lags=" in text and "products or powers" not in text
 
 
@@ -122,15 +121,17 @@ def test_a_formula_is_not_simply_sent_back_to_a_moving_state():
 def test_a_nudge_that_was_drawn_once_is_not_sent_to_randomized():
     logs = pushes()
     logs["push"] = logs.groupby("user").push.transform("first")
-    text = said(lambda: ahead(iv.fit(logs, **PUSH | {"instrument": CROSSED})))
+    (text,) = lasting_confounder(
+        unchecked(iv.fit(logs, **PUSH | {"instrument": CROSSED}), 0.8, iv.FIRST_STATES)
+    ).warnings
     assert "previous step predicts" in text and "iv.randomized" not in text
 
 
-@pytest.mark.slow
 def test_giving_up_direct_transitions_may_take_another_method():
     fit = iv.fit(pushes(), **PUSH, transitions="direct", method="efficient")
-    assert 'transitions="instrumented" and method="two_stage"' in said(lambda: ahead(fit, horizon=4))
-    assert 'transitions="instrumented".' in said(lambda: ahead(fit))
+    bounded, endless = (instrumented_transitions(unchecked(fit, 0.8, iv.FIRST_STATES, x)) for x in (4, None))
+    assert bounded == 'Fit with transitions="instrumented" and method="two_stage".'
+    assert endless == 'Fit with transitions="instrumented".'
 
 
 @pytest.mark.slow

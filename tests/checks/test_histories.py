@@ -1,13 +1,15 @@
 """The checks that read the order of the steps, a randomisation, or the rows that were lost."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from unchecked import unchecked
 
 import ivope_jax as iv
-from benchmarks.ladder import Ladder
+from ivope_jax.checks.lasting_confounder import lasting_confounder
 from ivope_jax.checks.selective_endings import _endings_are_selective, selective_endings
 
 ROLES = iv.simulate.push().columns
@@ -46,12 +48,14 @@ def test_a_lasting_shock_to_rewards_alone_passes():
     assert evaluated(logs.assign(spend=logs.spend + shock), **CROSSED)[1] == ""
 
 
+@pytest.mark.slow
 def test_a_state_that_is_not_markov_is_found():
     logs = logs_of(redraw=1)
     delayed = 2 * logs.groupby("user").use.shift(fill_value=0)
     assert "add what it lacks" in evaluated(logs.assign(spend=logs.spend + delayed), **CROSSED)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rollout", "trend"), [(0.3, 0.3), (0.3, 0), (0, 0.3)])
 def test_drift_needs_both_the_nudge_and_the_rewards_to_move(rollout, trend):
     logs = logs_of(redraw=1, rollout=rollout, trend=trend)
@@ -97,6 +101,7 @@ def test_one_week_with_a_chance_of_its_own_is_found_even_if_it_is_the_last(week,
         assert (cure in fitted(pushed, instrument=iv.randomized("push", **options))[1]) == (extra > 0)
 
 
+@pytest.mark.slow
 def test_episodes_of_one_row_cannot_vouch_for_the_state():
     logs = logs_of()
     logs = logs.assign(later=logs.groupby("user").habit.shift(-1))[logs.week == 3]
@@ -105,15 +110,19 @@ def test_episodes_of_one_row_cannot_vouch_for_the_state():
 
 @pytest.mark.slow
 def test_direct_transitions_give_up_the_randomisation():
-    assert "Direct transitions do not use" in evaluated(logs_of(), transitions="direct")[1]
+    fit = fitted(logs_of(), transitions="direct")[0]
+    assert (
+        "Direct transitions do not use"
+        in lasting_confounder(unchecked(fit, 0.8, iv.FIRST_STATES)).warnings[0]
+    )
 
 
 @pytest.mark.slow
 def test_selective_churn_draws_a_warning_on_levels_and_not_on_contrasts():
-    result, said = evaluated(logs_of(4300, selective_churn=0.05))
-    assert "use result.contrast" in said
-    with warnings.catch_warnings(action="error"):
-        result.contrast("all", "none")
+    levels = unchecked(fitted(logs_of(4300, selective_churn=0.05))[0], 0.8, iv.FIRST_STATES)
+    assert "use result.contrast" in selective_endings(levels).warnings[0]
+    contrast = replace(levels, names=("b - a",), quantities=levels.quantities.contrast([1], 0))
+    assert not selective_endings(contrast).warnings
 
 
 @pytest.mark.parametrize("selective_churn", [0, 0.02])
@@ -122,24 +131,16 @@ def test_churn_that_differs_only_by_tier_is_not_selective(selective_churn):
     assert _endings_are_selective(history) == (selective_churn > 0)
 
 
-@pytest.mark.slow
 def test_a_start_on_a_moving_column_says_whom_it_describes():
+    fit = fitted(logs_of())[0]
     for start, placed in [(("plus", 0), True), (iv.FIRST_STATES, False)]:
-        remarks = selective_endings(evaluated(logs_of(), start=start)[0]._estimates).remarks
+        remarks = selective_endings(unchecked(fit, 0.8, start)).remarks
         assert ("average logged person" in "".join(remarks)) == placed
 
 
+@pytest.mark.slow
 def test_a_nudge_that_hardly_moves_the_action_is_weak():
     assert "hardly moves the action" in evaluated(logs_of(strength=0.02))[1]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("rungs", [5, 12, 20])
-def test_a_state_that_barely_moves_is_doubted_only_among_many_states(rungs):
-    world = Ladder(rungs=rungs)
-    result, said = evaluated(world.episodes(500, 8, seed=0), **world.columns, terminal=None)
-    assert result._estimates.assessment.strength.max() < 10
-    assert "moves the state too little. Use fewer states" in said if rungs > 5 else said == ""
 
 
 @pytest.mark.parametrize("options", [{}, CROSSED])

@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ivope_jax as iv
-from benchmarks.tails_study import churn, one_large_site, spend, spenders, study
 from ivope_jax.checks.heavy_tails import falls_slowly
 from ivope_jax.data.rows.tails import Tails
 
@@ -16,8 +15,16 @@ ROLES = {"state": "state", "action": "action", "instrument": ["state", "nudge"],
 HEAVY = "A few extreme rows"
 
 
-def drawn(world, seed=0):
-    return world.draw(np.random.default_rng(seed))
+def trial(rows, reward, seed=0, levels=2):
+    """A nudge decides six actions in ten, and a hidden factor the rest. `reward` draws from the generator."""
+    rng = np.random.default_rng(seed)
+    drawn, nudge, hidden = reward(rng), rng.integers(levels, size=rows), rng.normal(size=rows)
+    action = np.where(rng.random(rows) < 0.6, nudge % 2, hidden > 0)
+    return {"state": 0 * nudge, "nudge": nudge, "action": action, "hidden": hidden, "reward": drawn}
+
+
+def spend(sigma, rows, rate=1, **options):
+    return trial(rows, lambda rng: rng.lognormal(0, sigma, rows) * (rng.random(rows) < rate), **options)
 
 
 def said(fit, discount=0, start=0):
@@ -27,40 +34,40 @@ def said(fit, discount=0, start=0):
     return result, " ".join(str(warning.message) for warning in caught)
 
 
+@pytest.mark.parametrize(("sigma", "least", "most"), [(3, 18, 20), (1, 0, 0)])
+def test_how_often_lognormal_rewards_are_doubted(sigma, least, most):
+    texts = [said(iv.fit(spend(sigma, 2000, seed=seed), **ROLES))[1] for seed in range(20)]
+    assert least <= sum(HEAVY in text for text in texts) <= most
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("failing", "sound"),
-    [
-        (spend(3, 2000), spend(1, 4000, 0.3)),
-        (spend(2, 8000, levels=20, method="efficient"), spend(0.5, 8000, levels=20, method="efficient")),
-        (churn(2), churn(40)),
-    ],
-    ids=["tails", "efficient", "endings"],
-)
-def test_values_cover_or_warn(failing, sound):
-    (covers, warns, _), _ = study(failing, 30)
-    assert covers < 0.85 and warns >= 0.9
-    assert not study(sound, 15)[:, 1].any()
+@pytest.mark.parametrize("sigma", [2, 0.5])
+def test_skewed_rewards_bias_efficient_weights(sigma):
+    fit = iv.fit(spend(sigma, 8000, levels=20), **ROLES, method="efficient")
+    assert ("too skewed for this method" in said(fit)[1]) == (sigma == 2)
 
 
+@pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 def test_an_even_contrast_is_spared():
-    (_, value_warns, _), (covers, warns, _) = study(spend(2.5, 2000), 20)
-    assert value_warns >= 0.6 and covers >= 0.9 and warns <= 0.1
+    fits = (iv.fit(spend(2.5, 2000, seed=seed), **ROLES) for seed in range(20))
+    results = [fit.evaluate({"act": 1, "rest": 0}, discount=0) for fit in fits]
+    assert sum(HEAVY in str(result) for result in results) >= 12
+    assert sum(HEAVY in str(result.contrast("act", "rest")) for result in results) <= 2
 
 
 @pytest.mark.parametrize("change", [lambda r: r, lambda r: 1e6 - r, lambda r: 1e120 * r])
 def test_tails_count_whatever_their_side_origin_or_unit(change):
-    logs = drawn(spend(3, 2000))
+    logs = spend(3, 2000)
     assert HEAVY in said(iv.fit(logs | {"reward": change(logs["reward"])}, **ROLES))[1]
 
 
 def test_rare_amounts_count_beside_other_noise():
-    logs = drawn(spend(0.3, 2000, 0.003))
+    logs = spend(0.3, 2000, 0.003)
     assert HEAVY in said(iv.fit(logs | {"reward": logs["reward"] + logs["hidden"] / 500}, **ROLES))[1]
 
 
 def test_chunks_cells_and_formulas_see_the_tail():
-    logs = pd.DataFrame(drawn(spend(3, 2000)))
+    logs = pd.DataFrame(spend(3, 2000))
     logs.loc[logs.reward.idxmax(), "reward"] *= 3
     chunks = (logs[first : first + 500] for first in range(0, 2000, 500))
     assert HEAVY in said(iv.fit(chunks, **ROLES))[1]
@@ -70,14 +77,17 @@ def test_chunks_cells_and_formulas_see_the_tail():
 
 
 def test_a_tail_matters_only_to_values_that_rest_on_it():
-    logs = drawn(spend(3, 4000))
+    logs = spend(3, 4000)
     state = np.arange(4000) % 2
     fit = iv.fit(logs | {"state": state, "reward": np.where(state, logs["reward"], logs["hidden"])}, **ROLES)
     assert said(fit, start=0)[1] == "" and HEAVY in said(fit, start=1)[1]
 
 
 def test_clusters_are_judged_by_their_sums():
-    logs = drawn(spenders(3, 300))
+    user = np.arange(3000) // 10
+    logs = trial(3000, lambda rng: rng.lognormal(0, 3, 300)[user] * rng.lognormal(0, 0.5, 3000)) | {
+        "user": user
+    }
     result, text = said(iv.fit(logs, **ROLES, cluster="user"))
     z, x = (np.column_stack([np.ones(3000), logs[name]]) for name in ("nudge", "action"))
     solver = np.linalg.solve(z.T @ x, z.T)
@@ -90,13 +100,18 @@ def test_clusters_are_judged_by_their_sums():
 
 
 def test_one_dominant_cluster():
-    text = said(iv.fit(drawn(one_large_site(0.3)), **ROLES, cluster="site"))[1]
-    assert float(text.partition("One cluster holds ")[2].partition("%")[0]) == pytest.approx(30, abs=2)
-    assert said(iv.fit(drawn(one_large_site(0.05)), **ROLES, cluster="site"))[1] == ""
+    def with_a_site_of(rows):
+        site = np.maximum(np.arange(3000) - rows + 20, 0) // 20
+        logs = trial(3000, lambda rng: rng.normal(size=150)[site] + rng.normal(size=3000))
+        return said(iv.fit(logs | {"site": site}, **ROLES, cluster="site"))[1]
+
+    share = with_a_site_of(900).partition("One cluster holds ")[2].partition("%")[0]
+    assert float(share) == pytest.approx(30, abs=3) and with_a_site_of(450) == ""
 
 
 def test_no_ending_is_doubted_only_if_there_could_be_one():
-    logs, roles = drawn(churn(0)), ROLES | {"next_state": "later"}
+    logs = trial(4000, lambda rng: rng.normal(1, 0.1, 4000)) | {"later": np.zeros(4000, int)}
+    logs["done"], roles = np.zeros(4000, bool), ROLES | {"next_state": "later"}
     fit = iv.fit(logs, **roles, terminal="done")
     assert "show no ending" in said(fit, discount=0.999)[1]
     assert said(fit, discount=0.9)[1] == said(iv.fit(logs, **roles), discount=0.999)[1] == ""

@@ -7,7 +7,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ivope_jax as iv
-from benchmarks.warnings_study import Design, study
 from ivope_jax.problems.estimates import Estimates
 
 BANDIT = {"action": "action", "instrument": "nudge", "reward": "reward"}
@@ -137,19 +136,3 @@ def allowed(next_state, reward, discount, horizon=None, contrast=False):
 )
 def test_the_allowed_range_minds_endings_and_horizons(next_state, reward, setting, expected):
     assert_allclose(allowed(next_state, reward, **setting), expected)
-
-
-def test_calibration():
-    """Failing intervals draw warnings, whether F or the bias gives them away, and sound ones do not."""
-
-    def cases(levels, strength):
-        world = iv.simulate.bandit(num_actions=2, num_levels=levels, strength=strength, confounding=3.0)
-        return study(Design("bandit", world, levels, width=330), runs=200, seed=0)
-
-    strong_but_biased = cases(330, 0.71)
-    assert strong_but_biased[0].weakest_f > 10
-    for case in [*cases(12, 0.05), *strong_but_biased]:
-        assert case.coverage < 0.85 and case.warned >= 0.9
-    for case in cases(2, 0.11):
-        assert 30 <= case.weakest_f <= 60
-        assert case.coverage >= 0.93 and case.warned <= 0.05

@@ -103,6 +103,7 @@ def test_influence_and_its_parts_match_the_closed_form(features, layout):
     assert_allclose(first_stage.at(ROWS), h - f, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_the_routes_for_large_problems_give_the_same_answer(monkeypatch):
     monkeypatch.setattr(grid, "SMALL_GRID", 0)
     monkeypatch.setattr(levels, "LARGEST_TABLE", 0)

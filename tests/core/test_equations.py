@@ -39,6 +39,7 @@ def test_a_standard_error_calls_every_equation(monkeypatch):
 
 @pytest.mark.parametrize("features", ["one-hot", "table", "per row"])
 @pytest.mark.parametrize("instrument", ["levels", "basis"])
+@pytest.mark.slow
 def test_instrument_and_features_are_independent_choices(instrument, features):
     table = one_hot_features() if features == "one-hot" else TABLE
     logged, following, dummies = design(ROWS, table, POLICY)

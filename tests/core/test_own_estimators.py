@@ -39,6 +39,7 @@ def test_a_clustered_mean_has_the_variance_of_the_clusters_means(x64):
     assert_allclose(draws.var(), means.var() / len(means), rtol=0.1)
 
 
+@pytest.mark.slow
 def test_a_doubly_robust_estimator_covers_though_its_reward_model_is_wrong(x64):
     def one(key):
         x, noise = jax.random.normal(key, (2, 1000))
@@ -60,6 +61,7 @@ def test_a_doubly_robust_estimator_covers_though_its_reward_model_is_wrong(x64):
 
 
 @pytest.mark.parametrize("method", ["two_stage", "jackknife", "efficient"])
+@pytest.mark.slow
 def test_a_ridge_below_round_off_leaves_the_rank_guard_on(method):
     # The third feature is the first two's sum in the logs, and the last start leaves that plane.
     features = np.column_stack([X[:, :2], X[:, :2].sum(axis=1)])

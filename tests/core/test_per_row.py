@@ -35,6 +35,7 @@ def estimate(features, next_features, basis, reward):
     return jnp.stack([value, core.std_error(summary, features, next_features, **setting)])
 
 
+@pytest.mark.slow
 def test_example_2_2_is_covered_where_the_naive_estimate_is_not():
     logs = {name: x.reshape(1000, 2000) for name, x in WORLD.sample(2_000_000, seed=3).items()}
     features, next_features, basis, reward = arrays(logs)

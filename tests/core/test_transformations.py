@@ -12,6 +12,9 @@ from reference import SIZES, A, S, closed_form, one_hot_features, random_problem
 
 from ivope_jax import core
 
+# Unoptimised, jax 0.11.2 gets one of these gradients wrong in its fourth digit.
+pytestmark = pytest.mark.release
+
 ROWS = random_rows()
 FEATURES, POLICY, START = random_problem()
 
@@ -26,16 +29,8 @@ def estimate(rows, features, policy, discount, ridge=0.0):
     )
 
 
-@pytest.fixture
-def optimised():
-    """Compile as users do. Unoptimised, jax 0.11.2 gets one of these gradients wrong in its fourth digit."""
-    jax.config.update("jax_disable_most_optimizations", False)
-    yield
-    jax.config.update("jax_disable_most_optimizations", True)
-
-
 @pytest.mark.parametrize("features", [None, FEATURES], ids=["tabular", "features"])
-def test_gradients_match_finite_differences(x64, optimised, features):
+def test_gradients_match_finite_differences(x64, features):
     rng = np.random.default_rng(0)
     point = {"reward": ROWS.reward, "weight": rng.uniform(0.5, 2, len(ROWS.reward))}
     point |= {"features": features, "policy": POLICY, "discount": 0.9, "ridge": 1e-3}
@@ -150,7 +145,7 @@ def test_a_summary_made_in_32_bits_serves_a_horizon_in_64():
         np.testing.assert_allclose(core.value(core.fit(summary), policy, **setting), rough, rtol=1e-4)
 
 
-def test_the_hessian_in_the_discount_matches_finite_differences(x64, optimised):
+def test_the_hessian_in_the_discount_matches_finite_differences(x64):
     model = core.fit(core.summarize(ROWS, **SIZES), FEATURES)
     below, at, above = (closed_form(ROWS, FEATURES, POLICY, 0.8 + h, START)[0] for h in (-1e-4, 0, 1e-4))
     curvature = jax.hessian(lambda discount: core.value(model, POLICY, discount=discount, start=START.copy()))

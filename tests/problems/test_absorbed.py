@@ -58,6 +58,7 @@ def written():
     return fitted(terms=" + C(shop) + C(week)", cluster="shop")
 
 
+@pytest.mark.slow
 def test_values_and_their_errors_are_those_of_the_dummies(absorbed, written):
     assert_agree(absorbed, written, discount=0.8, start={"week": 3}, cost=lambda _, price: price / 4)
 
@@ -74,6 +75,7 @@ def test_coefficients_leave_out_the_effects_and_agree_with_pyfixest():
     np.testing.assert_allclose(ours.std_error[:2], peer.se()[["price", "stock"]], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_level_far_from_zero_changes_nothing(absorbed):
     shifted = fitted(
         logs=LOGS.assign(sales=LOGS.sales + 1e11), cluster="shop", absorb=pd.Index(["shop", "week"])
@@ -175,12 +177,17 @@ def test_a_learned_rule_is_that_of_the_dummies_and_needs_no_shop(absorbed, writt
     def rule(params, states):
         return params[0] + params[1] * states[:, 0]
 
-    setting = {"discount": 0.5, "start": LOGS[:5], "pessimism": 20, "actions": [-5, 5]}
-    ours, theirs = (
-        fit.optimize(policy=iv.parametric(rule, [0.0, 0.0]), **setting) for fit in (absorbed, written)
-    )
-    assert ours.curve.max() == pytest.approx(theirs.curve.max(), rel=1e-6)
-    assert ours.predict({"stock": [1.0], "size": [0.0]}) == pytest.approx(sum(theirs.params), abs=1e-3)
+    setting, first = {"discount": 0.8, "start": LOGS[:5]}, iv.parametric(rule, [0.0, 0.0])
+    learned = absorbed.optimize(policy=first, pessimism=20, actions=[-50, 50], **setting)
+
+    def objective(params):
+        result = written.evaluate({0: lambda rows: params[0] + params[1] * rows["stock"]}, **setting)
+        return result.value[0] - 20 * result.std_error[0]
+
+    best = np.array(learned.params)
+    assert learned.curve.max() == pytest.approx(objective(best), rel=1e-6)
+    assert all(objective(best + step) < objective(best) for step in 0.003 * np.r_[np.eye(2), -np.eye(2)])
+    assert learned.predict({"stock": [1.0], "size": [0.0]}) == pytest.approx(best.sum())
 
 
 @pytest.mark.slow

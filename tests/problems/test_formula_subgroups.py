@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from unchecked import unchecked
 
 import ivope_jax as iv
+from ivope_jax.checks.small_subgroup import small_subgroup
 
 WORLD = iv.simulate.push()
 LOGS = pd.DataFrame(WORLD.episodes(1500, 4, seed=0)).assign(fee=lambda x: np.float32([0.1, 0.3])[x.user % 2])
@@ -36,21 +38,18 @@ def test_it_is_the_subgroups_first_states_with_more_error_than_if_they_were_know
     assert_allclose(counted, numbers(saturated(LOGS[inside], group), iv.FIRST_STATES), rtol=2e-3)
 
 
-@pytest.mark.slow
 def test_an_empty_subgroup_is_refused_and_a_small_one_draws_a_warning():
     logs = LOGS.assign(tier=LOGS.tier.where(LOGS.user >= 25, "gold"))
     fit = iv.fit_formula(logs, features="use + tier + habit", instrument="push + tier + habit", **ROLES)
     with pytest.raises(iv.InputError, match="tier = 'iron', which no logged row has"):
         numbers(fit, {"tier": "iron"})
-    with pytest.warns(iv.IVOPEWarning, match="subgroup in start= has only 25 clusters"):
-        numbers(fit, {"tier": "gold"})
+    assert "has only 25 clusters" in small_subgroup(unchecked(fit, 0.9, {"tier": "gold"})).warnings[0]
 
 
-@pytest.mark.slow
 def test_a_subgroup_of_many_episodes_in_few_clusters_draws_it_too():
     logs = LOGS.assign(town=LOGS.user // 30, tier=LOGS.tier.where(LOGS.user >= 90, "gold"))
-    with pytest.warns(iv.IVOPEWarning, match="only 3 clusters"):
-        numbers(iv.fit(logs, **WORLD.columns, cluster="town"), {"tier": np.str_("gold")})
+    gold = unchecked(iv.fit(logs, **WORLD.columns, cluster="town"), 0.9, {"tier": np.str_("gold")})
+    assert "only 3 clusters" in small_subgroup(gold).warnings[0]
 
 
 def test_a_subgroup_is_refused_where_episodes_have_no_known_beginning():

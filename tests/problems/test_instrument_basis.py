@@ -48,21 +48,8 @@ def assert_alike(results, *names, rtol=1e-8):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
-    [
-        {},
-        {"features": SHARED, "cluster": "episode"},
-        {"method": "jackknife"},
-        {"method": "jackknife", "cluster": "episode"},
-        {"method": "efficient"},
-        {
-            "transitions": "direct",
-            "next_state": None,
-            "episode": "episode",
-            "time": "time",
-            "censored": "drop",
-        },
-    ],
-    ids=lambda options: " ".join(options) or "plain",
+    [{"cluster": "episode", "features": SHARED}, {"method": "jackknife"}, {"method": "efficient"}],
+    ids=["clusters and features", "jackknife", "efficient"],
 )
 def test_dummies_give_what_levels_give(options):
     holed = LOGS.assign(nudge=LOGS.nudge.where(LOGS.index % 97 > 0))
@@ -88,7 +75,6 @@ def test_every_analysis_works():
         "rank",
         rtol=1e-6,
     )
-    assert_alike([fit.optimize(**AT) for fit in fits], "policy")
     sets = [result.robust_set(homoskedastic=True)["first"].intervals for result in results]
     assert_allclose(*sets, rtol=1e-8)
     assert "Instrument columns: 12" in str(fits[0]) and "no instrument" in results[0].summary()

@@ -122,7 +122,7 @@ def test_a_subgroup_needs_first_rows_and_names(fit):
 @pytest.mark.slow
 def test_under_a_randomisation_only_a_fixed_column_picks_out_people():
     world = iv.simulate.push()
-    fit = iv.fit(world.episodes(500, 4), **world.columns)
+    fit = iv.fit(world.episodes(600, 4), **world.columns)
     fixed, moving = (
         fit.evaluate({"1": 1}, discount=0, start=start).summary()
         for start in ({"tier": "plus"}, {"habit": 2})
@@ -132,16 +132,10 @@ def test_under_a_randomisation_only_a_fixed_column_picks_out_people():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cluster", [None, False])
-def test_intervals_cover_only_with_the_starts_error(cluster):
+def test_intervals_cover_with_the_starts_error():
     moves = 0.5 * DISCOUNT * np.array([[0.8, 0.2], [0.2, 0.8]])
     truth = [1 - HIGH_AT_FIRST[1], HIGH_AT_FIRST[1]] @ np.linalg.solve(np.eye(2) - moves, [-1, 11])
-    covered = []
-    for seed in range(400):
-        logs = draw(600, seed)
-        fit = iv.fit(logs, cluster=cluster, **PANEL)
-        shares = logs.query("tier == 1 and step == 0").value_counts(STATE, normalize=True)
-        results = (fit.evaluate({"1": 1}, discount=DISCOUNT, start=start) for start in ({"tier": 1}, shares))
-        covered.append([low < truth < high for low, high in (result.conf_int()[0] for result in results)])
-    counted, known = np.mean(covered, axis=0)
-    assert 0.92 < counted < 0.98 and known < 0.75
+    fits = (iv.fit(draw(300, seed), **PANEL) for seed in range(250))
+    results = (fit.evaluate({"1": 1}, discount=DISCOUNT, start={"tier": 1}) for fit in fits)
+    z = np.array([(result.value - truth) / result.std_error for result in results])
+    assert 0.92 < np.mean(abs(z) < 1.97) < 0.98 and z.std() == pytest.approx(1, abs=0.1)

@@ -64,6 +64,7 @@ def test_margins_have_the_covariance_of_resampled_rows(x64):
     np.testing.assert_allclose(drawn.count.sum(axis=(2, 3)), drawn.by_next_state.sum(axis=2))
 
 
+@pytest.mark.slow
 def test_a_bootstrap_of_margins_has_the_analytic_spread(result):
     assert fastest_sampler(result._estimates.problem.engine.source)[0] is GridMargins
     draws = result.bootstrap(1500).draws

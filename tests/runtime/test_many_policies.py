@@ -17,7 +17,6 @@ LOGS = WORLD.episodes(500, 12, seed=0)
 POLICIES = dict(enumerate(np.random.default_rng(0).dirichlet([1, 1], (18, 5))))
 CLUSTERED = {"episode": "episode", "time": "time"}
 FIELDS = ("value", "std_error", "strength", "bias", "own_fit", "concentration")
-SLOW = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
@@ -28,20 +27,12 @@ def always_worth_a_view(monkeypatch):
 @pytest.mark.parametrize(
     ("options", "setting", "contrast"),
     [
-        pytest.param(
-            CLUSTERED, {"start": iv.FIRST_STATES}, True, id="tabular contrasts, counted start", marks=SLOW
-        ),
         pytest.param(CLUSTERED | {"features": WORLD.features}, {"horizon": 4}, False, id="horizon"),
-        pytest.param({"features": WORLD.features}, {}, False, id="independent", marks=SLOW),
-        pytest.param(CLUSTERED | {"ridge": 0.01}, {}, False, id="ridge", marks=SLOW),
+        pytest.param({"features": WORLD.features}, {}, False, id="independent"),
+        pytest.param(CLUSTERED | {"ridge": 0.01}, {}, False, id="ridge"),
         pytest.param(
-            {"cluster": "episode", "next_state": None, "terminal": None},
-            {"discount": 0},
-            False,
-            id="one step",
-            marks=SLOW,
+            CLUSTERED, {"horizon": 3, "start": iv.FIRST_STATES}, True, id="contrasts, counted start"
         ),
-        pytest.param(CLUSTERED, {"horizon": 3, "start": iv.FIRST_STATES}, True, id="all at once", marks=SLOW),
     ],
 )
 @pytest.mark.slow

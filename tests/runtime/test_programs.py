@@ -50,6 +50,7 @@ def double(x):
     return 2 * x
 
 
+@pytest.mark.slow
 def test_old_programs_are_freed():
     def live_after(lengths):
         for length in lengths:

@@ -11,7 +11,6 @@ from ivmodels.tests import anderson_rubin_test
 from scipy import stats
 
 import ivope_jax as iv
-from benchmarks.robust_study import CASES
 from ivope_jax.analyses.robust import ConfidenceSet, accepts, search, variance
 from ivope_jax.analyses.robust.canonical import canonical_form
 from ivope_jax.analyses.robust.regression import regression_of, targets_by_policy
@@ -123,13 +122,11 @@ def test_the_robust_set_is_that_of_brute_force(cluster, strength):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["equal noise", "64 levels, 2% binary"])
-def test_contrasts_are_covered_under_a_weak_instrument(name):
-    case = CASES[name]
-    weak = case.world(strength=0.05)
-    truth = case.truths(weak)[1]
-    covered = [accepts(case.results(weak, seed)[1]._estimates, truth)[0] for seed in range(60)]
-    assert np.mean(covered) >= 0.93
+def test_contrasts_are_covered_under_a_weak_instrument():
+    weak = world(0.05, confounding=3.0, transition_confounding=0.3)
+    truth = np.diff([weak.value(action, discount=0.9, start=0) for action in POLICIES.values()])
+    gains = (evaluate(weak.sample(1000, seed=seed)).contrast("last", "first") for seed in range(60))
+    assert np.mean([accepts(gain._estimates, truth) for gain in gains]) >= 0.93
 
 
 @pytest.mark.slow
@@ -187,6 +184,7 @@ def test_rewards_without_noise_give_a_point():
     assert pieces(evaluate(logs, policies={"a": 0, "b": 0}).contrast("a", "b")) == [(0, 0)]
 
 
+@pytest.mark.slow
 def test_an_invalid_instrument_empties_the_set():
     logs = world(num_levels=8).sample(1000, seed=0)
     result = evaluate(logs | {"reward": logs["reward"] + logs["nudge"]})
@@ -221,6 +219,7 @@ def test_too_few_clusters_are_named():
         result.robust_set(homoskedastic=True)
 
 
+@pytest.mark.slow
 def test_what_is_not_covered_is_refused_with_the_reason(monkeypatch):
     logs = pd.DataFrame(world().sample(1000, seed=0))
     result, fit = evaluate(logs), iv.fit(logs, **world().columns)

@@ -110,6 +110,7 @@ def test_amplification_is_the_stated_norm_and_is_one_for_a_true_mdp():
         np.testing.assert_allclose(amplification(true_mdp, policy, discount, None), 1)
 
 
+@pytest.mark.slow
 def test_restarts_under_vmap_with_a_horizon_and_another_estimator_maximise_the_public_objective(logs):
     summary, setting = summarize(logs), {"horizon": 3, "ridge": 1e-3, "transitions": "direct"}
     firsts = np.random.default_rng(0).normal(size=(3, 3, S, A))
@@ -147,6 +148,7 @@ def linear(states, params):
     return basis(states, params["base"] + params["slope"] * states)
 
 
+@pytest.mark.slow
 def test_a_linear_policy_for_continuous_actions_comes_close_to_the_best_one():
     world = simulate.continuous()
     logs = world.sample(20_000)

@@ -10,9 +10,11 @@ from linearmodels.iv import IVGMM
 from numpy.testing import assert_allclose
 from real_data import MROZ, SCHOOLING
 from reference import SIZES, random_problem, random_rows
+from unchecked import unchecked
 
 import ivope_jax as iv
 from ivope_jax import core
+from ivope_jax.checks.confounded_transitions import confounded_transitions
 
 
 def test_efficient_is_linearmodels_gmm_on_mroz():
@@ -34,6 +36,17 @@ def test_the_test_of_transitions_on_an_evaluation():
 
     myopic = fit.evaluate({"first": 0}, discount=0, start=world.start).diagnostics()
     assert myopic.skipped["transition_p_value"] == "transitions do not enter into these values"
+
+
+@pytest.mark.slow
+def test_the_test_of_transitions_has_its_size():
+    world = iv.simulate.tabular(confounding=0.3, noise=0.3)
+    fits = (
+        iv.fit(world.sample(4000, seed=seed), **world.columns, transitions="direct") for seed in range(150)
+    )
+    gaps = [confounded_transitions(unchecked(fit, 0.9, world.start)).statistics for fit in fits]
+    z = [gap["transition_difference"] / gap["transition_std_error"] for gap in gaps]
+    assert abs(np.mean(z)) < 0.2 and np.std(z) == pytest.approx(1, abs=0.12)
 
 
 def test_efficient_has_a_horizon_only_with_direct_transitions():

@@ -94,6 +94,7 @@ def brute_force(rows, features, exogenous_states):
 
 
 @pytest.mark.parametrize("clustered", [False, True], ids=["rows", "clusters"])
+@pytest.mark.slow
 def test_jackknife_is_brute_force_in_both_layouts(clustered):
     rows = thin_rows(clustered)
     finite = value_and_error(core.summarize(rows, **SIZES), None, method="jackknife")

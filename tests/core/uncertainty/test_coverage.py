@@ -1,4 +1,4 @@
-"""Monte Carlo checks of the whole estimator against the worlds' exact values."""
+"""One seeded study for each way in which the core computes a variance, against the worlds' exact values."""
 
 from functools import cache
 
@@ -15,11 +15,10 @@ pytestmark = pytest.mark.slow
 DATA_SETS, ROWS, BATCH = 2000, 4000, 500
 NOISE = np.array([0.5, 1, 2, 2, 1, 0.5])
 
-# Each world has its own trouble: unequal noise, confounded transitions with endings, spare levels.
+# Each world has its own trouble: unequal noise with spare levels, and confounded transitions with endings.
 STUDIES = {
     "bandit": (simulate.bandit(num_levels=6, noise=NOISE), 6, 0.0),
     "tabular": (simulate.tabular(transition_confounding=0.3, ending=0.1), 2, 0.9),
-    "low_rank": (simulate.low_rank(num_states=10, transition_confounding=0.3), 4, 0.9),
 }
 
 
@@ -146,6 +145,47 @@ def test_intervals_cover_a_policy_that_changes_by_step():
     assert 0.93 <= coverage(*results, truth) <= 0.97
 
 
+def by_each(world, levels, logs, **options):
+    """Return the errors and standard errors of the two-stage estimator, then those of another."""
+    policy, drawn = world.policies["first"], world.sample(logs * ROWS, seed=0)
+    sizes = {"num_states": len(world.states), "num_actions": len(world.actions), "num_instruments": levels}
+    truth = world.value(policy, discount=0.9)
+
+    def estimate(rows, **options):
+        def error(summary):
+            return core.value(core.fit(summary, **options), policy, discount=0.9, start=world.start) - truth
+
+        summary = core.summarize(rows, **sizes, crossed=True)
+        return error(summary), core.covariance(error, summary) ** 0.5
+
+    with jax.enable_x64(True):
+        both = in_batches(lambda rows: (estimate(rows), estimate(rows, **options)))
+        return both(data_sets(drawn, drawn["nudge"], ROWS))
+
+
+def rmse(errors):
+    return np.sqrt(np.mean(errors**2))
+
+
+def test_the_jackknife_covers_thin_levels_where_two_stages_do_not():
+    plain, (errors, std_errors) = by_each(simulate.tabular(num_levels=100), 100, 300, method="jackknife")
+    assert coverage(*plain, 0) < 0.5 and coverage(errors, std_errors, 0) >= 0.93
+    assert abs(np.median(errors)) < 0.25 * errors.std()
+
+
+def test_efficient_weighting_cuts_the_error_and_keeps_coverage():
+    world = simulate.tabular(num_levels=4, confounding=0.5, noise=[0.5, 0.5, 4, 4])
+    (plain, _), (errors, std_errors) = by_each(world, 4, 500, method="efficient")
+    assert rmse(errors) < 0.7 * rmse(plain) and 0.925 <= coverage(errors, std_errors, 0) <= 0.975
+
+
+def test_the_guard_keeps_rare_rewards_from_biasing_efficient_weights():
+    # About two successes in each level. Unguarded, levels with none take nearly all the weight.
+    world = simulate.tabular(num_levels=4, reward_rate=0.008)
+    (plain, _), (errors, _) = by_each(world, 4, 200, method="efficient")
+    assert abs(np.mean(errors - plain)) < 0.25 * rmse(plain)
+
+
 def assert_close(result, truth, most):
     """The estimates are within four standard errors, which are small enough for that to mean something."""
     np.testing.assert_array_less(np.abs(result.value - truth), 4 * result.std_error)
@@ -181,26 +221,13 @@ def test_lagged_nudges_recover_the_values_under_a_persistent_confounder():
     assert abs(wrong.value[0] - truth[0]) > 10 * wrong.std_error[0]
 
 
-def cut_off_study():
-    world = simulate.tabular(ending=0.25, confounding=0.5, noise=0.5)
-    results = {"drop": [], "keep": []}
-    for seed in range(200):
-        logs = world.episodes(10_000, 3, seed=seed)
-        for censored, found in results.items():
-            fit = iv.fit(logs, **from_episodes(world), censored=censored, cluster=False)
-            result = fit.evaluate(world.policies["first"], discount=1, start=world.start)
-            found.append((result.value[0], result.std_error[0]))
-    truth = world.value(world.policies["first"], discount=1)
-    return truth, {censored: np.transpose(found) for censored, found in results.items()}
-
-
 @pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 def test_dropping_rows_at_a_cut_off_is_biased_and_keeping_them_is_not():
-    truth, results = cut_off_study()
+    world = simulate.tabular(ending=0.25, confounding=0.5, noise=0.5)
+    logs, setting = world.episodes(1_000_000, 3), {"discount": 1, "start": world.start}
+    fits = (iv.fit(logs, **from_episodes(world), censored=x, cluster=False) for x in ("drop", "keep"))
+    dropped, kept = (fit.evaluate(world.policies["first"], **setting) for fit in fits)
+    truth = world.value(world.policies["first"], **setting)
     # Dropping keeps every ending but only 1.89 of each episode's 2.31 rows, so episodes seem shorter.
-    assert results["drop"][0].mean() / truth == pytest.approx(1.89 / 2.31, abs=0.03)
-    assert coverage(*results["drop"], truth) < 0.05
-    estimates, std_errors = results["keep"]
-    assert abs(estimates.mean() - truth) < 3 * stats.sem(estimates)
-    assert 0.91 <= coverage(estimates, std_errors, truth) <= 0.99
-    assert std_errors.mean() == pytest.approx(estimates.std(), rel=0.15)
+    assert dropped.value[0] / truth == pytest.approx(1.89 / 2.31, abs=0.03)
+    assert_close(kept, truth, most=0.01 * abs(truth))

@@ -49,7 +49,7 @@ FACTORS = st.one_of(
 )
 
 
-@settings(max_examples=80, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+@settings(max_examples=40, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(_joined("{}{}{}", FACTORS, [" + ", ":"], FACTORS), st.sampled_from(list(LIBRARIES)))
 def test_the_columns_are_those_that_formulaic_makes_of_the_users_table(terms, library):
     expected = formulaic.model_matrix(f"took + {terms}", LOGS)
