@@ -23,6 +23,8 @@ TOLERANCES = {
     "optimiser/policy": {"atol": 0.02},
     # The ends of robust sets and the multiple of a simultaneous band come from numerical searches.
     "/search/": {"rtol": 1e-4},
+    # So do learned features. Between versions of JAX, the release's own values move by 2e-4.
+    "continuous/learned/": {"rtol": 2e-3},
 }
 
 
