@@ -105,7 +105,7 @@ def _split_warnings(cells: Table, first: Floats | None) -> tuple[str, ...]:
         return ()
     episode = read_labels(cells.column("cluster"), "cluster")
     known, _ = read_flags(cells.column("cluster_is_episode"), "cluster_is_episode")
-    split = np.flatnonzero(np.bincount(episode.codes, first * known) > 1)
+    split = np.flatnonzero(np.bincount(episode.codes, (first > 0) * known) > 1)
     if not len(split):
         return ()
     labels = episode.values()

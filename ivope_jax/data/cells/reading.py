@@ -74,6 +74,8 @@ def tally_table(
         else:
             weighing = Weighing.of_rows(weight, logs.weight_unit, count, reward, first)
         first = None if first is None else first * weight
+    if not pooled and first is not None and count is not None:
+        first = first * count
     tally = tally_rows(keys, reward, facts, mass, ssd, first, weighing, mesh=mesh)
     orders = {name: found for name in options.pair_columns if (found := declared_orders(logs.raw[name]))}
     return replace(tally if pooled else tally.with_tails(reward, count, weight), orders=orders, **by_row)
