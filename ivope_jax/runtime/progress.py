@@ -4,7 +4,11 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 DELAY, TICK = 3.0, 0.5
 
@@ -17,8 +21,6 @@ def progress(description: str, total: int | None = None, unit: str = "") -> Iter
 
     Without a unit it shows the share that is done, or with no total the time alone. Inner bars are silent.
     """
-    from tqdm import tqdm
-
     share = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}" if total else "{elapsed}"
     options: dict[str, Any] = {
         "bar_format": None if unit else "{desc}: " + share,
@@ -29,7 +31,7 @@ def progress(description: str, total: int | None = None, unit: str = "") -> Iter
     # With disable=None, tqdm stays silent unless it writes to a terminal.
     silent = True if not outermost else False if "ipykernel" in sys.modules else None
     try:
-        with tqdm(desc=description, total=total, unit=unit, delay=DELAY, disable=silent, **options) as bar:
+        with _bar()(desc=description, total=total, unit=unit, delay=DELAY, disable=silent, **options) as bar:
             if not bar.disable:
                 threading.Thread(target=_tick, args=(bar, done), daemon=True).start()
             yield bar
@@ -37,6 +39,14 @@ def progress(description: str, total: int | None = None, unit: str = "") -> Iter
         done.set()
         if outermost:
             _shown.release()
+
+
+@cache
+def _bar() -> "type[tqdm]":
+    from tqdm import tqdm
+
+    # Its own lock is a multiprocessing one, and making that would fix the process's start method.
+    return type("Bar", (tqdm,), {"_lock": threading.RLock()})
 
 
 def in_progress(description: str, items: Sequence[Any]) -> Iterator[Any]:

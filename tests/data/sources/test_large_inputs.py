@@ -9,7 +9,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-import tqdm
 from fitted_cells import cells_of_table
 
 from ivope_jax import InputError, lag, summarize
@@ -17,6 +16,7 @@ from ivope_jax.data.rows.hashing import hash_labels
 from ivope_jax.data.sources import lazy as lazy_reading
 from ivope_jax.data.sources import streaming
 from ivope_jax.data.tables.coding import encode, objects
+from ivope_jax.runtime import progress
 
 pytestmark = pytest.mark.filterwarnings(
     "error::UserWarning", "error::RuntimeWarning", "ignore:missing='drop' left out"
@@ -126,12 +126,9 @@ def test_a_bad_chunk_is_named(logs, cells_of):
 
 @pytest.mark.parametrize("where", ["terminal", "notebook", "file"])
 def test_progress_is_shown_only_to_a_person(where, logs, cells_of, monkeypatch, capsys):
-    bar = tqdm.tqdm
-    monkeypatch.setattr(
-        tqdm,
-        "tqdm",
-        lambda **options: bar(**options | {"delay": 0, "mininterval": 0, "miniters": 1}),
-    )
+    bar = progress._bar()
+    eager = {"delay": 0, "mininterval": 0, "miniters": 1}
+    monkeypatch.setattr(progress, "_bar", lambda: lambda **options: bar(**options | eager))
     monkeypatch.setattr(sys.stderr, "isatty", lambda: where == "terminal")
     if where == "notebook":
         monkeypatch.setitem(sys.modules, "ipykernel", None)
