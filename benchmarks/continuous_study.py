@@ -19,6 +19,7 @@ from scipy.stats import spearmanr
 
 import ivope_jax as iv
 from ivope_jax.data.formulas.variables import frame_of
+from ivope_jax.problems.estimates import Estimates
 
 from .network_features import train_features
 
@@ -79,11 +80,11 @@ def pendulum(logs: int = 40, irrelevant: int = 0) -> None:
             found, said = heard(lambda fit=fit: fit.evaluate(policies, **setting))  # type: ignore[misc]
             problem, quantities = found._estimates.problem, found._estimates.quantities
             if not irrelevant:
-                plain = problem.naive.engine.estimate(quantities)
+                plain = Estimates(problem.naive, (), quantities)
                 naive.add(plain.value, plain.std_error, [])
         else:
             problem, said = fit._problem.sized_for(policies, DISCOUNT, world.start, None), []
-            found = problem.engine.estimate(problem.values(policies, DISCOUNT, world.start, None)[1])
+            found = Estimates(problem, *problem.values(policies, DISCOUNT, world.start, None))
             said += [TOO_FEW[1]] * (not problem.growth.settled)
         ours.add(found.value, found.std_error, said, f"{problem.growth.widths} {problem.relevant_columns}")
     for tally in (ours, naive)[: 1 + (not irrelevant)]:

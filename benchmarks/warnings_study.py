@@ -30,7 +30,8 @@ from ivope_jax.checks import (
 from ivope_jax.core.methods.contract import METHODS
 from ivope_jax.core.methods.estimator import Estimator
 from ivope_jax.core.statistics import f_statistics
-from ivope_jax.core.statistics.assessment import assess, prepare
+from ivope_jax.core.statistics.assessment import assess
+from ivope_jax.core.statistics.leverage import Leverage
 from ivope_jax.core.values.quantity import Quantity
 from ivope_jax.data.rows.tails import Tails
 from ivope_jax.problems.reward_shape import RewardShape
@@ -91,7 +92,8 @@ def analyse(rows: Any, features: Any, quantities: Quantity, discount: Any, width
         if rows.cluster is not None:
             summary = replace(summary, instrument=replace(summary.instrument, ordered=True))
         estimator = Estimator.of(summary, features, 0.0, METHODS[method])
-        model, leverage = prepare(estimator)
+        model = estimator.fit(estimator.summary)
+        leverage = Leverage.of(estimator.summary, model)
         surplus = ((summary.group_count * leverage.first).sum() - model.span.rank) / len(model.inverse)
         by_state = f_statistics.by_state(summary, estimator.features).robust
         return assess(estimator, model, leverage, quantities, discount, None), by_state, surplus
@@ -129,7 +131,7 @@ def _warned(design: Design, assessment: Any, rewards: Any, surplus: Any, contras
         np.isnan(assessment.value)  # A value that is not identified raises an error, which is warning enough.
         | weak_instrument.is_weak(assessment.strength, method, max(surplus, 0))
         | many_levels.is_biased(assessment, method)
-        | (assessment.own_fit > few_rows.MOST_OWN_FIT)
+        | (assessment.mean_leverage > few_rows.MOST_LEVERAGE)
         | rare_events.has_few_events(assessment, events, tuple(allowed), (low, high))
         | heavy_tails.is_heavy(assessment, shape, clusters)
         | skewed_weights.is_pulled(assessment, shape)

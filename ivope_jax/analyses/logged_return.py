@@ -71,7 +71,7 @@ def describe_logged_return(estimates: Estimates) -> list[Section]:
         _, logging = problem.values({0: as_logged()}, discount, FIRST_STATES, observed.horizon)
     except InputError:  # A formula fit may lack the actions of next rows.
         return []
-    model = problem.engine.estimate(logging)
+    model = Estimates(problem, (0,), logging)
     sides = {
         "model": (model.value.item(), model.std_error.item()),
         "observed": (observed.mean, observed.std_error),

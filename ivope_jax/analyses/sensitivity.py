@@ -12,6 +12,7 @@ from ..data.arguments import checked_level, checked_number
 from ..problems.estimates import Estimates
 from ..report import plots
 from ..report.tables import Section
+from ..runtime.scores import read_influences
 from .results import Analysis, written
 
 
@@ -77,5 +78,5 @@ class Sensitivity(Analysis):
 
 def sensitivity(estimates: Estimates, delta: Any, level: Any) -> Sensitivity:
     delta, level = checked_number("delta", delta), checked_level(level)
-    bias = estimates.problem.engine.read_influences(estimates.quantities, bias_per_delta)
+    bias = read_influences(estimates.problem.engine, estimates.quantities, bias_per_delta)
     return Sensitivity(estimates, bias + 0 * estimates.value, delta, level)

@@ -87,9 +87,10 @@ class Evaluation(Reported):
         left = list(a) if isinstance(a, list | np.ndarray | range) else [a]
         if not left:
             raise InputError("contrast needs at least one name in its first argument.")
-        quantities = estimates.quantities.contrast([estimates.row(name) for name in left], estimates.row(b))
+        rows = [estimates.row(name) for name in left]
         baseline = f"({b})" if estimates.quantities.kind == "contrast" else b
-        return self._derive(tuple(f"{name} - {baseline}" for name in left), quantities)
+        names = tuple(f"{name} - {baseline}" for name in left)
+        return Evaluation(estimates.contrast(names, rows, estimates.row(b)), self._warnings)
 
     def state_values(self, name: Hashable) -> "Evaluation":
         """Return the named policy's value from each state, with their joint law (Corollary 4.1)."""

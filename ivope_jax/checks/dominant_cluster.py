@@ -6,7 +6,7 @@ from ..data.tables.coding import Mask
 from ..problems.estimates import Estimates
 from .contract import Finding, check
 from .few_clusters import FEW_CLUSTERS
-from .few_rows import MOST_OWN_FIT
+from .few_rows import MOST_LEVERAGE
 from .weak_instrument import weak_rows
 
 MOST_SHARE = 0.2
@@ -23,7 +23,7 @@ def dominated_rows(estimates: Estimates) -> Mask:
 @check(Estimates, "evaluate")
 def dominant_cluster(estimates: Estimates) -> Finding:
     assessment = estimates.assessment
-    rows = dominated_rows(estimates) & ~weak_rows(estimates) & (assessment.own_fit <= MOST_OWN_FIT)
+    rows = dominated_rows(estimates) & ~weak_rows(estimates) & (assessment.mean_leverage <= MOST_LEVERAGE)
     if not rows.any() or (estimates.problem.engine.num_clusters or 0) < FEW_CLUSTERS:
         return Finding()
     return Finding(

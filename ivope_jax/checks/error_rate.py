@@ -13,7 +13,7 @@ from .contract import Finding, check
 def error_rate(estimates: Estimates) -> Finding:
     """A contrast has its terms' worse coverage, and the sum of their rates."""
     problem, quantities, engine = estimates.problem, estimates.quantities, estimates.problem.engine
-    sigma = engine.run(spectrum, engine.estimator.summary, engine.estimator.features)
+    sigma = engine.judge(spectrum, engine.estimator.summary, engine.estimator.features)
     reason = None
     if not problem.features.finite:
         reason = "a formula fit has no table of states and actions to visit"
@@ -24,7 +24,7 @@ def error_rate(estimates: Estimates) -> Finding:
 
     def reach(term: int) -> list[Any]:
         visits = estimates.visits(term)
-        return [visits.sum(), engine.run(mean_norm, visits, sigma.norms)]
+        return [visits.sum(), engine.judge(mean_norm, visits, sigma.norms)]
 
     # The sum of the visits is 1 / (1 − γ) in a process without end, and stands in for that in others.
     steps, coverage = np.moveaxis(for_each_distinct(quantities.terms, reach), -1, 0)

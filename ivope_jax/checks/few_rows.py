@@ -7,13 +7,13 @@ from ..problems.estimates import Estimates
 from .contract import Finding, check
 from .weak_instrument import weak_rows
 
-MOST_OWN_FIT = 1 / 7
+MOST_LEVERAGE = 1 / 7
 
 
 @check(Estimates, "evaluate")
 def few_rows(estimates: Estimates) -> Finding:
     rows = (
-        (np.asarray(estimates.assessment.own_fit) > MOST_OWN_FIT)
+        (np.asarray(estimates.assessment.mean_leverage) > MOST_LEVERAGE)
         & estimates.identified
         & ~weak_rows(estimates)
     )

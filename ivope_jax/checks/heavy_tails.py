@@ -14,7 +14,7 @@ from ..problems.estimates import Estimates
 from ..problems.reward_shape import RewardShape
 from .contract import Finding, check
 from .dominant_cluster import dominated_rows
-from .few_rows import MOST_OWN_FIT
+from .few_rows import MOST_LEVERAGE
 from .rare_endings import rare_endings
 from .rare_events import rare_events
 from .uneven_weights import uneven_weights
@@ -34,7 +34,7 @@ MOST_ROW_SHARE = 0.7
 MOST_ROW_SHARE_IN_CELLS = 0.5
 MOST_SKEWNESS = 0.75
 # Beyond either of these, misses on one side do not make up for those on the other.
-MOST_TILT = 0.5
+MOST_WEIGHT_SKEWNESS = 0.5
 MOST_IMBALANCE = 0.98
 # An outline has the noise of the whole influence, which may be well above that of its leading term.
 OUTLINE_MARGIN = 10
@@ -82,7 +82,9 @@ def is_heavy(assessment: Assessment, rewards: RewardShape, clusters: int | None)
     if clusters:
         sizes = np.asarray(shape.cluster_tail)
         heavy |= falls_slowly(sizes, clusters) & ((sizes**2).sum(axis=-1) > LEAST_TAIL_SHARE)
-    lopsided = (np.abs(shape.tilt) > MOST_TILT) | (np.abs(shape.imbalance) > MOST_IMBALANCE)
+    lopsided = (np.abs(shape.weight_skewness) > MOST_WEIGHT_SKEWNESS) | (
+        np.abs(shape.imbalance) > MOST_IMBALANCE
+    )
     # Without noise, the residuals are round-off, which may have any shape.
     return heavy & lopsided & (assessment.std_error > 1e-10 * np.abs(assessment.value))
 
@@ -95,7 +97,7 @@ def heavy_tails(estimates: Estimates) -> Finding:
         return Finding()
     rows = suspects & is_heavy(estimates.thorough(suspects), rewards, clusters)
     # These other causes also leave the variance to a few, and have cures of their own.
-    rows &= ~weak_rows(estimates) & ~dominated_rows(estimates) & (assessment.own_fit <= MOST_OWN_FIT)
+    rows &= ~weak_rows(estimates) & ~dominated_rows(estimates) & (assessment.mean_leverage <= MOST_LEVERAGE)
     if not rows.any() or rare_events(estimates).warnings or rare_endings(estimates).warnings:
         return Finding()
     if uneven_weights(estimates.problem.gross).warnings:

@@ -31,7 +31,7 @@ def overidentification(problem: Problem) -> Finding | Skipped:
     ):
         return Skipped(f"the covariance of the instrument's {moments:,} moments would be too large")
 
-    test = engine.run(hansen, engine.estimator.summary, engine.estimator.features, tuning=engine.tuning())
+    test = engine.judge(hansen, engine.estimator.summary, engine.estimator.features)
     statistic, freedom, set_aside = float(test.statistic), int(test.degrees_of_freedom), int(test.set_aside)
     silent = "lie within one cluster" if clusters else "have one row"
     silent += ", or have rewards that never vary, and so show nothing of their noise"

@@ -19,7 +19,7 @@ def is_pulled(assessment: Assessment, rewards: RewardShape) -> Mask:
         return np.zeros(np.shape(assessment.value), bool)
     cubes = ((rewards.high / scale) ** 3).sum() - ((rewards.low / scale) ** 3).sum()
     squares = np.maximum(shape.residual_squares, rewards.squares) / scale**2
-    bias = shape.skew_pull * scale * cubes / squares
+    bias = shape.weighting_bias * scale * cubes / squares
     noise = np.asarray(shape.residual_squares)
     return (np.abs(bias) > MOST_BIAS * assessment.std_error) & rewards.within_noise(noise)
 

@@ -67,7 +67,7 @@ def conditional_features(summary: "Summary", features: "Features") -> FirstStage
 
 def feature_moment(stage: FirstStage) -> Float[Array, "B k k"]:
     """Return the diagonal blocks of Σ̂ = Σ p̂(z) φ̂ρ(z) φ̂ρ(z)ᵀ, equation 23."""
-    return einsum("blj,blk->bjk", stage.explained, stage.weighted)
+    return matmul(stage.explained.mT, stage.weighted)
 
 
 def reward_moment(summary: "Summary", explained: Float[Array, "B L k"]) -> Float[Array, " d"]:
@@ -91,11 +91,12 @@ def coefficients(
     """Return ŵ = Σ̂⁻¹τ̂ and ν̂ = Σ̂⁻¹M̂, equation 22, given the inverse of Σ̂ + λI and any damping.
 
     Both moments are linear in φ̂ρ, so Σ̂⁻¹ is applied to φ̂ρ before they are summed. A Newton step can then win
-    back the digits that forming Σ̂ loses, which rewards far from zero need.
+    back the digits that forming Σ̂ loses, which rewards far from zero need. It also makes the first
+    derivatives exact when the inverse is a constant.
     """
     solved = matmul(stage.explained, inverse)
     added = ridge * inverse if damping is None else ridge * inverse + matmul(damping, inverse)
-    solved = 2 * solved - matmul(solved, einsum("blj,blk->bjk", stage.weighted, solved) + added)
+    solved = 2 * solved - matmul(solved, matmul(stage.weighted.mT, solved) + added)
     return reward_moment(summary, solved), transition_moment(summary, solved)
 
 

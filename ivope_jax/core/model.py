@@ -30,14 +30,15 @@ class Model:
     inverse: Float[Array, "B k k"]
     span: Span
     ridge: Array
+    # Whether the ridge gives an answer for what is not identified.
+    regularised: Array
     support: Support
     # If given, Bellman equations are solved by iteration, and Â is not formed.
     preconditioner: Preconditioner | None = None
 
-    @property
-    def regularised(self) -> Array:
-        """Whether a ridge gives an answer for what is not identified."""
-        return self.span.filled_by(self.ridge)
+    def identifies_all(self) -> Array:
+        """Say whether the logs determine the reward and the next state of every φ."""
+        return (self.span.rank == self.span.scale.size) & self.support.all_followed
 
     def given(self, policy: Any, discount: Array, horizon: Horizon | None) -> "Model":
         """Return the model to evaluate this policy in. Only methods that weight by policy differ."""

@@ -114,7 +114,7 @@ class AbsorbedProblem(FormulaProblem):
         return replace(net, engine=replace(net.engine, source=replace(net.engine.source, summary=summary)))
 
     def next_features(self, policy: Any) -> Any:
-        return self.engine.run(AbsorbedFeatures.under, self.engine.estimator.features, policy)
+        return self.engine.judge(AbsorbedFeatures.under, self.engine.estimator.features, policy)
 
     def by_row(self) -> tuple[Summary, Features, Any]:
         summary, features, policy = super().by_row()
@@ -127,7 +127,7 @@ class AbsorbedProblem(FormulaProblem):
         dummies = factor_codes.to_core(self.effects, [x.codes[cells] for x in self.effects])
         weights: Any = padded(count), padded(np.asarray(self.features.absorption.start_weight)[cells], "edge")
         by_row = Absorption(dummies=dummies, count=weights[0], start_weight=weights[1])
-        return Basis(rows=self.engine.run(Absorption.of_columns, by_row, basis.rows))
+        return Basis(rows=self.engine.judge(Absorption.of_columns, by_row, basis.rows))
 
     def require_evaluable(self, discount: float, horizon: int | None) -> None:
         super().require_evaluable(discount, horizon)
@@ -166,7 +166,7 @@ class AbsorbedProblem(FormulaProblem):
         wanted = shares(self._levels_of(states), states.count)
         if np.allclose(wanted, shares([x.codes for x in self.effects], count), rtol=1e-12, atol=0):
             return self
-        source = self.engine.run(restarted, self.engine.estimator, wanted, instrumented=self.instrumented)
+        source = self.engine.judge(restarted, self.engine.estimator, wanted, instrumented=self.instrumented)
         if np.isnan(source.summary.total).any():
             raise NotIdentifiedError(
                 "No value from this start is identified: it combines levels of "

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
-
 from ..core.methods.contract import Method
 from ..data.continuous.arrays import split_states
 from ..data.continuous.reading import Columns
@@ -14,6 +12,7 @@ from ..data.formulas.logs import FormulaLogs
 from ..data.formulas.region import LoggedRegion
 from ..errors import listing
 from ..runtime.quantities import Quantities
+from ..runtime.scores import has_value
 from .cures import tell_states_apart
 from .formula import FormulaProblem, per_row_engine
 from .growth import grow
@@ -64,7 +63,7 @@ class ContinuousProblem(FormulaProblem):
 
     def explain(self, quantities: Quantities, row: int) -> str:
         specification, naive = self.specification, self.naive
-        if self.rank == naive.rank or np.isnan(naive.engine.assess(quantities.select([row])).value[0]):
+        if self.rank == naive.rank or not has_value(naive.engine, quantities.select([row])):
             return (
                 f"the logged features have rank {naive.rank:,} of {self.feature_map.width:,}, and the "
                 "policy or the start goes where no logged row does. Keep to the states and actions "

@@ -157,7 +157,7 @@ def _of_visits(
         return
     policies: Any = quantities.policies
     start, steps = quantities.targets(np.array([owner]))[0], quantities.horizon and quantities.horizon - 1
-    visits = engine.run(
+    visits = engine.judge(
         later_visits, engine.model, policies[owner], start, quantities.discount, horizon=steps
     )
     visits = visits[: len(going)]

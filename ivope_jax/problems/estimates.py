@@ -1,6 +1,6 @@
 """Named estimates with their sampling distribution: what every further analysis starts from."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
@@ -12,12 +12,16 @@ from numpy.typing import NDArray
 
 from ..core.statistics.assessment import Assessment
 from ..core.statistics.error_rate import discounted_visits
+from ..core.summaries.summary import Summary
+from ..core.summaries.two_way import TwoWay
 from ..data.arguments import checked_level
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..errors import InputError, listing
-from ..runtime.covariance import covariance, steady_covariance
+from ..runtime import programs
+from ..runtime.covariance import covariance, floored_covariance
 from ..runtime.quantities import Quantities
+from ..runtime.scores import Answers, Scored, are_few
 from .problem import Names, Problem
 from .residual_tests import ResidualTests, residual_tests
 from .value_range import Range
@@ -37,11 +41,29 @@ class Estimates:
     problem: Problem
     names: Names
     quantities: Quantities
+    # The estimates that these are contrasts of, if they are.
+    parent: "Estimates | None" = None
+
+    @cached_property
+    def scored(self) -> Scored | None:
+        """The terms with their scores, unless they are too many to hold."""
+        if self.parent and self.parent.scored:
+            return self.parent.scored
+        engine = self.problem.engine
+        return Scored.of(engine, self.quantities) if are_few(engine, self.quantities) else None
 
     @cached_property
     def assessment(self) -> Assessment:
         """The core's assessment of each row, with NumPy leaves."""
-        return self.problem.engine.assess(self.quantities)
+        return (self.scored or self.problem.engine).assess(self.quantities)
+
+    @cached_property
+    def _answers(self) -> Answers | Assessment:
+        """Of few terms, these need none of the statistics that checks read."""
+        return self.assessment if self.scored is None else self.scored.answers(self.quantities)
+
+    def contrast(self, names: Names, rows: Sequence[int], baseline: int) -> "Estimates":
+        return Estimates(self.problem, names, self.quantities.contrast(rows, baseline), self)
 
     def suspects(self, rule: Callable[[Any], Any]) -> Mask:
         """Return the identified rows with a value, less any that a rule on a brief one's `outline` clears."""
@@ -54,7 +76,11 @@ class Estimates:
         if brief.concentration is not None:
             return brief
         if missing := [row for row in np.flatnonzero(wanted) if row not in known]:
-            found = self.problem.engine.assess(self.quantities.select(missing), thorough=True).concentration
+            engine, doubted = self.problem.engine, self.quantities.select(missing)
+            if are_few(engine, doubted):
+                found = Scored.of(engine, doubted).assess(doubted).concentration
+            else:
+                found = engine.assess(doubted, thorough=True).concentration
             known |= {row: jax.tree.map(itemgetter(place), found) for place, row in enumerate(missing)}
         blank = jax.tree.map(lambda leaf: np.nan * leaf, next(iter(known.values())))
         rows = (known.get(row, blank) for row in range(len(self.names)))
@@ -66,16 +92,16 @@ class Estimates:
 
     @property
     def value(self) -> NDArray[np.float64]:
-        return np.asarray(self.assessment.value)
+        return np.asarray(self._answers.value)
 
     @property
     def std_error(self) -> NDArray[np.float64]:
-        return np.asarray(self.assessment.std_error)
+        return np.asarray(self._answers.std_error)
 
     @property
     def identified(self) -> Mask:
         """The rows that the logs determine without a ridge."""
-        return np.asarray(self.assessment.identified)
+        return np.asarray(self._answers.identified)
 
     @property
     def instrumented(self) -> bool:
@@ -115,7 +141,7 @@ class Estimates:
         engine, quantities = self.problem.engine, self.quantities
 
         def compute(owner: int) -> Any:
-            return engine.run(
+            return engine.judge(
                 statistic, engine.model, quantities.policies[owner], quantities.discount, **static
             )
 
@@ -127,7 +153,7 @@ class Estimates:
         policy, start = quantities.policies[quantities.owner[term]], quantities.start
         if start is None:
             start = 1.0 * (np.arange(policy.shape[-2]) == term)
-        return engine.run(
+        return engine.judge(
             discounted_visits, engine.model, policy, start, quantities.discount, horizon=quantities.horizon
         )
 
@@ -137,24 +163,40 @@ class Estimates:
 
     @cached_property
     def covariance(self) -> NDArray[np.float64]:
-        matrix, missing = covariance(self.problem.engine, self.quantities), ~np.isfinite(self.value)
+        engine, missing = self.problem.engine, ~np.isfinite(self.value)
+        if self.scored is None:
+            matrix = covariance(engine, self.quantities)
+        else:
+            matrix = programs.on_host(Summary.products, engine.source.summary, self._scores)
+            matrix = (matrix + matrix.T) / 2
         matrix[missing] = matrix[:, missing] = np.nan
         return matrix
 
     @cached_property
     def joint_covariance(self) -> NDArray[np.float64]:
         """That for statements on all rows at once. Two-way clusters have a floor in every direction."""
-        return (
-            steady_covariance(self.problem.engine, self.quantities)
-            if self.problem.two_way
-            else self.covariance
-        )
+        engine = self.problem.engine
+        if not self.problem.two_way:
+            return self.covariance
+        if self.scored is None:
+            return floored_covariance(engine, self.quantities)
+        return programs.on_host(TwoWay.floored_covariance, engine.source.summary.ways, self._scores)
+
+    @property
+    def _scores(self) -> Floats:
+        """Those of a row with no value are zero."""
+        assert self.scored is not None
+        return np.where(np.isfinite(self.value)[:, None], self.scored.scores(self.quantities), 0)
 
     @cached_property
     def naive(self) -> "Estimates":
-        return (
-            Estimates(self.problem.naive, self.names, self.quantities) if self.problem.instrumented else self
-        )
+        problem, quantities, starts = self.problem, self.quantities, self.quantities.logged_starts
+        if not problem.instrumented:
+            return self
+        if starts and problem.features.finite and not (problem.engine.num_clusters or problem.weighted):
+            # Its cells are others, and its instrument holds the state, which leaves the start uncorrelated.
+            quantities = replace(quantities, logged_starts=replace(starts, shared=0))
+        return Estimates(problem.naive, self.names, quantities)
 
     @cached_property
     def gross(self) -> "Estimates":

@@ -19,9 +19,9 @@ from ..core.statistics.assessment import identified_pairs
 from ..core.statistics.f_statistics import FStatistics
 from ..core.summaries.summary import Summary
 from ..core.uncertainty.starts import LoggedStarts
-from ..core.values.bellman import policy_at
+from ..core.values.horizon import policy_at
 from ..data.cells.cells import Cells, Labels
-from ..data.cells.to_core import one_cell_for_each_row, to_summary, without_instrument
+from ..data.cells.to_core import one_cell_for_each_row, placed_in, to_summary, without_instrument
 from ..data.policies.costs import Cost, finite_cost
 from ..data.policies.labels import shown_labels
 from ..data.policies.logged import follows_logs, logged_shares, tabulate_logged
@@ -107,13 +107,23 @@ class FiniteProblem(Problem):
             "States × actions": f"{len(self.cells.states):,} × {len(self.cells.actions):,}",
             "Features": "one per state and action" if self.features.tabular else f"{self.features.width:,}",
         }
-        if self.cells.basis is not None:
+        if self.cells.basis is not None and self.instrumented:
             return sizes | {"Instrument columns": f"{self.cells.basis.shape[1]:,}"}
         return sizes | ({"Instrument levels": f"{self.num_levels:,}"} if self.instrumented else {})
 
     def without_instrument(self) -> "FiniteProblem":
         features: Any = self.features
-        cells = without_instrument(self.cells)
+        instrument = self.engine.source.summary.instrument
+        if self.cells.basis is not None:
+            from ..data.matrices.layout import uninstrumented  # Plain fits are spared SciPy's import.
+
+            return replace(
+                self,
+                engine=replace(self.engine, source=uninstrumented(self.engine.source)),
+                instrumented=False,
+            )
+        by_state = instrument.num_strata == len(self.cells.states)
+        cells = without_instrument(self.cells, by_state * instrument.width // instrument.num_strata)
         plain = FiniteProblem.of(cells, features, TWO_STAGE, self.engine.source.ridge, self.engine.mesh)
         return replace(plain, instrumented=False)
 
@@ -139,9 +149,9 @@ class FiniteProblem(Problem):
         if not is_counted(start):
             return None
         cells, first = self.cells, counts_first_states(start)
-        return counted_rows(start, cells.start_rows).to_core(
-            self.engine.source.summary, cells.start_row_state, len(cells.states), first
-        )
+        summary = self.engine.source.summary
+        rows = placed_in(summary, counted_rows(start, cells.start_rows), cells, self.features.tabular)
+        return rows.to_core(summary, cells.start_row_state, len(cells.states), first)
 
     def values(
         self, policies: Any, discount: float, start: Any, horizon: int | None
@@ -179,7 +189,7 @@ class FiniteProblem(Problem):
 
     def identified_pairs(self) -> tuple[Mask, Mask]:
         """Say for which (s, a) the logs determine the mean reward, and for which they lack the next state."""
-        return self.engine.run(identified_pairs, self.engine.estimator.summary, self.engine.model)
+        return self.engine.judge(identified_pairs, self.engine.estimator.summary, self.engine.model)
 
     def first_stage_f(self) -> StrengthTable:
         engine, states, estimator = self.engine, self.cells.states, self.engine.estimator
@@ -187,11 +197,11 @@ class FiniteProblem(Problem):
         unknown: Any = np.full(len(states), np.nan)
         each = FStatistics(classical=unknown, robust=unknown)
         if not skipped:
-            each = engine.run(f_statistics.by_state, by_state, estimator.features)
+            each = engine.judge(f_statistics.by_state, by_state, estimator.features)
         if not skipped and self.features.num_blocks(estimator.summary) == len(states):
             # Σ̂ has a block for each state, so the weakest combination of all lies within one.
             return StrengthTable(states, each, jax.tree.map(np.fmin.reduce, each))
-        joint, _ = engine.run(f_statistics.by_features, *self.first_stage_rows(), each=False)
+        joint, _ = engine.judge(f_statistics.by_features, *self.first_stage_rows(), each=False)
         return StrengthTable(states, each, joint, skipped)
 
     def _levels_by_state(self) -> tuple[Summary | None, str | None]:

@@ -14,7 +14,6 @@ from ..core.features.per_row import PerRow
 from ..core.instruments.basis import Basis
 from ..core.methods.contract import Method
 from ..core.methods.estimator import Estimator
-from ..core.methods.two_stage import TWO_STAGE
 from ..core.statistics import f_statistics
 from ..core.summaries.rows import RowSummary
 from ..core.summaries.summary import Summary
@@ -135,9 +134,8 @@ class FormulaProblem(Problem):
         )
 
     def without_instrument(self) -> "FormulaProblem":
-        source = self.engine.source
-        plain = replace(source, summary=source.summary.uninstrumented(source.features), method=TWO_STAGE)
-        return replace(self, engine=replace(self.engine, source=plain), instrumented=False)
+        engine = replace(self.engine, source=layout.uninstrumented(self.engine.source))
+        return replace(self, engine=engine, instrumented=False)
 
     def to_core(self) -> tuple[Summary, Any]:
         """Undo the pooling, the padding and the conditioning, which a hand-built policy knows nothing of."""
@@ -219,7 +217,7 @@ class FormulaProblem(Problem):
         return Basis(rows=conditioned_basis(crossed, count, dense=bool(self.specification.absorbed))[0])
 
     def first_stage_f(self) -> StrengthTable:
-        joint, each = self.engine.run(f_statistics.by_features, *self.first_stage_rows(), each=True)
+        joint, each = self.engine.judge(f_statistics.by_features, *self.first_stage_rows(), each=True)
         endogenous = np.flatnonzero(~np.isinf(each.classical))
         names = tuple(self.feature_map.design.names[column] for column in endogenous)
         return StrengthTable(names, jax.tree.map(lambda values: values[endogenous], each), joint)

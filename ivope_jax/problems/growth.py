@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.statistics.assessment import values_and_scores
 from ..core.summaries.two_way import TwoWay
 from ..data.policies.parametric import unstacked
 from ..data.rows.two_way import variances
 from ..data.tables.columns import Floats
 from ..errors import InputError
 from ..runtime.quantities import Quantities
+from ..runtime.scores import Scored
 from .estimates import spread_over
 from .misfit import misfit_under
 
@@ -26,10 +26,7 @@ if TYPE_CHECKING:
     from ..data.continuous.sieve import Size
     from .continuous import SieveProblem
 
-# The policies that are watched, padded to one of these numbers.
-BATCHES = (2, 7)
-# In multiplications: a few seconds' work.
-QUICK_WORK = 2**35
+MOST_WATCHED = 7
 # A move counts if it passes both so many standard errors of the difference and this share of the value's.
 LEAST_Z, LEAST_SHARE = 2.5, 0.3
 # How often a misfit may call for more features. An invalid instrument always misfits.
@@ -72,18 +69,9 @@ class _Watched:
     def of(problem: "SieveProblem", *task: Any) -> "_Watched":
         quantities = problem.values(*task)[1]
         quantities = quantities.taken_as_known() or quantities  # All sizes share the start's own error.
-        count, engine = len(quantities), problem.engine
-        batch = quantities.batch(np.minimum(np.arange(min(x for x in BATCHES if x >= count)), count - 1))
-        # Each size is a new program, which at first takes longer to optimise than to run.
-        work = len(batch.signs) * len(problem.logs.total) * problem.features.width**2
-        options: dict[str, Any] = {
-            "horizon": quantities.horizon,
-            "tuning": "tiny" if work <= QUICK_WORK else "small",
-        }
-        found = engine.run(values_and_scores, engine.estimator, batch, quantities.discount, **options)
-        value, scores = (
-            np.concatenate([x[:count], x[1:count] - x[np.isfinite(found[0]).argmax()]]) for x in found
-        )
+        scored = Scored.of(problem.engine, quantities)
+        found = scored.answers(quantities).value, scored.scores(quantities)
+        value, scores = (np.concatenate([x, x[1:] - x[np.isfinite(found[0]).argmax()]]) for x in found)
         return _Watched(quantities, value, scores, problem.logs.ways)
 
     def agrees_with(self, larger: "_Watched") -> bool:
@@ -100,7 +88,7 @@ def grow(
     """Choose the size for some policies, by watching a few of them."""
     sieve, policies, total = problem.sieve, unstacked(policies), 0
     if isinstance(policies, Mapping) and (total := len(names := list(policies))):
-        policies = {names[j]: policies[names[j]] for j in spread_over(np.arange(total), BATCHES[-1])}
+        policies = {names[j]: policies[names[j]] for j in spread_over(np.arange(total), MOST_WATCHED)}
 
     @cache
     def watched(size: "Size") -> _Watched:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..core.methods.two_stage import TWO_STAGE
 from ..core.statistics.orthogonality import beyond_instrument, moment_covariance
-from ..core.values.bellman import policy_at
+from ..core.values.horizon import policy_at
 from ..data.matrices.padding import padded, padded_moments
 from ..data.rows.history import wald_p_value
 from ..data.rows.two_way import count_clusters, ways_of
@@ -125,7 +125,7 @@ def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: f
     variables = np.zeros((size + -size % FUNCTION_STEP, len(weight)))
     variables[:size, : len(cells)] = richer.values
     if problem.spare_levels > MOST_SPARE_LEVELS or not problem.method.biased_by_thin_levels:
-        variables = engine.run(beyond_instrument, engine.estimator.summary, variables)
+        variables = engine.judge(beyond_instrument, engine.estimator.summary, variables)
 
     groups = [*richer.groups, *[((), slice(size))] * (units >= UNITS_PER_FUNCTION * size)]
     # The statistic cannot exceed the number of independent units. Two-way clusters have none.
@@ -137,7 +137,7 @@ def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: f
         policy = None if policies is None else policy_at(policies[owner], 1)
         policy = _at(problem.next_features(policy), cells) if sampled and policy is not None else policy
         arrays = engine.estimator.summary, engine.model, policy
-        totals, covariance, sizes = engine.run(moment_covariance, *arrays, variables, weight, discount)
+        totals, covariance, sizes = engine.judge(moment_covariance, *arrays, variables, weight, discount)
         covariance = covariance * rows / spare_rows  # Fitted residuals are smaller than the errors.
         sizes = np.where(sizes > round_off, sizes, 0)
         noisy |= bool(sizes.any() or not variables.any())

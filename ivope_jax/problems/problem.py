@@ -132,6 +132,8 @@ class Problem(ABC):
     @cached_property
     def unusable_rows(self) -> int:
         """The rows that the method drops, since nothing else in their level predicts them."""
+        if self.method.follows_theorem:
+            return 0
         return round(float(self.engine.run(rows_dropped, self.engine.estimator) or 0))
 
     @cached_property
@@ -217,6 +219,8 @@ class Problem(ABC):
     def require_evaluable(self, discount: float, horizon: int | None) -> None:
         """Raise if a value would depend on next states that the logs lack, or on too many steps."""
         self.engine.require_short_enough(horizon)
+        if horizon and horizon > 1 and self.has_next_states and not self.method.takes_horizon:
+            raise InputError(self.method.horizon_refusal)
         if looks_ahead(discount, horizon) and not self.has_next_states:
             raise InputError(
                 f"discount={discount} needs to know what followed each row. Fit with next_state=, or with "

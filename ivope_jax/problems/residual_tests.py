@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from ..core.statistics.orthogonality import residual_moments
 from ..data.rows.history import wald_p_value
 from ..data.rows.two_way import variance_for_test
-from ..runtime import programs
-from ..runtime.programs import Tuning
 
 if TYPE_CHECKING:
     from .problem import Problem
@@ -48,10 +46,7 @@ def residual_tests(problem: "Problem", discount: float) -> ResidualTests:
     variables = np.zeros((ACTION_COLUMNS + STATE_COLUMNS + PERIOD_COLUMNS, len(summary.count)))
     used = np.hstack(groups).T
     variables[: len(used), : used.shape[1]] = used
-    tuning: Tuning = "tiny" if programs.is_tiny((summary, features)) else "tuned"
-    sums, sizes = problem.engine.run(
-        residual_moments, summary, features, policy, variables, discount, tuning=tuning
-    )
+    sums, sizes = problem.engine.judge(residual_moments, summary, features, policy, variables, discount)
     action, state, periods, _ = np.split(
         np.arange(len(sums)), np.cumsum([group.shape[1] for group in groups])
     )

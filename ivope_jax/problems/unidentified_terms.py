@@ -11,6 +11,7 @@ from ..data.formulas.specification import Specification
 from ..errors import listing
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities
+from ..runtime.scores import has_value
 from .cures import tell_states_apart
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def explain_terms(problem: "FormulaProblem", quantities: Quantities, row: int) -
     """Say whether the logs or the instrument fall short, and where."""
     specification, features, naive = problem.specification, problem.feature_map, problem.naive
     rank, logged_rank = problem.rank, naive.rank
-    plain = np.isnan(naive.engine.assess(quantities.select([row])).value[0])
+    plain = not has_value(naive.engine, quantities.select([row]))
     names = _undetermined((naive if plain else problem).engine, features)
     if plain or rank == logged_rank:
         return (
@@ -64,5 +65,5 @@ def _acts(specification: Specification, term: Term) -> bool:
 
 def _undetermined(engine: Engine, features: FeatureMap) -> list[str]:
     units = features.conditioning.apply(np.eye(features.width))
-    known = engine.run(Span.contains_each, engine.model.span, units)
+    known = engine.judge(Span.contains_each, engine.model.span, units)
     return [name for name, ok in zip(features.design.names, known, strict=True) if not ok]

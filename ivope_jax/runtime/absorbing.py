@@ -1,10 +1,11 @@
 """Runs the projections that turn a per-row estimator into one with absorbed effects."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 
 from ..core.absorption.absorbed import Absorbed
@@ -23,6 +24,8 @@ from .progress import progress
 CHEAP_TABLE = 2**18
 # Each thread holds a few vectors as long as the logs.
 MOST_THREADS = 4
+# Fewer rows are projected in NumPy before a program would have compiled.
+MOST_HOST_ROWS = 2**17
 
 
 def absorbing(
@@ -60,7 +63,7 @@ def absorbing(
     def leverage(dummies: Dummies) -> Any:
         exact = not method.biased_by_thin_levels or dummies.sizes[0] * dummies.others.width <= CHEAP_TABLE
         with progress("Fitting"):
-            return programs.run(Dummies.leverage if exact else Dummies.rough_leverage, dummies, count)
+            return _runner(count)(Dummies.leverage if exact else Dummies.rough_leverage, dummies, count)
 
     of_effects = leverage(effects) - 1 / count.sum()
     instrument: Any = WithinBasis(rows=_columns([ones, *within[width:]]))
@@ -82,6 +85,10 @@ def absorbing(
     )
 
 
+def _runner(count: NDArray[np.float64] | Array) -> Callable[..., Any]:
+    return programs.on_host if len(count) <= MOST_HOST_ROWS else programs.run
+
+
 def _columns(columns: list[Any]) -> Any:
     return np.column_stack(columns)
 
@@ -98,7 +105,7 @@ def _within(absorption: Absorption, columns: Sequence[NDArray[np.float64]]) -> l
     placed, distinct = programs.to_device(absorption), sorted(set(first))
 
     def project(place: int) -> Any:
-        return programs.run(Absorption.within, placed, columns[place], tuning="tuned")
+        return _runner(absorption.count)(Absorption.within, placed, columns[place])
 
     with progress("Absorbing"):
         found = dict(zip(distinct, threads.in_threads(project, distinct, MOST_THREADS), strict=True))

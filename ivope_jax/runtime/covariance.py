@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.summaries.two_way import TwoWay, repaired, steadied
+from ..core.summaries.two_way import TwoWay, psd_projection, with_eigenvalue_floor
 from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_length
 from ..errors import InputError
 from .engine import Engine
@@ -19,7 +19,7 @@ MOST_JOINT_ROWS = 2**14
 
 
 def covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
-    """Return the covariance. That of two-way clusters is `repaired`."""
+    """Return the covariance. That of two-way clusters is its `psd_projection`."""
     ways, variances = engine.source.summary.ways, np.empty(len(quantities))
     if ways is None:
         return _products(engine, quantities)
@@ -28,18 +28,20 @@ def covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
         left, right, variances[rows] = engine.run(TwoWay.factors, ways, scores)
         return left, right
 
-    matrix = engine.run(repaired, _products(engine, quantities, by_ways), variances)
+    matrix = engine.run(psd_projection, _products(engine, quantities, by_ways), variances)
     return (matrix + matrix.T) / 2
 
 
-def steady_covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
-    """Return the `steadied` covariance of two-way clusters. It is zero for rows with no value."""
+def floored_covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
+    """Return that of two-way clusters `with_eigenvalue_floor`. It is zero for rows with no value."""
 
     def both_ways(rows: slice, scores: Any) -> tuple[Any, Any]:
         left, right, _ = engine.run(TwoWay.factors, engine.source.summary.ways, scores)
         return left, (left + right) / 2
 
-    return engine.run(steadied, _products(engine, quantities, both_ways), _products(engine, quantities))
+    return engine.run(
+        with_eigenvalue_floor, _products(engine, quantities, both_ways), _products(engine, quantities)
+    )
 
 
 def _products(

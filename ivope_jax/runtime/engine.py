@@ -10,10 +10,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from numpy.typing import NDArray
 
+from ..core.instruments.contract import Gram
 from ..core.methods.estimator import Estimator
 from ..core.model import Model
 from ..core.numerics.strips import StripShape
-from ..core.statistics.assessment import Assessment, assess, estimate_each, prepare, read_influences
+from ..core.statistics.assessment import Assessment, assess, read_influences
 from ..core.statistics.leverage import Leverage
 from ..core.statistics.own_moments import leverage_on_margins
 from ..core.summaries.grid import PooledGrid
@@ -21,22 +22,21 @@ from ..core.summaries.grouped import Grouped
 from ..core.summaries.margins import ClusteredMargins
 from ..core.summaries.summary import Summary
 from ..core.uncertainty.batches import affordable_terms, solve_entries
-from ..core.uncertainty.evaluate import Estimate
 from ..core.uncertainty.influence import Influence, scores
 from ..core.uncertainty.linearisation import FEW_TERMS, on_margins, on_pooled_grid
 from ..core.uncertainty.margin_samplers import fastest_sampler
 from ..core.uncertainty.resampling import Sampler
 from ..core.uncertainty.starts import start_scores
 from ..core.values.horizon import Horizon
+from ..core.values.identification import FullSupport
+from ..core.values.quantity import Quantity
 from ..errors import InputError
 from . import programs, threads
-from .programs import Tuning
 from .progress import progress
 from .quantities import Quantities
 
-# Small logs have at most this many cells, and only tiny arrays. Up to so many solves on them are
-# mostly compilation.
-SMALL_CELLS, SMALL_SOLVES = 2**15, 2**12
+# Up to these sizes, NumPy judges the logs before a program for that would have compiled.
+MOST_HOST_CELLS, MOST_HOST_STEPS = 2**21, 128
 # A horizon's loop keeps a vector of states and about four of features for every step: 8 GB at most.
 MOST_HORIZON_ENTRIES = 2**30
 # In multiplications: under a second's work, and the overhead of any step.
@@ -46,10 +46,15 @@ LEAST_STEP_WORK = 2**8
 IN_FLIGHT = 4
 
 
-def _prepare(estimator: Estimator) -> tuple[Model, Leverage]:
-    model, leverage = prepare(estimator)
+def _fit(estimator: Estimator) -> Model:
     nothing: Any = None
-    return replace(model, features=nothing), leverage  # Returning the features would copy them.
+    return replace(estimator.fit(estimator.summary), features=nothing)  # Returning them would copy them.
+
+
+def _factored(estimator: Estimator) -> tuple[Gram | None, tuple[object, ...] | None]:
+    summary = estimator.summary.with_gram()
+    factors = replace(estimator, summary=summary).factored().factors
+    return summary.instrument.gram(summary.group_count), factors
 
 
 def _prepare_margins(estimator: Any, model: Model, shape: StripShape) -> tuple[Summary, Leverage]:
@@ -59,7 +64,7 @@ def _prepare_margins(estimator: Any, model: Model, shape: StripShape) -> tuple[S
 
 @dataclass(frozen=True, eq=False)
 class Engine:
-    """`estimator`, `model` and `leverage` live on the device, and are for passing to `run` and `map`.
+    """`estimator`, `model` and `leverage` may live on the device, and are for `judge`, `run` and `map`.
 
     Attributes:
         source: The estimator with NumPy leaves.
@@ -105,14 +110,27 @@ class Engine:
         """
         if options.get("horizon"):
             options["horizon"] = self._loop(options["horizon"], solves)
-        options.setdefault("tuning", self.tuning(solves, large="default"))
         with progress("Working"):
             return self.fetch(programs.launch(function, *arrays, **options))
+
+    def judge(self, function: Callable[..., object], *arrays: object, **static: Any) -> Any:
+        """Run a core function that takes no derivative: in NumPy, unless the logs repay compiling it."""
+        if not self.on_host or (static.get("horizon") or 0) > MOST_HOST_STEPS:
+            return self.run(function, *arrays, **static)
+        if "horizon" in static:
+            static["horizon"] = Horizon.exact(static["horizon"])
+        with progress("Working"):
+            return programs.on_host(function, *arrays, **static)
+
+    @property
+    def on_host(self) -> bool:
+        """Whether the logs are small enough to be judged in NumPy."""
+        return self.source.summary.count.size <= MOST_HOST_CELLS
 
     def _keep(self, function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
         """Do work that no policy enters into, and leave its results on the device."""
         with progress("Fitting"):
-            return jax.block_until_ready(programs.launch(function, *arrays, tuning=self.tuning(), **options))
+            return jax.block_until_ready(programs.launch(function, *arrays, **options))
 
     def _loop(self, horizon: int | None, solves: int) -> Horizon | None:
         """Pad a horizon to a shared length, unless its idle steps would cost more than compiling."""
@@ -138,18 +156,28 @@ class Engine:
             )
 
     @cached_property
-    def small(self) -> bool:
-        return self.source.summary.count.size <= SMALL_CELLS and programs.is_tiny(self.source)
-
-    def tuning(self, solves: int = 1, large: Tuning = "tuned") -> Tuning:
-        """Choose the compiler options for a job on these logs, given those to use if it is `large`."""
-        if not self.small or solves > SMALL_SOLVES:
-            return large
-        return "tiny" if solves <= FEW_TERMS else "small"
+    def _known(self) -> tuple[Gram | None, tuple[object, ...] | None]:
+        """The instrument's Gram matrix and the method's factors, if the host can find them."""
+        return self.judge(_factored, self.source) if self.on_host else (None, None)
 
     @cached_property
     def estimator(self) -> Estimator:
-        return self._place(self.source)
+        summary = self.source.summary
+        summary = replace(summary, instrument=summary.instrument.with_gram(self._known[0]))
+        return self._place(replace(self.source, summary=summary))
+
+    @cached_property
+    def _factored(self) -> Estimator:
+        return replace(self.estimator, factors=self._place(self._known[1]))
+
+    def factored(self, discount: float, horizon: int | None) -> Estimator:
+        """Return the estimator for these very counts, with all that the host can invert or judge for it."""
+        finite = discount < 1 or horizon is not None
+        return replace(self._factored, complete=finite and self._identifies_all)
+
+    @cached_property
+    def _identifies_all(self) -> bool:
+        return self._known[1] is not None and bool(programs.on_host(Model.identifies_all, self.model))
 
     @cached_property
     def _by_groups(self) -> Estimator:
@@ -159,25 +187,32 @@ class Engine:
         return self.estimator
 
     @cached_property
-    def _prepared(self) -> tuple[Model, Leverage]:
-        model, leverage = self._keep(_prepare, self._by_groups)
-        return replace(model, features=self.estimator.features), leverage
+    def _compiled_model(self) -> Model:
+        estimator = self._factored if self._known[1] else self._by_groups
+        return replace(self._keep(_fit, estimator), features=self.estimator.features)
 
-    @property
+    @cached_property
     def model(self) -> Model:
-        return self._prepared[0]
+        """The fit that checks read. Estimates come from compiled programs."""
+        if self._known[1] is None:
+            return self._compiled_model
+        return replace(self.judge(_fit, self._factored), features=self.estimator.features)
 
     @cached_property
     def leverage(self) -> Leverage:
+        return self.judge(Leverage.of, self.estimator.summary, self.model)
+
+    @cached_property
+    def _leverage_by_groups(self) -> Leverage:
         if self._by_groups is self.estimator:
-            return self._prepared[1]
-        return self._keep(Leverage.of, self.estimator.summary, self.model)
+            return self.leverage
+        return self.judge(Leverage.of, self._by_groups.summary, self.model)
 
     @cached_property
     def _on_margins(self) -> tuple[Estimator, Leverage]:
         cells = self.source.summary
         shape = StripShape.fitting(cells.cluster, cells.num_clusters)
-        margins, leverage = self._keep(_prepare_margins, self.estimator, self.model, shape=shape)
+        margins, leverage = self._keep(_prepare_margins, self.estimator, self._compiled_model, shape=shape)
         return replace(self.estimator, summary=margins), leverage
 
     @cached_property
@@ -195,13 +230,14 @@ class Engine:
     def solve_entries(self, horizon: int | None) -> int:
         return solve_entries(self.source, self._loop(horizon, 1))
 
-    def _batch_size(self, estimator: Estimator, quantities: Quantities, by_cell: bool) -> int:
+    def _batch_size(self, estimator: Estimator, quantities: Quantities, by_cell: bool, few: bool) -> int:
         """Choose among a few sizes, so that few programs are compiled."""
         terms = affordable_terms(estimator, self.model, self._loop(quantities.horizon, 1), by_cell)
         count = len(quantities)
-        wanted = 4 if count <= FEW_TERMS else 64 if count <= 512 else count
+        few |= count <= FEW_TERMS
+        wanted = 4 if few else 64 if count <= 512 else count
         most = max(min(terms // quantities.terms.shape[1], wanted), 1)
-        if estimator.features.iterates and count > FEW_TERMS:  # Padding would cost more than compiling.
+        if estimator.features.iterates and not few:  # Padding would cost more than compiling.
             return self.num_devices * -(-count // -(-count // most))
         return self.num_devices * 2 ** (most.bit_length() - 1)
 
@@ -212,21 +248,29 @@ class Engine:
         *arrays: Any,
         by_cell: bool = True,
         on: Estimator | None = None,
+        then: Callable[[Quantity, Any], Any] | None = None,
         **options: Any,
     ) -> Any:
         """Join the results of `function(*arrays, batch, discount, horizon)` over all the quantities.
 
         `by_cell` is as in `affordable_terms`, and `on` is the estimator if it works on a view of the logs.
+        `then` reduces each batch's results on the host, which keeps the batches small.
         """
-        size, count = self._batch_size(on or self.source, quantities, by_cell), len(quantities)
+        size, count = (
+            self._batch_size(on or self.source, quantities, by_cell, then is not None),
+            len(quantities),
+        )
         loop = self._loop(quantities.horizon, quantities.terms.size)
-        options.setdefault("tuning", self.tuning(count))
 
         def run(first: int) -> Any:
-            batch = self.shard(quantities.batch(np.minimum(np.arange(first, first + size), count - 1)))
-            return self.fetch(
-                programs.launch(function, *arrays, batch, quantities.discount, horizon=loop, **options)
+            batch = quantities.batch(np.minimum(np.arange(first, first + size), count - 1))
+            given = self.shard(batch if then is None else replace(batch, start_policies=None))
+            found = self.fetch(
+                programs.launch(function, *arrays, given, quantities.discount, horizon=loop, **options)
             )
+            if then is None:
+                return found
+            return then(*jax.tree.map(lambda leaf: leaf[: count - first], (batch, found)))
 
         firsts, results = range(0, count, size), []
         with progress("Evaluating", len(firsts)) as bar:
@@ -240,27 +284,25 @@ class Engine:
         return replace(self.estimator, starts=self._place(quantities.logged_starts))
 
     def assess(self, quantities: Quantities, thorough: bool = False) -> Assessment:
-        """Assess the quantities. Unless `thorough`, a large job by Theorem 4.2's method gets a brief one."""
+        """Assess too many terms to hold scores. By Theorem 4.2 that is brief, unless `thorough`."""
         brief = len(quantities) > FEW_TERMS and self.source.method.follows_theorem and not thorough
-        if self.small and len(quantities) <= FEW_TERMS:
-            quantities = quantities.in_pairs()  # So that values and contrasts share one program.
         several = quantities.terms.shape[1] > 1
         by_cell = several or quantities.horizon is not None or quantities.from_logged is not None
+        by_cell |= bool(quantities.logged_starts and quantities.logged_starts.shared)
+        factored = self.factored(quantities.discount, quantities.horizon)
         if on_margins(self.source, quantities.terms.size):
-            estimator, leverage = self._on_margins
+            view, leverage = self._on_margins
         elif by_cell:
-            estimator, leverage = self.estimator, self.leverage
+            view, leverage = self.estimator, self.leverage
         elif brief and on_pooled_grid(self.source, len(quantities), None):
-            estimator, leverage = self._pooled, self.leverage
+            view, leverage = self._pooled, self.leverage
         else:
-            estimator, leverage = self._by_groups, self._prepared[1]
-        estimator = replace(estimator, starts=self._place(quantities.logged_starts))
-        arrays = (estimator, self.model, leverage)
+            view, leverage = self._by_groups, self._leverage_by_groups
+        estimator = replace(factored, summary=view.summary, starts=self._place(quantities.logged_starts))
+        model = self._compiled_model
+        model = replace(model, support=FullSupport()) if factored.complete else model
+        arrays = (estimator, model, self._place(leverage))
         return self._solved(assess, quantities, *arrays, by_cell=by_cell, on=estimator, brief=brief)
-
-    def estimate(self, quantities: Quantities) -> Estimate:
-        """Return values and standard errors alone, whose program compiles in half the time."""
-        return self._solved(estimate_each, quantities, self.starting(quantities), self.model)
 
     def _solved(
         self, function: Callable[..., Any], quantities: Quantities, *arrays: Any, **options: Any
@@ -277,12 +319,12 @@ class Engine:
 
     def read_influences(self, quantities: Quantities, read: Callable[[Influence], Any] = scores) -> Any:
         """Apply `read`, a module-level core function, to each quantity's influence function."""
-        return self.map(read_influences, quantities, self.estimator, self.model, read=read)
+        return self.map(read_influences, quantities, self.estimator, self._compiled_model, read=read)
 
     def start_scores(self, quantities: Quantities) -> NDArray[np.float64]:
         """Return the scores of quantities whose start was counted from the logs."""
         starts = self._place(quantities.logged_starts)
-        return self.map(start_scores, quantities, starts, self.estimator.summary, self.model)
+        return self.map(start_scores, quantities, starts, self.estimator.summary, self._compiled_model)
 
     def refits(self, quantities: Quantities) -> bool:
         """Say whether bootstrap replicates are fitted again, or else perturb the influence values."""
@@ -290,7 +332,7 @@ class Engine:
 
     def net_of(self, coefficients: NDArray[np.float64]) -> "Engine":
         """Return the engine for the same logs, with φᵀ coefficients taken from every reward."""
-        total = self.run(Summary.less, self.estimator.summary, self.estimator.features, coefficients)
+        total = self.judge(Summary.less, self.source.summary, self.source.features, coefficients)
         return replace(self, source=replace(self.source, summary=replace(self.source.summary, total=total)))
 
     @property

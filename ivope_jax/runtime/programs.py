@@ -5,30 +5,38 @@ A float64 array on a device decays to float32 if it is used outside 64-bit mode.
 """
 
 import os
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache, partial
-from typing import Any, Literal
+from functools import lru_cache, partial
+from typing import Any
 
 import jax
 import numpy as np
+from jax._src import xla_bridge
 
+from ..core.numerics.backend import in_numpy
 from ..core.numerics.devices import on_cpu
 from ..core.values.horizon import Horizon
 
-# "tuned" suits programs that mostly sum over a grid. Those for "tiny" jobs would take far longer to optimise
-# than to run, and those that loop over "small" arrays repay only a little of it.
-Tuning = Literal["default", "tuned", "small", "tiny"]
-TINY_ENTRIES = 2**17
-
 # Each program holds hundreds of memory maps, and a process that passes Linux's limit of 65,530 crashes.
 MOST_PROGRAMS = 64
+
+# Each saves half the time or memory of some benchmark. They are undocumented, and a name that the compiler
+# lacks is an error, so each goes with the newest JAX that is known to have it.
+CPU_OPTIONS = {
+    # The older code generator compiles in half the time, and its programs run as fast.
+    "xla_cpu_use_fusion_emitters": (False, (0, 10, 2)),
+    # By default sums of elementwise terms go to a library that is slow at them in float64.
+    "xla_cpu_experimental_ynn_fusion_type": ("LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT", (0, 12, 2)),
+    # The default order of work doubles the memory.
+    "xla_cpu_scheduler_type": ("CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", (0, 12, 2)),
+}
 
 
 def launch(
     function: Callable[..., Any],
     *arrays: Any,
-    tuning: Tuning = "default",
     in_place: bool = False,
     **static: Any,
 ) -> Any:
@@ -40,7 +48,7 @@ def launch(
     leaves, structure = jax.tree.flatten((arrays, traced))
     shapes = structure, tuple((np.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
     with _on_device():
-        return _program(function, tuning, in_place, tuple(static.items()), shapes)(*arrays, **traced)
+        return _program(function, in_place, tuple(static.items()), shapes)(*arrays, **traced)
 
 
 def run(function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
@@ -48,8 +56,17 @@ def run(function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
     return jax.device_get(launch(function, *arrays, **options))
 
 
-def is_tiny(arrays: Any) -> bool:
-    return all(np.size(leaf) <= TINY_ENTRIES for leaf in jax.tree.leaves(arrays))
+def on_host(function: Callable[..., object], *arrays: object, **static: object) -> Any:
+    """Run a core function that takes no derivative in NumPy, which compiles nothing. It returns NumPy."""
+    with in_numpy():
+        return function(*jax.tree.map(_read_only, arrays), **static)
+
+
+def _read_only(leaf: object) -> object:
+    """NumPy's `+=` would change what the caller holds."""
+    view = np.asarray(leaf).view()
+    view.flags.writeable = False
+    return view if view.ndim else view[()]
 
 
 def to_device(tree: Any, sharding: Any = None) -> Any:
@@ -71,13 +88,14 @@ def shared_with_device(tree: Any) -> Any:
 @contextmanager
 def _on_device() -> Iterator[None]:
     """Work in float64 and outside the caller's mesh, whose axes and devices need not be the job's."""
-    if os.getpid() != _first_process():
+    if os.getpid() != _threads_started_in.get("process", os.getpid()):
         raise RuntimeError(
             "This process was forked after JAX had started its threads, so it would hang. Start workers with "
             "multiprocessing.get_context('spawn'), or pass that as mp_context= to ProcessPoolExecutor."
         )
     with (
         jax.core.eval_context(),  # `set_mesh` refuses to run within a caller's `grad` or `jit`.
+        in_numpy(False),
         jax.set_mesh(None),
         jax.enable_x64(True),
         jax.default_matmul_precision("highest"),  # Or a GPU gives a user's float32 products three digits.
@@ -85,51 +103,29 @@ def _on_device() -> Iterator[None]:
         yield
 
 
-@cache
-def _first_process() -> int:
-    return os.getpid()
+_threads_started_in: dict[str, int] = {}
+
+
+def _before_fork() -> None:
+    if xla_bridge.backends_are_initialized():
+        _threads_started_in.setdefault("process", os.getpid())
+
+
+if sys.platform != "win32":
+    os.register_at_fork(before=_before_fork)
 
 
 @lru_cache(MOST_PROGRAMS)
 def _program(
     function: Callable[..., Any],
-    tuning: Tuning,
     in_place: bool,
     static: tuple[tuple[str, Any], ...],
     shapes: Hashable,
 ) -> Callable[..., Any]:
     """JAX keeps programs for as long as their function lives, so each set of shapes gets its own."""
-    tuned = tuning != "default" and on_cpu()
-    options = {name: value for name, value in _options(tuning).items() if tuned and _accepted(name, value)}
+    options = {name: value for name, (value, newest) in CPU_OPTIONS.items() if jax.__version_info__ <= newest}
     return jax.jit(
-        partial(function, **dict(static)), compiler_options=options, donate_argnums=(0,) * in_place
+        partial(function, **dict(static)),
+        compiler_options=options if on_cpu() else None,
+        donate_argnums=(0,) * in_place,
     )
-
-
-def _options(tuning: Tuning) -> dict[str, Any]:
-    options: dict[str, Any] = {
-        # By default sums of elementwise terms go to a library that is slow at them in float64.
-        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-        # The default order of work doubles the memory.
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    }
-    if tuning in ("tiny", "small"):
-        # These split sums and loops into parts, each of which is compiled apart.
-        options["xla_disable_hlo_passes"] = "tree_reduction_rewriter,cpu-parallel-task-assigner"
-    if jax.__version_info__ < (0, 11):
-        # The older code generator compiles in half the time, and its programs run as fast.
-        options["xla_cpu_use_fusion_emitters"] = False
-        # Not with the newer one: unoptimised, jax 0.11.2 was seen to get a second derivative wrong.
-        if tuning in ("tiny", "small"):
-            options["xla_backend_optimization_level"] = int(tuning == "small")
-    return options
-
-
-@cache
-def _accepted(name: str, value: Any) -> bool:
-    """These options are undocumented, and one that the compiler no longer knows would fail every program."""
-    try:
-        jax.jit(lambda: None).lower().compile({name: value})
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True

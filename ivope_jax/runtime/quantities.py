@@ -89,16 +89,24 @@ class Quantities:
         """Return these rows with all that was counted from the logs held fixed; None if nothing was."""
         if self.logged_starts is None and self.from_logged is None:
             return None
-        return replace(self, logged_starts=None, start_policies=None, from_logged=None)
+        # Zeros, where None would change the program.
+        fixed = self.from_logged and [np.broadcast_to(0.0, change.shape) for change in self.from_logged]
+        return replace(self, logged_starts=None, start_policies=None, from_logged=fixed)
 
     def select(self, rows: Any) -> "Quantities":
         return replace(self, terms=self.terms[rows], signs=self.signs[rows])
 
-    def in_pairs(self) -> "Quantities":
-        """Return the same rows with at least two terms each. One that is added has the sign zero."""
-        if self.terms.shape[1] > 1:
-            return self
-        return replace(self, terms=np.tile(self.terms, 2), signs=self.signs * [1.0, 0.0])
+    def by_term(self) -> "Quantities":
+        """Return a row for each distinct term, in order."""
+        used = np.unique(self.terms)[:, None]
+        return replace(self, terms=used, signs=np.ones(used.shape))
+
+    def added(
+        self, by_term: NDArray[np.float64], terms: NDArray[np.intp] | None = None
+    ) -> NDArray[np.float64]:
+        """Turn something linear of some terms, by default those of `by_term`, into that of each row."""
+        places = np.searchsorted(np.unique(self.terms) if terms is None else terms, self.terms)
+        return np.einsum("pk,pk...->p...", self.signs, by_term[places])
 
     def contrast(self, rows: Sequence[int], baseline: int) -> "Quantities":
         left, right = self.select(list(rows)), self.select([baseline] * len(rows))

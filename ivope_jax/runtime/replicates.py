@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,11 +18,10 @@ from . import programs
 from .engine import Engine
 from .progress import progress
 from .quantities import Quantities
+from .scores import read_influences, start_scores
 
 # Entries in the policies, targets or scores of the rows that share one pass over the replicates.
 PASS_ENTRIES = 2**25
-# A typical number of replicates, by which programs that do not refit are tuned.
-MANY = 1000
 
 # The columns that a pass fills, and its function from a batch of replicates' numbers to their draws.
 Pass = tuple[slice, Callable[[Any], Any]]
@@ -34,17 +32,14 @@ def draw_replicates(
 ) -> NDArray[np.float64]:
     """Return the (replicates, P) draws. They are NaN where a replicate, or the estimate, has no answer."""
     # Each term is drawn once, so a contrast is exactly the difference of its rows.
-    used, place = np.unique(quantities.terms, return_inverse=True)
-    terms = replace(quantities, terms=used[:, None], signs=np.ones((len(used), 1)))
-    refits, key = engine.refits(quantities), programs.launch(_key, np.int64(seed), tuning="tiny")
+    terms = quantities.by_term()
+    refits, key = engine.refits(quantities), programs.launch(_key, np.int64(seed))
     size = _replicates_at_once(engine, fastest_sampler(engine.source)[1])
     passes = _refitting(engine, terms, key, size, replicates) if refits else _linearised(engine, terms, key)
-    by_term = _run(engine, passes, np.empty((replicates, len(used))), size)
+    by_term = _run(engine, passes, np.empty((replicates, len(terms))), size)
     if terms.logged_starts is not None:
         by_term += _run(engine, _restarted(engine, terms, key), np.empty_like(by_term), size)
-    place = place.reshape(quantities.terms.shape)
-    total = sum(by_term[:, column] * signs for column, signs in zip(place.T, quantities.signs.T, strict=True))
-    return total + (0 * value if refits else value)
+    return quantities.added(by_term.T).T + (0 * value if refits else value)
 
 
 def _key(seed: Any) -> Any:
@@ -77,13 +72,10 @@ def _refitting(engine: Engine, terms: Quantities, key: Any, size: int, replicate
     affordable = (
         1 if shared else _power_of_two(widened(BATCH_ENTRIES) / (size * engine.solve_entries(terms.horizon)))
     )
-    scatters = engine.num_clusters and not engine.sampler.prepared
     options: dict[str, Any] = {
         "horizon": terms.horizon,
         "solves": replicates * len(terms),
         "batch_size": length if length <= affordable else math.gcd(length, affordable),
-        # The options that speed up sums on a grid slow down the scatters of resampled clusters.
-        "tuning": engine.tuning(replicates, "default" if scatters else "tuned"),
     }
     for first in range(0, len(terms), length):
         rows = np.minimum(np.arange(first, first + length), len(terms) - 1)
@@ -98,8 +90,8 @@ def _linearised(engine: Engine, terms: Quantities, key: Any) -> Iterator[Pass]:
     length = max(PASS_ENTRIES // engine.score_entries, 1)
     for first in range(0, len(terms), length):
         rows = slice(first, first + length)
-        scores = programs.to_device(engine.read_influences(terms.select(rows)))
-        yield rows, partial(engine.run, linearised_errors, engine.estimator.summary, key, scores, solves=MANY)
+        scores = programs.to_device(read_influences(engine, terms.select(rows)))
+        yield rows, partial(engine.run, linearised_errors, engine.estimator.summary, key, scores)
 
 
 def _restarted(engine: Engine, terms: Quantities, key: Any) -> Iterator[Pass]:
@@ -108,12 +100,10 @@ def _restarted(engine: Engine, terms: Quantities, key: Any) -> Iterator[Pass]:
     length, shared = max(PASS_ENTRIES // terms.logged_starts.num_units, 1), terms.logged_starts.shared
     for first in range(0, len(terms), length):
         rows = slice(first, first + length)
-        scores = programs.to_device(engine.start_scores(terms.select(rows)))
+        scores = programs.to_device(start_scores(engine, terms.select(rows)))
         yield (
             rows,
-            partial(
-                engine.run, start_errors, engine.estimator.summary, key, scores, shared=shared, solves=MANY
-            ),
+            partial(engine.run, start_errors, engine.estimator.summary, key, scores, shared=shared),
         )
 
 

@@ -106,7 +106,7 @@ def test_a_state_in_a_handful_of_clusters(holding):
     fit = iv.fit_formula(logs, **formulas, action="a", reward="r", cluster="site")
     result, text = said(lambda: fit.evaluate({"treat": 1}, discount=0, start={"rare": 1}))
     assert ("handful of clusters" in text) == (holding == 2)
-    assert result._estimates.assessment.own_fit[0] == pytest.approx(1 / holding, rel=0.2)
+    assert result._estimates.assessment.mean_leverage[0] == pytest.approx(1 / holding, rel=0.2)
 
 
 @pytest.mark.slow

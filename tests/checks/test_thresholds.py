@@ -41,7 +41,7 @@ def problem(method="two_stage", spare=0, nudges=False, joint_f=50, clusters=None
 
 def said(check, problem, quantities=None, **changes):
     """Return a check's warnings about one estimate, which by default is sound."""
-    numbers = {"value": 1.0, "std_error": 0.1, "strength": 100.0, "bias": 0.0, "own_fit": 0.0} | changes
+    numbers = {"value": 1.0, "std_error": 0.1, "strength": 100.0, "bias": 0.0, "mean_leverage": 0.0} | changes
     assessment = Record(**{name: np.array([number]) for name, number in numbers.items()})
     estimates = Record(problem=problem, quantities=quantities, assessment=assessment, **vars(assessment))
     estimates.identified, estimates.named = np.array([True]), lambda rows: "'policy'"
@@ -82,8 +82,8 @@ def test_a_bias_counts_from_half_a_standard_error(sign):
 
 @pytest.mark.parametrize(("clusters", "units"), [(None, "rows"), (50, "clusters")])
 def test_a_standard_error_needs_seven_units_behind_it(clusters, units):
-    assert f"a handful of {units}" in said(few_rows, problem(clusters=clusters), own_fit=1 / 6.9)
-    assert not said(few_rows, problem(clusters=clusters), own_fit=1 / 7.1)
+    assert f"a handful of {units}" in said(few_rows, problem(clusters=clusters), mean_leverage=1 / 6.9)
+    assert not said(few_rows, problem(clusters=clusters), mean_leverage=1 / 7.1)
 
 
 def test_fits_and_subgroups_need_thirty_clusters():
@@ -107,5 +107,5 @@ def test_skewed_rewards_count_from_a_bias_of_two_fifths_of_a_standard_error():
     rewards = Record(
         tail=[10], high=np.array([10]), low=np.zeros(1), squares=100, within_noise=lambda _: True
     )
-    shape = Record(skew_pull=np.array([0.039, 0.041, -0.041]), residual_squares=100)
+    shape = Record(weighting_bias=np.array([0.039, 0.041, -0.041]), residual_squares=100)
     assert is_pulled(Record(concentration=shape, std_error=1), rewards).tolist() == [False, True, True]

@@ -22,6 +22,11 @@ POLICIES = np.random.default_rng(0).dirichlet(np.ones(3), (7, 40))
 SETTING = {"discount": 0.9, "start": WORLD.start}
 
 
+@pytest.fixture(autouse=True)
+def hold_no_scores(monkeypatch):
+    monkeypatch.setattr("ivope_jax.runtime.scores.MOST_SCORED", 0)
+
+
 @pytest.fixture(scope="module")
 def result():
     logs = WORLD.sample(100_000)

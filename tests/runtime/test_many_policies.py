@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 
 import ivope_jax as iv
 from ivope_jax.core.uncertainty import linearisation
+from ivope_jax.runtime import engine as engines
+from ivope_jax.runtime import scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.errors.IVOPEWarning")
 
@@ -16,12 +18,13 @@ WORLD = iv.simulate.low_rank(num_states=5, num_actions=2, num_levels=3, num_feat
 LOGS = WORLD.episodes(500, 12, seed=0)
 POLICIES = dict(enumerate(np.random.default_rng(0).dirichlet([1, 1], (18, 5))))
 CLUSTERED = {"episode": "episode", "time": "time"}
-FIELDS = ("value", "std_error", "strength", "bias", "own_fit", "concentration")
+FIELDS = ("value", "std_error", "strength", "bias", "mean_leverage", "concentration")
 
 
 @pytest.fixture(autouse=True)
 def always_worth_a_view(monkeypatch):
     monkeypatch.setattr(linearisation, "WORK_WORTH_A_VIEW", 0)
+    monkeypatch.setattr(scores, "MOST_SCORED", 0)
 
 
 @pytest.mark.parametrize(
@@ -45,11 +48,48 @@ def test_views_give_the_same_assessment(options, setting, contrast):
     assert {"_on_margins", "_pooled"} & set(vars(engine)) and many.assessment.concentration is None
     found, few = (
         many.thorough(np.ones(len(many.names), bool)),
-        engine.assess(many.quantities.select(slice(4))),
+        scores.Scored.of(engine, four := many.quantities.select(slice(4))).assess(four),
     )
     for name in FIELDS:
         for one, other in zip(*(jax.tree.leaves(getattr(x, name)) for x in (found, few)), strict=True):
             assert_allclose(one[:4], other, rtol=1e-6, atol=1e-12, err_msg=name, equal_nan=False)
+
+
+def randomized_panel():
+    world = iv.simulate.push()
+    fit = iv.fit(world.episodes(700, 8, seed=0), **world.columns)
+    return fit, {0: iv.as_logged(), 1: 1}, {"horizon": 8, "cost": {1: 2.3}}
+
+
+def weighted_formula_in_two_ways():
+    world = iv.simulate.continuous()
+    logs = world.episodes(300, 6, seed=0)
+    logs |= {
+        "site": logs["episode"] % 40,
+        "week": logs["episode"] % 31 + logs["time"],
+        "w": 0.9 ** logs["time"],
+    }
+    options = {"episode": "episode", "time": "time", "cluster": ["site", "week"], "weight": "w"}
+    return iv.fit_formula(logs, features=world.features, **world.columns, **options), {0: 0.0, 1: 0.5}, {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [randomized_panel, weighted_formula_in_two_ways])
+def test_large_logs_are_judged_by_programs_as_small_ones_are_in_numpy(case, monkeypatch):
+    def read(most_cells):
+        monkeypatch.setattr(engines, "MOST_HOST_CELLS", most_cells)
+        monkeypatch.setattr(scores, "MOST_SCORED", 2**22)
+        fit, policies, setting = case()
+        result = fit.evaluate(policies, discount=0.8, start=iv.FIRST_STATES, **setting)
+        assert (result._estimates.scored is None) == (most_cells == 0)
+        report, bias = fit.diagnostics(), result.sensitivity(1).bias_per_delta
+        numbers = [result._estimates.assessment, result.cov(), bias, report.joint_f, report.j_statistic]
+        return jax.tree.leaves(numbers), str(result)
+
+    (compiled, text), (in_numpy, expected) = read(0), read(2**21)
+    assert text == expected
+    for one, other in zip(compiled, in_numpy, strict=True):
+        assert_allclose(one, other, rtol=1e-6, atol=1e-12)
 
 
 def doubtful_logs(kind):

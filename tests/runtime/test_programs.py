@@ -2,6 +2,8 @@
 
 import gc
 import multiprocessing
+import subprocess
+import sys
 import warnings
 
 import jax
@@ -63,12 +65,6 @@ def test_old_programs_are_freed():
     assert live_after(range(most + 1, 2 * most)) <= full
 
 
-def test_an_option_that_the_compiler_lacks_is_left_out(monkeypatch):
-    monkeypatch.setattr(programs, "_options", lambda tuning: {"xla_cpu_withdrawn_option": True})
-    assert_allclose(programs.run(double, np.ones((2, 3)), tuning="tuned"), 2)
-    assert programs._accepted("xla_backend_optimization_level", 0)
-
-
 def fit_and_evaluate():
     return iv.fit(LOGS, **WORLD.columns).evaluate(POLICIES, discount=0.9, start=0).value
 
@@ -78,6 +74,25 @@ def test_a_forked_worker_is_told_to_spawn(fit):
         pool = multiprocessing.get_context("fork").Pool(1)
     with pool, pytest.raises(RuntimeError, match="spawn"):
         pool.apply_async(fit_and_evaluate).get(60)
+
+
+@pytest.mark.slow
+def test_a_fork_after_any_use_of_jax_is_noticed_and_the_start_method_stays_open():
+    program = """
+import multiprocessing, os, jax, ivope_jax as iv
+from ivope_jax.runtime.progress import progress
+with progress("Waiting"):
+    multiprocessing.set_start_method("spawn")
+jax.numpy.ones(3).block_until_ready()
+if not os.fork():
+    try:
+        iv.fit({"z": [0, 1] * 50, "r": [0.0, 1.0] * 50}, action="z", instrument="z", reward="r")
+    except RuntimeError as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert "spawn" in subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60)
 
 
 def test_a_horizon_that_would_not_fit_in_memory_is_refused():
@@ -101,6 +116,27 @@ def test_the_next_question_compiles_nothing():
     result = ask(625, POLICIES[[0, 1, 1]], 0.5, 1)
     assert_allclose(result.contrast(0, 1).value, result.value[0] - result.value[1])
     assert compiled() == before
+
+
+@pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+def test_one_program_serves_the_readmes_example_and_all_that_is_read_from_it():
+    world, compilations = iv.simulate.push(), []
+    logs, policies = world.episodes(700, 8, seed=0), {"today": iv.as_logged(), "everyone": 1, "no one": 0}
+
+    def note(event, seconds, **details):
+        compilations.extend([event] * event.endswith("jaxpr_to_mlir_module_duration"))
+
+    programs._program.cache_clear()
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        fit = iv.fit(logs, **world.columns)
+        result = fit.evaluate(policies, discount=0.9, horizon=8, start=iv.FIRST_STATES, cost={1: 2.3})
+        gains = result.contrast(["everyone", "no one"], "today")
+        gains.summary(), result.summary(), result.cov(), result.best(), result.sensitivity(0.1)
+        fit.diagnostics(), gains.diagnostics()
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert len(compilations) == 1
 
 
 def test_a_program_runs_outside_the_callers_mesh_even_within_a_transformation():

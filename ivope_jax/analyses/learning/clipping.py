@@ -15,7 +15,7 @@ MOSTLY_CLIPPED, BISECTIONS = 0.95, 16
 def moved_into_range(policy: Parametric, choices: ActionSet, states: pd.DataFrame) -> Parametric:
     assert choices.encoding.bounds is not None
     rule = choices.outputs(policy, states)
-    entry = programs.run(enter_range, rule, *choices.encoding.bounds, policy._free, tuning="tiny")
+    entry = programs.run(enter_range, rule, *choices.encoding.bounds, policy._free)
     return policy._with(entry.params) if np.isfinite(entry.objective) else policy
 
 

@@ -191,7 +191,7 @@ class _Task:
             task = (choices.outputs(first, self.states), choices.knots, *task)
         return problem.engine.run(
             climb_evenly if evenly else climb,
-            problem.engine.estimator,
+            problem.engine.factored(settings.discount, settings.horizon),
             *task,
             horizon=settings.horizon,
             optimizer=settings.optimizer or _default_optimizer(few),

@@ -93,12 +93,10 @@ class _Task:
 
     def amplification(self, policy: Floats) -> float:
         engine = self.problem.engine
-        return float(engine.run(amplification, engine.model, policy, self.discount, horizon=self.horizon))
+        return float(engine.judge(amplification, engine.model, policy, self.discount, horizon=self.horizon))
 
     def limit(self, logging: Floats) -> float:
-        return float(
-            programs.run(amplification_limit, self.amplification(logging), self.discount, tuning="tiny")
-        )
+        return float(programs.on_host(amplification_limit, self.amplification(logging), self.discount))
 
     def search(
         self,
@@ -110,7 +108,7 @@ class _Task:
         rng: np.random.Generator,
     ) -> tuple[Ascent, Floats]:
         """Climb from the logging policy and from some near it, and keep the best."""
-        estimator = self.problem.engine.estimator
+        estimator = self.problem.engine.factored(self.discount, self.horizon)
         apply = Partial(_softmax, logging, masks.open_states)
 
         def climb_from(shifts: Floats) -> tuple[Ascent, Floats]:
@@ -118,7 +116,7 @@ class _Task:
             ascent = self.problem.engine.run(
                 climb, estimator, *task, horizon=self.horizon, optimizer=optimizer, steps=steps, solves=steps
             )
-            return ascent, programs.run(_softmax, *apply.args, ascent.params, tuning="tiny")
+            return ascent, programs.run(_softmax, *apply.args, ascent.params)
 
         best, policy = climb_from(np.zeros_like(logging))
         if np.isnan(best.objective):

@@ -112,7 +112,7 @@ def regression_of(
     if not summary.instrument.disjoint:
         refuse_beyond(MOST_FEATURES, summary.instrument.width, "instrument columns")
     if problem.features.finite:
-        summary = _followed(engine.run(_listed, engine.estimator.summary), discount)
+        summary = _followed(engine.judge(_listed, engine.estimator.summary), discount)
         places, state, regressors = _regressors_by_pair(engine, summary, policies, targets, discount, whole)
     else:
         summary = _followed(summary, discount)
@@ -168,7 +168,9 @@ def _host_matrix(matrix: Any) -> Any:
 
     if not isinstance(matrix, SparseRows):
         return np.asarray(
-            programs.run(block, matrix, np.arange(matrix.shape[0])) if isinstance(matrix, Rows) else matrix
+            programs.on_host(block, matrix, np.arange(matrix.shape[0]))
+            if isinstance(matrix, Rows)
+            else matrix
         )
     rows = np.repeat(np.arange(matrix.shape[0]), matrix.columns.shape[1])
     return csr_array((np.ravel(matrix.entries), (rows, np.ravel(matrix.columns))), shape=matrix.shape)
@@ -209,7 +211,9 @@ def _regressors_by_pair(
     from scipy.sparse import eye_array
 
     features, states, actions = engine.source.features, cells.num_states, cells.num_actions
-    each = [engine.run(_valueless, engine.model, policy, discount) for policy in policies] if discount else []
+    each = (
+        [engine.judge(_valueless, engine.model, policy, discount) for policy in policies] if discount else []
+    )
     without_value = [found.lacking for found in each]
     places = np.flatnonzero(cells.count)
     if features.num_blocks(cells) > 1 and not whole:

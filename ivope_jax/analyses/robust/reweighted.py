@@ -5,33 +5,32 @@ radius grows to allow for that: without limit as the estimate's own F falls towa
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from ...checks.dominant_cluster import dominated_rows
 from ...checks.few_clusters import FEW_CLUSTERS
-from ...checks.few_rows import MOST_OWN_FIT
+from ...checks.few_rows import MOST_LEVERAGE
 from ...checks.many_levels import relative_bias
 from ...checks.overidentification import overidentification
 from ...checks.rare_events import rare_events
 from ...checks.weak_instrument import WEAK_F
 from ...core.methods.two_stage import TWO_STAGE
-from ...core.statistics.reweighting import estimate_range, features_in_use
 from ...core.summaries.summary import Summary
-from ...core.values.quantity import Quantity
 from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
 from ...errors import InputError, listing
 from ...problems.estimates import Estimates
 from ...problems.problem import StrengthTable
+from ...runtime.quantities import Quantities
+from ...runtime.scores import Scored
 from .allowance import bias_allowance, biased_quantile
 from .confidence_set import NOT_DETERMINED, WHOLE_LINE, Note, Pieces
+from .extremes import estimate_range
 
 LEAST_CLUSTERS = 10
 
@@ -41,7 +40,7 @@ def _by_two_stage(estimates: Estimates) -> Estimates:
     if source.method is TWO_STAGE and not source.ridge:
         return estimates
     engine = replace(problem.engine, source=replace(source, method=TWO_STAGE, ridge=np.float64(0)))
-    return replace(estimates, problem=replace(problem, engine=engine))
+    return Estimates(replace(problem, engine=engine), estimates.names, estimates.quantities)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +69,7 @@ class Reweighting:
         ranks, summary = problem.block_ranks, problem.engine.estimator.summary
         if len(ranks) == 1 or not problem.spare_levels:
             return np.full(len(ranks), problem.spare_levels)
-        rows = problem.engine.run(Summary.by_level, summary, summary.count)
+        rows = problem.engine.judge(Summary.by_level, summary, summary.count)
         return np.maximum(np.count_nonzero(rows.reshape(len(ranks), -1), axis=1) - ranks, 0)
 
 
@@ -79,23 +78,19 @@ class ReweightedRow:
     shared: Reweighting
     row: int
 
-    @cached_property
-    def _quantity(self) -> Quantity:
-        return jax.tree.map(lambda rows: rows[0], self.shared.original.quantities.batch([self.row]))
+    @property
+    def _quantity(self) -> Quantities:
+        return self.shared.original.quantities.select([self.row])
 
     @cached_property
     def _blocks(self) -> Mask:
         """The blocks of Σ̂ that the estimate rests on: states, or else the one block."""
         if (blocks := len(self.shared.spare_by_block)) == 1:
             return np.ones(1, bool)
-        used = self._run(features_in_use, self.shared.estimates.problem.engine.model, self._quantity)
-        return used.reshape(blocks, -1).any(axis=1)
-
-    def _run(self, function: Callable[..., Any], *arrays: Any) -> Any:
-        engine, quantities = self.shared.estimates.problem.engine, self.shared.estimates.quantities
-        return engine.run(
-            function, *arrays, quantities.discount, horizon=quantities.horizon, tuning=engine.tuning()
-        )
+        estimates = self.shared.estimates
+        scored = estimates.scored or Scored.of(estimates.problem.engine, self._quantity)
+        visits = np.abs(scored.solutions.occupancy[np.isin(scored.terms, self._quantity.terms)]).sum(axis=0)
+        return (visits > 1e-10 * visits.max()).reshape(blocks, -1).any(axis=1)
 
     @cached_property
     def spare(self) -> int:
@@ -126,7 +121,7 @@ class ReweightedRow:
         if rare_events(estimates).warnings:
             yield "rewards are rare events, so the set may be too small. Merge states or log more rows."
         many_clusters = (estimates.problem.engine.num_clusters or 0) >= FEW_CLUSTERS
-        if estimates.assessment.own_fit[row] > MOST_OWN_FIT or (
+        if estimates.assessment.mean_leverage[row] > MOST_LEVERAGE or (
             many_clusters and dominated_rows(estimates)[row]
         ):
             yield (
@@ -168,12 +163,11 @@ class ReweightedRow:
             return WHOLE_LINE
         if not math.isfinite(radius := self._radius()):
             return WHOLE_LINE
-        low, high = self._run(estimate_range, engine.estimator, self._quantity, radius)
-        if math.isinf(high - low):
+        if (ends := estimate_range(engine, self._quantity, radius)) is None:
             return WHOLE_LINE
         for doubt in self._doubts():
             note(doubt)
-        return ((float(low), float(high)),)
+        return (ends,)
 
     def _explain_silence(self) -> str:
         where, cure = "some combination of the features", "Use fewer features"

@@ -9,7 +9,6 @@ search that does not settle counts as an acceptance.
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, groupby, islice, pairwise
 from typing import Any
 
@@ -23,8 +22,6 @@ from .confidence_set import Pieces
 
 EVEN_ANGLES = 24
 FEW_STARTS = 4
-# Searches on no more entries than this take less time than optimising their program would.
-TINY_SPREAD = 2**14
 MANY_STARTS = 24
 MOST_RETRIES = 6
 
@@ -67,8 +64,7 @@ class Search:
         # Hundreds of small searches each wait on the last, which no accelerator would speed up.
         sums, spread = programs.to_processor(_padded(*moments))
         self._moments = Moments(sums=sums, spread=spread)
-        self._run = partial(programs.run, tuning="tiny" if spread.size <= TINY_SPREAD else "default")
-        signal, noise = self._run(Moments.pencil, self._moments, self._point(form.two_stage))
+        signal, noise = programs.run(Moments.pencil, self._moments, self._point(form.two_stage))
         # LIML as it stands, and with the moments weighted, for when their noise differs greatly.
         self._pencils = (signal[:size, :size], noise[:size, :size]), (form.explained, np.eye(size))
 
@@ -79,7 +75,7 @@ class Search:
 
     def _descend(self, start: Floats, angle: float | None) -> Found:
         normal = np.zeros(2) if angle is None else np.array([-math.sin(angle), math.cos(angle)])
-        end = self._run(descend, self._moments, self._point(start), self._point(normal), self.critical)
+        end = programs.run(descend, self._moments, self._point(start), self._point(normal), self.critical)
         point, statistic = np.asarray(end.point[: len(start)]), float(end.statistic)
         if end.settled:
             return Found(statistic, point)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,7 +64,7 @@ def accepts(
 
 def _taken_as_known(estimates: Estimates) -> Estimates:
     quantities = estimates.quantities.taken_as_known()
-    return estimates if quantities is None else replace(estimates, quantities=quantities)
+    return estimates if quantities is None else Estimates(estimates.problem, estimates.names, quantities)
 
 
 def _start_margins(estimates: Estimates, known: Estimates, level: float) -> NDArray[np.float64]:

@@ -2,11 +2,11 @@
 
 from itertools import accumulate
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float, Int
 
 from ..numerics.arithmetic import divide, matmul, segment_sum, tolerance
+from ..numerics.backend import lax, on_host, xp
 from ..numerics.krylov import conjugate_residuals
 from ..numerics.linalg import Span
 from ..numerics.matrices import SparseRows, cross
@@ -41,8 +41,8 @@ class Dummies:
     @property
     def matrix(self) -> SparseRows:
         starts = accumulate(self.sizes, initial=0)
-        columns = jnp.stack([codes + start for codes, start in zip(self.codes, starts, strict=False)], axis=1)
-        return SparseRows(columns=columns, entries=jnp.ones(columns.shape), width=self.width)
+        columns = xp.stack([codes + start for codes, start in zip(self.codes, starts, strict=False)], axis=1)
+        return SparseRows(columns=columns, entries=xp.ones(columns.shape), width=self.width)
 
     def beside(self, more: "Dummies") -> "Dummies":
         factors = zip(self.codes + more.codes, self.sizes + more.sizes, strict=True)
@@ -51,13 +51,15 @@ class Dummies:
 
     def sums(self, values: Float[Array, " n"]) -> Float[Array, " levels"]:
         """Return Dᵀx."""
-        return jnp.concatenate([segment_sum(values, *x) for x in zip(self.codes, self.sizes, strict=True)])
+        return xp.concatenate([segment_sum(values, *x) for x in zip(self.codes, self.sizes, strict=True)])
 
     def at(self, effects: Float[Array, " levels"]) -> Float[Array, " n"]:
         """Return Dα."""
-        tables = jnp.split(effects, list(accumulate(self.sizes))[:-1])
+        tables = xp.split(effects, list(accumulate(self.sizes))[:-1])
         first, *others = (
-            table.at[codes].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            table[codes]
+            if on_host()
+            else table.at[codes].get(mode="promise_in_bounds", wrap_negative_indices=False)
             for table, codes in zip(tables, self.codes, strict=True)
         )
         return sum(others, first)
@@ -94,7 +96,7 @@ class Dummies:
         enough = tolerance(0.75) ** 2 * matmul(sums, divide(sums, rows))
         right = sums[size:] - others.sums(count * first.at(means))
         effects = conjugate_residuals(within_first, right, rows[size:], enough)
-        return jnp.concatenate([means - first_means(others.at(effects)), effects])
+        return xp.concatenate([means - first_means(others.at(effects)), effects])
 
     def rough_leverage(self, count: Array) -> Array:
         """Return `leverage` as it would be if each factor fitted a like share of what the others leave."""
@@ -103,7 +105,7 @@ class Dummies:
         )
         total, *others = (factor.at(divide(1, factor.sums(count))) for factor in each)
         for own in others:
-            total += (own - 1 / count.sum()) * jnp.maximum(1 - jnp.minimum(count, 1) * total, 0)
+            total = total + (own - 1 / count.sum()) * xp.maximum(1 - xp.minimum(count, 1) * total, 0)
         return total
 
     def leverage(self, count: Array) -> Array:
@@ -112,7 +114,7 @@ class Dummies:
             return self.rough_leverage(count)
         others, rows = self.others.matrix, self.first.sums(count)
         length = min(max(TABLE_ENTRIES // others.width, 1), len(rows))
-        (chunk_of, place), chunks = jnp.divmod(self.codes[0], length), -(-len(rows) // length)
+        (chunk_of, place), chunks = xp.divmod(self.codes[0], length), -(-len(rows) // length)
 
         def sums_in(chunk: Array, weight: Array) -> Array:
             members = SparseRows(
@@ -121,19 +123,19 @@ class Dummies:
             return cross(members, weight, others)
 
         def less_explained(chunk: Array, gram: Array) -> Array:
-            explained = sums_in(chunk, divide(count, jnp.sqrt(self.first.at(rows))))
+            explained = sums_in(chunk, divide(count, xp.sqrt(self.first.at(rows))))
             return gram - matmul(explained.T, explained)
 
         gram = cross(others, count, others)
         within = lax.fori_loop(0, chunks, less_explained, gram)[None]
-        inverse = Span.of(within, jnp.diagonal(gram)[None]).invert(within)[0]
+        inverse = Span.of(within, xp.diagonal(gram)[None]).invert(within)[0]
 
         # A row's others, less their means in its level of the first factor, in the quadratic form.
         def add_means(chunk: Array, total: Array) -> Array:
             means = sums_in(chunk, divide(count, self.first.at(rows)))
             solved = matmul(means, inverse)
             terms = (solved * means).sum(axis=1)[place] - 2 * others.row_products(solved, place)
-            return total + jnp.where(chunk_of == chunk, terms, 0)
+            return total + xp.where(chunk_of == chunk, terms, 0)
 
         own = self.first.rough_leverage(count) + others.quadratic_forms(inverse)
         return lax.fori_loop(0, chunks, add_means, own)

@@ -6,7 +6,7 @@ from jax import Array
 from jaxtyping import Float
 
 from ..features.per_row import PerRow
-from ..numerics.arithmetic import matmul
+from ..numerics.arithmetic import divide, matmul
 from ..numerics.matrices import column_squares
 from ..numerics.records import record
 from .projection import Absorption
@@ -34,6 +34,10 @@ class AbsorbedFeatures(PerRow):
 
     def state_values(self, policy: Any, coefficients: Array) -> Array:
         return self.absorption.of(matmul(policy, coefficients))
+
+    def next_features(self, policy: Any, weights: Array) -> Array:
+        count = self.absorption.count  # Under which the projection is symmetric.
+        return matmul(count * self.absorption.of(divide(weights, count)), policy)
 
     def mean_squares(self, summary: "Summary") -> Array:
         return column_squares(self.logged, summary.count) / summary.num_rows

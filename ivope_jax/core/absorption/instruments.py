@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
 from ..instruments.basis import Basis
 from ..instruments.contract import Instrument
 from ..instruments.levels import Levels
 from ..numerics.arithmetic import matmul
+from ..numerics.backend import lax, xp
 from ..numerics.devices import widened
 from ..numerics.matrices import Matrix, SparseRows
 from ..numerics.records import record
@@ -23,7 +23,7 @@ class WithinBasis(Basis):
     rows: Array
 
     def with_intercept(self, intercept: Array, more_leverage: Array) -> Instrument:
-        return replace(self, rows=self.rows.at[:, 0].set(intercept))
+        return WithinBasis(rows=xp.column_stack([intercept, self.rows[:, 1:]]))
 
 
 @record
@@ -49,9 +49,9 @@ class ManyLevels(Instrument):
 
     @property
     def matrix(self) -> Matrix:
-        sparse, dense = self.dummies.matrix, jnp.asarray(self.basis.rows)
-        columns = jnp.broadcast_to(jnp.arange(sparse.width, self.width)[None, :], dense.shape)
-        columns, entries = jnp.hstack([sparse.columns, columns]), jnp.hstack([sparse.entries, dense])
+        sparse, dense = self.dummies.matrix, xp.asarray(self.basis.rows)
+        columns = xp.broadcast_to(xp.arange(sparse.width, self.width)[None, :], dense.shape)
+        columns, entries = xp.hstack([sparse.columns, columns]), xp.hstack([sparse.entries, dense])
         return SparseRows(columns=columns, entries=entries, width=self.width)
 
     @property
@@ -63,10 +63,10 @@ class ManyLevels(Instrument):
         return replace(self, beyond_effects=self.beyond_effects + more_leverage)
 
     def sums(self, groups: Array) -> Array:
-        return jnp.concatenate([self.dummies.sums(groups), self.basis.sums(groups)])
+        return xp.concatenate([self.dummies.sums(groups), self.basis.sums(groups)])
 
     def at(self, coefficients: Array) -> Array:
-        of_dummies, of_basis = jnp.split(coefficients, [self.dummies.width])
+        of_dummies, of_basis = xp.split(coefficients, [self.dummies.width])
         return self.dummies.at(of_dummies) + self.basis.at(of_basis)
 
     def regress(self, sums: Array, count: Array) -> Array:
@@ -75,8 +75,8 @@ class ManyLevels(Instrument):
         fixed = lax.stop_gradient(count)
 
         def solve(_: object, right: Array) -> Array:
-            of_dummies, of_basis = jnp.split(right, [self.dummies.width])
-            return jnp.append(self.dummies.regress(of_dummies, fixed), self.basis.regress(of_basis, fixed))
+            of_dummies, of_basis = xp.split(right, [self.dummies.width])
+            return xp.append(self.dummies.regress(of_dummies, fixed), self.basis.regress(of_basis, fixed))
 
         return lax.custom_linear_solve(lambda x: self.sums(count * self.at(x)), sums, solve, symmetric=True)
 

@@ -122,7 +122,9 @@ class AbsorbedJackknife(Method):
         if summary.has_next:
             partialled = lax.map(lambda values: moving(left_out.beyond_controls, values), zeta)
             (_, dynamics), _ = solved(sums(partialled + exogenous))
-        return replace(plain, reward_coefficients=reward, dynamics=dynamics, span=span)
+        return replace(
+            plain, reward_coefficients=reward, dynamics=dynamics, span=span, regularised=span.filled_by(ridge)
+        )
 
     def rows_used(self, summary: Summary, features: Features) -> Summary:
         return summary.rescaled(_is_predictable(_own_weight(summary)))

@@ -8,11 +8,11 @@ in: the intercept becomes a multiple of it, and the intercept's coefficient stan
 
 from dataclasses import replace
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
 from ..numerics.arithmetic import matmul, tolerance
+from ..numerics.backend import lax, xp
 from ..numerics.devices import widened
 from ..numerics.records import record
 from .dummies import Dummies
@@ -39,8 +39,8 @@ class Absorption:
     def starting_at(self, shares: Float[Array, " levels"]) -> "Absorption":
         """Return the projection for a start with these shares c. It is NaN unless cᵀα is identified."""
         weight = self.dummies.at(self.dummies.regress(shares, self.count))
-        missed = jnp.abs(self.dummies.sums(self.count * weight) - shares).sum()
-        return replace(self, start_weight=jnp.where(missed <= tolerance(0.5), weight, jnp.nan))
+        missed = xp.abs(self.dummies.sums(self.count * weight) - shares).sum()
+        return replace(self, start_weight=xp.where(missed <= tolerance(0.5), weight, xp.nan))
 
     def at_start(self, values: Float[Array, "n ..."]) -> Array:
         """Return the mean at the start of the effects that fit some variables."""
@@ -51,7 +51,7 @@ class Absorption:
         centred = values - matmul(self.count, values) / self.count.sum()
         rest = centred - self.dummies.fitted(centred, self.count)
         left, varied, whole = (matmul(self.count, x**2) for x in (rest, centred, values))
-        return jnp.where(left <= tolerance(1.25) * varied + 4 * tolerance(2) * whole, 0, rest)
+        return xp.where(left <= tolerance(1.25) * varied + 4 * tolerance(2) * whole, 0, rest)
 
     def of(self, values: Float[Array, " n"]) -> Float[Array, " n"]:
         """Project a variable."""
@@ -62,7 +62,7 @@ class Absorption:
 
     def moved_to(self, other: "Absorption", projected: Array, logged: Array) -> Array:
         """Turn its projection of some variables into that for another start."""
-        old, new = (jnp.tensordot(x.intercept, x.at_start(logged), 0) for x in (self, other))
+        old, new = (xp.tensordot(x.intercept, x.at_start(logged), 0) for x in (self, other))
         return projected - old + new
 
     @property

@@ -3,16 +3,15 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from .. import equations
 from ..model import Model
 from ..numerics.arithmetic import divide, matmul
+from ..numerics.backend import lax, vmap, xp
 from ..numerics.records import record
 from ..uncertainty.starts import LoggedStarts
-from ..values.bellman import policy_at
-from ..values.horizon import Horizon, single_step
+from ..values.horizon import Horizon, policy_at, single_step
 from ..values.quantity import Quantity
 from .dummies import Dummies
 
@@ -43,7 +42,7 @@ class AbsorbedStarts(LoggedStarts):
                 return divide(now + discount * matmul(policy, theta), 1 - discount)
             return _over_horizon(model, reward, policy, discount, horizon)
 
-        total = matmul(quantity.signs, jax.vmap(residuals)(quantity.policies, theta))
+        total = matmul(quantity.signs, vmap(residuals)(quantity.policies, theta))
         dummies, count = absorption.dummies, absorption.count
         effects = self.levels.at(dummies.regress(dummies.sums(count * total), count))
         return self.scores(model.features, quantity, theta, effects)
@@ -57,6 +56,6 @@ def _over_horizon(model: Model, reward: Array, policy: Array, discount: Array, h
         theta = equations.backup(model.reward_coefficients, model.dynamics, next_values)
         total = reward + next_values - matmul(features.logged, theta) + discount * total
         now = discount * matmul(policy_at(policy, step), theta), total
-        return jax.tree.map(lambda new, old: jnp.where(step < horizon.steps, new, old), now, later), None
+        return jax.tree.map(lambda new, old: xp.where(step < horizon.steps, new, old), now, later), None
 
-    return lax.scan(back, (0 * reward, 0 * reward), jnp.arange(horizon.room), reverse=True)[0][1]
+    return lax.scan(back, (0 * reward, 0 * reward), xp.arange(horizon.room), reverse=True)[0][1]

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from ..numerics.arithmetic import as_float
 from ..numerics.linalg import Span
-from ..numerics.matrices import Matrix, as_matrix, times
+from ..numerics.matrices import Matrix, as_matrix, times, transposed_times
 from ..numerics.records import record
 from ..numerics.shapes import require_shape
 from ..values.identification import Support
@@ -113,6 +113,10 @@ class Features(ABC):
         """Return V = Φπθ."""
         return times(self.under(policy), coefficients)
 
+    def next_features(self, policy: Any, weights: Array) -> Float[Array, " d"]:
+        """Return Φπᵀ weights, for weights on the next states."""
+        return transposed_times(self.under(policy), weights)
+
     @abstractmethod
     def under(self, policy: Any) -> Matrix:
         """Return Φπ, whose rows are φπ(s) = Σₐ π(a|s) φ(s, a)."""
@@ -165,7 +169,10 @@ class FiniteFeatures(Features):
 
     def expected(self, policy: Array, start: Any) -> Array:
         require_shape("start", start := as_float(start), self.policy_shape[0])
-        return self.weighted_by((start[:, None] * policy).reshape(1, -1))[0]
+        return self.next_features(policy, start)
+
+    def next_features(self, policy: Array, weights: Array) -> Array:
+        return self.weighted_by((weights[:, None] * policy).reshape(1, -1))[0]
 
     @abstractmethod
     def weighted_by(self, weights: Float[Array, "m pairs"]) -> Float[Array, "m k"]:

@@ -2,11 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ..numerics.arithmetic import block_diagonal, einsum
+from ..numerics.backend import lax, vmap, xp
 from ..numerics.linalg import Span
 from ..numerics.matrices import Matrix, one_hot_rows
 from ..numerics.records import record, static
@@ -61,11 +60,11 @@ class OneHot(FiniteFeatures):
     def mean_squares(self, summary: "FiniteSummary") -> Array:
         count = summary.by_pair(summary.group_count)
         # A pair that no row shows is sized as if one row had shown it.
-        return jnp.where(count == 0, 1, count).ravel() / summary.num_rows
+        return xp.where(count == 0, 1, count).ravel() / summary.num_rows
 
     def second_moment(self, summary: "FiniteSummary") -> Array:
         shares = summary.by_pair(summary.group_count).reshape(self.num_blocks(summary), -1) / summary.num_rows
-        return shares[:, :, None] * jnp.eye(shares.shape[1])[None]
+        return shares[:, :, None] * xp.eye(shares.shape[1])[None]
 
     def support(self, summary: "FiniteSummary") -> Support:
         return TabularSupport.of(lax.stop_gradient(summary))
@@ -78,13 +77,13 @@ class OneHot(FiniteFeatures):
 
     def in_blocks(self, summary: "FiniteSummary") -> Array:
         size = summary.pairs_per_level
-        return jnp.tile(jnp.eye(size), (self.width // size, 1)).reshape(*self.policy_shape, size)
+        return xp.tile(xp.eye(size), (self.width // size, 1)).reshape(*self.policy_shape, size)
 
     def action_contrasts(self) -> Array:
-        return jnp.tile(jnp.eye(self.num_actions)[None], (self.num_states, 1, 1))
+        return xp.tile(xp.eye(self.num_actions)[None], (self.num_states, 1, 1))
 
     def identified(self, span: Span) -> Array:
-        return jax.vmap(span.contains_pieces, 1, 1)(self.action_contrasts())
+        return vmap(span.contains_pieces)(self.action_contrasts().swapaxes(0, 1)).T
 
     def norms(self, inverse: Array) -> Array:
-        return jax.vmap(jnp.diagonal)(inverse).reshape(self.policy_shape)
+        return xp.diagonal(inverse, axis1=1, axis2=2).reshape(self.policy_shape)

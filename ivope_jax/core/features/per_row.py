@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-import jax.numpy as jnp
 from jax import Array
 
 from ..numerics.arithmetic import as_float
+from ..numerics.backend import xp
 from ..numerics.matrices import Matrix, column_squares, cross, times
 from ..numerics.records import record
 from ..numerics.shapes import require_shape
@@ -64,4 +64,4 @@ class PerRow(Features):
         return cross(self.rows, summary.count, self.rows)[None] / summary.num_rows
 
     def support(self, summary: "Summary") -> Support:
-        return SharedSupport(all_followed=jnp.asarray(True), may_end=None)
+        return SharedSupport(followed=xp.asarray(True), may_end=None)

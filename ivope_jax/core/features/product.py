@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from ..numerics.backend import xp
 from ..numerics.matrices import Matrix
 from ..numerics.products import ProductRows
 from ..numerics.records import record, static
@@ -46,8 +46,7 @@ class Product(PerRow):
     def penalty(self, summary: "Summary") -> Array:
         """One row's worth for each bump."""
         return (
-            jnp.concatenate([jnp.arange(size) >= self.undamped for size in self.rows.sizes])
-            / summary.num_rows
+            xp.concatenate([xp.arange(size) >= self.undamped for size in self.rows.sizes]) / summary.num_rows
         )
 
     @property

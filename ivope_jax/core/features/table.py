@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
 from ..numerics import lapack
 from ..numerics.arithmetic import block_product, divide, einsum, matmul
+from ..numerics.backend import lax, vmap, xp
 from ..numerics.linalg import Span
 from ..numerics.matrices import cross
 from ..numerics.records import record
@@ -42,10 +42,8 @@ class FeatureTable(FiniteFeatures):
 
     def _by_action(self, function: Callable[[Array, Array], Any], count: Float[Array, "S A"]) -> Any:
         """Stack `function(count[:, a], φ[:, a])` over the actions, never copying all the features."""
-        count, table = jnp.asarray(count), jnp.asarray(self.table)
-        return lax.map(
-            lambda action: function(count[:, action], table[:, action]), jnp.arange(count.shape[1])
-        )
+        count, table = xp.asarray(count), xp.asarray(self.table)
+        return lax.map(lambda action: function(count[:, action], table[:, action]), xp.arange(count.shape[1]))
 
     def under(self, policy: Array) -> Array:
         return einsum("sa,sad->sd", policy, self.table)
@@ -65,7 +63,7 @@ class FeatureTable(FiniteFeatures):
             summary.by_pair(summary.group_count),
         )
         # A feature that no row shows is sized as if one row had shown it at its largest.
-        return jnp.where(logged.sum(axis=0) == 0, largest.max(axis=0), logged.sum(axis=0)) / summary.num_rows
+        return xp.where(logged.sum(axis=0) == 0, largest.max(axis=0), logged.sum(axis=0)) / summary.num_rows
 
     def second_moment(self, summary: "FiniteSummary") -> Array:
         shares = summary.by_pair(summary.group_count) / summary.num_rows
@@ -84,13 +82,13 @@ class FeatureTable(FiniteFeatures):
         return self.table
 
     def action_contrasts(self) -> Array:
-        scaled = divide(self.table, jnp.abs(self.table).max(axis=(0, 1), keepdims=True))
-        with_constant = jnp.pad(scaled, ((0, 0), (0, 0), (1, 0)), constant_values=1)
+        scaled = divide(self.table, xp.abs(self.table).max(axis=(0, 1), keepdims=True))
+        with_constant = xp.pad(scaled, ((0, 0), (0, 0), (1, 0)), constant_values=1)
         basis, lengths, _ = lapack.svd(with_constant)
         return basis * (lengths > 1e-10 * lengths[:, :1])[:, None, :]
 
     def identified(self, span: Span) -> Array:
-        return lax.map(span.contains_each, self.table, batch_size=1024)
+        return vmap(span.contains_each)(self.table.swapaxes(0, 1)).T
 
     def norms(self, inverse: Array) -> Array:
         return (matmul(self.table, inverse) * self.table).sum(axis=-1)

@@ -1,19 +1,22 @@
 """An instrument given by any basis ψ(z), dense or sparse. Projections are least squares."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
 
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
 from ..numerics.arithmetic import divide, matmul
+from ..numerics.backend import lax
 from ..numerics.linalg import generalised_inverse
 from ..numerics.matrices import Matrix, cross, quadratic_forms
-from ..numerics.records import jit, record
-from .contract import Instrument
+from ..numerics.records import record, traced_once
+from .contract import Gram, Instrument
 
 
-@jit()
-def _gram_and_inverse(basis: Matrix, count: Array) -> tuple[Float[Array, "Z Z"], Float[Array, "Z Z"]]:
+@traced_once
+def _gram_and_inverse(basis: Matrix, count: Array) -> Gram:
     gram = cross(basis, count, basis)
     return gram, generalised_inverse(gram)
 
@@ -28,6 +31,7 @@ class Basis(Instrument):
     """Ψ as it is, with a row for each cell. Redundant columns are harmless."""
 
     rows: Matrix
+    known_gram: Gram | None = None
 
     @property
     def width(self) -> int:
@@ -37,13 +41,15 @@ class Basis(Instrument):
     def matrix(self) -> Matrix:
         return self.rows
 
-    def gram_and_inverse(self, count: Array) -> tuple[Float[Array, "Z Z"], Float[Array, "Z Z"]]:
-        """Return Ψᵀ diag(count) Ψ and a generalised inverse, with no derivatives."""
-        return _gram_and_inverse(*lax.stop_gradient((self.rows, count)))
+    def gram(self, count: Array) -> Gram:
+        return self.known_gram or _gram_and_inverse(*lax.stop_gradient((self.rows, count)))
+
+    def with_gram(self, gram: Gram | None) -> Self:
+        return replace(self, known_gram=gram)
 
     def regress(self, sums: Array, count: Array) -> Array:
         # Derivatives come from the normal equations, so that none passes through the Z × Z matrices.
-        gram, inverse = self.gram_and_inverse(count)
+        gram, inverse = self.gram(count)
 
         def normal_equations(coefficients: Array) -> Array:
             if coefficients.ndim == 1:
@@ -57,11 +63,11 @@ class Basis(Instrument):
         return lax.custom_linear_solve(normal_equations, sums, solve, symmetric=True)
 
     def leverage(self, count: Array) -> Array:
-        return quadratic_forms(self.rows, gram_inverse(self.rows, count))
+        return quadratic_forms(self.rows, self.gram(count)[1])
 
     def local_mean(self, sums: Array, count: Array) -> Array:
         # Rows count by their squared entries in the hat matrix, which for dummies gives the level's mean.
-        inverse = gram_inverse(self.rows, count)
+        inverse = self.gram(count)[1]
         middle = matmul(inverse, matmul(self.cross(sums, self.rows), inverse))
         return divide(quadratic_forms(self.rows, middle), self.leverage(count))
 

@@ -1,7 +1,7 @@
 """What the estimators may ask of an instrument."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from jax import Array
 from jaxtyping import Float
@@ -12,6 +12,9 @@ from ..numerics.records import record
 
 if TYPE_CHECKING:
     from .levels import Levels
+
+# Ψᵀ diag(count) Ψ, and a generalised inverse of it.
+Gram = tuple[Float[Array, "Z Z"], Float[Array, "Z Z"]]
 
 
 @record
@@ -59,6 +62,14 @@ class Instrument(ABC):
     def local_mean(self, sums: Array, count: Array) -> Array:
         """Return a variable's mean in each group's level, given its sums by group, or a basis's analogue."""
 
+    def gram(self, count: Array) -> Gram | None:
+        """Return what regressions under these counts share, if that is costly."""
+        return None
+
+    def with_gram(self, gram: Gram | None) -> Self:
+        """Return the instrument that takes this for its `gram`, whatever the counts. None undoes that."""
+        return self
+
     def sums(self, groups: Array) -> Float[Array, " Z"]:
         """Return Ψᵀx."""
         return transposed_times(self.matrix, groups)
@@ -92,7 +103,7 @@ class Instrument(ABC):
     ) -> Float[Array, "B k size"]:
         """Return (Ψ coefficients)ᵀ diag(weight) onehot(codes), block by block."""
         table = self.tabulate(weight, codes, size).reshape(*coefficients.shape[:2], size)
-        return einsum("blk,blt->bkt", coefficients, table)
+        return matmul(coefficients.mT, table)
 
     def by_value(self, groups: Array) -> Array:
         """Add up the groups that share a value of z. With a basis, every row may have a value of its own."""

@@ -2,11 +2,11 @@
 
 from typing import Any, cast
 
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Int
 
 from ..numerics.arithmetic import block_product, divide, matmul, rank_keys, segment_sum
+from ..numerics.backend import xp
 from ..numerics.matrices import Matrix, gather_sum, one_hot_rows
 from ..numerics.records import record, static
 from .contract import Instrument
@@ -95,15 +95,15 @@ class Levels(Instrument):
 
     def stratum_totals(self, groups: Array) -> Array:
         """Give each group the sum over its stratum."""
-        return self.at(jnp.repeat(self.sums(groups).reshape(self.strata, -1).sum(axis=1), self.per_stratum))
+        return self.at(xp.repeat(self.sums(groups).reshape(self.strata, -1).sum(axis=1), self.per_stratum))
 
     def within(self, cluster: Array, by_stratum: bool = False) -> Int[Array, " groups"]:
         """Return a code that the groups of one (cluster, level) share, or those of one (cluster, stratum)."""
         key = self.codes // self.per_stratum if by_stratum else self.codes
         if not self.ordered:
             return rank_keys(cluster, key)
-        changes = (jnp.diff(cluster) != 0) | (jnp.diff(key) != 0)
-        return jnp.cumulative_sum(changes, dtype=jnp.int32, include_initial=True)
+        changes = (xp.diff(cluster) != 0) | (xp.diff(key) != 0)
+        return xp.cumulative_sum(changes, dtype=xp.int32, include_initial=True)
 
 
 @record

@@ -100,14 +100,14 @@ class WhitenedFunction(Basis):
     def cross(self, weight: Array, other: Matrix) -> Array:
         return matmul(self.rows.weights.T, self.rows.given.cross(weight, other))
 
-    def gram_and_inverse(self, count: Array) -> tuple[Array, Array]:
+    def gram(self, count: Array) -> tuple[Array, Array]:
         # Every batch of policies regresses with the same counts. Only a replicate or a subset has others.
         def known() -> tuple[Array, Array]:
             kept = jnp.diag((self.rows.weights != 0).any(axis=0).astype(count.dtype))
             return kept * count.sum(), kept / count.sum()
 
         count = lax.stop_gradient(count)
-        return lax.cond((count == self.count).all(), known, lambda: Basis.gram_and_inverse(self, count))
+        return lax.cond((count == self.count).all(), known, lambda: Basis.gram(self, count))
 
     def merged(self, others: Sequence[Basis], counts: Sequence[Array]) -> Basis:
         parts = [part.rows.given for part in (self, *others) if isinstance(part, WhitenedFunction)]

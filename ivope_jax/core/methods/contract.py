@@ -47,8 +47,23 @@ class Method(ABC):
         """Its name in reports."""
         return self.name.replace("_", "-")
 
+    @property
+    def horizon_refusal(self) -> str:
+        return (
+            f"method={self.name!r} does not apply with a horizon, since each step would need weights of its "
+            "own. Fit with method='two_stage', or with transitions='direct'."
+        )
+
     @abstractmethod
     def fit(self, summary: Summary, features: Features, ridge: Array) -> Model: ...
+
+    def factor(self, summary: Summary, features: Features, ridge: Array) -> object:
+        """Return the ranks and inverses of a fit, if it can run on the host. They then need no compiling."""
+        return None
+
+    def fit_from(self, factors: object, summary: Summary, features: Features, ridge: Array) -> Model:
+        """Fit the logs that gave these factors. Only the first derivatives need be right."""
+        return self.fit(summary, features, ridge)
 
     def for_logs(self, summary: Summary) -> "Method":
         """Return the form that it takes on these logs. Only shapes may be read."""

@@ -13,8 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
 from ...errors import InputError
@@ -23,6 +22,7 @@ from ..features.contract import Features
 from ..model import Model
 from ..numerics import lapack
 from ..numerics.arithmetic import block_diagonal, divide, einsum, matmul, tolerance
+from ..numerics.backend import lax, xp
 from ..numerics.matrices import Matrix
 from ..numerics.records import record
 from ..summaries.summary import Summary
@@ -46,7 +46,7 @@ class Efficient(Method):
     def fit(self, summary: Summary, features: Features, ridge: Array) -> Model:
         model = TWO_STAGE.fit(summary, features, ridge)
         explained = equations.conditional_features(summary, features).explained
-        identity = jnp.eye(explained.shape[-1])[None]
+        identity = xp.eye(explained.shape[-1])[None]
         reward = _two_step(
             model, summary, explained, 0 * explained, identity, model.span.null, lambda w: (w, None)
         )
@@ -83,7 +83,7 @@ class Efficient(Method):
 
 
 # Its weights need the spread of real rewards, which a resampled summary does not have.
-register(Efficient("efficient", resampled_by_refitting=False, takes_horizon=False))
+EFFICIENT = register(Efficient("efficient", resampled_by_refitting=False, takes_horizon=False))
 
 
 @record
@@ -97,26 +97,23 @@ class EfficientModel(Model):
         if self.dynamics is None or single_step(horizon):
             return plain
         if horizon is not None:
-            raise InputError(
-                "method='efficient' does not apply with a horizon, since each step would need weights of its "
-                "own. Fit with method='two_stage', or with transitions='direct'."
-            )
+            raise InputError(EFFICIENT.horizon_refusal)
         return replace(plain, reward_coefficients=_fit_for_policy(plain, self.summary, policy, discount))
 
 
 def _fit_for_policy(model: Model, summary: Summary, policy: Any, discount: Array) -> Float[Array, " d"]:
     def respond(reward: Array) -> tuple[Array, Array]:
-        solution = solve(replace(model, reward_coefficients=reward), policy, jnp.zeros(width), discount, None)
+        solution = solve(replace(model, reward_coefficients=reward), policy, xp.zeros(width), discount, None)
         return solution.coefficients, solution.next_values
 
     features, width = model.features, model.features.width
-    theta_slope, next_values = lax.stop_gradient(jax.vmap(respond, out_axes=1)(jnp.eye(width)))
+    theta_slope, next_values = lax.stop_gradient(jax.vmap(respond, out_axes=1)(xp.eye(width)))
     if features.solved_by_state:
         following = _next_sums(summary, next_values)
     else:
         following = discount * matmul(_next_sums(summary, features.under(policy)), theta_slope)
     explained = block_diagonal(equations.conditional_features(summary, features).explained)
-    predicted = matmul(explained, theta_slope - jnp.eye(width))
+    predicted = matmul(explained, theta_slope - xp.eye(width))
     departure = equations.rho(summary, following, summary.group_count) - predicted
     null = block_diagonal(model.span.null)
     return _two_step(model, summary, explained[None], departure[None], theta_slope[None], null[None], respond)
@@ -124,8 +121,8 @@ def _fit_for_policy(model: Model, summary: Summary, policy: Any, discount: Array
 
 def _next_sums(summary: Summary, by_next_state: Matrix) -> Float[Array, "Z k"]:
     """Return Ψᵀ by_next_state[s']. It transposes `dynamics`, which knows where censored rows go."""
-    nothing = jnp.zeros((1, summary.instrument.width, by_next_state.shape[1]))
-    return jax.grad(lambda coefficients: jnp.trace(summary.dynamics(coefficients).times(by_next_state)))(
+    nothing = xp.zeros((1, summary.instrument.width, by_next_state.shape[1]))
+    return jax.grad(lambda coefficients: xp.trace(summary.dynamics(coefficients).times(by_next_state)))(
         nothing
     )[0]
 
@@ -140,7 +137,7 @@ def _residual_sums(summary: Summary, features: Features, coefficients: Array, ne
 def _residual_squares(summary: Summary, features: Features, coefficients: Array, next_values: Any) -> Array:
     """Return Σ(we)² by group."""
     residual = summary.mean - features.at(summary, coefficients)
-    residual += 0 if next_values is None else summary.at_next(next_values)
+    residual = residual if next_values is None else residual + summary.at_next(next_values)
     return summary.by_group(summary.row_squares(residual))
 
 
@@ -173,8 +170,8 @@ def _two_step(
     regressors = (lax.stop_gradient(explained) - departure).reshape(-1, shape[-1])
     slope = instrument.gram_times(count, regressors).reshape(shape) / fixed.num_rows
     scale = model.span.scale.reshape(null.shape[:2])
-    null = jnp.where(model.regularised, 0, null)
-    inside = scale[:, :, None] * (jnp.eye(null.shape[-1])[None] - null)
+    null = xp.where(model.regularised, 0, null)
+    inside = scale[:, :, None] * (xp.eye(null.shape[-1])[None] - null)
 
     def newton_step(zeta: Array, residual_sums: Array, shrinkage: Array | float = 0.0) -> Array:
         system = einsum("blj,blk->bjk", lax.stop_gradient(zeta), slope) + ridge * theta_slope
@@ -188,7 +185,7 @@ def _two_step(
     squares = lax.stop_gradient(_residual_squares(fixed, model.features, *respond(first)))
     noise = _relative_variances(fixed, squares, trust)
     # (Ψᵀ noise Ψ)⁻¹ ΨᵀΨ as a correction to the identity, which costs an ill-conditioned basis no digits.
-    change = instrument.regress(
+    change = instrument.with_gram(None).regress(
         instrument.gram_times(count - noise, unweighted.reshape(-1, shape[-1])), noise
     )
     weighted = unweighted + change.reshape(shape)
@@ -202,10 +199,10 @@ def _trust(summary: Summary, rank: Array) -> tuple[Array, Array]:
     """Return how far each group's level is trusted, from 0 to 1, and the mean of that over the levels."""
     count = summary.group_count
     leverages = count * summary.instrument.leverage(count)
-    surplus = jnp.round(leverages.sum()) - rank
+    surplus = xp.round(leverages.sum()) - rank
     per_row = summary.instrument.local_mean(leverages * summary.row_weight, count)
-    enough = ROWS_PER_SURPLUS_LEVEL * surplus * jnp.maximum(3 * _binary_skew_squared(summary), 1)
-    trust = 1 / jnp.maximum(jnp.maximum(enough, ENOUGH_ROWS) * per_row, 1)
+    enough = ROWS_PER_SURPLUS_LEVEL * surplus * xp.maximum(3 * _binary_skew_squared(summary), 1)
+    trust = 1 / xp.maximum(xp.maximum(enough, ENOUGH_ROWS) * per_row, 1)
     return trust, 1 - (leverages * (1 - trust)).sum() / leverages.sum()
 
 
@@ -213,14 +210,14 @@ def _binary_skew_squared(summary: Summary) -> Array:
     """Return the squared skewness of rewards that are all 0 or 1, else 0: a summary has no third moments."""
     rate = summary.total.sum() / summary.num_rows
     excess = summary.ssd + summary.total * (summary.mean - 1)
-    binary = jnp.abs(excess).sum() <= tolerance(0.4) * summary.total.sum()
-    return jnp.where(binary, divide((1 - 2 * rate) ** 2, rate * (1 - rate)), 0)
+    binary = xp.abs(excess).sum() <= tolerance(0.4) * summary.total.sum()
+    return xp.where(binary, divide((1 - 2 * rate) ** 2, rate * (1 - rate)), 0)
 
 
 def _relative_variances(summary: Summary, squares: Array, trust: Array) -> Array:
     """Return each group's rows times their residual variance, relative to the pooled variance."""
     count = summary.squared.group_count
     pooled = squares.sum() / count.sum()
-    variances = jnp.where(pooled == 0, count, trust * squares / pooled + (1 - trust) * count)
-    shortfall = LEAST_RELATIVE_VARIANCE - summary.instrument.local_mean(variances, count)
-    return variances + count * jnp.maximum(shortfall, 0)
+    variances = xp.where(pooled == 0, count, trust * squares / pooled + (1 - trust) * count)
+    shortfall = LEAST_RELATIVE_VARIANCE - summary.squared.instrument.local_mean(variances, count)
+    return variances + count * xp.maximum(shortfall, 0)

@@ -12,6 +12,7 @@ from ..model import Model
 from ..numerics.arithmetic import as_float
 from ..numerics.records import jit, record, static
 from ..summaries.summary import Summary
+from ..values.identification import FullSupport
 from .contract import METHODS, Method
 from .direct import Direct
 
@@ -32,6 +33,8 @@ class Estimator:
 
     Attributes:
         starts: A `LoggedStarts`, if the start of the values was counted from these logs.
+        factors: The method's, for each of the `regressions`, once they have been `factored`.
+        complete: Whether the logs are known to determine every value that will be asked for.
     """
 
     summary: Summary
@@ -39,6 +42,8 @@ class Estimator:
     ridge: Any
     method: Method = static()
     starts: Any = None
+    factors: tuple[object, ...] | None = None
+    complete: bool = static(default=False)
 
     @staticmethod
     def of(summary: Summary, features: Any, ridge: ArrayLike, method: Method) -> "Estimator":
@@ -53,15 +58,32 @@ class Estimator:
         if refusal := self.method.refusal(self.summary, self.features):
             raise InputError(refusal)
 
+    def regressions(self, summary: Summary) -> list[Summary]:
+        """Return the logs for the rewards and then, if they are others, those for the transitions."""
+        if summary.followed is None:
+            return [summary]
+        return [replace(summary, has_next=False), summary.rescaled(summary.followed)]
+
+    def factored(self) -> "Estimator":
+        """Return the estimator for these very counts. Only its first derivatives are right."""
+        each = [
+            self.method.factor(logs, self.features, self.ridge) for logs in self.regressions(self.summary)
+        ]
+        return self if each[0] is None else replace(self, factors=tuple(each))
+
     def fit(self, summary: Summary) -> Model:
         """Fit these logs, or a perturbed copy of them."""
         self.require_applicable()
-        if summary.followed is None:
-            return self.method.fit(summary, self.features, self.ridge)
-        rewards = self.method.fit(replace(summary, has_next=False), self.features, self.ridge)
-        moves = self.method.fit(summary.rescaled(summary.followed), self.features, self.ridge)
-        support = moves.support.limited(self.features, rewards.span, moves.span)
-        return replace(rewards.without_policy(), dynamics=moves.dynamics, support=support)
+        model, *moves = (
+            self.method.fit_from(self.factors[place], logs, self.features, self.ridge)
+            if self.factors
+            else self.method.fit(logs, self.features, self.ridge)
+            for place, logs in enumerate(self.regressions(summary))
+        )
+        for other in moves:
+            support = other.support.limited(self.features, model.span, other.span)
+            model = replace(model.without_policy(), dynamics=other.dynamics, support=support)
+        return replace(model, support=FullSupport()) if self.complete else model
 
     def follows_theorem(self, horizon: object) -> bool:
         """Say whether Theorem 4.2 describes its values."""

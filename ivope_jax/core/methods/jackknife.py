@@ -32,7 +32,13 @@ class Jackknife(Method):
             span, scale=jnp.where(empty, 1, span.scale), null=jnp.where(empty, identity, span.null)
         )
         reward_coefficients, dynamics = products.solve(inverse / kept.num_rows)
-        return replace(plain, reward_coefficients=reward_coefficients, dynamics=dynamics, span=span)
+        return replace(
+            plain,
+            reward_coefficients=reward_coefficients,
+            dynamics=dynamics,
+            span=span,
+            regularised=span.filled_by(ridge),
+        )
 
     def for_logs(self, summary: Summary) -> Method:
         if summary.absorbed is None:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .backend import on_host
+
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
@@ -14,7 +16,7 @@ def on_cpu() -> bool:
 
 def widened(size: int) -> int:
     """Scale a chunk or batch that suits a processor's cache. An accelerator pays by the launch instead."""
-    return size if on_cpu() else 32 * size
+    return size if on_host() or on_cpu() else 32 * size
 
 
 def when_ready(job: Callable[[], jax.Array]) -> jax.Array:
@@ -22,7 +24,7 @@ def when_ready(job: Callable[[], jax.Array]) -> jax.Array:
 
     The CPU compiler would allocate those of all the loops in a program at its start.
     """
-    if not on_cpu():
+    if on_host() or not on_cpu():
         return job()
     shared = jax.checkpoint(job, prevent_cse=False)  # Traced only once.
     result = jax.eval_shape(shared)

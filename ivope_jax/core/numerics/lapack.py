@@ -7,17 +7,20 @@ them. A single matrix is never split, nor a batch of under 2e5 flops, so on a CP
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
 from .arithmetic import matmul
+from .backend import on_host
 
 SPLITS_BATCHES = jax.__version_info__ < (0, 11, 2)
 UNSPLIT_FLOPS = 100_000
@@ -73,36 +76,59 @@ def _each(function: Callable[..., Any], matrix: Array, *others: Array, cost: int
     return jax.tree.map(lambda x: x.reshape(leading + x.shape[1:]), _stacked(function, flops)(*stacks))
 
 
-def _decomposition(function: Callable[[Array], Any], cost: int = SPECTRAL) -> Callable[[Array], Any]:
+def _decomposition(name: str, cost: int = SPECTRAL, **options: object) -> Callable[[Array], Any]:
     """These judge rank, or choose a step or a basis, so no derivative passes through them."""
-    return lambda matrix: _each(function, lax.stop_gradient(matrix), cost=cost)
+
+    def decompose(matrix: Array) -> Any:
+        if on_host():
+            return _in_numpy(partial(getattr(np.linalg, name), **options), matrix)
+        return _each(partial(getattr(jnp.linalg, name), **options), lax.stop_gradient(matrix), cost=cost)
+
+    return decompose
 
 
-eigh = _decomposition(jnp.linalg.eigh)
-eigvals = _decomposition(jnp.linalg.eigvals)
-svd = _decomposition(partial(jnp.linalg.svd, full_matrices=False))
-qr_triangle = _decomposition(partial(jnp.linalg.qr, mode="r"), cost=2)
-cholesky = _decomposition(jnp.linalg.cholesky, cost=1)
+def _in_numpy(function: Callable[..., Any], matrix: Array, *others: Array) -> Any:
+    """Give NaN, for the whole batch, where NumPy would raise."""
+    with suppress(np.linalg.LinAlgError):
+        if np.isfinite(matrix).all():
+            return function(matrix, *others)
+    sound = np.broadcast_to(np.eye(matrix.shape[-2], matrix.shape[-1]), matrix.shape)
+    return jax.tree.map(lambda part: np.nan * part, function(sound, *others))
+
+
+eigh = _decomposition("eigh")
+eigvals = _decomposition("eigvals")
+svd = _decomposition("svd", full_matrices=False)
+qr_triangle = _decomposition("qr", cost=2, mode="r")
+cholesky = _decomposition("cholesky", cost=1)
+
+
+def inv(matrix: Float[Array, "... k k"]) -> Float[Array, "... k k"]:
+    return _in_numpy(np.linalg.inv, matrix) if on_host() else _inv(matrix)
+
+
+def solve(matrix: Float[Array, "... k k"], right: Float[Array, "... k m"]) -> Float[Array, "... k m"]:
+    """Return matrix⁻¹ right, for no more than k columns."""
+    return _in_numpy(np.linalg.solve, matrix, right) if on_host() else _solve(matrix, right)
 
 
 @jax.custom_jvp
-def inv(matrix: Float[Array, "... k k"]) -> Float[Array, "... k k"]:
+def _inv(matrix: Float[Array, "... k k"]) -> Float[Array, "... k k"]:
     return _each(jnp.linalg.inv, matrix)
 
 
-@inv.defjvp
+@_inv.defjvp
 def _inv_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     inverse = inv(*primals)
     return inverse, -matmul(inverse, matmul(tangents[0], inverse))
 
 
 @jax.custom_jvp
-def solve(matrix: Float[Array, "... k k"], right: Float[Array, "... k m"]) -> Float[Array, "... k m"]:
-    """Return matrix⁻¹ right, for no more than k columns."""
+def _solve(matrix: Float[Array, "... k k"], right: Float[Array, "... k m"]) -> Float[Array, "... k m"]:
     return _each(jnp.linalg.solve, matrix, right)
 
 
-@solve.defjvp
+@_solve.defjvp
 def _solve_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     solution = solve(*primals)
     return solution, matmul(inv(primals[0]), tangents[1] - matmul(tangents[0], solution))
@@ -113,6 +139,11 @@ def lu_solver(matrix: Float[Array, "k k"]) -> Callable[[Array, bool], Array]:
 
     It has no derivative. `lu_solve` would rebuild the permutation each time, at more than the LU's cost.
     """
+    if on_host():
+        from scipy.linalg.lapack import dgetrf, dgetrs
+
+        found = dgetrf(matrix)[:2]
+        return lambda vector, transposed: dgetrs(*found, vector, trans=int(transposed))[0]
     factors, pivots = _each(lambda one: lax.linalg.lu(one)[:2], lax.stop_gradient(matrix))
     order = lax.linalg.lu_pivots_to_permutation(pivots, len(matrix))
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float, Int
 
 from .arithmetic import as_float, einsum, matmul, segment_sum
+from .backend import add_at, on_host, xp
 from .records import record, static
 from .rows import Matrix as Matrix
 from .rows import Rows as Rows
-from .rows import chunk_length, fold
+from .rows import chunk_length, fold, map_rows
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @record
@@ -28,41 +31,56 @@ class SparseRows(Rows):
         return (*self.columns.shape[:-1], self.width)
 
     def block(self, rows: Array) -> Array:
-        places = jnp.arange(len(rows))[:, None], self.columns[rows]
-        return jnp.zeros((len(rows), self.width)).at[places].add(self.entries[rows])
+        places = xp.arange(len(rows))[:, None], self.columns[rows]
+        return add_at(xp.zeros((len(rows), self.width)), places, self.entries[rows])
 
     def times(self, vector: Array) -> Array:
-        return (self.entries * vector[self.columns]).sum(axis=1)
+        return self.in_scipy() @ vector if on_host() else (self.entries * vector[self.columns]).sum(axis=1)
 
     def transposed_times(self, vector: Array) -> Array:
+        if on_host():
+            return self.in_scipy().T @ vector
         return segment_sum((self.entries * vector[:, None]).ravel(), self.columns.ravel(), self.width)
 
     def cross(self, weight: Array, right: Matrix) -> Array:
         entries = self.entries * weight[:, None]
+        if on_host() and not isinstance(right, Rows):
+            return replace(self, entries=entries).in_scipy().T @ right
         if isinstance(right, Rows):
             return right.scattered(self.columns, entries, self.width)
 
         def add(total: Array, columns: Array, entries: Array, dense: Array) -> Array:
-            return total.at[columns].add(entries[:, :, None] * dense[:, None, :])
+            return add_at(total, (columns,), entries[:, :, None] * dense[:, None, :])
 
-        initial = jnp.zeros((self.width, right.shape[1]))
+        initial = xp.zeros((self.width, right.shape[1]))
         return _fold(add, initial, (self.columns, entries, right), entries.shape[1] * right.shape[1])
 
     def scattered(self, columns: Array, entries: Array, size: int) -> Array:
+        if on_host():
+            left = SparseRows(columns=columns, entries=entries, width=size)
+            return (left.in_scipy().T @ self.in_scipy()).toarray()
+
         def add(total: Array, columns: Array, entries: Array, own_columns: Array, own: Array) -> Array:
             places = columns[:, :, None], own_columns[:, None, :]
-            return total.at[places].add(entries[:, :, None] * own[:, None, :])
+            return add_at(total, places, entries[:, :, None] * own[:, None, :])
 
         rows = columns, entries, self.columns, self.entries
-        return _fold(add, jnp.zeros((size, self.width)), rows, columns.shape[1] * self.columns.shape[1])
+        return _fold(add, xp.zeros((size, self.width)), rows, columns.shape[1] * self.columns.shape[1])
 
     def quadratic_forms(self, middle: Array) -> Array:
-        def form(row: SparseRows) -> Array:
-            pairs = middle[row.columns[:, None], row.columns[None, :]]
-            return einsum("j,jk,k->", row.entries, pairs, row.entries)
+        def forms(rows: Array) -> Array:
+            columns, entries = self.columns[rows], self.entries[rows]
+            pairs = middle.ravel()[columns[:, :, None] * self.width + columns[:, None, :]]
+            return (einsum("nj,njk->nk", entries, pairs) * entries).sum(axis=1)
 
-        length, slots = self.columns.shape
-        return lax.map(form, self, batch_size=chunk_length(length, slots**2))
+        return map_rows(forms, len(self.columns), self.columns.shape[1] ** 2)
+
+    def in_scipy(self) -> "csr_array":
+        """Return the same matrix, which must be on the host."""
+        from scipy.sparse import csr_array
+
+        starts = xp.arange(0, self.columns.size + 1, self.columns.shape[1], dtype=self.columns.dtype)
+        return csr_array((self.entries.ravel(), self.columns.ravel(), starts), self.shape)
 
     def row_products(self, table: Array, codes: Array) -> Array:
         return (self.entries * table[codes[:, None], self.columns]).sum(axis=1)
@@ -81,7 +99,7 @@ def as_matrix(values: Any) -> Matrix:
 
 def one_hot_rows(codes: Array, width: int) -> SparseRows:
     """Return the matrix whose row i has a one in column codes[i]."""
-    return SparseRows(columns=codes[:, None], entries=jnp.ones((len(codes), 1)), width=width)
+    return SparseRows(columns=codes[:, None], entries=xp.ones((len(codes), 1)), width=width)
 
 
 def _fold(add: Callable[..., Array], initial: Array, rows: tuple[Array, ...], entries_per_row: int) -> Array:
@@ -92,7 +110,7 @@ def _fold(add: Callable[..., Array], initial: Array, rows: tuple[Array, ...], en
 
     def in_chunks(x: Array) -> Array:
         padding = [(0, -len(x) % length)] + [(0, 0)] * (x.ndim - 1)
-        return jnp.pad(x, padding).reshape(-1, length, *x.shape[1:])
+        return xp.pad(x, padding).reshape(-1, length, *x.shape[1:])
 
     return fold(add, initial, *map(in_chunks, rows))
 
@@ -101,9 +119,9 @@ def gather_sum(weight: Array, table: Array, source: Array, destination: Array, s
     """Return the matrix whose row j sums weight[i] × table[source[i]] over the i with destination[i] = j."""
 
     def add(total: Array, weight: Array, source: Array, destination: Array) -> Array:
-        return total.at[destination].add(weight[:, None] * table[source])
+        return add_at(total, (destination,), weight[:, None] * table[source])
 
-    return _fold(add, jnp.zeros((size, table.shape[1])), (weight, source, destination), table.shape[1])
+    return _fold(add, xp.zeros((size, table.shape[1])), (weight, source, destination), table.shape[1])
 
 
 def times(matrix: Matrix, vector: Array) -> Array:
@@ -141,6 +159,18 @@ def cross(left: Matrix, weight: Array, right: Matrix) -> Array:
     if isinstance(left, Rows):
         return left.cross(weight, right)
     return right.cross(weight, left).T if isinstance(right, Rows) else matmul(left.T, weight[:, None] * right)
+
+
+def grouped_cross(groups: SparseRows, matrix: Matrix, *weights: Array) -> Array:
+    """Return the sum over the groups of their own (Xᵀu)(Xᵀv)ᵀ, given u and v or one vector for both.
+
+    `groups` holds their dummies.
+    """
+    if on_host() and isinstance(matrix, SparseRows):  # Most groups then touch few columns.
+        each = [replace(groups, entries=x[:, None]).in_scipy().T.tocsr() @ matrix.in_scipy() for x in weights]
+        return (each[0].T @ each[-1]).toarray()
+    sums = [cross(groups, weight, matrix) for weight in weights]
+    return matmul(sums[0].T, sums[-1])
 
 
 def quadratic_forms(matrix: Matrix, middle: Array) -> Array:

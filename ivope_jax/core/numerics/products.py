@@ -3,11 +3,11 @@
 from dataclasses import replace
 from itertools import accumulate
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float, Int
 
 from .arithmetic import matmul
+from .backend import add_at, lax, xp
 from .matrices import gather_sum
 from .records import record, static
 from .rows import Matrix, Rows, block, chunk_length, fold
@@ -27,16 +27,16 @@ class ProductRows(Rows):
 
     def block(self, rows: Array) -> Array:
         left, right = self.left[rows], self.right[rows]
-        return jnp.hstack([left[:, j, None] * right[:, :size] for j, size in enumerate(self.sizes)])
+        return xp.hstack([left[:, j, None] * right[:, :size] for j, size in enumerate(self.sizes)])
 
     def times(self, vector: Array) -> Array:
-        parts = jnp.split(vector, list(accumulate(self.sizes[:-1])))
-        table = jnp.stack([jnp.pad(part, (0, self.right.shape[1] - len(part))) for part in parts])
+        parts = xp.split(vector, list(accumulate(self.sizes[:-1])))
+        table = xp.stack([xp.pad(part, (0, self.right.shape[1] - len(part))) for part in parts])
         return (self.left.T * matmul(table, self.right.T)).sum(axis=0)
 
     def transposed_times(self, vector: Array) -> Array:
         table = matmul(self.left.T * vector[None, :], self.right)
-        return jnp.concatenate([table[j, :size] for j, size in enumerate(self.sizes)])
+        return xp.concatenate([table[j, :size] for j, size in enumerate(self.sizes)])
 
     def squared(self) -> Rows:
         return replace(self, left=self.left**2, right=self.right**2)
@@ -58,13 +58,13 @@ class LevelRows(ProductRows):
 
         def add(total: Array, level: Array, rows: Array, present: Array) -> Array:
             weighted = (present * weight[rows])[:, None] * self.right[rows]
-            return total.at[level // levels, level % levels].add(matmul(weighted.T, block(other, rows)))
+            return add_at(total, (level // levels, level % levels), matmul(weighted.T, block(other, rows)))
 
         chunks = _by_level(self.codes * levels + codes, shape[0] * levels, max(shape[2:]))
-        return fold(add, jnp.zeros(shape), *chunks).swapaxes(1, 2).reshape(self.shape[1], -1)
+        return fold(add, xp.zeros(shape), *chunks).swapaxes(1, 2).reshape(self.shape[1], -1)
 
     def scattered(self, columns: Array, entries: Array, size: int) -> Array:
-        levels, rows = len(self.sizes), jnp.repeat(jnp.arange(len(columns)), columns.shape[1])
+        levels, rows = len(self.sizes), xp.repeat(xp.arange(len(columns)), columns.shape[1])
         places = (columns * levels + self.codes[:, None]).ravel()
         return gather_sum(entries.ravel(), self.right, rows, places, size * levels).reshape(size, -1)
 
@@ -77,16 +77,16 @@ class LevelRows(ProductRows):
             return (matmul(right, blocks[level, :, level]) * right).sum(axis=1)
 
         level, rows, present = _by_level(self.codes, levels, size)
-        return jnp.zeros(length).at[rows].add(present * lax.map(forms, (level, rows)))
+        return add_at(xp.zeros(length), (rows,), present * lax.map(forms, (level, rows)))
 
 
 def _by_level(codes: Array, levels: int, entries_per_row: int) -> tuple[Array, Array, Array]:
     """Cut the rows into chunks of one level each. Return their levels, their rows and which count."""
     length = chunk_length(max(len(codes) // (4 * levels), 1), entries_per_row)
     # A counting sort, which compiles far faster than `argsort`.
-    so_far = (codes[:, None] == jnp.arange(levels)[None, :]).cumsum(axis=0, dtype=jnp.int32)
-    needed, chunks = -(-so_far[-1] // length), jnp.arange(len(codes) // length + levels)
-    ends, every = needed.cumsum(), jnp.arange(len(codes))
+    so_far = (codes[:, None] == xp.arange(levels)[None, :]).cumsum(axis=0, dtype=xp.int32)
+    needed, chunks = -(-so_far[-1] // length), xp.arange(len(codes) // length + levels)
+    ends, every = needed.cumsum(), xp.arange(len(codes))
     place = (ends - needed)[codes] * length + so_far[every, codes] - 1
-    rows = jnp.full(len(chunks) * length, -1).at[place].set(every, unique_indices=True).reshape(-1, length)
-    return (chunks[:, None] >= ends[None, :-1]).sum(axis=1), jnp.maximum(rows, 0), rows >= 0
+    rows = add_at(xp.full(len(chunks) * length, -1), (place,), every + 1).reshape(-1, length)
+    return (chunks[:, None] >= ends[None, :-1]).sum(axis=1), xp.maximum(rows, 0), rows >= 0

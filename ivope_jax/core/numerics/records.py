@@ -2,9 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, TypeVar, cast, dataclass_transform
 
 import jax
+
+from .backend import on_host
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,4 +26,14 @@ def record(cls: type[T]) -> type[T]:
 
 def jit(*static_names: str) -> Callable[[Function], Function]:
     """Return `jax.jit` in a form that leaves the signature visible to type checkers."""
-    return lambda function: cast(Any, jax.jit(function, static_argnames=static_names))
+
+    def decorate(function: Function) -> Function:
+        return cast(Function, jax.jit(function, static_argnames=static_names))
+
+    return decorate
+
+
+def traced_once(function: Function) -> Function:
+    """Let programs share the trace of a function that also runs on the host."""
+    jitted = jax.jit(function)
+    return cast(Function, wraps(function)(lambda *given: (function if on_host() else jitted)(*given)))

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float, Int
 
 from .arithmetic import matmul
+from .backend import add_at, lax, on_host, xp
 from .devices import when_ready, widened
 from .records import record
 
@@ -42,24 +42,24 @@ class Rows(ABC):
         def add(total: Array, rows: Array, weight: Array) -> Array:
             return total + matmul(weight, self.block(rows))
 
-        return fold_rows(add, jnp.zeros(self.shape[1]), vector, narrowed(self.shape[1]))
+        return fold_rows(add, xp.zeros(self.shape[1]), vector, narrowed(self.shape[1]))
 
     def cross(self, weight: Array, right: "Matrix") -> Array:
         def add(total: Array, rows: Array, weight: Array) -> Array:
             return total + matmul((weight[:, None] * self.block(rows)).T, block(right, rows))
 
         shape = self.shape[1], right.shape[1]
-        return fold_rows(add, jnp.zeros(shape), weight, max(shape))
+        return fold_rows(add, xp.zeros(shape), weight, max(shape))
 
     def scattered(self, columns: Int[Array, "n slots"], entries: Float[Array, "n slots"], size: int) -> Array:
         """Return Sᵀ X, for a sparse S with so many columns."""
 
         def add(total: Array, rows: Array, present: Array) -> Array:
             weights = present[:, None] * entries[rows]
-            return total.at[columns[rows]].add(weights[:, :, None] * self.block(rows)[:, None, :])
+            return add_at(total, (columns[rows],), weights[:, :, None] * self.block(rows)[:, None, :])
 
         length, width = self.shape
-        return fold_rows(add, jnp.zeros((size, width)), jnp.ones(length), columns.shape[1] * width)
+        return fold_rows(add, xp.zeros((size, width)), xp.ones(length), columns.shape[1] * width)
 
     def quadratic_forms(self, middle: Array) -> Array:
         def forms(rows: Array) -> Array:
@@ -122,7 +122,7 @@ def chunk_length(num_rows: int, entries_per_row: int) -> int:
 def _chunks(num_rows: int, entries_per_row: int) -> Int[Array, "chunks length"]:
     """Return the rows of each chunk. Those of the last run past the end."""
     length = chunk_length(num_rows, entries_per_row)
-    return jnp.arange(num_rows + -num_rows % length).reshape(-1, length)
+    return xp.arange(num_rows + -num_rows % length).reshape(-1, length)
 
 
 def _scan(step: Callable[[Any, Any], Any], initial: Any, chunks: Any) -> Any:
@@ -131,6 +131,8 @@ def _scan(step: Callable[[Any, Any], Any], initial: Any, chunks: Any) -> Any:
     A gradient uses up one checkpoint. Without a second, a loop around this one, such as one over policies,
     would then hoist the rows out of itself, all at once.
     """
+    if on_host():
+        return lax.scan(step, initial, chunks)
     loop = partial(lax.scan, jax.checkpoint(step, prevent_cse=False))
     return jax.checkpoint(loop, prevent_cse=False)(initial, chunks)
 
@@ -146,21 +148,21 @@ def fold_rows(add: Callable[..., Any], initial: Any, weight: Array, entries_per_
     # A second derivative stores the total once for each turn, so many chunks go in runs of about their root.
     runs = math.isqrt(len(weight) // length) if len(weight) > MANY_CHUNKS * length else 1
     turns = -(-len(weight) // (runs * length))
-    rows = jnp.arange(runs * turns * -(-len(weight) // (runs * turns))).reshape(runs, turns, -1)
+    rows = xp.arange(runs * turns * -(-len(weight) // (runs * turns))).reshape(runs, turns, -1)
 
     # The weights are looked up run by run, since cutting them all into chunks would copy them.
     def add_run(total: Any, rows: Array) -> Any:
-        within = jnp.minimum(rows, len(weight) - 1)
-        return fold(add, total, within, jnp.where(rows == within, weight[within], 0))
+        within = xp.minimum(rows, len(weight) - 1)
+        return fold(add, total, within, xp.where(rows == within, weight[within], 0))
 
-    weight = jnp.asarray(weight)
+    weight = xp.asarray(weight)
     # The derivative in `weight` is as long as it, so that too should wait for its inputs.
     return add_run(initial, rows[0]) if runs == 1 else when_ready(lambda: fold(add_run, initial, rows))
 
 
 def map_rows(function: Callable[[Array], Array], num_rows: int, entries_per_row: int) -> Array:
     """Join the results of `function(rows)` over chunks."""
-    rows = jnp.minimum(_chunks(num_rows, entries_per_row), num_rows - 1)
+    rows = xp.minimum(_chunks(num_rows, entries_per_row), num_rows - 1)
 
     def joined() -> Array:
         results = _scan(lambda _, chunk: (None, function(chunk)), None, rows)[1]

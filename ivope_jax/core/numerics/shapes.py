@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import jax.numpy as jnp
+from .backend import xp
 
 
 def require_shape(name: str, value: Any, *sizes: int | str) -> None:
     """Raise unless an argument has these sizes. A letter stands for any size."""
-    shape = tuple(value.shape) if hasattr(value, "shape") else jnp.shape(jnp.asarray(value))
+    shape = tuple(value.shape) if hasattr(value, "shape") else xp.shape(xp.asarray(value))
     pairs = zip(shape, sizes, strict=False)
     if len(shape) != len(sizes) or any(not isinstance(size, str) and found != size for found, size in pairs):
         wanted = ", ".join(map(str, sizes)) + "," * (len(sizes) == 1)

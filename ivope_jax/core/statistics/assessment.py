@@ -4,16 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from ..methods.estimator import Estimator
 from ..model import Model
+from ..numerics.arithmetic import safe_sqrt
+from ..numerics.backend import vmap, xp
 from ..numerics.records import record
 from ..summaries.finite import FiniteSummary
-from ..uncertainty.evaluate import Estimate, estimate
-from ..uncertainty.influence import Influence
+from ..uncertainty.influence import Influence, Spread
 from ..uncertainty.linearisation import Linearisation, linearise
 from ..values.bellman import Solution
 from ..values.horizon import Horizon
@@ -32,7 +32,7 @@ class Assessment:
         ends: As in `Solution`, for all terms.
         strength: The first-stage F of the combination of features that this estimate rests on.
         bias: The many-instrument bias of the two-stage estimator, in the value's units.
-        own_fit: The share of the variance that residuals hide, since rows help to fit themselves.
+        mean_leverage: The share of the variance that residuals hide, since rows help to fit themselves.
         outline: An `Outline` in a brief assessment, and otherwise None.
         concentration: A `Concentration`, or None in a brief assessment.
     """
@@ -43,15 +43,41 @@ class Assessment:
     ends: Array
     strength: Array
     bias: Array
-    own_fit: Array
+    mean_leverage: Array
     outline: Any
     concentration: Any
 
 
-def prepare(estimator: Estimator) -> tuple[Model, Leverage]:
-    """Do the work that no policy enters into."""
-    model = estimator.fit(estimator.summary)
-    return model, Leverage.of(estimator.summary, model)
+def judge(
+    estimator: Estimator,
+    model: Model,
+    leverage: Leverage,
+    signs: Float[Array, " K"],
+    solutions: Solution,
+    spread: Spread,
+    brief: bool = False,
+) -> Assessment:
+    """Assess a signed sum of terms, given the solution of each and the sum's variance."""
+    summary = estimator.summary
+
+    def judge_term(solution: Solution, sign: Array) -> tuple[Array, Array, Array]:
+        adjoint = sign * model.precondition(solution.occupancy)
+        bias = strength.own_row_bias(summary, model.features, solution, adjoint, leverage)
+        return adjoint, model.features.at(summary, adjoint), bias
+
+    adjoints, regressors, biases = vmap(judge_term)(solutions, signs)
+    regressor, missing = regressors.sum(axis=0), xp.where(solutions.usable.all(), 0, xp.nan)
+    return Assessment(
+        value=(signs * solutions.estimate).sum() + missing,
+        std_error=safe_sqrt(spread.variance) + missing,
+        identified=solutions.identified.all(),
+        ends=solutions.ends.all(),
+        strength=strength.first_stage_f(summary, regressor, leverage, adjoint=adjoints.sum(axis=0)) + missing,
+        bias=biases.sum() + missing,
+        mean_leverage=strength.mean_leverage(summary, regressor, leverage) + missing,
+        outline=Outline.of(summary, spread, regressor) if brief else None,
+        concentration=None if brief else concentration(estimator, model, leverage, solutions, regressors),
+    )
 
 
 def assess(
@@ -64,33 +90,12 @@ def assess(
     brief: bool = False,
     iterate: bool = False,
 ) -> Assessment:
-    """Assess a batch of quantities."""
-    summary, linear = estimator.summary, linearise(estimator, discount, horizon, model)
+    """Solve and judge a batch of quantities, of which there are too many to hold the scores."""
+    linear = linearise(estimator, discount, horizon, model)
     linear = _iterating(linear, batch) if iterate else linear
-
-    def judge_term(solution: Solution, sign: Array) -> tuple[Array, Array, Array]:
-        adjoint = sign * model.precondition(solution.occupancy)
-        bias = strength.own_row_bias(summary, model.features, solution, adjoint, leverage)
-        return adjoint, model.features.at(summary, adjoint), bias
-
-    def assess_one(quantity: Quantity) -> Assessment:
-        found, solutions, spread = estimate(linear, quantity)
-        adjoints, regressors, biases = jax.vmap(judge_term)(solutions, quantity.signs)
-        regressor, missing = regressors.sum(axis=0), jnp.where(solutions.usable.all(), 0, jnp.nan)
-        return Assessment(
-            value=found.value,
-            std_error=found.std_error,
-            identified=solutions.identified.all(),
-            ends=solutions.ends.all(),
-            strength=strength.first_stage_f(summary, regressor, leverage, adjoint=adjoints.sum(axis=0))
-            + missing,
-            bias=biases.sum() + missing,
-            own_fit=strength.own_fit(summary, regressor, leverage) + missing,
-            outline=Outline.of(summary, spread, regressor) if brief else None,
-            concentration=None if brief else concentration(estimator, model, leverage, solutions, regressors),
-        )
-
-    return jax.vmap(assess_one)(batch)
+    return jax.vmap(lambda one: judge(estimator, model, leverage, one.signs, *linear.spread(one), brief))(
+        batch
+    )
 
 
 def _iterating(linear: Linearisation, batch: Quantity) -> Linearisation:
@@ -98,29 +103,15 @@ def _iterating(linear: Linearisation, batch: Quantity) -> Linearisation:
     return linear.iterating(terms, len(batch.signs))
 
 
-def estimate_each(
-    estimator: Estimator,
-    model: Model,
-    batch: Quantity,
-    discount: Array,
-    horizon: Horizon | None,
-    iterate: bool = False,
-) -> Estimate:
-    """Estimate a batch of quantities that no check will read."""
-    linear = linearise(estimator, discount, horizon, model)
-    linear = _iterating(linear, batch) if iterate else linear
-    return jax.vmap(lambda quantity: estimate(linear, quantity)[0])(batch)
-
-
-def values_and_scores(
-    estimator: Estimator, batch: Quantity, discount: Array, horizon: Horizon | None = None
-) -> tuple[Array, Array]:
-    """Fit, and return each quantity with its `scores`. One program thus serves to compare two fits."""
+def influences(
+    estimator: Estimator, batch: Quantity, discount: Array, horizon: Horizon | None
+) -> tuple[Solution, Array, Array]:
+    """Fit, and return each quantity's solutions, with the offset and slope of its `Influence`."""
     linear = linearise(estimator, discount, horizon)
 
-    def of(quantity: Quantity) -> tuple[Array, Array]:
-        solutions, found = linear.scores(quantity)
-        return quantity.total(solutions.value), found
+    def of(quantity: Quantity) -> tuple[Solution, Array, Array]:
+        solutions, influence = linear.influence(quantity)
+        return solutions, influence.offset, influence.slope
 
     return jax.vmap(of)(batch)
 

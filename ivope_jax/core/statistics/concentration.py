@@ -9,14 +9,14 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from .. import equations
 from ..methods.contract import Method
 from ..methods.estimator import Estimator
 from ..model import Model
 from ..numerics.arithmetic import as_float, divide, safe_sqrt
+from ..numerics.backend import lax, vmap, xp
 from ..numerics.records import record
 from ..summaries.grid import Grid
 from ..summaries.summary import Summary, pool
@@ -37,9 +37,9 @@ class Concentration:
             of the rewards within a cell and, where the variance goes by group, of V(s') within a group.
         residual_squares: The sum of squares over all rows of a noise that would give the estimate's variance.
         reward_share: The variance that the rewards alone would give in independent rows, over the whole.
-        tilt: The same ratio for the weights, times √n: 1 or more for a value, 0 for an even contrast.
+        weight_skewness: That of the weights, times √n: 1 or more for a value, 0 for an even contrast.
         imbalance: The share of the variance that has positive weight, less the share that has negative.
-        skew_pull: The bias that the method's estimated weights cause, per unit of E e³ / E e².
+        weighting_bias: What the method's estimated weights cause, per unit of E e³ / E e².
         largest_cluster: The greatest share that one cluster has of the squared weights.
         cluster_tail: The greatest |u| in falling order, over √Σu². Empty for independent rows.
     """
@@ -47,9 +47,9 @@ class Concentration:
     skewness: Array
     residual_squares: Array
     reward_share: Array
-    tilt: Array
+    weight_skewness: Array
     imbalance: Array
-    skew_pull: Array
+    weighting_bias: Array
     largest_cluster: Array
     cluster_tail: Array
 
@@ -61,10 +61,8 @@ def concentration(
     ways = estimator.summary.each_way()
     first, *others = (_one_way(way, estimator.method, model, leverage, solutions, regressors) for way in ways)
     for other in others:  # The way that gives the greater variance counts, and the largest cluster of either.
-        largest = jnp.maximum(first.largest_cluster, other.largest_cluster)
-        first = jax.tree.map(
-            partial(jnp.where, first.residual_squares > other.residual_squares), first, other
-        )
+        largest = xp.maximum(first.largest_cluster, other.largest_cluster)
+        first = jax.tree.map(partial(xp.where, first.residual_squares > other.residual_squares), first, other)
         first = replace(first, largest_cluster=largest)
     return first
 
@@ -73,12 +71,12 @@ def _one_way(
     summary: Summary, method: Method, model: Model, leverage: Leverage, solutions: Solution, regressors: Array
 ) -> Concentration:
     count, squared_count = summary.group_count, summary.squared.group_count
-    weights = jax.vmap(lambda regressor: equations.conditional_mean(summary, regressor))(regressors)
+    weights = vmap(lambda regressor: equations.conditional_mean(summary, regressor))(regressors)
     weight = weights.sum(axis=0)
-    fitted = jax.vmap(lambda theta: model.features.at(summary, theta))(solutions.coefficients)
+    fitted = vmap(lambda theta: model.features.at(summary, theta))(solutions.coefficients)
     total_weight = (squared_count * weight**2).sum()
 
-    largest, tail = jnp.zeros(()), jnp.zeros(0)
+    largest, tail = xp.zeros(()), xp.zeros(0)
     if summary.cluster is None:
         units, unit_weight = count / summary.row_weight, summary.row_weight * weight
         squares, cubes = _row_moments(summary, weights, fitted, solutions.next_values)
@@ -88,19 +86,20 @@ def _one_way(
         squares, cubes = sums**2, _standard_cubes(sums, (sums**2).sum()).sum()
         largest = divide(summary.by_cluster(squared_count * weight**2).max(), total_weight)
         # XLA selects without a full sort only in 32 bits.
-        sizes = divide(jnp.abs(sums), safe_sqrt(squares.sum())).astype(jnp.float32)
+        sizes = divide(xp.abs(sums), safe_sqrt(squares.sum())).astype(xp.float32)
         tail = lax.top_k(sizes, min(TAIL, len(sizes)))[0]
 
     reward_squares = _reward_squares(summary)
     variance, trust = squares.sum(), method.trust_in_variances(summary, model)
-    tilt = (units * _standard_cubes(unit_weight, (units * unit_weight**2).sum())).sum()
+    weight_skewness = (units * _standard_cubes(unit_weight, (units * unit_weight**2).sum())).sum()
     return Concentration(
         skewness=cubes,
         residual_squares=summary.num_rows * divide(variance, total_weight),
         reward_share=divide((weight**2 * reward_squares).sum(), variance),
-        tilt=tilt * jnp.sqrt(units.sum()),
-        imbalance=divide((jnp.sign(unit_weight) * squares).sum(), variance),
-        skew_pull=-(count * weight * trust * (leverage.first - leverage.second)).sum() / summary.num_rows,
+        weight_skewness=weight_skewness * xp.sqrt(units.sum()),
+        imbalance=divide((xp.sign(unit_weight) * squares).sum(), variance),
+        weighting_bias=-(count * weight * trust * (leverage.first - leverage.second)).sum()
+        / summary.num_rows,
         largest_cluster=largest,
         cluster_tail=tail,
     )
@@ -125,7 +124,7 @@ class Outline:
         share = divide(spread.largest, spread.variance)
         for way in summary.squared.each_way():
             if way.cluster is not None:
-                share = jnp.maximum(share, divide(way.cluster_rows.max() * squares.max(), total_weight))
+                share = xp.maximum(share, divide(way.cluster_rows.max() * squares.max(), total_weight))
         return Outline(largest_share=share, residual_squares=rows**3 * divide(spread.variance, total_weight))
 
 

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
 from .. import equations
@@ -11,10 +10,11 @@ from ..methods.two_stage import plain_fit
 from ..model import Model
 from ..numerics import lapack
 from ..numerics.arithmetic import matmul
+from ..numerics.backend import lax, xp
 from ..numerics.records import record
 from ..summaries.summary import Summary
-from ..values.bellman import policy_at, solve
-from ..values.horizon import Horizon
+from ..values.bellman import solve
+from ..values.horizon import Horizon, policy_at
 
 
 @record
@@ -37,13 +37,13 @@ class Spectrum:
 def spectrum(summary: Summary, features: Any) -> Spectrum:
     model = plain_fit(summary, features)
     eigenvalues, _ = lapack.eigh(equations.feature_moment(equations.conditional_features(summary, features)))
-    nullity = jnp.round(jnp.trace(model.span.null, axis1=1, axis2=2))
-    in_range = jnp.arange(eigenvalues.shape[1])[None, :] >= nullity[:, None]
+    nullity = xp.round(xp.trace(model.span.null, axis1=1, axis2=2))
+    in_range = xp.arange(eigenvalues.shape[1])[None, :] >= nullity[:, None]
     norms = longest = None
     if features.finite:
-        norms = jnp.where(features.identified(model.span), features.norms(model.inverse), jnp.inf)
-        longest = features.norms(jnp.broadcast_to(jnp.eye(model.inverse.shape[1]), model.inverse.shape)).max()
-    sigma_min = jnp.maximum(jnp.where(in_range, eigenvalues, jnp.inf).min(), 0)
+        norms = xp.where(features.identified(model.span), features.norms(model.inverse), xp.inf)
+        longest = features.norms(xp.broadcast_to(xp.eye(model.inverse.shape[1]), model.inverse.shape)).max()
+    sigma_min = xp.maximum(xp.where(in_range, eigenvalues, xp.inf).min(), 0)
     return Spectrum(sigma_min=sigma_min, rank=model.span.rank, norms=norms, longest=longest)
 
 
@@ -53,7 +53,7 @@ def discounted_visits(
     """Return the expected discounted visits to each (s, a) of a finite model. Some may be negative."""
     features = model.features
     occupancy = solve(
-        model, policy, features.expected(policy_at(policy, 0), start), discount, horizon
+        model.without_policy(), policy, features.expected(policy_at(policy, 0), start), discount, horizon
     ).occupancy
     if features.tabular:
         return features.action_values(occupancy)
@@ -68,10 +68,10 @@ def discounted_visits(
         (present, total), current = carry, policy_at(policy, step)
         return arrivals(features.expected(current, present)), total + present[:, None] * current
 
-    return lax.fori_loop(0, horizon.steps, forward, (start, jnp.zeros(features.policy_shape)))[1]
+    return lax.fori_loop(0, horizon.steps, forward, (start, xp.zeros(features.policy_shape)))[1]
 
 
 def mean_norm(visits: Float[Array, "S A"], norms: Float[Array, "S A"]) -> Array:
     """Return the theorem's coverage term: the mean of `Spectrum.norms` over the positive visits."""
-    positive = jnp.where(visits > 1e-12 * jnp.abs(visits).sum(), visits, 0)
-    return jnp.where(positive > 0, positive * norms, 0).sum() / positive.sum()
+    positive = xp.where(visits > 1e-12 * xp.abs(visits).sum(), visits, 0)
+    return xp.where(positive > 0, positive * norms, 0).sum() / positive.sum()

@@ -6,15 +6,15 @@ canonical correlation with the instrument. Its classical form is then Cragg and 
 
 from collections.abc import Callable
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float
 
 from .. import equations
 from ..features.contract import Features, FiniteFeatures
 from ..methods.two_stage import plain_fit
 from ..numerics import lapack
-from ..numerics.arithmetic import divide, einsum, matmul
+from ..numerics.arithmetic import divide, einsum, matmul, total
+from ..numerics.backend import lax, xp
 from ..numerics.records import record
 from ..summaries.finite import FiniteSummary
 from ..summaries.summary import Summary
@@ -52,14 +52,14 @@ class CanonicalVariates:
     @staticmethod
     def of(sigma: Float[Array, "B k k"], moment: Float[Array, "B k k"]) -> "CanonicalVariates":
         """Solve Σ̂v = explained × moment v, within the range of the features' second moment."""
-        eps = jnp.finfo(sigma.dtype).eps
-        size = jnp.diagonal(moment, axis1=1, axis2=2)
-        scale = lax.rsqrt(jnp.where(size > 0, size, 1))[:, :, None]
+        eps = xp.finfo(sigma.dtype).eps
+        size = xp.diagonal(moment, axis1=1, axis2=2)
+        scale = lax.rsqrt(xp.where(size > 0, size, 1))[:, :, None]
         spread, axes = lapack.eigh(scale * moment * scale.mT)
-        present = spread > eps**0.75 * jnp.maximum(spread[:, -1:], 1)
-        whitener = scale * axes * jnp.where(present, lax.rsqrt(spread), 0)[:, None, :]
+        present = spread > eps**0.75 * xp.maximum(spread[:, -1:], 1)
+        whitener = scale * axes * xp.where(present, lax.rsqrt(spread), 0)[:, None, :]
         # Explained shares are at most 1, so the value 2 sorts the absent combinations last.
-        absent = 2 * ~present[:, :, None] * jnp.eye(size.shape[1])[None]
+        absent = 2 * ~present[:, :, None] * xp.eye(size.shape[1])[None]
         explained, rotation = lapack.eigh(matmul(whitener.mT, matmul(sigma, whitener)) + absent)
         directions = matmul(whitener, rotation)
         round_off = eps**0.6 + 100 * eps * ((directions / scale) ** 2).sum(axis=1)
@@ -77,18 +77,18 @@ def _statistics(
     regressor: Array,
     exogenous: Array,
     endogenous: Array,
-    add: Callable[[Array], Array] = jnp.sum,
+    add: Callable[[Array], Array] = total,
 ) -> FStatistics:
     """Judge a regressor that is net of the `exogenous` features. `add` is as in `first_stage_f`."""
     count, fitted = summary.group_count, equations.conditional_mean(summary, regressor)
     rows = count / summary.row_weight
-    levels = jnp.round(add(rows * leverage.first))
-    excluded, spare = levels - exogenous, add(rows) - jnp.round(add(rows * leverage.whole))
+    levels = xp.round(add(rows * leverage.first))
+    excluded, spare = levels - exogenous, add(rows) - xp.round(add(rows * leverage.whole))
     signal, unexplained = add(count * fitted**2), add(count * (regressor - fitted) ** 2)
 
     def settled(f: Array) -> Array:
-        f = jnp.where((excluded > 0) & (signal > 1e-16 * unexplained), f, 0)
-        return jnp.where(spare > 0, jnp.where(endogenous, f, jnp.inf), jnp.nan)
+        f = xp.where((excluded > 0) & (signal > 1e-16 * unexplained), f, 0)
+        return xp.where(spare > 0, xp.where(endogenous, f, xp.inf), xp.nan)
 
     return FStatistics(
         classical=settled(divide(signal, excluded) / divide(unexplained, spare)),
@@ -121,8 +121,8 @@ def by_state(summary: FiniteSummary, features: FiniteFeatures) -> FStatistics:
     )
     varies = (canonical.exogenous | canonical.endogenous).sum(axis=1) > 1
     return FStatistics(
-        classical=jnp.where(varies, statistics.classical, jnp.nan),
-        robust=jnp.where(varies, statistics.robust, jnp.nan),
+        classical=xp.where(varies, statistics.classical, xp.nan),
+        robust=xp.where(varies, statistics.robust, xp.nan),
     )
 
 
@@ -131,6 +131,7 @@ def by_features(summary: Summary, features: Features, each: bool) -> tuple[FStat
 
     Σ̂ must be a single block.
     """
+    summary = summary.with_gram()
     sigma = equations.feature_moment(equations.conditional_features(summary, features))
     moment = features.second_moment(summary)
     canonical, leverage = (
@@ -147,11 +148,11 @@ def by_features(summary: Summary, features: Features, each: bool) -> tuple[FStat
         return judge(directions[:, 0]), None
     # Row j is feature j net of the exogenous features. The weakest combination comes last.
     partialled = matmul(matmul(moment[0], directions) * endogenous[None, :], directions.T)
-    wanted = jnp.diagonal((moment - sigma)[0]) > 1e-10 * jnp.diagonal(moment[0])
-    skipped = FStatistics(classical=jnp.full((), jnp.inf), robust=jnp.full((), jnp.inf))
+    wanted = xp.diagonal((moment - sigma)[0]) > 1e-10 * xp.diagonal(moment[0])
+    skipped = FStatistics(classical=xp.full((), xp.inf), robust=xp.full((), xp.inf))
     both = lax.map(
         lambda row: lax.cond(row[0], judge, lambda _: skipped, row[1]),
-        (jnp.append(wanted, True), jnp.vstack([partialled, directions[:, 0]])),
+        (xp.append(wanted, True), xp.vstack([partialled, directions[:, 0]])),
     )
     return (
         FStatistics(classical=both.classical[-1], robust=both.robust[-1]),

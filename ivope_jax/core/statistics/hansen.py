@@ -4,20 +4,23 @@ With g = Ψᵀ(r − Φŵ), W its variance and M the map that removes what anoth
 J = (Mg)ᵀ (MWMᵀ)⁺ Mg. That is the minimum of two-step GMM, and it needs no inverse of W itself.
 """
 
+from typing import cast
+
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
 from .. import equations
 from ..features.contract import Features
+from ..instruments.contract import Gram
 from ..instruments.levels import levels_of
 from ..methods.two_stage import plain_fit
 from ..model import Model
 from ..numerics import lapack
-from ..numerics.arithmetic import divide, einsum, matmul, pooled_by, sorting_order
+from ..numerics.arithmetic import divide, matmul, pooled_by, sorting_order
+from ..numerics.backend import lax, on_host, xp
 from ..numerics.linalg import Span
-from ..numerics.matrices import SparseRows, column_squares, cross
+from ..numerics.matrices import SparseRows, cross, grouped_cross
 from ..numerics.records import record
 from ..summaries.summary import Summary, pool
 from .leverage import fits_itself
@@ -49,10 +52,12 @@ def _clustered_variance(summary: Summary, error_sums: Array) -> Float[Array, "Z 
 def _one_way_variance(summary: Summary, error_sums: Array) -> Float[Array, "Z Z"]:
     assert summary.cluster is not None
     basis, clusters = summary.instrument.matrix, summary.num_clusters
+    if on_host() and isinstance(basis, SparseRows):
+        return grouped_cross(summary.cluster_dummies, basis, error_sums)
     if not isinstance(basis, SparseRows) or basis.width <= SCATTER_COST:
         return _cluster_by_cluster(summary, error_sums)
-    cluster = jnp.where(summary.count > 0, summary.cluster, clusters)
-    longest = jnp.bincount(cluster, length=clusters).max()
+    cluster = xp.where(summary.count > 0, summary.cluster, clusters)
+    longest = xp.bincount(cluster, length=clusters).max()
     worth_it = clusters * basis.width**2 / (SCATTER_COST * basis.columns.size * basis.columns.shape[1])
     return lax.cond(
         longest <= worth_it,
@@ -72,7 +77,7 @@ def _cluster_by_cluster(summary: Summary, error_sums: Array) -> Float[Array, "Z 
         moments = cross(members, error_sums, basis)
         return total + matmul(moments.T, moments)
 
-    return lax.fori_loop(0, -(-summary.num_clusters // size), add, jnp.zeros((width, width)))
+    return lax.fori_loop(0, -(-summary.num_clusters // size), add, xp.zeros((width, width)))
 
 
 def _pair_by_pair(basis: SparseRows, cluster: Array, errors: Array, longest: Array) -> Float[Array, "Z Z"]:
@@ -81,20 +86,20 @@ def _pair_by_pair(basis: SparseRows, cluster: Array, errors: Array, longest: Arr
     cells = basis, cluster, errors = jax.tree.map(lambda column: column[order], (basis, cluster, errors))
 
     def add(lag: Array, total: Array) -> Array:
-        later, its_cluster, its_errors = jax.tree.map(lambda column: jnp.roll(column, -lag, axis=0), cells)
-        paired = (cluster == its_cluster) & (jnp.arange(len(order)) + lag < len(order))
+        later, its_cluster, its_errors = jax.tree.map(lambda column: xp.roll(column, -lag, axis=0), cells)
+        paired = (cluster == its_cluster) & (xp.arange(len(order)) + lag < len(order))
         return total + cross(basis, paired * errors * its_errors / (1 + (lag == 0)), later)
 
-    half = lax.fori_loop(0, longest, add, jnp.zeros((basis.width, basis.width)))
+    half = lax.fori_loop(0, longest, add, xp.zeros((basis.width, basis.width)))
     return half + half.T
 
 
 def _quadratic_form(moments: Array, variance: Array, size: Array, rank: Array) -> Array:
     """Return gᵀW⁺g, for a W that should have this rank and whose entries have roughly these sizes."""
-    scale = lax.rsqrt(jnp.where(size > 0, size, 1))
+    scale = lax.rsqrt(xp.where(size > 0, size, 1))
     spread, axes = lapack.eigh(scale[:, None] * variance * scale[None, :])
-    terms = matmul(scale * moments, axes) ** 2 / jnp.where(spread > 1e-11, spread, jnp.nan)
-    return jnp.where(jnp.arange(len(size)) >= len(size) - rank, terms, 0).sum()
+    terms = matmul(scale * moments, axes) ** 2 / xp.where(spread > 1e-11, spread, xp.nan)
+    return xp.where(xp.arange(len(size)) >= len(size) - rank, terms, 0).sum()
 
 
 def _by_levels(summary: Summary, model: Model, errors: Array, squares: Array) -> Hansen:
@@ -102,19 +107,19 @@ def _by_levels(summary: Summary, model: Model, errors: Array, squares: Array) ->
     add, levels = summary.by_level, levels_of(summary.instrument)
     count, total, reward_ssd = pool((summary.count, summary.total, summary.ssd), add, levels.at)
     noise = add(squares)
-    usable = jnp.minimum(reward_ssd, noise) > 1e-22 * (reward_ssd + total * divide(total, count))
+    usable = xp.minimum(reward_ssd, noise) > 1e-22 * (reward_ssd + total * divide(total, count))
     for way in summary.each_way():
         if way.cluster is not None:
             own_rows = pooled_by(way.count, levels_of(way.instrument).within(way.cluster))
-            usable &= add(way.count * fits_itself(own_rows * levels.leverage(way.count))) == 0
+            usable = usable & (add(way.count * fits_itself(own_rows * levels.leverage(way.count))) == 0)
 
     sums = equations.conditional_features(summary, model.features).weighted
     blocks = sums.shape[:2]
-    weight = jnp.where(usable, divide(1, noise), 0)
-    sums *= usable.reshape(*blocks, 1)
+    weight = xp.where(usable, divide(1, noise), 0)
+    sums = sums * usable.reshape(*blocks, 1)
     weighted = sums * weight.reshape(*blocks, 1)
-    normal = einsum("blj,blk->bjk", weighted, sums)
-    span = Span.of(normal, jnp.diagonal(normal, axis1=1, axis2=2))
+    normal = matmul(weighted.mT, sums)
+    span = Span.of(normal, xp.diagonal(normal, axis1=1, axis2=2))
 
     def unexplained(columns: Float[Array, "Z m"]) -> Float[Array, "Z m"]:
         columns = (columns * usable[:, None]).reshape(*blocks, -1)
@@ -132,25 +137,24 @@ def _by_levels(summary: Summary, model: Model, errors: Array, squares: Array) ->
 
 def _by_basis(summary: Summary, model: Model, errors: Array, squares: Array) -> Hansen:
     instrument, stage = summary.instrument, equations.conditional_features(summary, model.features)
-    remover = jnp.eye(instrument.width) - matmul(stage.weighted, matmul(model.inverse, stage.explained.mT))[0]
+    remover = xp.eye(instrument.width) - matmul(stage.weighted, matmul(model.inverse, stage.explained.mT))[0]
     if summary.cluster is None:
         variance = instrument.cross(squares, instrument.matrix)
     else:
         variance = _clustered_variance(summary, errors)
-    freedom = (
-        jnp.round((summary.count * instrument.leverage(summary.count)).sum()).astype(int) - model.span.rank
-    )
+    gram, inverse = cast(Gram, instrument.gram(summary.count))
+    freedom = xp.round((gram * inverse).sum()).astype(int) - model.span.rank
     statistic = _quadratic_form(
         matmul(remover, summary.by_level(errors)),
         matmul(remover, matmul(variance, remover.T)),
-        column_squares(instrument.matrix, summary.count) / summary.num_rows * squares.sum(),
+        xp.diagonal(gram) / summary.num_rows * squares.sum(),
         freedom,
     )
     noisy = squares.sum() > 1e-22 * (summary.total * summary.mean).sum()
     return Hansen(
-        statistic=jnp.where(noisy, statistic, jnp.nan),
+        statistic=xp.where(noisy, statistic, xp.nan),
         degrees_of_freedom=freedom,
-        set_aside=jnp.zeros((), int),
+        set_aside=xp.zeros((), int),
     )
 
 

@@ -5,19 +5,19 @@ with another row of its cluster, are noise and not signal.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
-import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Float, Int
 
 from .. import equations
-from ..instruments.basis import gram_inverse
+from ..instruments.contract import Gram
 from ..instruments.levels import levels_of
 from ..model import Model
-from ..numerics.arithmetic import divide, einsum, matmul, pooled_by
-from ..numerics.matrices import Matrix, cross
+from ..numerics.arithmetic import divide, einsum, pooled_by
+from ..numerics.backend import on_host, xp
+from ..numerics.matrices import Matrix, SparseRows, grouped_cross
 from ..numerics.records import record
 from ..summaries.summary import Summary
 
@@ -38,7 +38,7 @@ class OwnCluster:
 
     def noise(self, summary: Summary, residual_sums: Array, adjoint: Any) -> Array:
         """Return what they add to xᵀPx, by group or in all, given the sums of x's first-stage residuals."""
-        return jnp.zeros_like(residual_sums)
+        return xp.zeros_like(residual_sums)
 
     def bias(
         self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array, term: Any
@@ -80,10 +80,10 @@ class OwnClusterByLevel(OwnCluster):
         cluster_level = levels.within(summary.cluster)
         rows = pooled_by(summary.count, cluster_level)
         alone = fits_itself(rows * first)
-        inflation = 1 / jnp.where(alone, 1, 1 - rows * first)
+        inflation = 1 / xp.where(alone, 1, 1 - rows * first)
         # Summing within a (cluster, stratum) can take out only one exogenous regressor, the stratum's
         # constant. Any others still count as noise, which understates F and so errs on the safe side.
-        exogenous /= jnp.maximum(levels.stratum_totals(summary.count * exogenous), 1)
+        exogenous = exogenous / xp.maximum(levels.stratum_totals(summary.count * exogenous), 1)
         return OwnClusterByLevel(
             cluster_level=cluster_level,
             cluster_stratum=levels.within(summary.cluster, by_stratum=True),
@@ -95,7 +95,7 @@ class OwnClusterByLevel(OwnCluster):
         )
 
     def noise(self, summary: Summary, residual_sums: Array, adjoint: Any) -> Array:
-        common = residual_sums * jnp.sqrt(self.exogenous)
+        common = residual_sums * xp.sqrt(self.exogenous)
         own = self.first * residual_sums * pooled_by(residual_sums, self.cluster_level)
         return own - common * pooled_by(common, self.cluster_stratum)
 
@@ -103,18 +103,15 @@ class OwnClusterByLevel(OwnCluster):
         self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array, term: Any
     ) -> Array:
         by_clusters = self.surplus * error_sums * pooled_by(residual_sums, self.cluster_level)
-        return jnp.where(self.alone, by_rows, by_clusters).sum()
+        return xp.where(self.alone, by_rows, by_clusters).sum()
 
     def hidden(self, summary: Summary, fitted: Array, second: Array) -> Array:
         return super().hidden(summary, fitted, second * self.rows)
 
 
-# One at a time, as each takes a table of clusters × columns.
-@sequential_vmap
-def _within_clusters(dummies: Matrix, basis: Matrix, middle: Array, *sides: Array) -> Array:
+def _within_clusters(dummies: SparseRows, basis: Matrix, middle: Array, *sides: Array) -> Array:
     """Return Σ xᵀΨ middle Ψᵀy over the clusters, given x and y, or one vector for both."""
-    sums = [cross(dummies, side, basis) for side in sides]
-    return (matmul(sums[0], middle) * sums[-1]).sum()
+    return (grouped_cross(dummies, basis, *sides) * middle).sum()
 
 
 @record
@@ -133,7 +130,7 @@ class OwnClusterOnBasis(OwnCluster):
 
     @staticmethod
     def of(summary: Summary, explained: Array, exogenous: Array, inverse: Array) -> "OwnClusterOnBasis":
-        whole = gram_inverse(summary.instrument.matrix, summary.count)
+        whole = cast(Gram, summary.instrument.gram(summary.count))[1]
         given, fitted = (
             einsum("zj,jk,yk->zy", explained[0], middle[0], explained[0]) / summary.num_rows
             for middle in (exogenous, inverse)
@@ -141,7 +138,9 @@ class OwnClusterOnBasis(OwnCluster):
         return OwnClusterOnBasis(excluded=whole - given, surplus=whole - fitted, second=fitted)
 
     def _form(self, summary: Summary, middle: Array, *sides: Array) -> Array:
-        return _within_clusters(summary.cluster_dummies, summary.instrument.matrix, middle, *sides)
+        # One at a time, as each takes a table of clusters × columns.
+        form = _within_clusters if on_host() else sequential_vmap(_within_clusters)
+        return form(summary.cluster_dummies, summary.instrument.matrix, middle, *sides)
 
     def noise(self, summary: Summary, residual_sums: Array, adjoint: Any) -> Array:
         return self._form(summary, self.excluded, residual_sums)
@@ -151,7 +150,7 @@ class OwnClusterOnBasis(OwnCluster):
     ) -> Array:
         # An instrument made of cluster dummies leaves no sums by cluster to go by.
         by_clusters = self._form(summary, self.surplus, residual_sums, error_sums)
-        return jnp.where(jnp.abs(by_clusters) > jnp.abs(by_rows.sum()), by_clusters, by_rows.sum())
+        return xp.where(xp.abs(by_clusters) > xp.abs(by_rows.sum()), by_clusters, by_rows.sum())
 
     def hidden(self, summary: Summary, fitted: Array, second: Array) -> Array:
         return self._form(summary, self.second, summary.count * fitted)
@@ -210,7 +209,7 @@ class Leverage:
         else:
             sigma = equations.feature_moment(stage)
             inverse = model.span.invert(sigma + EXOGENOUS_ONLY * (features.second_moment(summary) - sigma))
-            exogenous = jnp.clip(
+            exogenous = xp.clip(
                 instrument.fitted_forms(stage.explained, inverse) / summary.num_rows, 0, first
             )
 

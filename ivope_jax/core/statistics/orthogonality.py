@@ -6,16 +6,16 @@ with its spread is Σ qe, for q = v − ζ(Xᵀζ)⁻¹Xᵀv.
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
 from .. import equations
 from ..features.contract import Features
 from ..methods.two_stage import plain_fit
 from ..model import Model
-from ..numerics.arithmetic import divide, matmul
+from ..numerics import lapack
+from ..numerics.arithmetic import divide, matmul, segment_sum
+from ..numerics.backend import lax, vmap, xp
 from ..numerics.matrices import cross
 from ..summaries.summary import Summary
 from ..values.bellman import solve
@@ -31,7 +31,7 @@ def residual_moments(
 
     The summary has clusters, and a cell for each row.
     """
-    model = plain_fit(summary, features)
+    model = plain_fit(summary := summary.with_gram(), features)
     errors, occupancies = _solve_all(summary, model, policy, variables, discount)
 
     def moments(case: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -66,7 +66,7 @@ def moment_covariance(
     if summary.cluster is None:
         covariance = matmul(net * squares[None, :], net.T)
     else:
-        covariance = summary.over_pairs(lambda way: way.products(jax.vmap(way.by_cluster)(terms)))
+        covariance = summary.over_pairs(lambda way: way.products(vmap(way.by_cluster)(terms)))
     return terms.sum(axis=1), covariance, matmul(variables**2, squares)
 
 
@@ -96,18 +96,19 @@ def _solve_all(
 
 
 def _by_solves(
-    summary: Summary, model: Model, policy: Any, variables: Array, discount: Array
+    summary: Any, model: Any, policy: Any, variables: Array, discount: Array
 ) -> tuple[Array, Array, Array]:
     """Return θ̂, γV̂ and the occupancies. Some finite states may have no value, which `solve` knows about."""
     features = model.features
 
-    def mean_product(coefficients: Array, variable: Array) -> Array:
-        next_values = discount * features.state_values(policy, coefficients)
-        regressors = features.at(summary, coefficients) - summary.at_next(next_values)
-        return (summary.count * variable * regressors).sum() / summary.num_rows
+    def mean_product(variable: Array) -> Array:
+        share = variable / summary.num_rows
+        logged = features.weighted_by(summary.by_pair(summary.count * share).reshape(1, -1))[0]
+        arrivals = segment_sum(summary.continuing * share, summary.next_state, summary.num_states + 2)
+        return logged - discount * features.next_features(policy, arrivals[:-2])
 
-    targets = lax.map(lambda variable: jax.grad(mean_product)(jnp.zeros(features.width), variable), variables)
-    solutions = jax.vmap(lambda target: solve(model, policy, target, discount, None))(targets)
+    targets = lax.map(mean_product, variables)
+    solutions = vmap(lambda target: solve(model, policy, target, discount, None))(targets)
     return solutions.coefficients[0], solutions.next_values[0], solutions.occupancy
 
 
@@ -119,9 +120,10 @@ def _by_one_factorisation(
     targets = cross(features.matrix(summary), share, variables.T)
     if policy is None:
         return model.reward_coefficients, 0 * share, targets.T
-    targets -= discount * cross(features.under(policy), share, variables.T)
+    targets = targets - discount * cross(features.under(policy), share, variables.T)
     step = discount * equations.transition_matrix(model.dynamics, features, policy)
-    coefficients, occupancies, _ = jax.vmap(
-        equations.value_coefficients, in_axes=(None, None, 1, None), out_axes=(None, 0, 0)
-    )(model.reward_coefficients, step, targets, model.span.scale.ravel())
+    scale = model.span.scale.ravel()
+    inverse = lapack.inv(xp.eye(len(step)) - step * scale[None, :] / scale[:, None])
+    coefficients = equations.value_coefficients(model.reward_coefficients, step, targets[:, 0], scale)[0]
+    occupancies = matmul(targets.T * scale[None, :], inverse) / scale[None, :]
     return coefficients, discount * features.state_values(policy, coefficients), occupancies

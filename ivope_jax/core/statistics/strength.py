@@ -7,12 +7,12 @@ signal, and carries the row's confounder into the estimate.
 
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
 from .. import equations
 from ..features.contract import Features
-from ..numerics.arithmetic import divide
+from ..numerics.arithmetic import divide, total
+from ..numerics.backend import xp
 from ..summaries.summary import Summary
 from ..values.bellman import Solution
 from .leverage import Leverage, fits_itself
@@ -23,12 +23,12 @@ CONVINCING_ROWS = 20
 
 def _residual(regressor: Array, fitted: Array, leverage: Leverage) -> Array:
     """A row that fits itself cannot show any of its regressor to be signal, so all of it counts as noise."""
-    return regressor - jnp.where(fits_itself(leverage.whole), 0, fitted)
+    return regressor - xp.where(fits_itself(leverage.whole), 0, fitted)
 
 
 def _inflation(leverage: Leverage) -> Array:
     """Undo the shrinkage of products of residuals."""
-    return 1 / jnp.where(fits_itself(leverage.whole), 1, 1 - leverage.whole)
+    return 1 / xp.where(fits_itself(leverage.whole), 1, 1 - leverage.whole)
 
 
 def cluster_noise(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
@@ -37,7 +37,7 @@ def cluster_noise(summary: Summary, regressor: Array, leverage: Leverage) -> Arr
 
 
 def first_stage_f(
-    summary: Summary, regressor: Array, leverage: Leverage, add: Any = jnp.sum, adjoint: Any = None
+    summary: Summary, regressor: Array, leverage: Leverage, add: Any = total, adjoint: Any = None
 ) -> Array:
     """Return one regressor's effective F statistic, signal over noise; infinite if the instrument fixes it.
 
@@ -47,13 +47,13 @@ def first_stage_f(
     """
     count, fitted = summary.group_count, equations.conditional_mean(summary, regressor)
     residual = _residual(regressor, fitted, leverage)
-    excluded = jnp.maximum(leverage.first - leverage.exogenous, 0)
+    excluded = xp.maximum(leverage.first - leverage.exogenous, 0)
     noise = add(count * excluded * _inflation(leverage) * residual**2)
-    noise = jnp.maximum(noise, add(leverage.clusters.noise(summary, count * residual, adjoint)))
+    noise = xp.maximum(noise, add(leverage.clusters.noise(summary, count * residual, adjoint)))
     signal, unexplained = add(count * fitted**2), add(count * (regressor - fitted) ** 2)
     convincing = (count / summary.row_weight * (1 - leverage.whole)).sum() >= CONVINCING_ROWS
     determined = (convincing & (unexplained <= 1e-16 * signal)) | (noise <= 1e-16 * signal)
-    return jnp.where(determined, jnp.inf, divide(signal, noise))
+    return xp.where(determined, xp.inf, divide(signal, noise))
 
 
 def bias_of_errors(
@@ -71,12 +71,12 @@ def own_row_bias(
     """Return the bias that comes of each row's part, or each cluster's, in its own first stage."""
     fitted = summary.group_count * features.at(summary, solution.coefficients)
     error_sums = summary.outcome_sums(solution.next_values) - fitted
-    error_sums *= 1 if summary.followed is None else summary.followed
+    error_sums = error_sums if summary.followed is None else error_sums * summary.followed
     regressor = features.at(summary, adjoint)
     return bias_of_errors(error_sums, summary, regressor, leverage, (adjoint, solution)) / summary.num_rows
 
 
-def own_fit(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
+def mean_leverage(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
     """Return the share of the estimate's variance that residuals hide, since rows help to fit themselves.
 
     It is about one over the number of rows, or clusters, behind each coefficient that matters. What comes
@@ -85,5 +85,5 @@ def own_fit(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
     fitted = equations.conditional_mean(summary, regressor)
     hidden = leverage.clusters.hidden(summary, fitted, leverage.second)
     if summary.absorbed is not None:
-        hidden += summary.absorbed.hidden(summary.count, summary.row_weight, fitted)
+        hidden = hidden + summary.absorbed.hidden(summary.count, summary.row_weight, fitted)
     return divide(hidden, (summary.group_count * fitted**2).sum())

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Int
 
 from ..instruments.levels import levels_of
 from ..numerics.arithmetic import divide, pooled_by, segment_sum
+from ..numerics.backend import add_at, xp
 from ..numerics.records import record
 from .dynamics import Dynamics, StateDynamics
 from .finite import FiniteSummary
@@ -32,11 +32,11 @@ class CellList(FiniteSummary):
 
     @property
     def continuing(self) -> Array:
-        return jnp.where(self.next_state < self.num_states, self.count, 0)
+        return xp.where(self.next_state < self.num_states, self.count, 0)
 
     @property
     def censored(self) -> Array:
-        return jnp.where(self.next_state > self.num_states, self.count, 0)
+        return xp.where(self.next_state > self.num_states, self.count, 0)
 
     @property
     def group_on_grid(self) -> Int[Array, " cells"]:
@@ -61,12 +61,12 @@ class CellList(FiniteSummary):
 
     def at_next(self, next_values: Array) -> Array:
         if not self.has_next:
-            return jnp.zeros_like(self.count)
-        values = jnp.pad(next_values, (0, 2))[self.next_state]
+            return xp.zeros_like(self.count)
+        values = xp.pad(next_values, (0, 2))[self.next_state]
         if self.peers is None:
             return values
         typical = divide(self.by_pair(self.continuing * values), self.by_pair(self.continuing))
-        return jnp.where(self.next_state > self.num_states, self.at_pairs(typical), values)
+        return xp.where(self.next_state > self.num_states, self.at_pairs(typical), values)
 
     def dynamics(self, coefficients: Array) -> Dynamics:
         if self.peers is None:
@@ -74,7 +74,7 @@ class CellList(FiniteSummary):
         # Censored rows go where their continuing peers went or, lacking those, where their pair's rows went.
         lenders, borrowers = (pooled_by(rows, self.peers) for rows in (self.continuing, self.censored))
         size = self.num_pairs // len(coefficients)
-        peerless = jnp.where(lenders == 0, self.censored, 0)
+        peerless = xp.where(lenders == 0, self.censored, 0)
         by_pair = self.instrument.sums_by_code(coefficients, peerless, self.pair % size, size)
         share = divide(self.continuing, self.at_pairs(self.by_pair(self.continuing)))
         from_peers = self._arrivals(self.continuing * (1 + divide(borrowers, lenders)), coefficients)
@@ -84,18 +84,18 @@ class CellList(FiniteSummary):
         """`rows` is zero where there is no next state."""
         states = self.num_states
         sums = self.instrument.sums_by_code(
-            coefficients, rows, jnp.minimum(self.next_state, states - 1), states
+            coefficients, rows, xp.minimum(self.next_state, states - 1), states
         )
         return StateDynamics(matrix=sums.reshape(-1, states))
 
     def successors(self) -> Array:
-        logged = jnp.zeros((self.num_pairs, self.num_states + 1), bool)
-        next_state = jnp.where(self.count > 0, self.next_state, self.num_states + 1)
-        logged = logged.at[self.pair, next_state].set(True, mode="drop")
-        return logged.reshape(self.num_states, self.num_actions, -1)
+        nowhere = self.num_states + 1
+        places = self.pair, xp.where(self.count > 0, self.next_state, nowhere)
+        logged = add_at(xp.zeros((self.num_pairs, nowhere + 1), bool), places, xp.asarray(True))
+        return logged[:, :-1].reshape(self.num_states, self.num_actions, -1)
 
     def endings(self) -> Array:
-        return self.by_pair(jnp.where(self.next_state == self.num_states, self.count, 0)) > 0
+        return self.by_pair(xp.where(self.next_state == self.num_states, self.count, 0)) > 0
 
     def unfollowed(self) -> Array:
         if self.peers is None:

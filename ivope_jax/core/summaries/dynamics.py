@@ -1,14 +1,14 @@
 """A matrix of d features by next states, such as ν̂, which regresses the next state on φ."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, cast
 
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
 from ..instruments.contract import Instrument
 from ..numerics.arithmetic import matmul
+from ..numerics.backend import xp
 from ..numerics.matrices import Matrix
 from ..numerics.records import record
 
@@ -48,7 +48,7 @@ class StateDynamics(Dynamics):
         return matmul(occupancy, self.matrix)
 
     def times(self, next_features: Matrix) -> Array:
-        return matmul(self.matrix, next_features)
+        return matmul(self.matrix, cast(Array, next_features))
 
     def premultiplied(self, blocks: Array) -> Dynamics:
         product = matmul(blocks, self.matrix.reshape(*blocks.shape[:2], -1))
@@ -65,16 +65,14 @@ class RowDynamics(Dynamics):
     terms: tuple[tuple[Float[Array, "d Z"], Instrument, Array], ...]
 
     def expect(self, next_values: Array) -> Array:
-        return sum(
-            (matmul(k, psi.sums(weight * next_values)) for k, psi, weight in self.terms), jnp.zeros(())
-        )
+        return sum((matmul(k, psi.sums(weight * next_values)) for k, psi, weight in self.terms), xp.zeros(()))
 
     def arrivals(self, occupancy: Array) -> Array:
-        return sum((weight * psi.at(matmul(occupancy, k)) for k, psi, weight in self.terms), jnp.zeros(()))
+        return sum((weight * psi.at(matmul(occupancy, k)) for k, psi, weight in self.terms), xp.zeros(()))
 
     def times(self, next_features: Matrix) -> Array:
         return sum(
-            (matmul(k, psi.cross(weight, next_features)) for k, psi, weight in self.terms), jnp.zeros(())
+            (matmul(k, psi.cross(weight, next_features)) for k, psi, weight in self.terms), xp.zeros(())
         )
 
     def premultiplied(self, blocks: Array) -> Dynamics:

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
@@ -13,6 +12,7 @@ from ..features.one_hot import OneHot
 from ..features.table import FeatureTable
 from ..instruments.levels import Levels
 from ..numerics.arithmetic import as_float
+from ..numerics.backend import xp
 from ..numerics.records import record, static
 from ..numerics.shapes import require_shape
 from .summary import Summary
@@ -63,7 +63,7 @@ class FiniteSummary(Summary):
 
     def unfollowed(self) -> Bool[Array, "S A"]:
         """Say which pairs have censored rows, and no continuing row to stand in for them."""
-        return jnp.zeros((self.num_states, self.num_actions), bool)
+        return xp.zeros((self.num_states, self.num_actions), bool)
 
     @abstractmethod
     def at_pairs(self, table: Float[Array, "S A"]) -> Array:

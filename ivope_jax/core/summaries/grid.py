@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
 from ..instruments.levels import GridLevels, Levels
-from ..numerics.arithmetic import block_product, divide, einsum, matmul
+from ..numerics.arithmetic import block_product, divide, matmul
+from ..numerics.backend import xp
 from ..numerics.records import record
 from .cell_list import CellList
 from .dynamics import StateDynamics
@@ -53,14 +53,14 @@ class Grid(FiniteSummary):
         return block_product(self.by_level_and_pair(count), table)
 
     def at_pairs(self, table: Array) -> Array:
-        spread = jnp.broadcast_to(table.reshape(-1, 1, self.pairs_per_level), self._shape_by_stratum)
+        spread = xp.broadcast_to(table.reshape(-1, 1, self.pairs_per_level), self._shape_by_stratum)
         return spread.reshape(-1, self.pairs_per_level, 1)
 
     def at_next(self, next_values: Array) -> Array:
         return self._padded(next_values)[None, None, :]
 
     def _padded(self, next_values: Array) -> Array:
-        return jnp.append(next_values, 0) if self.has_next else jnp.zeros(1)
+        return xp.append(next_values, 0) if self.has_next else xp.zeros(1)
 
     def _sum_over_next(self, padded: Array) -> Array:
         # Under `vmap` over policies this is one matrix product for all of them.
@@ -86,14 +86,14 @@ class Grid(FiniteSummary):
     def reward_reach(self) -> Array:
         """The furthest that a cell's mean reward lies from that of its group."""
         deviation = self.mean - divide(self.by_group(self.total), self.group_count)
-        return jnp.where(self.count > 0, jnp.abs(deviation), 0).max()
+        return xp.where(self.count > 0, xp.abs(deviation), 0).max()
 
     def reach_within_groups(self, next_values: Array) -> Array:
         values, logged = self._padded(next_values), self.arrivals().sum(axis=0) > 0
         return (
             self.reward_reach
-            + values.max(where=logged, initial=-jnp.inf)
-            - values.min(where=logged, initial=jnp.inf)
+            + values.max(where=logged, initial=-xp.inf)
+            - values.min(where=logged, initial=xp.inf)
         )
 
     def arrivals(self) -> Float[Array, "Z S+1"]:
@@ -101,7 +101,7 @@ class Grid(FiniteSummary):
         return self.count.sum(axis=1)
 
     def dynamics(self, coefficients: Array) -> StateDynamics:
-        sums = einsum("blk,blt->bkt", coefficients, self.arrivals().reshape(*coefficients.shape[:2], -1))
+        sums = matmul(coefficients.mT, self.arrivals().reshape(*coefficients.shape[:2], -1))
         return StateDynamics(matrix=sums[:, :, :-1].reshape(-1, self.num_states))
 
     def successors(self) -> Array:
@@ -112,7 +112,7 @@ class Grid(FiniteSummary):
         return self.by_pair(self.cell_count[:, :, -1:]) > 0
 
     def as_list(self) -> CellList:
-        level, pair, next_state = (axis.ravel() for axis in jnp.indices(self.count.shape, jnp.int32))
+        level, pair, next_state = (axis.ravel() for axis in xp.indices(self.count.shape, xp.int32))
         strata, per_stratum, _ = self._shape_by_stratum
         return CellList(
             **self.sizes,

@@ -9,8 +9,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
@@ -18,10 +16,11 @@ from ..absorption.absorbed import Absorbed
 from ..features.contract import Features
 from ..instruments.contract import Instrument
 from ..numerics.arithmetic import divide, matmul, safe_sqrt, segment_sum
-from ..numerics.matrices import Matrix, one_hot_rows
+from ..numerics.backend import vmap, xp
+from ..numerics.matrices import SparseRows, one_hot_rows
 from ..numerics.records import record, static
 from .dynamics import Dynamics
-from .two_way import TwoWay, steadied
+from .two_way import TwoWay, with_eigenvalue_floor
 from .weights import Weights
 
 
@@ -108,7 +107,8 @@ class Summary(ABC):
         if self.weights is None:
             return self
         count, total, ssd = self.weights.squared(self.count, self.total)
-        return replace(self, count=count, total=total, ssd=ssd, weights=None)
+        instrument = self.instrument.with_gram(None)
+        return replace(self, count=count, total=total, ssd=ssd, weights=None, instrument=instrument)
 
     @property
     def is_plain(self) -> bool:
@@ -148,10 +148,10 @@ class Summary(ABC):
     def clusters_in_use(self) -> Array:
         """Of two ways, the number in that which has fewer."""
         rows = [self.cluster_rows] if self.ways is None else self.ways.totals(self.cluster_rows)
-        return jnp.stack([(way > 0).sum() for way in rows]).min()
+        return xp.stack([(way > 0).sum() for way in rows]).min()
 
     @property
-    def cluster_dummies(self) -> Matrix:
+    def cluster_dummies(self) -> SparseRows:
         assert self.cluster is not None
         return one_hot_rows(self.cluster, self.num_clusters)
 
@@ -184,11 +184,11 @@ class Summary(ABC):
     def over_pairs(self, function: Callable[[Self], Array]) -> Array:
         """Return the covariance of some moments under test, given it for one-way logs."""
         first, *others = (function(way) for _, way in self.signed_ways())
-        return steadied(first + others[0], others[1]) if others else first
+        return with_eigenvalue_floor(first + others[0], others[1]) if others else first
 
     def residuals(self, weights: Array, fitted: Array, next_values: Array) -> Array:
         """Return Σ weight × (r + V(s') − fitted) at each cell's mean reward, over the terms on axis 0."""
-        return (weights * (self.mean[None] + jax.vmap(self.at_next)(next_values) - fitted)).sum(axis=0)
+        return (weights * (self.mean[None] + vmap(self.at_next)(next_values) - fitted)).sum(axis=0)
 
     def residuals_by_cluster(
         self, weights: Array, fitted: Array, next_values: Array, offset: Any = 0
@@ -234,13 +234,18 @@ class Summary(ABC):
 
     def rescaled(self, factor: Array) -> Self:
         """Count the rows of each group so many times."""
-        return replace(self, count=self.count * factor, total=self.total * factor, ssd=self.ssd * factor)
+        count, total, ssd = (moment * factor for moment in self.moments)
+        return replace(self, count=count, total=total, ssd=ssd, instrument=self.instrument.with_gram(None))
+
+    def with_gram(self) -> Self:
+        """Return the same logs, in which the instrument's Gram matrix is inverted once and for all."""
+        return replace(self, instrument=self.instrument.with_gram(self.instrument.gram(self.group_count)))
 
     def perturbed(self, factor: Array, deviations: Array) -> Self:
         """Count each cell's rows `factor` times, and move its rewards by so many standard deviations."""
         scaled, change = self.rescaled(factor), safe_sqrt(self.squared.ssd) * deviations
         if self.weights is not None:  # It is mostly the heavy rows that come and go.
-            change += (scaled.count - self.count) * self.weights.shift
+            change = change + (scaled.count - self.count) * self.weights.shift
         return replace(scaled, total=scaled.total + change)
 
     def less(self, features: Features, coefficients: Array) -> Array:
@@ -269,4 +274,4 @@ def pool(summaries: tuple[Array, Array, Array], add: Any, spread: Any) -> tuple[
     count, total, ssd = summaries
     pooled_count, pooled_total = add(count), add(total)
     deviation = divide(total, count) - spread(divide(pooled_total, pooled_count))
-    return pooled_count, pooled_total, add(ssd + count * jnp.square(deviation))
+    return pooled_count, pooled_total, add(ssd + count * xp.square(deviation))

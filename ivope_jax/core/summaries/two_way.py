@@ -5,13 +5,12 @@ second, less that by the crossing (Cameron, Gelbach and Miller 2011). By chance 
 fall below it, so it is never taken to be less than half of either way's own.
 """
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float, Int
 
 from ..numerics import lapack
 from ..numerics.arithmetic import divide, matmul, safe_sqrt, segment_sum
+from ..numerics.backend import lax, vmap, xp
 from ..numerics.records import record, static
 
 LEAST_SHARE = 0.5
@@ -26,52 +25,52 @@ class TwoWay:
 
     def totals(self, scores: Float[Array, " units"]) -> list[Array]:
         """Add up scores in each way's clusters. Units beyond the crossed clusters stand alone in both."""
-        crossed, alone = jnp.split(scores, [len(self.codes[0])])
+        crossed, alone = xp.split(scores, [len(self.codes[0])])
         pairs = zip(self.codes, self.sizes, strict=True)
-        return [jnp.append(segment_sum(crossed, codes, size), alone) for codes, size in pairs]
+        return [xp.append(segment_sum(crossed, codes, size), alone) for codes, size in pairs]
 
     def squares(self, scores: Float[Array, " units"]) -> tuple[Array, Array]:
         """Return the variance, and the most that one cluster adds to it."""
         first, second = (totals**2 for totals in self.totals(scores))
-        floor = LEAST_SHARE * jnp.maximum(first.sum(), second.sum())
-        variance = jnp.maximum(first.sum() + second.sum() - (scores**2).sum(), floor)
-        return variance, jnp.maximum(first.max(), second.max())
+        floor = LEAST_SHARE * xp.maximum(first.sum(), second.sum())
+        variance = xp.maximum(first.sum() + second.sum() - (scores**2).sum(), floor)
+        return variance, xp.maximum(first.max(), second.max())
 
     def factors(self, scores: Float[Array, "P units"]) -> tuple[Array, Array, Float[Array, " P"]]:
-        """Return L and R such that L Rᵀ is the covariance before `repaired`, and the variances."""
-        ways, (variances, _) = jax.vmap(self.totals)(scores), jax.vmap(self.squares)(scores)
-        return jnp.hstack([*ways, scores]), jnp.hstack([*ways, -scores]), variances
+        """Return L and R such that L Rᵀ is the covariance before its `psd_projection`, and the variances."""
+        ways, (variances, _) = vmap(self.totals)(scores), vmap(self.squares)(scores)
+        return xp.hstack([*ways, scores]), xp.hstack([*ways, -scores]), variances
 
     def covariance(self, scores: Float[Array, "P units"]) -> Float[Array, "P P"]:
         left, right, variances = self.factors(scores)
-        return repaired(matmul(left, right.T), variances)
+        return psd_projection(matmul(left, right.T), variances)
 
-    def steady_covariance(self, scores: Float[Array, "P units"]) -> Float[Array, "P P"]:
-        ways = jnp.hstack(jax.vmap(self.totals)(scores))
-        return steadied(matmul(ways, ways.T), matmul(scores, scores.T))
+    def floored_covariance(self, scores: Float[Array, "P units"]) -> Float[Array, "P P"]:
+        ways = xp.hstack(vmap(self.totals)(scores))
+        return with_eigenvalue_floor(matmul(ways, ways.T), matmul(scores, scores.T))
 
 
-def steadied(both: Float[Array, "P P"], crossed: Float[Array, "P P"]) -> Float[Array, "P P"]:
+def with_eigenvalue_floor(both: Float[Array, "P P"], crossed: Float[Array, "P P"]) -> Float[Array, "P P"]:
     """Return the two ways' covariances less the crossing's, and in no direction less than half of `both`.
 
     A test of several sums seeks out the direction of least variance, which chance can take to zero.
     """
-    size = safe_sqrt(jnp.nan_to_num(jnp.diagonal(both)))
-    both, crossed = (divide(jnp.nan_to_num(matrix), jnp.outer(size, size)) for matrix in (both, crossed))
+    size = safe_sqrt(xp.nan_to_num(xp.diagonal(both)))
+    both, crossed = (divide(xp.nan_to_num(matrix), xp.outer(size, size)) for matrix in (both, crossed))
     spread, axes = lapack.eigh(both)
-    root = safe_sqrt(jnp.where(spread > 1e-13 * spread[-1], spread, 0))[None, :]
+    root = safe_sqrt(xp.where(spread > 1e-13 * spread[-1], spread, 0))[None, :]
     whitener = divide(axes, root)
     shared, turn = lapack.eigh(matmul(whitener.T, matmul(crossed, whitener)))
     factor = size[:, None] * matmul(axes * root, turn)
-    return matmul(factor * jnp.clip(1 - shared, LEAST_SHARE, 1)[None, :], factor.T)
+    return matmul(factor * xp.clip(1 - shared, LEAST_SHARE, 1)[None, :], factor.T)
 
 
-def repaired(covariance: Float[Array, "P P"], variances: Float[Array, " P"]) -> Float[Array, "P P"]:
+def psd_projection(covariance: Float[Array, "P P"], variances: Float[Array, " P"]) -> Float[Array, "P P"]:
     """Return a positive semi-definite matrix with these variances: the same one, if it is such already."""
-    size, identity = safe_sqrt(variances), jnp.eye(len(variances), dtype=bool)
-    outer = jnp.outer(size, size)
-    correlation = jnp.where(identity, 1, jnp.where(outer > 0, divide(covariance, outer), 0))
+    size, identity = safe_sqrt(variances), xp.eye(len(variances), dtype=bool)
+    outer = xp.outer(size, size)
+    correlation = xp.where(identity, 1, xp.where(outer > 0, divide(covariance, outer), 0))
     eigenvalues, axes = lapack.eigh(lax.stop_gradient(correlation))
-    correlation -= matmul(axes * jnp.minimum(eigenvalues, 0)[None, :], axes.T)
-    size *= lax.rsqrt(jnp.diagonal(correlation))
-    return correlation * jnp.outer(size, size)
+    correlation = correlation - matmul(axes * xp.minimum(eigenvalues, 0)[None, :], axes.T)
+    size = size * lax.rsqrt(xp.diagonal(correlation))
+    return correlation * xp.outer(size, size)

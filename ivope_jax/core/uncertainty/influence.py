@@ -10,11 +10,11 @@ from itertools import accumulate
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from ..numerics.arithmetic import as_float, safe_sqrt
+from ..numerics.backend import lax, xp
 from ..numerics.records import jit, record
 from ..summaries.summarize import Transitions, find_cells
 from ..summaries.summary import Summary
@@ -58,7 +58,7 @@ def _look_up(influence: Any, rows: Transitions) -> Array:
 
     def at_rows(offset: Array, slope: Array) -> Array:
         deviation = as_float(rows.reward) - cells.mean[cell]
-        return (offset[cell] + slope[cell] * deviation) * jnp.where(found, 1, jnp.nan)
+        return (offset[cell] + slope[cell] * deviation) * xp.where(found, 1, xp.nan)
 
     flat = (influence.offset.reshape(-1, size), influence.slope.reshape(-1, size))
     return jax.vmap(at_rows)(*flat).reshape(*leading, -1)
@@ -79,7 +79,7 @@ class Spread:
 
 def centred(summary: Any, offset: Array, slope: Array, arrival: Array | None = None) -> Influence:
     """Return the influence of one number, given up to a constant."""
-    offset, slope = (jnp.broadcast_to(part, summary.count.shape) for part in (offset, slope))
+    offset, slope = (xp.broadcast_to(part, summary.count.shape) for part in (offset, slope))
     total = (summary.count * offset).sum() + (0 if arrival is None else (summary.arrivals() * arrival).sum())
     return Influence(summary=summary, offset=offset - total / summary.num_rows, slope=slope, arrival=arrival)
 
@@ -105,7 +105,7 @@ def scores(influence: Influence) -> Array:
     if summary.cluster is None:
         squared, offset = summary.squared, summary.shifted(influence.offset, influence.slope)
         parts = [safe_sqrt(squared.count) * offset, safe_sqrt(squared.ssd) * influence.slope]
-        return jnp.concatenate([part.ravel() for part in parts]) / summary.num_rows
+        return xp.concatenate([part.ravel() for part in parts]) / summary.num_rows
     scale = score_scale(summary)
     parts = jax.tree.map(lambda part: scale * part, (influence.offset, influence.slope, influence.arrival))
     return summary.influence_by_cluster(*parts)
@@ -114,7 +114,7 @@ def scores(influence: Influence) -> Array:
 def score_scale(summary: Summary) -> Array:
     """Return what turns a cluster's sum of h into its score: 1 / n, corrected for the number of clusters."""
     clusters = summary.clusters_in_use
-    return jnp.sqrt(jnp.where(clusters > 1, clusters / (clusters - 1), jnp.nan)) / summary.num_rows
+    return xp.sqrt(xp.where(clusters > 1, clusters / (clusters - 1), xp.nan)) / summary.num_rows
 
 
 def spread(influence: Influence) -> Spread:
@@ -124,7 +124,7 @@ def spread(influence: Influence) -> Spread:
     squares, rows = (summary.row_weight * influence.offset) ** 2, summary.num_rows
     return Spread(
         variance=summary.row_squares(influence.offset, influence.slope).sum() / rows**2,
-        largest=jnp.where(summary.count > 0, squares, 0).max() / rows**2,
+        largest=xp.where(summary.count > 0, squares, 0).max() / rows**2,
     )
 
 
@@ -137,7 +137,7 @@ def bias_per_delta(influence: Influence) -> Array:
     """Return Σ_z |∂ estimate / ∂ mean reward at z|: the largest bias when every |E[ε | z]| ≤ 1."""
     summary = influence.summary
     pull = summary.by_group(summary.count * influence.slope) / summary.num_rows
-    return jnp.abs(summary.instrument.by_value(pull)).sum()
+    return xp.abs(summary.instrument.by_value(pull)).sum()
 
 
 def _for_each_entry(
@@ -146,16 +146,16 @@ def _for_each_entry(
     estimate, influence_of = differentiate(statistic, summary)
 
     def entry(index: Array) -> Array:
-        unit = jnp.zeros(estimate.size, estimate.dtype).at[index].set(1).reshape(estimate.shape)
-        return reduce(influence_of(unit)) * jnp.where(jnp.isnan(estimate.ravel()[index]), jnp.nan, 1)
+        unit = xp.zeros(estimate.size, estimate.dtype).at[index].set(1).reshape(estimate.shape)
+        return reduce(influence_of(unit)) * xp.where(xp.isnan(estimate.ravel()[index]), xp.nan, 1)
 
     batch = max(2**22 // summary.count.size, 1)
-    return lax.map(entry, jnp.arange(estimate.size), batch_size=batch), estimate.shape
+    return lax.map(entry, xp.arange(estimate.size), batch_size=batch), estimate.shape
 
 
 def influence(statistic: Callable[[Summary], Array], summary: Summary) -> Influence:
     """Return the influence function of any differentiable function from a summary to an array."""
-    parts, shape = _for_each_entry(statistic, summary, lambda h: jnp.stack([h.offset, h.slope]))
+    parts, shape = _for_each_entry(statistic, summary, lambda h: xp.stack([h.offset, h.slope]))
     offset, slope = (parts[:, part].reshape(shape + summary.count.shape) for part in range(2))
     return Influence(summary=summary, offset=offset, slope=slope)
 
@@ -171,7 +171,7 @@ def covariance(statistic: Callable[[Summary], Any], summary: Summary) -> Any:
 
     def flat(logs: Summary) -> Array:
         result = statistic(logs)
-        results.append(jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), float), result))
+        results.append(jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(xp.shape(leaf), float), result))
         return ravel_pytree(result)[0]  # type: ignore[no-any-return]
 
     matrix = summary.products(_for_each_entry(flat, summary, scores)[0])
@@ -179,8 +179,8 @@ def covariance(statistic: Callable[[Summary], Any], summary: Summary) -> Any:
     cuts = list(accumulate(leaf.size for leaf in leaves))[:-1]
 
     def with_all(rows: Array, shape: tuple[int, ...]) -> Any:
-        pairs = zip(jnp.split(rows, cuts, axis=1), leaves, strict=True)
+        pairs = zip(xp.split(rows, cuts, axis=1), leaves, strict=True)
         return jax.tree.unflatten(structure, [block.reshape(shape + of.shape) for block, of in pairs])
 
-    bands = zip(jnp.split(matrix, cuts), leaves, strict=True)
+    bands = zip(xp.split(matrix, cuts), leaves, strict=True)
     return jax.tree.unflatten(structure, [with_all(rows, of.shape) for rows, of in bands])

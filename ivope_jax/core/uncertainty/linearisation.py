@@ -19,7 +19,7 @@ from ..values.preconditioner import Preconditioner
 from ..values.quantity import Quantity
 from . import theorem
 from .influence import Influence, Spread, centred, differentiate, score_scale, scores, spread
-from .logged_actions import through_logged_actions
+from .logged_actions import recounted
 from .starts import LoggedStarts
 
 # Less work, in cells × terms, would not repay the time that a view takes to compile and to add up.
@@ -37,25 +37,12 @@ class Linearisation(ABC):
     starts: LoggedStarts | None
 
     @abstractmethod
-    def influence_of_fit(self, quantity: Quantity) -> tuple[Solution, Influence]:
-        """Return what `influence` would, if the policies were known."""
+    def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:
+        """Return the solution of each of a quantity's terms, and the influence function of their sum."""
 
     def iterating(self, policies: Any, count: int) -> "Linearisation":
         """Return the fit prepared to solve so many policies by iteration, if that is faster."""
         return self  # The gradient of the whole fit costs each policy as much as forming Â.
-
-    def influence_of_policies(self, quantity: Quantity) -> Array | float:
-        """Return the influence that rows have through policies that were counted from them."""
-
-        def estimate(moved: Quantity) -> Array:
-            return moved.total(moved.solve(self.model, self.discount, self.horizon).estimate)
-
-        return through_logged_actions(self.summary, quantity, self.model.features, estimate)
-
-    def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:
-        """Return the solution of each of a quantity's terms, and the influence function of their sum."""
-        solutions, of_fit = self.influence_of_fit(quantity)
-        return solutions, replace(of_fit, offset=of_fit.offset + self.influence_of_policies(quantity))
 
     def scores(self, quantity: Quantity) -> tuple[Solution, Array]:
         solutions, influence = self.influence(quantity)
@@ -106,10 +93,22 @@ class ByTheorem(Linearisation):
         solutions = quantity.solve(self.model, self.discount, None)
         return solutions, jax.vmap(term)(solutions, quantity.signs)
 
-    def influence_of_fit(self, quantity: Quantity) -> tuple[Solution, Influence]:
+    def influence_of_policies(self, quantity: Quantity) -> Array | float:
+        """Return the influence that rows have through policies that were counted from them."""
+        if quantity.from_logged is None:
+            return 0.0
+
+        def estimate(count: Array) -> Array:
+            moved = recounted(quantity, replace(self.summary, count=count), self.model.features)
+            return moved.total(moved.solve(self.model, self.discount, None).estimate)
+
+        return self.summary.num_rows * jax.grad(estimate)(self.summary.count)
+
+    def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:
         solutions, terms = self._expand(quantity)
         f = self.summary.residuals(terms.slope, terms.fitted, terms.next_values)
-        return solutions, centred(self.summary, f + terms.first_stage.sum(axis=0), terms.slope.sum(axis=0))
+        offset = f + terms.first_stage.sum(axis=0) + self.influence_of_policies(quantity)
+        return solutions, centred(self.summary, offset, terms.slope.sum(axis=0))
 
     def scores(self, quantity: Quantity) -> tuple[Solution, Array]:
         summary = self.summary
@@ -135,13 +134,16 @@ class ByGradient(Linearisation):
 
     pull_back: Callable[[Model], Influence]
 
-    def influence_of_fit(self, quantity: Quantity) -> tuple[Solution, Influence]:
-        def estimate(model: Model) -> tuple[Array, Solution]:
-            solutions = quantity.solve(model, self.discount, self.horizon)
-            return quantity.total(solutions.estimate), solutions
+    def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:
+        def estimate(model: Model, count: Array) -> tuple[Array, Solution]:
+            moved = recounted(quantity, replace(self.summary, count=count), self.model.features)
+            solutions = moved.solve(model, self.discount, self.horizon)
+            return moved.total(solutions.estimate), solutions
 
-        by_model, solutions = jax.grad(estimate, has_aux=True, allow_int=True)(self.model)
-        return solutions, self.pull_back(by_model)
+        gradient = jax.grad(estimate, (0, 1), has_aux=True, allow_int=True)
+        (by_model, by_policies), solutions = gradient(self.model, self.summary.count)
+        of_fit = self.pull_back(by_model)
+        return solutions, replace(of_fit, offset=of_fit.offset + self.summary.num_rows * by_policies)
 
 
 def linearise(

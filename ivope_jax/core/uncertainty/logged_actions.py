@@ -1,17 +1,14 @@
 """The sampling error of a policy that was counted from the logs, as π̂(a|s) = N(s, a) / N(s)."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 from ..numerics.arithmetic import divide, einsum
-from ..values.bellman import policy_at
+from ..values.horizon import policy_at
 from ..values.quantity import Quantity
-from .influence import differentiate
 
 
 def recounted(quantity: Quantity, summary: Any, features: Any) -> Quantity:
@@ -27,13 +24,3 @@ def recounted(quantity: Quantity, summary: Any, features: Any) -> Quantity:
         policies=quantity.policies + moved,
         targets=quantity.targets + at_start(moved, quantity.opening),
     )
-
-
-def through_logged_actions(
-    summary: Any, quantity: Quantity, features: Any, estimate: Callable[[Quantity], Array]
-) -> Array | float:
-    """Return the influence that each row has through π̂."""
-    if quantity.from_logged is None:
-        return 0.0
-    _, influence_of = differentiate(lambda logs: estimate(recounted(quantity, logs, features)), summary)
-    return influence_of(jnp.ones(())).offset

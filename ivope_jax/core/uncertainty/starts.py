@@ -4,18 +4,17 @@ A value is Σ p̂(s) V̂(s), so each row that was counted adds V̂(s) − value 
 """
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from ..features.contract import Features
 from ..model import Model
 from ..numerics.arithmetic import matmul, segment_sum
+from ..numerics.backend import vmap, xp
 from ..numerics.matrices import times
 from ..numerics.records import record, static
 from ..summaries.summary import Summary
-from ..values.bellman import policy_at
-from ..values.horizon import Horizon
+from ..values.horizon import Horizon, policy_at
 from ..values.quantity import Quantity
 from .influence import Influence, scores, variance
 from .resampling import linearised_errors
@@ -51,13 +50,13 @@ class LoggedStarts:
         `beyond_features` is what the quantity is worth in each start state, apart from φπᵀθ.
         """
         if quantity.start_policies is None:
-            policies = jax.vmap(lambda policy: policy_at(policy, 0))(quantity.policies)
-            each = jax.vmap(features.state_values)(policies, coefficients)
+            policies = vmap(lambda policy: policy_at(policy, 0))(quantity.policies)
+            each = vmap(features.state_values)(policies, coefficients)
         else:
-            each = jax.vmap(times)(quantity.start_policies, coefficients)
+            each = vmap(times)(quantity.start_policies, coefficients)
         values = matmul(quantity.signs, each) + beyond_features
         # A state that no row starts in may have no value, and its number means nothing.
-        deviation = jnp.where(self.chance > 0, values - matmul(self.chance, values), 0)
+        deviation = xp.where(self.chance > 0, values - matmul(self.chance, values), 0)
         return segment_sum(self.weight * deviation[self.state], self.unit, self.num_units)
 
     def scores_in(
@@ -81,7 +80,7 @@ class LoggedStarts:
 
     def with_fit(self, added: Array, of_fit: Array) -> Array:
         """Join the start's scores to those of the fit, whose units it shares."""
-        return added + jnp.pad(of_fit, (0, self.num_units - self.shared))
+        return added + xp.pad(of_fit, (0, self.num_units - self.shared))
 
 
 def start_scores(
@@ -98,7 +97,7 @@ def start_scores(
         theta = quantity.solve(model, discount, horizon).coefficients
         return starts.scores_in(summary, model, quantity, theta, discount, horizon)
 
-    return jax.vmap(of)(batch)
+    return vmap(of)(batch)
 
 
 def start_errors(
@@ -111,5 +110,5 @@ def start_errors(
             jax.random.fold_in(jax.random.fold_in(key, number), 2**31), scores[0, shared:].shape
         )
 
-    apart = matmul(jax.vmap(own_noise)(numbers), scores[:, shared:].T)
+    apart = matmul(vmap(own_noise)(numbers), scores[:, shared:].T)
     return apart + linearised_errors(summary, key, scores[:, :shared], numbers) if shared else apart

@@ -1,21 +1,20 @@
 """A policy's Bellman equation θ = ŵ + γÂθ in a fitted model, equation 24."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float
 
 from .. import equations
 from ..model import Model
 from ..numerics.arithmetic import matmul, nan_unless
+from ..numerics.backend import lax, xp
 from ..numerics.linalg import neumann_series
 from ..numerics.matrices import times, transposed_times
 from ..numerics.records import record
-from .horizon import Horizon, single_step
+from .horizon import Horizon, policy_at, single_step
 from .identification import Path, Valueless
 
 
@@ -55,7 +54,7 @@ class Solution:
             identified=identified,
             ends=ends,
             usable=(identified | model.regularised) & ends,
-            stalled=jnp.asarray(False),
+            stalled=xp.asarray(False),
         )
 
     @property
@@ -68,8 +67,8 @@ def solve(
 ) -> Solution:
     """Solve for the target cᵀθ. With a horizon the policy may have a leading axis of steps."""
     model = model.given(policy, discount, horizon)
-    myopic = jnp.logical_or(discount == 0, single_step(horizon))
-    if model.dynamics is None:
+    myopic = xp.logical_or(discount == 0, single_step(horizon))
+    if model.dynamics is None or single_step(horizon):
         return _solve_one_step(model, target, myopic)
     if horizon is not None:
         over_horizon = _solve_by_powers if model.features.computed else _solve_backwards
@@ -117,12 +116,12 @@ def _by_iteration(
     forward, backward = near.solvers(following)
     coefficients = lax.custom_linear_solve(lambda x: x - step(x), reward, forward, backward)
     occupancy = lax.custom_linear_solve(lambda x: x - step_back(x), target, backward, forward)
-    solved = jnp.stack([coefficients, occupancy])
+    solved = xp.stack([coefficients, occupancy])
     # Input that is not finite is not the iteration's failure, and its NaN must show in the estimate.
     given = jax.tree.leaves((near.offset, policy, reward, target, discount))
-    sound = jnp.stack([jnp.isfinite(leaf).all() for leaf in given]).all()
-    converges = jnp.isfinite(solved).all()
-    coefficients, occupancy = jnp.where(converges | ~sound, solved, 0)
+    sound = xp.stack([xp.isfinite(leaf).all() for leaf in given]).all()
+    converges = xp.isfinite(solved).all()
+    coefficients, occupancy = xp.where(converges | ~sound, solved, 0)
     values = times(following, coefficients)
     return (
         coefficients,
@@ -138,7 +137,7 @@ def _by_state(
     """Multiply through by Φπ, and solve the S equations V̂ = Φπŵ + γΦπν̂V̂."""
     features, reward, acting = model.features, model.reward_coefficients, valueless.acting(policy)
     step = discount * features.state_transitions(policy, model.dynamics.matrix)
-    step = jnp.where(valueless.omitted[:, None], valueless.stand_in[None, :], step)
+    step = xp.where(valueless.omitted[:, None], valueless.stand_in[None, :], step)
     arrivals = discount * matmul(target, model.dynamics.matrix)
     values, visits, converges = neumann_series(step, features.state_values(acting, reward), arrivals)
     path = Path(target=target, occupancies=(target + features.expected(acting, visits))[None], visits=visits)
@@ -146,11 +145,11 @@ def _by_state(
 
 
 def _solve_one_step(model: Model, target: Array, myopic: Array) -> Solution:
-    """Without next states, only the first reward is known."""
-    nothing = jnp.zeros(model.features.policy_shape[0])
+    """Only the first reward counts or, without next states, is known."""
+    nothing = xp.zeros(model.features.policy_shape[0])
     path = Path(target=target, occupancies=target[None], visits=nothing)
     identified = model.span.contains(target) & myopic
-    solution = Solution.of(model, path, model.reward_coefficients, nothing, identified, jnp.asarray(True))
+    solution = Solution.of(model, path, model.reward_coefficients, nothing, identified, xp.asarray(True))
     return replace(solution, usable=solution.usable & myopic)
 
 
@@ -159,35 +158,53 @@ def _solve_backwards(
 ) -> Solution:
     """Back up the values from the last step to the first."""
     states = model.features.policy_shape[0]
+    each = model.support.valueless_by_step(model, policy, horizon)
+    steps = xp.arange(1, horizon.room), each
 
-    def estimate(rewards: Float[Array, "H d"], bonus: Float[Array, " S"]) -> tuple[Array, tuple[Any, ...]]:
-        def back(carry: tuple[Array, Valueless], step: Array) -> tuple[tuple[Array, Valueless], None]:
-            next_values, later = carry
-            current = policy_at(policy, step)
-            now = model.support.valueless_at_step(model, current, later, step == horizon.steps - 1)
-            values = model.features.state_values(
-                current, equations.backup(rewards[step], model.dynamics, next_values)
-            )
-            values = jnp.where(now.omitted, matmul(now.stand_in, values), values) + jnp.where(
-                now.unknown, bonus, 0
-            )
-            backed_up = (discount * values, replace(now, unknown=now.unknown | later.unknown))
-            return jax.tree.map(partial(jnp.where, step < horizon.steps), backed_up, carry), None
+    def back(next_values: Array, at: tuple[Array, Valueless | None]) -> tuple[Array, None]:
+        (step, now), theta = at, equations.backup(model.reward_coefficients, model.dynamics, next_values)
+        values = model.features.state_values(policy_at(policy, step), theta)
+        if now is not None:
+            values = xp.where(now.omitted, matmul(now.stand_in, values), values)
+        return xp.where(step < horizon.steps, discount * values, 0), None
 
-        last = (jnp.zeros(states), Valueless.none(states))
-        (next_values, valueless), _ = lax.scan(back, last, jnp.arange(1, horizon.room), reverse=True)
-        coefficients = equations.backup(rewards[0], model.dynamics, next_values)
-        return matmul(target, coefficients), (coefficients, next_values, valueless)
-
-    # Each step's expected features are the derivative with respect to that step's copy of ŵ. Likewise, with a
-    # dummy reward in each unknown state, the derivative with respect to it is the discounted number of
-    # visits.
-    copies = jnp.tile(model.reward_coefficients, (horizon.room, 1))
-    (occupancies, visits), results = jax.grad(estimate, (0, 1), has_aux=True)(copies, jnp.zeros(states))
-    coefficients, next_values, valueless = results
-    path = Path(target=target, occupancies=occupancies, visits=visits)
+    next_values = lax.scan(back, xp.zeros(states), steps, reverse=True)[0]
+    coefficients = equations.backup(model.reward_coefficients, model.dynamics, next_values)
+    path = _path_forwards(*lax.stop_gradient((model, policy, target, discount, horizon, steps)))
+    valueless = Valueless.none(states)
+    if each is not None:
+        valueless = replace(
+            valueless, unknown=each.unknown.any(axis=0), before_unknown=each.before_unknown[0]
+        )
     identified = model.support.identifies(model, path, valueless, myopic)
-    return Solution.of(model, path, coefficients, next_values, identified, jnp.asarray(True))
+    path = replace(path, target=target)
+    return Solution.of(model, path, coefficients, next_values, identified, xp.asarray(True))
+
+
+def _path_forwards(
+    model: Model,
+    policy: Any,
+    target: Array,
+    discount: Array,
+    horizon: Horizon,
+    steps: tuple[Array, Valueless | None],
+) -> Path:
+    """Follow the expected features from the first step to the last."""
+
+    def forward(
+        carry: tuple[Array, Array], at: tuple[Array, Valueless | None]
+    ) -> tuple[tuple[Array, Array], Array]:
+        (occupancy, visits), (step, now) = carry, at
+        arrivals = xp.where(step < horizon.steps, discount * model.dynamics.arrivals(occupancy), 0)
+        if now is not None:
+            visits = visits + xp.where(now.unknown, arrivals, 0)
+            diverted = xp.where(now.omitted, arrivals, 0)
+            arrivals = arrivals - diverted + diverted.sum() * now.stand_in
+        occupancy = model.features.next_features(policy_at(policy, step), arrivals)
+        return (occupancy, visits), occupancy
+
+    (_, visits), later = lax.scan(forward, (target, xp.zeros(model.features.policy_shape[0])), steps)
+    return Path(target=target, occupancies=xp.vstack([target, later]), visits=visits)
 
 
 def _solve_by_powers(
@@ -199,18 +216,13 @@ def _solve_by_powers(
     def advance(carry: tuple[Array, Array], number: Array) -> tuple[tuple[Array, Array], Array]:
         later, occupancy = carry
         counts = number < horizon.steps
-        later = jnp.where(counts, model.reward_coefficients + matmul(step, later), later)
-        occupancy = jnp.where(counts, matmul(occupancy, step), 0)
+        later = xp.where(counts, model.reward_coefficients + matmul(step, later), later)
+        occupancy = xp.where(counts, matmul(occupancy, step), 0)
         return (later, occupancy), occupancy
 
-    (later, _), occupancies = lax.scan(advance, (jnp.zeros_like(target), target), jnp.arange(1, horizon.room))
+    (later, _), occupancies = lax.scan(advance, (xp.zeros_like(target), target), xp.arange(1, horizon.room))
     coefficients = model.reward_coefficients + matmul(step, later)
     values = model.features.state_values(policy, later)
-    path = Path(target=target, occupancies=jnp.vstack([target, occupancies]), visits=0 * values)
+    path = Path(target=target, occupancies=xp.vstack([target, occupancies]), visits=0 * values)
     identified = model.support.identifies(model, path, Valueless.none(len(values)), myopic)
-    return Solution.of(model, path, coefficients, discount * values, identified, jnp.asarray(True))
-
-
-def policy_at(policy: Any, step: Array | int) -> Any:
-    """Return what a policy, which may change by step, does at one step."""
-    return jax.tree.map(lambda steps: steps[step], policy) if len(policy.shape) == 3 else policy
+    return Solution.of(model, path, coefficients, discount * values, identified, xp.asarray(True))

@@ -17,8 +17,8 @@ from ..numerics.arithmetic import matmul, safe_sqrt
 from ..numerics.linalg import neumann_series
 from ..uncertainty.influence import differentiate, variance
 from ..uncertainty.logged_actions import recounted
-from .bellman import policy_at, solve
-from .horizon import Horizon, single_step
+from .bellman import solve
+from .horizon import Horizon, policy_at, single_step
 from .identification import leading_to
 from .quantity import Quantity
 

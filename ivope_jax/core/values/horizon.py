@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import jax
+from jax import Array
+
 from ..numerics.records import record, static
 
 # The lengths to which loops are padded. One step is a case apart, since it needs no transitions.
@@ -26,3 +29,8 @@ class Horizon:
 
 def single_step(horizon: Horizon | None) -> bool:
     return horizon is not None and horizon.room == 1
+
+
+def policy_at(policy: Any, step: Array | int) -> Any:
+    """Return what a policy, which may change by step, does at one step."""
+    return jax.tree.map(lambda steps: steps[step], policy) if len(policy.shape) == 3 else policy

@@ -6,17 +6,18 @@ We call that ν̂'s leak. So the logged transitions, and not ν̂, say which sta
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float
 
 from ..numerics.arithmetic import as_float, divide, tolerance
+from ..numerics.backend import lax, vmap, xp
 from ..numerics.linalg import Span
 from ..numerics.matrices import squared, times
 from ..numerics.records import record
+from .horizon import Horizon, policy_at
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -47,14 +48,14 @@ class Valueless:
 
     @staticmethod
     def none(states: int) -> "Valueless":
-        no = jnp.zeros(states, bool)
+        no = xp.zeros(states, bool)
         return Valueless(
             unknown=no,
             endless=no,
             before_unknown=no,
             before_endless=no,
             omitted=no,
-            stand_in=jnp.zeros(states),
+            stand_in=xp.zeros(states),
         )
 
     @property
@@ -69,7 +70,7 @@ class Valueless:
 
     def acting(self, policy: Float[Array, "S A"]) -> Float[Array, "S A"]:
         """Return the policy with no action in the omitted states."""
-        return jnp.where(self.omitted[:, None], 0, policy)
+        return xp.where(self.omitted[:, None], 0, policy)
 
 
 @record
@@ -80,9 +81,14 @@ class Support(ABC):
         """Find the states that have no value when there is no horizon."""
         return Valueless.none(policy.shape[0])
 
-    def valueless_at_step(self, model: "Model", policy: Any, later: Valueless, is_last: Array) -> Valueless:
-        """Find the states that have no value at one step of a horizon, given those of the step after."""
-        return later
+    def valueless_by_step(self, model: "Model", policy: Any, horizon: Horizon) -> Valueless | None:
+        """Find those of each step after the first, along a leading axis, if states can lack a value."""
+        return None
+
+    @property
+    @abstractmethod
+    def all_followed(self) -> Array:
+        """Whether the logs show what follows wherever they show a reward."""
 
     @abstractmethod
     def limited(self, features: Any, rewards: Span, transitions: Span) -> "Support":
@@ -113,38 +119,60 @@ class Path:
 
 
 @record
+class FullSupport(Support):
+    """That of logs which have been found to determine every value. Programs for them need judge nothing."""
+
+    @property
+    def all_followed(self) -> Array:
+        return xp.asarray(True)
+
+    def limited(self, features: Any, rewards: Span, transitions: Span) -> Support:
+        return self
+
+    def identifies(self, model: "Model", path: Path, valueless: Valueless, myopic: Array) -> Array:
+        return xp.asarray(True)
+
+    def ends(self, model: "Model", path: Path, valueless: Valueless, policy: Any, discount: Array) -> Array:
+        return xp.asarray(True)
+
+
+@record
 class SharedSupport(Support):
     """With shared features, a lack of identification belongs to directions of φ and not to states.
 
     Attributes:
-        all_followed: Whether every pair with censored rows also has continuing ones. One that has none spoils
+        followed: Whether every pair with censored rows also has continuing ones. One that has none spoils
             all the transitions.
         may_end: Pairs seen to end and, if there are any, the pairs never logged. None for per-row logs.
     """
 
-    all_followed: Bool[Array, ""]
+    followed: Bool[Array, ""]
     may_end: Bool[Array, "S A"] | None
+
+    @property
+    def all_followed(self) -> Array:
+        return self.followed
 
     @staticmethod
     def of(summary: "FiniteSummary") -> "SharedSupport":
         endings, unlogged = summary.endings(), summary.by_pair(summary.group_count) == 0
         return SharedSupport(
-            all_followed=~summary.unfollowed().any(), may_end=endings | (unlogged & endings.any())
+            followed=~summary.unfollowed().any(), may_end=endings | (unlogged & endings.any())
         )
 
     def limited(self, features: Any, rewards: Span, transitions: Span) -> Support:
-        return replace(self, all_followed=self.all_followed & (transitions.rank >= rewards.rank))
+        return replace(self, followed=self.followed & (transitions.rank >= rewards.rank))
 
     def identifies(self, model: "Model", path: Path, valueless: Valueless, myopic: Array) -> Array:
-        return model.span.contains_each(path.occupancies).all() & (myopic | self.all_followed)
+        return model.span.contains_each(path.occupancies).all() & (myopic | self.followed)
 
     def ends(self, model: "Model", path: Path, valueless: Valueless, policy: Any, discount: Array) -> Array:
         # Without endings, features that miss the constant could still give a finite undiscounted sum.
         def may_end() -> Array:
-            vanishes = (times(squared(model.features.under(policy)), jnp.ones_like(path.target)) == 0).any()
+            vanishes = (times(squared(model.features.under(policy)), xp.ones_like(path.target)) == 0).any()
             return vanishes | (self.may_end is not None and (self.may_end & (policy != 0)).any())
 
-        return lax.cond(discount < 1, lambda: jnp.asarray(True), may_end)
+        return lax.cond(discount < 1, lambda: xp.asarray(True), may_end)
 
 
 @record
@@ -164,10 +192,14 @@ class TabularSupport(Support):
     @staticmethod
     def of(summary: "FiniteSummary") -> "TabularSupport":
         count = summary.by_pair(summary.group_count)
-        successors = summary.successors() if summary.has_next else jnp.zeros((*count.shape, 1), bool)
+        successors = summary.successors() if summary.has_next else xp.zeros((*count.shape, 1), bool)
         return TabularSupport(
             successors=successors, unfollowed=summary.unfollowed(), state_count=count.sum(axis=1)
         )
+
+    @property
+    def all_followed(self) -> Array:
+        return ~self.unfollowed.any()
 
     def limited(self, features: Any, rewards: Span, transitions: Span) -> Support:
         fewer = (transitions.rank < rewards.rank) & ~features.identified(transitions)
@@ -183,17 +215,17 @@ class TabularSupport(Support):
 
     def unknown(self, model: "Model", policy: Array, is_last: Any = False) -> Bool[Array, " S"]:
         """Say where the logs do not determine an action's reward or, before the last step, its next state."""
-        unfollowed = ((policy != 0) & self.unfollowed).any(axis=1) & jnp.logical_not(is_last)
+        unfollowed = ((policy != 0) & self.unfollowed).any(axis=1) & xp.logical_not(is_last)
         return ~model.span.contains_pieces(policy) | unfollowed
 
     def stand_in(self, sound: Bool[Array, " S"]) -> Float[Array, " S"]:
-        count = jnp.where(sound, self.state_count, 0)
+        count = xp.where(sound, self.state_count, 0)
         return as_float(divide(count, count.sum()))
 
     def valueless(self, model: "Model", policy: Array, discount: Array) -> Valueless:
         logged, unknown = self.moves(policy), self.unknown(model, policy)
         endless = ~leading_to(logged[:, :-1], logged[:, -1] | unknown | (discount < 1))
-        before = jax.vmap(leading_to, (None, 0))(logged[:, :-1], jnp.stack([unknown, endless]))
+        before = vmap(partial(leading_to, logged[:, :-1]))(xp.stack([unknown, endless]))
         return Valueless(
             unknown=unknown,
             endless=endless,
@@ -203,17 +235,23 @@ class TabularSupport(Support):
             stand_in=self.stand_in(~before.any(axis=0)),
         )
 
-    def valueless_at_step(self, model: "Model", policy: Array, later: Valueless, is_last: Array) -> Valueless:
-        unknown = self.unknown(model, policy, is_last)
-        before = unknown | self.leads_to(policy, later.before_unknown)
-        omitted = unknown & ~model.regularised
-        return replace(
-            later, unknown=unknown, before_unknown=before, omitted=omitted, stand_in=self.stand_in(~before)
-        )
+    def valueless_by_step(self, model: "Model", policy: Array, horizon: Horizon) -> Valueless:
+        none = Valueless.none(len(self.state_count))
+
+        def back(later: Array, step: Array) -> tuple[Array, Valueless]:
+            current, counts = policy_at(policy, step), step < horizon.steps
+            unknown = counts & self.unknown(model, current, step == horizon.steps - 1)
+            before = unknown | self.leads_to(current, later)
+            omitted, stand_in = unknown & ~model.regularised, self.stand_in(~before)
+            return before, replace(
+                none, unknown=unknown, before_unknown=before, omitted=omitted, stand_in=stand_in
+            )
+
+        return lax.scan(back, none.unknown, xp.arange(1, horizon.room), reverse=True)[1]
 
     def identifies(self, model: "Model", path: Path, valueless: Valueless, myopic: Array) -> Array:
         lost = self.leads_to(path.target, valueless.before_unknown).any()
-        lost |= ((path.target != 0) & self.unfollowed.ravel()).any()
+        lost = lost | ((path.target != 0) & self.unfollowed.ravel()).any()
         future_known = ~lost & self._only_leaks(model, path, valueless.unknown)
         return model.span.contains(path.target) & (myopic | future_known)
 
@@ -231,10 +269,10 @@ class TabularSupport(Support):
         blocks, occupancy = len(model.inverse), path.occupancies.sum(axis=0)
         feeds = (self.successors[:, :, :-1] & states[None, None, :]).reshape(blocks, -1).any(axis=1)
         spread = (occupancy * model.precondition(occupancy)).reshape(blocks, -1).sum(axis=1)
-        largest_error = jnp.sqrt(jnp.abs(jnp.where(feeds, spread, 0).sum()) / self.state_count.sum()) / 2
-        arrivals = jnp.where(states, path.visits, 0)
-        round_off = tolerance(0.5) * jnp.abs(path.visits).sum()
-        largest = jnp.maximum(jnp.abs(arrivals.sum()), jnp.abs(arrivals).max())
+        largest_error = xp.sqrt(xp.abs(xp.where(feeds, spread, 0).sum()) / self.state_count.sum()) / 2
+        arrivals = xp.where(states, path.visits, 0)
+        round_off = tolerance(0.5) * xp.abs(path.visits).sum()
+        largest = xp.maximum(xp.abs(arrivals.sum()), xp.abs(arrivals).max())
         return ~states.any() | (largest <= 4 * largest_error + round_off)
 
 

@@ -13,8 +13,8 @@ from jaxtyping import Float
 from ..model import Model
 from ..numerics.arithmetic import as_float, nan_unless
 from ..numerics.records import jit
-from .bellman import policy_at, solve
-from .horizon import Horizon
+from .bellman import solve
+from .horizon import Horizon, policy_at
 
 
 @jit("horizon")

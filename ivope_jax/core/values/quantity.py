@@ -3,16 +3,16 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from ..features.contract import Features
 from ..model import Model
+from ..numerics.backend import vmap, xp
 from ..numerics.records import record
-from .bellman import Solution, policy_at, solve
-from .horizon import Horizon
+from .bellman import Solution, solve
+from .horizon import Horizon, policy_at
 
 
 @record
@@ -35,14 +35,14 @@ class Quantity:
         policy = features.read_policy(policy, horizon.room if horizon else None)
         target = features.expected(policy_at(policy, 0), start)
         return Quantity(
-            policies=jax.tree.map(lambda x: jnp.asarray(x)[None], policy),
+            policies=jax.tree.map(lambda x: xp.asarray(x)[None], policy),
             targets=target[None],
-            signs=jnp.ones(1),
+            signs=xp.ones(1),
         )
 
     def solve(self, model: Model, discount: Array, horizon: Horizon | None) -> Solution:
         """Return the solution of each term, along a leading axis."""
-        return jax.vmap(lambda policy, target: solve(model, policy, target, discount, horizon))(
+        return vmap(lambda policy, target: solve(model, policy, target, discount, horizon))(
             self.policies, self.targets
         )
 

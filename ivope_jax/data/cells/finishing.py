@@ -43,7 +43,7 @@ def finish(tally: Tally, options: Options) -> Cells:
         tally = replace(tally, keys={**tally.keys, **shrunk})
 
     keys, weights = tally.keys, tally.weights
-    if weights and not cluster:  # Weights tie the start's error to the fit's, whatever the instrument.
+    if not cluster:
         place = np.full(len(every.count), -1)
         place[kept] = np.arange(len(tally.count))
     num_clusters = count_clusters(keys["cluster"].codes if cluster and len(tally.count) else None, ways) or 0

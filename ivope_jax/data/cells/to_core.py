@@ -13,8 +13,10 @@ from ...core.instruments.levels import GridLevels, Levels
 from ...core.summaries.cell_list import CellList
 from ...core.summaries.finite import FiniteSummary
 from ...core.summaries.grid import Grid
+from ...core.summaries.summary import Summary
 from ...errors import InputError
 from ..matrices.padding import padded, padded_moments
+from ..rows.start_rows import StartRows
 from ..rows.weights import for_each_cell
 from .cells import Cells, Labels
 
@@ -24,9 +26,13 @@ LARGEST_MATRIX = 2**27
 MOST_COUPLED_FEATURES = 4096
 
 
-def without_instrument(cells: Cells) -> Cells:
-    """Return the same cells with (state, action) as their instrument."""
-    return replace(cells, level=cells.action, levels=cells.actions, crossed=True, basis=None)
+def without_instrument(cells: Cells, width: int) -> Cells:
+    """Return the same cells with (state, action) as their instrument.
+
+    Each state gets `width` levels or more, so that the fit can run the programs of one with as many.
+    """
+    levels = cells.actions + (None,) * (width - len(cells.actions))
+    return replace(cells, level=cells.action, levels=levels, crossed=True)
 
 
 def one_cell_for_each_row(cells: Cells) -> Cells:
@@ -74,7 +80,7 @@ def to_summary(cells: Cells, features: Features, in_order: bool = False) -> Fini
     level, strata, per_stratum = _levels(cells, features.tabular)
     _refuse_oversized(cells, features, strata, per_stratum)
     shape = (strata * per_stratum, num_states * num_actions // strata, num_states + 1 if has_next else 1)
-    group = level.astype(np.int64) * shape[1] + (cells.action if strata > 1 else pair)
+    group = _groups(cells, level, strata)
     censored = bool(next_state.max() > num_states) and cells.followed is None
     dense_enough = math.prod(shape) <= max(ALWAYS_A_GRID, min(LARGEST_GRID, 32 * len(pair)))
     plain = cells.cluster is None and cells.weights is None and cells.followed is None
@@ -95,6 +101,25 @@ def to_summary(cells: Cells, features: Features, in_order: bool = False) -> Fini
         ordered=cells.cluster is not None and not in_order,
     )
     return _as_list(cells, keys, order, instrument=levels, **sizes)
+
+
+def _groups(cells: Cells, level: NDArray[np.int32], strata: int) -> NDArray[np.int64]:
+    """Number each cell's (level, state, action) as a grid does."""
+    pairs, actions = len(cells.states) * len(cells.actions) // strata, len(cells.actions)
+    return level.astype(np.int64) * pairs + (cells.state * actions + cells.action) % pairs
+
+
+def placed_in(summary: Summary, rows: StartRows, cells: Cells, tabular: bool) -> StartRows:
+    """Return the rows of a start with their places among the summary's units."""
+    if summary.cluster is not None or summary.weights is not None or rows.place is None:
+        return rows
+    if summary.instrument.num_strata == len(cells.states):  # The start is then uncorrelated with the fit.
+        return replace(rows, place=None)
+    if not isinstance(summary, Grid):
+        return rows
+    groups = _groups(cells, *_levels(cells, tabular)[:2])
+    places = groups * summary.count.shape[2] + (0 if cells.next_state is None else cells.next_state)
+    return replace(rows, place=np.where(rows.place < 0, -1, places[rows.place]))
 
 
 def _as_list(cells: Cells, keys: dict[str, Any], order: Any, **others: Any) -> CellList:

@@ -57,7 +57,7 @@ class Relevance:
         fields["present"] = 1.0 * (np.arange(size) < len(cells))
         fields["column"] = np.repeat(np.arange(len(state)), [coordinate.width for coordinate in state])
         sample = Sample(**fields)
-        found = programs.run(learn_length_scales, sample, num_columns=len(state), tuning="small")
+        found = programs.run(learn_length_scales, sample, num_columns=len(state))
         if not np.isfinite(found.inverse).all():
             return Relevance(dict.fromkeys(names, 1.0), tuple(names))
         kept = found.relevant | (len(names) <= FEW_COLUMNS)

@@ -79,7 +79,7 @@ class StartRows:
             # A cell's own draw carries part of its starts' noise, and each state has a unit for the rest.
             fitted, shared = self.place[rows] >= 0, 2 * summary.count.size
             cell, state, weight = self.place[rows][fitted], state[fitted], squares[fitted]
-            count = np.asarray(summary.squared.count)[cell]
+            count = np.ravel(summary.squared.count)[cell]
             alone = alone - np.bincount(state, weight * np.bincount(cell, weight)[cell] / count, states)
             weight = np.append(weight / np.sqrt(count), np.sqrt(np.maximum(alone, 0)))
             state, unit = np.append(state, np.arange(states)), np.append(cell, shared + np.arange(states))

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.numerics.backend import vmap
 from ...core.summaries.two_way import TwoWay
 from ...runtime import programs
 from ..matrices.padding import padded_size
@@ -63,18 +63,18 @@ def variances(scores: Any, ways: TwoWay | None) -> Floats:
     """Return the variance of each of several sums, given their parts by cluster."""
     if ways is None:
         return (scores**2).sum(axis=1)
-    return programs.run(_variances, ways, _in_full(scores, ways), tuning="tiny")
+    return programs.on_host(_variances, ways, _in_full(scores, ways))
 
 
 def variance_for_test(sums: Floats, ways: TwoWay | None) -> tuple[Floats, float]:
     """Return the `squares` and `units` of `wald_p_value`, given several sums' parts by cluster."""
     if ways is None:
         return sums @ sums.T, int(sums.any(axis=0).sum())
-    return programs.run(TwoWay.steady_covariance, ways, _in_full(sums, ways), tuning="tiny"), math.inf
+    return programs.on_host(TwoWay.floored_covariance, ways, _in_full(sums, ways)), math.inf
 
 
 def _variances(ways: TwoWay, scores: Any) -> Any:
-    return jax.vmap(ways.squares)(scores)[0]
+    return vmap(ways.squares)(scores)[0]
 
 
 def _in_full(scores: Floats, ways: TwoWay) -> Floats:

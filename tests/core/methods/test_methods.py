@@ -49,6 +49,15 @@ def test_the_test_of_transitions_has_its_size():
     assert abs(np.mean(z)) < 0.2 and np.std(z) == pytest.approx(1, abs=0.12)
 
 
+def test_efficient_refuses_a_horizon_in_a_formula_that_keeps_censored_rows():
+    logs = iv.simulate.continuous().episodes(100, 5)
+    roles = {"action": "action", "reward": "reward", "episode": "episode", "time": "time", "censored": "keep"}
+    formulas = {"features": "state + action", "instrument": "state * nudge"}
+    fit = iv.fit_formula(logs, **formulas, **roles, method="efficient")
+    with pytest.raises(iv.InputError, match="does not apply with a horizon"):
+        fit.evaluate({"flat": 0.5}, discount=0.9, start=iv.FIRST_STATES, horizon=3)
+
+
 def test_efficient_has_a_horizon_only_with_direct_transitions():
     summary, (_, policy, start) = core.summarize(random_rows(), **SIZES), random_problem()
 
