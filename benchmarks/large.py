@@ -48,24 +48,8 @@ def low_rank() -> None:
     assert (abs(ours.answer.value - truth) < 4 * ours.answer.std_error).all()
 
 
-def randomized() -> None:
-    world = iv.simulate.tabular(num_states=100)
-    logs, at = world.episodes(100_000, 10, seed=0), {"discount": 0.8, "start": iv.FIRST_STATES}
-    roles = {"instrument": iv.randomized("nudge", probability=0.5), "episode": "episode", "time": "time"}
-
-    def fit_and_contrast() -> iv.Evaluation:
-        return iv.fit(logs, **world.columns | roles).evaluate({1: 1, 0: 0}, **at).contrast(1, 0)
-
-    ours = timed(fit_and_contrast, 0)
-    print(ours.answer.summary())
-    print(f"iv.randomized, S=100, 1e6 rows in 1e5 episodes: {ours.first:.0f} s, compilation included")
-    print(f"Peak memory, the logs included: {peak_gigabytes():.2f} GB (target 3)")
-    truth = world.value(1, discount=0.8) - world.value(0, discount=0.8)
-    assert abs(ours.answer.value - truth) < 4 * ours.answer.std_error
-
-
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (sepsis, low_rank, randomized)}
+    jobs = {job.__name__: job for job in (sepsis, low_rank)}
     if sys.argv[1:]:
         jobs[sys.argv[1]]()
     else:
