@@ -103,7 +103,7 @@ class Levels(Instrument):
         if not self.ordered:
             return rank_keys(cluster, key)
         changes = (xp.diff(cluster) != 0) | (xp.diff(key) != 0)
-        return xp.cumulative_sum(changes, dtype=xp.int32, include_initial=True)
+        return xp.cumsum(xp.append(False, changes), dtype=xp.int32)
 
 
 @record

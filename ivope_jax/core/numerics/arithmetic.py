@@ -85,7 +85,7 @@ def rank_keys(*columns: Array) -> Array:
     """Number the distinct rows of some integer columns 0, 1, ... in sorted order, first column slowest."""
     order = xp.lexsort(columns[::-1])
     ordered = xp.stack(columns)[:, order]
-    ranks = xp.cumulative_sum(xp.diff(ordered).any(axis=0), dtype=xp.int32, include_initial=True)
+    ranks = xp.cumsum(xp.append(False, xp.diff(ordered).any(axis=0)), dtype=xp.int32)
     return add_at(xp.zeros(len(order), xp.int32), (order,), ranks)
 
 

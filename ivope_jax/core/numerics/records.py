@@ -26,11 +26,7 @@ def record(cls: type[T]) -> type[T]:
 
 def jit(*static_names: str) -> Callable[[Function], Function]:
     """Return `jax.jit` in a form that leaves the signature visible to type checkers."""
-
-    def decorate(function: Function) -> Function:
-        return cast(Function, jax.jit(function, static_argnames=static_names))
-
-    return decorate
+    return lambda function: cast(Any, jax.jit(function, static_argnames=static_names))
 
 
 def traced_once(function: Function) -> Function:
