@@ -51,9 +51,9 @@ def _fit(estimator: Estimator) -> Model:
     return replace(estimator.fit(estimator.summary), features=nothing)  # Returning them would copy them.
 
 
-def _factored(estimator: Estimator) -> tuple[Gram | None, tuple[object, ...] | None]:
+def _gram_and_factors(estimator: Estimator) -> tuple[Gram | None, tuple[object, ...] | None]:
     summary = estimator.summary.with_gram()
-    factors = replace(estimator, summary=summary).factored().factors
+    factors = replace(estimator, summary=summary).find_factors()
     return summary.instrument.gram(summary.group_count), factors
 
 
@@ -158,7 +158,7 @@ class Engine:
     @cached_property
     def _known(self) -> tuple[Gram | None, tuple[object, ...] | None]:
         """The instrument's Gram matrix and the method's factors, if the host can find them."""
-        return self.judge(_factored, self.source) if self.on_host else (None, None)
+        return self.judge(_gram_and_factors, self.source) if self.on_host else (None, None)
 
     @cached_property
     def estimator(self) -> Estimator:
@@ -256,10 +256,8 @@ class Engine:
         `by_cell` is as in `affordable_terms`, and `on` is the estimator if it works on a view of the logs.
         `then` reduces each batch's results on the host, which keeps the batches small.
         """
-        size, count = (
-            self._batch_size(on or self.source, quantities, by_cell, then is not None),
-            len(quantities),
-        )
+        count = len(quantities)
+        size = self._batch_size(on or self.source, quantities, by_cell, few=then is not None)
         loop = self._loop(quantities.horizon, quantities.terms.size)
 
         def run(first: int) -> Any:

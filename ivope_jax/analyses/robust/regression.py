@@ -164,16 +164,13 @@ def _renumbered(codes: NDArray[Any]) -> NDArray[np.intp]:
 
 
 def _host_matrix(matrix: Any) -> Any:
-    from scipy.sparse import csr_array
-
-    if not isinstance(matrix, SparseRows):
-        return np.asarray(
-            programs.on_host(block, matrix, np.arange(matrix.shape[0]))
-            if isinstance(matrix, Rows)
-            else matrix
-        )
-    rows = np.repeat(np.arange(matrix.shape[0]), matrix.columns.shape[1])
-    return csr_array((np.ravel(matrix.entries), (rows, np.ravel(matrix.columns))), shape=matrix.shape)
+    if isinstance(matrix, SparseRows):
+        return programs.on_host(SparseRows.in_scipy, matrix).tocoo().tocsr()  # Which merges the spare slots.
+    return (
+        programs.on_host(block, matrix, np.arange(matrix.shape[0]))
+        if isinstance(matrix, Rows)
+        else np.asarray(matrix)
+    )
 
 
 def _instrument(

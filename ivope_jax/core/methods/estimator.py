@@ -33,7 +33,7 @@ class Estimator:
 
     Attributes:
         starts: A `LoggedStarts`, if the start of the values was counted from these logs.
-        factors: The method's, for each of the `regressions`, once they have been `factored`.
+        factors: The method's, for each of the `regressions`. With them only first derivatives are right.
         complete: Whether the logs are known to determine every value that will be asked for.
     """
 
@@ -64,12 +64,12 @@ class Estimator:
             return [summary]
         return [replace(summary, has_next=False), summary.rescaled(summary.followed)]
 
-    def factored(self) -> "Estimator":
-        """Return the estimator for these very counts. Only its first derivatives are right."""
+    def find_factors(self) -> tuple[object, ...] | None:
+        """Return the `factors` of these very counts, if the method has any."""
         each = [
             self.method.factor(logs, self.features, self.ridge) for logs in self.regressions(self.summary)
         ]
-        return self if each[0] is None else replace(self, factors=tuple(each))
+        return None if each[0] is None else tuple(each)
 
     def fit(self, summary: Summary) -> Model:
         """Fit these logs, or a perturbed copy of them."""
