@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,15 @@ def timed(job: Callable[[], Any], repeats: int = 7) -> Timing:
         answer = jax.block_until_ready(job())
         seconds.append(time.perf_counter() - began)
     return Timing(seconds[0], statistics.median(seconds[1:] or seconds), answer)
+
+
+def best_threaded(job: Callable[[], Any], repeats: int = 7) -> Timing:
+    """Time a NumPy peer with one BLAS thread and with all, and keep the faster."""
+    timings = []
+    for threads in (1, os.cpu_count()):
+        with threadpool_limits(threads, "blas"):
+            timings.append(timed(job, repeats))
+    return min(timings, key=lambda timing: timing.warm)
 
 
 def compare(name: str, ours: Timing, peer: Timing, target: float | None = None, rtol: float = 1e-8) -> None:

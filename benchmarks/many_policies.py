@@ -15,7 +15,7 @@ from ivope_jax import core
 
 from . import peers
 from .estimation import ACTIONS, AT, NUDGES, STATES, WORLD, estimates, random_policies
-from .harness import compare, print_machine, timed
+from .harness import best_threaded, compare, print_machine, timed
 
 SHAPE = (STATES, NUDGES, ACTIONS, STATES + 1)
 
@@ -29,9 +29,9 @@ def clustered() -> None:
     logs, tables = WORLD.episodes(100_000, 10, seed=0), random_policies(200)
     fit = iv.fit(logs, features=WORLD.features, cluster="episode", **WORLD.columns)
     summaries = peers.clustered_cells(logs, SHAPE)
-    peer = timed(lambda: peers.tuned_clustered(summaries, WORLD.features, tables, **AT), 5)
+    peer = best_threaded(lambda: peers.tuned_clustered(summaries, WORLD.features, tables, **AT), 5)
     ours = timed(lambda: estimates(fit.evaluate(tables, **AT)), 5)
-    compare("200 policies, 1e6 rows in 1e5 episodes: Fit.evaluate", ours, peer, 2)
+    compare("200 policies, 1e6 rows in 1e5 episodes: Fit.evaluate", ours, peer, 3.5)
     with jax.enable_x64(True):
         arrays = jax.device_put((*fit.to_core(), tables))
         compare("The same: core.evaluate, fit included", timed(lambda: in_core(*arrays, **AT), 5), peer)
@@ -51,9 +51,21 @@ def clustered() -> None:
         print(f"  {name}: {timing.warm:.2f} s warm, {timing.first:.2f} s first", flush=True)
 
 
+def weighted() -> None:
+    logs, tables = WORLD.episodes(100_000, 10, seed=0), random_policies(200)
+    logs["weight"] = np.random.default_rng(0).lognormal(0, 0.5, len(logs["reward"]))
+    fit = iv.fit(logs, features=WORLD.features, cluster="episode", weight="weight", **WORLD.columns)
+    summaries = peers.clustered_cells(logs, SHAPE)
+    peer = best_threaded(lambda: peers.tuned_clustered(summaries, WORLD.features, tables, **AT), 5)
+    ours = timed(lambda: estimates(fit.evaluate(tables, **AT)), 5)
+    compare("200 policies, the same episodes with weights: Fit.evaluate", ours, peer, 2.5)
+
+
 def independent() -> None:
     logs, tables = WORLD.sample(1_000_000, seed=0), random_policies(1000)
-    peer = timed(lambda: peers.tuned_from_cells(peers.cell_sums(logs, SHAPE), WORLD.features, tables, **AT))
+    peer = best_threaded(
+        lambda: peers.tuned_from_cells(peers.cell_sums(logs, SHAPE), WORLD.features, tables, **AT)
+    )
     ours = timed(
         lambda: estimates(iv.fit(logs, features=WORLD.features, **WORLD.columns).evaluate(tables, **AT))
     )
@@ -63,7 +75,7 @@ def independent() -> None:
     rows = core.Transitions(instrument=logs["nudge"], **shared)
     with jax.enable_x64(True):
         bare = timed(lambda: in_core(core.summarize(rows, **sizes), WORLD.features, tables, **AT))
-    compare("The same: core.summarize and core.evaluate", bare, peer, 1.5)
+    compare("The same: core.summarize and core.evaluate", bare, peer)
 
 
 def tabular() -> None:
@@ -71,16 +83,16 @@ def tabular() -> None:
     logs, at = world.sample(1_000_000, seed=0), {"discount": 0.9, "start": world.start}
     tables = np.random.default_rng(0).dirichlet(np.ones(4), size=(100_000, 20))
     fit, cells = iv.fit(logs, **world.columns), peers.cell_sums(logs, (20, 4, 4, 21))
-    peer = timed(lambda: peers.tuned_from_cells(cells, None, tables, **at), 3)
+    peer = best_threaded(lambda: peers.tuned_from_cells(cells, None, tables, **at), 3)
     ours = timed(lambda: estimates(fit.evaluate(tables, **at)), 3)
-    compare("1e5 tabular policies, S=20, A=4: Fit.evaluate", ours, peer, 1.5)
+    compare("1e5 tabular policies, S=20, A=4: Fit.evaluate", ours, peer, 3)
     with jax.enable_x64(True):
         arrays = jax.device_put((*fit.to_core(), tables))
-        compare("The same: core.evaluate", timed(lambda: in_core(*arrays, **at), 3), peer, 1.5)
+        compare("The same: core.evaluate", timed(lambda: in_core(*arrays, **at), 3), peer)
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (clustered, independent, tabular)}
+    jobs = {job.__name__: job for job in (clustered, weighted, independent, tabular)}
     print_machine()
     for name in sys.argv[1:] or jobs:
         jobs[name]()

@@ -42,7 +42,9 @@ def cell_sums(logs: Logs, shape: tuple[int, int, int, int]) -> tuple[NDArray, ..
         "next_state"
     ]
     size, reward = int(np.prod(shape)), logs["reward"]
-    return tuple(np.bincount(key, weight, size).reshape(shape) for weight in (None, reward, reward * reward))
+    weight = logs.get("weight")
+    total = reward if weight is None else weight * reward
+    return tuple(np.bincount(key, each, size).reshape(shape) for each in (weight, total, total * reward))
 
 
 def _over_next(table: Floats, values: Floats) -> Floats:
@@ -149,14 +151,17 @@ def clustered_cells(logs: Logs, shape: tuple[int, int, int, int]) -> tuple[Any, 
     columns = level * shape[2] + logs["action"], level, logs["next_state"]
     episodes = int(logs["episode"][-1]) + 1
     keys = (column.astype(np.intp).reshape(episodes, -1).T.copy() for column in columns)
-    return cell_sums(logs, shape)[:2], *keys, logs["reward"].reshape(episodes, -1).T.copy()
+    reward, weight = (
+        logs[name].reshape(episodes, -1).T.copy() if name in logs else None for name in ("reward", "weight")
+    )
+    return cell_sums(logs, shape)[:2], *keys, reward, weight
 
 
 def tuned_clustered(
     summaries: tuple[Any, ...], features: Floats, policies: Floats, discount: float, start: Floats
 ) -> tuple[Floats, Floats]:
     """Return values and clustered errors. Policies lie on the last axis, and rows go by in blocks."""
-    (count, total), group, level, next_state, reward = summaries
+    (count, total), group, level, next_state, reward, weight = summaries
     value, (offset, slope, following), _ = _influence_tables(
         count, total, features, policies, discount, start
     )
@@ -170,7 +175,9 @@ def tuned_clustered(
             following.take(next_state[step, block], 0, term, "clip")
             term += reward[step, block, None]
             term *= slope.take(level[step, block], 0, row, "clip")
+            term += offset.take(group[step, block], 0, row, "clip")
+            if weight is not None:
+                term *= weight[step, block, None]
             sums += term
-            sums += offset.take(group[step, block], 0, row, "clip")
         variance += np.einsum("gp,gp->p", sums, sums)
     return value, np.sqrt(variance * episodes / (episodes - 1))

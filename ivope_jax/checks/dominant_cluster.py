@@ -13,10 +13,10 @@ MOST_SHARE = 0.2
 
 
 def dominated_rows(estimates: Estimates) -> Mask:
-    suspects = estimates.suspects(lambda outline: outline.largest_share > MOST_SHARE)
+    suspects = estimates.suspects(lambda bounds: bounds.largest_share > MOST_SHARE)
     if not (estimates.problem.engine.num_clusters and suspects.any()):
         return np.zeros_like(suspects)
-    share = np.asarray(estimates.thorough(suspects).concentration.largest_cluster)
+    share = np.asarray(estimates.concentration(suspects).largest_cluster)
     return suspects & (share > MOST_SHARE)
 
 
@@ -28,7 +28,7 @@ def dominant_cluster(estimates: Estimates) -> Finding:
         return Finding()
     return Finding(
         f"One cluster holds {'up to ' * int(rows.sum() > 1)}"
-        f"{estimates.thorough(rows).concentration.largest_cluster[rows].max():.0%} of the weight in "
+        f"{estimates.concentration(rows).largest_cluster[rows].max():.0%} of the weight in "
         f"{estimates.named(rows)}. The fit absorbs that cluster's own shock, so the standard error is "
         "probably too small, and the bootstrap is no better. Evaluate it apart from the others, or split it "
         "if its parts are independent."

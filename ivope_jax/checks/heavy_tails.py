@@ -7,7 +7,7 @@ the tail falls off, which such runs show as well as any.
 import numpy as np
 
 from ..core.statistics.assessment import Assessment
-from ..core.statistics.concentration import TAIL, Outline
+from ..core.statistics.concentration import TAIL, Concentration, ConcentrationBounds
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..problems.estimates import Estimates
@@ -36,8 +36,8 @@ MOST_SKEWNESS = 0.75
 # Beyond either of these, misses on one side do not make up for those on the other.
 MOST_WEIGHT_SKEWNESS = 0.5
 MOST_IMBALANCE = 0.98
-# An outline has the noise of the whole influence, which may be well above that of its leading term.
-OUTLINE_MARGIN = 10
+# The bounds have the noise of the whole influence, which may be well above that of its leading term.
+BOUNDS_MARGIN = 10
 
 
 def falls_slowly(tail: Floats, units: float) -> Mask:
@@ -62,16 +62,17 @@ def has_reward_tail(rewards: RewardShape, noise: Floats) -> Mask:
     return lone | ((few | falls_slowly(tail, rewards.rows)) & matters)
 
 
-def may_be_heavy(outline: Outline, rewards: RewardShape, clusters: int | None) -> Mask:
+def may_be_heavy(bounds: ConcentrationBounds, rewards: RewardShape, clusters: int | None) -> Mask:
     """Rule out the rows that `is_heavy` would clear."""
-    share = np.asarray(outline.largest_share)
+    share = np.asarray(bounds.largest_share)
     # The skewness is at most three times the root of the largest share.
     uneven = TAIL * share > LEAST_TAIL_SHARE if clusters else 9 * share > MOST_SKEWNESS**2
-    return uneven | has_reward_tail(rewards, np.asarray(outline.residual_squares) / OUTLINE_MARGIN)
+    return uneven | has_reward_tail(rewards, np.asarray(bounds.residual_squares) / BOUNDS_MARGIN)
 
 
-def is_heavy(assessment: Assessment, rewards: RewardShape, clusters: int | None) -> Mask:
-    shape = assessment.concentration
+def is_heavy(
+    assessment: Assessment, shape: Concentration, rewards: RewardShape, clusters: int | None
+) -> Mask:
     noise = np.asarray(shape.residual_squares)
     heavy = (
         has_reward_tail(rewards, noise)
@@ -93,9 +94,9 @@ def is_heavy(assessment: Assessment, rewards: RewardShape, clusters: int | None)
 def heavy_tails(estimates: Estimates) -> Finding:
     assessment, clusters = estimates.assessment, estimates.problem.engine.num_clusters
     rewards = estimates.problem.reward_shape
-    if not (suspects := estimates.suspects(lambda outline: may_be_heavy(outline, rewards, clusters))).any():
+    if not (suspects := estimates.suspects(lambda bounds: may_be_heavy(bounds, rewards, clusters))).any():
         return Finding()
-    rows = suspects & is_heavy(estimates.thorough(suspects), rewards, clusters)
+    rows = suspects & is_heavy(assessment, estimates.concentration(suspects), rewards, clusters)
     # These other causes also leave the variance to a few, and have cures of their own.
     rows &= ~weak_rows(estimates) & ~dominated_rows(estimates) & (assessment.mean_leverage <= MOST_LEVERAGE)
     if not rows.any() or rare_events(estimates).warnings or rare_endings(estimates).warnings:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..core.statistics.assessment import Assessment
+from ..core.statistics.concentration import Concentration
 from ..data.tables.coding import Mask
 from ..problems.estimates import Estimates
 from ..problems.reward_shape import RewardShape
@@ -12,9 +13,9 @@ from .contract import Finding, check
 MOST_BIAS = 0.4
 
 
-def is_pulled(assessment: Assessment, rewards: RewardShape) -> Mask:
+def is_pulled(assessment: Assessment, shape: Concentration, rewards: RewardShape) -> Mask:
     """The tails hold only part of the third moment, so this understates the bias."""
-    shape, scale = assessment.concentration, rewards.tail[0]
+    scale = rewards.tail[0]
     if not scale > 0:
         return np.zeros(np.shape(assessment.value), bool)
     cubes = ((rewards.high / scale) ** 3).sum() - ((rewards.low / scale) ** 3).sum()
@@ -28,7 +29,8 @@ def is_pulled(assessment: Assessment, rewards: RewardShape) -> Mask:
 def skewed_weights(estimates: Estimates) -> Finding:
     if estimates.problem.method.follows_theorem:  # Its weights owe nothing to the rewards.
         return Finding()
-    rows = is_pulled(estimates.assessment, estimates.problem.reward_shape) & estimates.identified
+    shape = estimates.concentration(estimates.identified)
+    rows = is_pulled(estimates.assessment, shape, estimates.problem.reward_shape) & estimates.identified
     if not rows.any():
         return Finding()
     return Finding(

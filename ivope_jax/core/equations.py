@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from .numerics.arithmetic import einsum, matmul
-from .numerics.linalg import neumann_series
+from .numerics.linalg import Series, neumann_series
 from .numerics.records import record
 
 if TYPE_CHECKING:
@@ -106,14 +106,18 @@ def transition_matrix(dynamics: "Dynamics", features: "Features", policy: Any) -
 
 
 def value_coefficients(
-    reward: Float[Array, " d"], step: Float[Array, "d d"], target: Float[Array, " d"], scale: Array
+    reward: Float[Array, " d"],
+    step: Float[Array, "d d"],
+    target: Float[Array, " d"],
+    scale: Array,
+    series: Series = neumann_series,
 ) -> tuple[Float[Array, " d"], Float[Array, " d"], Bool[Array, ""]]:
     """Return θ̂ = (I − γÂ)⁻¹ŵ, equation 24, given the step γÂ. `scale` frees the features of their units.
 
     The same factorisation gives the occupancy (I − γÂᵀ)⁻¹c of a target cᵀθ, and says whether that is finite.
     """
     unitless = step * scale[None, :] / scale[:, None]
-    theta, occupancy, converges = neumann_series(unitless, reward / scale, target * scale)
+    theta, occupancy, converges = series(unitless, reward / scale, target * scale)
     return theta * scale, occupancy / scale, converges
 
 

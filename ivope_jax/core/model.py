@@ -8,8 +8,8 @@ from jaxtyping import Float
 
 from .features.contract import Features
 from .numerics.arithmetic import einsum
-from .numerics.linalg import Span
-from .numerics.records import record
+from .numerics.linalg import Series, Span, neumann_series
+from .numerics.records import record, static
 from .values.horizon import Horizon
 from .values.identification import Support
 from .values.preconditioner import Preconditioner
@@ -35,6 +35,7 @@ class Model:
     support: Support
     # If given, Bellman equations are solved by iteration, and Â is not formed.
     preconditioner: Preconditioner | None = None
+    series: Series = static(default=neumann_series)
 
     def identifies_all(self) -> Array:
         """Say whether the logs determine the reward and the next state of every φ."""

@@ -8,9 +8,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 
 from ..core.statistics.assessment import Assessment
+from ..core.statistics.concentration import Concentration, ConcentrationBounds
 from ..core.statistics.error_rate import discounted_visits
 from ..core.summaries.summary import Summary
 from ..core.summaries.two_way import TwoWay
@@ -65,26 +67,30 @@ class Estimates:
     def contrast(self, names: Names, rows: Sequence[int], baseline: int) -> "Estimates":
         return Estimates(self.problem, names, self.quantities.contrast(rows, baseline), self)
 
-    def suspects(self, rule: Callable[[Any], Any]) -> Mask:
-        """Return the identified rows with a value, less any that a rule on a brief one's `outline` clears."""
-        outline = self.assessment.outline
-        return self.identified & np.isfinite(self.value) & (outline is None or rule(outline))
+    def suspects(self, rule: Callable[[ConcentrationBounds], Mask | Array]) -> Mask:
+        """Return the identified rows with a value, less any that a rule on their bounds clears."""
+        known = self.assessment.concentration
+        return (
+            self.identified
+            & np.isfinite(self.value)
+            & np.asarray(isinstance(known, Concentration) or rule(known))
+        )
 
-    def thorough(self, wanted: Mask) -> Assessment:
-        """Return the assessment with a `concentration` for at least the wanted rows, one or more."""
-        brief, known = self.assessment, self._concentrations
-        if brief.concentration is not None:
-            return brief
+    def concentration(self, wanted: Mask) -> Concentration:
+        """Return that of at least the wanted rows, one or more. The others may be NaN."""
+        if isinstance(self.assessment.concentration, Concentration):
+            return self.assessment.concentration
+        known = self._concentrations
         if missing := [row for row in np.flatnonzero(wanted) if row not in known]:
             engine, doubted = self.problem.engine, self.quantities.select(missing)
             if are_few(engine, doubted):
                 found = Scored.of(engine, doubted).assess(doubted).concentration
             else:
-                found = engine.assess(doubted, thorough=True).concentration
+                found = engine.assess(doubted, by_cell=True).concentration
             known |= {row: jax.tree.map(itemgetter(place), found) for place, row in enumerate(missing)}
         blank = jax.tree.map(lambda leaf: np.nan * leaf, next(iter(known.values())))
         rows = (known.get(row, blank) for row in range(len(self.names)))
-        return replace(brief, concentration=jax.tree.map(lambda *leaves: np.stack(leaves), *rows))
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
 
     @cached_property
     def _concentrations(self) -> dict[Any, Any]:
@@ -134,7 +140,7 @@ class Estimates:
 
     def owners(self, rows: Mask) -> NDArray[np.intp]:
         """Return the indices of the policies behind some rows."""
-        return np.unique(self.quantities.owner[self.quantities.terms[rows]])
+        return np.flatnonzero(np.bincount(self.quantities.owner[self.quantities.terms[rows]].ravel()))
 
     def worst_over_policies(self, statistic: Callable[..., Any], **static: Any) -> Floats:
         """Apply a core function of (model, policy, discount) to each row. A contrast gets its larger."""

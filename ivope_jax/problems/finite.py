@@ -226,11 +226,8 @@ class FiniteProblem(Problem):
 
 def _targets_from(table: Floats | None, start: Floats, first: Floats, terms: NDArray[np.intp]) -> Floats:
     """Return Σ start(s) π(a|s) φ(s, a) for some policies. The `table` of φ is None if it is one-hot."""
-    mass = first[terms] * start[:, None]
-    if table is None:
-        return mass.reshape(len(terms), -1)
-    # einsum, since a threaded BLAS call would spin against the batch that is running.
-    return np.einsum("psa,sad->pd", mass, table)
+    mass = first[terms].reshape(len(terms), -1) * np.repeat(start, first.shape[2])
+    return mass if table is None else mass @ table.reshape(-1, table.shape[2])
 
 
 def _state_targets(table: Floats | None, first: Floats, states: NDArray[np.intp]) -> Floats:

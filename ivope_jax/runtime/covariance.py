@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from ..core.summaries.two_way import TwoWay, psd_projection, with_eigenvalue_floor
 from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_length
+from ..core.uncertainty.starts import LoggedStarts
 from ..errors import InputError
+from . import programs
 from .engine import Engine
 from .quantities import Quantities
 
@@ -16,6 +18,7 @@ from .quantities import Quantities
 BLOCK_ENTRIES = 2**27
 # The covariance of this many rows takes 2 GB.
 MOST_JOINT_ROWS = 2**14
+GRID_BATCH = 32
 
 
 def covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
@@ -60,7 +63,11 @@ def _products(
     def of_fit(chosen: Quantities) -> tuple[NDArray[np.float64], ...]:
         if on_grid:
             return engine.map(
-                covariance_factors, chosen, engine.estimator.summary, engine.model, by_cell=False
+                covariance_factors,
+                chosen,
+                engine.estimator.summary,
+                engine.model,
+                size=GRID_BATCH * engine.num_devices,
             )
         return (engine.read_influences(chosen),) * 2
 
@@ -69,10 +76,10 @@ def _products(
         if starts is None:
             return left, right
         added = engine.start_scores(chosen)
-        if not starts.shared:
-            return np.hstack([left, added]), np.hstack([right, added])
-        added[:, : starts.shared] += left
-        return added, added
+        joined = programs.on_host(LoggedStarts.joined, starts, added, left)
+        return joined, joined if left is right else programs.on_host(
+            LoggedStarts.joined, starts, added, right
+        )
 
     def factors(rows: slice) -> tuple[NDArray[np.float64], ...]:
         return with_starts(rows) if from_scores is None else from_scores(rows, with_starts(rows)[0])

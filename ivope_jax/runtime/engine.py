@@ -15,15 +15,13 @@ from ..core.methods.estimator import Estimator
 from ..core.model import Model
 from ..core.numerics.strips import StripShape
 from ..core.statistics.assessment import Assessment, assess, read_influences
+from ..core.statistics.level_forms import LevelForms, assess_by_level, tables_and_forms
 from ..core.statistics.leverage import Leverage
-from ..core.statistics.own_moments import leverage_on_margins
-from ..core.summaries.grid import PooledGrid
-from ..core.summaries.grouped import Grouped
-from ..core.summaries.margins import ClusteredMargins
 from ..core.summaries.summary import Summary
-from ..core.uncertainty.batches import affordable_terms, solve_entries
+from ..core.uncertainty.batches import affordable_lanes, affordable_terms, solve_entries
+from ..core.uncertainty.by_level import LevelTables
 from ..core.uncertainty.influence import Influence, scores
-from ..core.uncertainty.linearisation import FEW_TERMS, on_margins, on_pooled_grid
+from ..core.uncertainty.linearisation import FEW_TERMS, by_level
 from ..core.uncertainty.margin_samplers import fastest_sampler
 from ..core.uncertainty.resampling import Sampler
 from ..core.uncertainty.starts import start_scores
@@ -44,6 +42,8 @@ MOST_PADDED_WORK = 2**28
 LEAST_STEP_WORK = 2**8
 # Batches under way at once. One rarely keeps a device busy, and each adds its own memory.
 IN_FLIGHT = 4
+# With so few features, the threads of a BLAS gain nothing, and then spin beside the next program.
+NARROW = 256
 
 
 def _fit(estimator: Estimator) -> Model:
@@ -55,11 +55,6 @@ def _gram_and_factors(estimator: Estimator) -> tuple[Gram | None, tuple[object, 
     summary = estimator.summary.with_gram()
     factors = replace(estimator, summary=summary).find_factors()
     return summary.instrument.gram(summary.group_count), factors
-
-
-def _prepare_margins(estimator: Any, model: Model, shape: StripShape) -> tuple[Summary, Leverage]:
-    margins = ClusteredMargins.of(estimator.summary, estimator.features.tabular, shape)
-    return margins, leverage_on_margins(margins, estimator.summary, model)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +114,8 @@ class Engine:
             return self.run(function, *arrays, **static)
         if "horizon" in static:
             static["horizon"] = Horizon.exact(static["horizon"])
-        with progress("Working"):
+        narrow = self.source.summary.discrete and self.source.features.width <= NARROW
+        with progress("Working"), threads.one_blas_thread(narrow):
             return programs.on_host(function, *arrays, **static)
 
     @property
@@ -180,16 +176,8 @@ class Engine:
         return self._known[1] is not None and bool(programs.on_host(Model.identifies_all, self.model))
 
     @cached_property
-    def _by_groups(self) -> Estimator:
-        """The estimator in the form that serves single values by Theorem 4.2 fastest, and nothing else."""
-        if self.source.follows_theorem(None) and Grouped.suits(self.source.summary):
-            return replace(self.estimator, summary=self._keep(Grouped.of, self.estimator.summary))
-        return self.estimator
-
-    @cached_property
     def _compiled_model(self) -> Model:
-        estimator = self._factored if self._known[1] else self._by_groups
-        return replace(self._keep(_fit, estimator), features=self.estimator.features)
+        return replace(self._keep(_fit, self._factored), features=self.estimator.features)
 
     @cached_property
     def model(self) -> Model:
@@ -203,21 +191,10 @@ class Engine:
         return self.judge(Leverage.of, self.estimator.summary, self.model)
 
     @cached_property
-    def _leverage_by_groups(self) -> Leverage:
-        if self._by_groups is self.estimator:
-            return self.leverage
-        return self.judge(Leverage.of, self._by_groups.summary, self.model)
-
-    @cached_property
-    def _on_margins(self) -> tuple[Estimator, Leverage]:
+    def _level_tables(self) -> tuple[LevelTables, LevelForms]:
         cells = self.source.summary
-        shape = StripShape.fitting(cells.cluster, cells.num_clusters)
-        margins, leverage = self._keep(_prepare_margins, self.estimator, self._compiled_model, shape=shape)
-        return replace(self.estimator, summary=margins), leverage
-
-    @cached_property
-    def _pooled(self) -> Estimator:
-        return replace(self.estimator, summary=self._keep(PooledGrid.of, self.estimator.summary))
+        shape = None if cells.cluster is None else StripShape.fitting(cells.cluster, cells.num_clusters)
+        return self._keep(tables_and_forms, self.estimator, self._compiled_model, shape=shape)
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -230,14 +207,14 @@ class Engine:
     def solve_entries(self, horizon: int | None) -> int:
         return solve_entries(self.source, self._loop(horizon, 1))
 
-    def _batch_size(self, estimator: Estimator, quantities: Quantities, by_cell: bool, few: bool) -> int:
+    def _batch_size(self, quantities: Quantities, few: bool) -> int:
         """Choose among a few sizes, so that few programs are compiled."""
-        terms = affordable_terms(estimator, self.model, self._loop(quantities.horizon, 1), by_cell)
+        terms = affordable_terms(self.source, self.model, self._loop(quantities.horizon, 1))
         count = len(quantities)
         few |= count <= FEW_TERMS
         wanted = 4 if few else 64 if count <= 512 else count
         most = max(min(terms // quantities.terms.shape[1], wanted), 1)
-        if estimator.features.iterates and not few:  # Padding would cost more than compiling.
+        if self.source.features.iterates and not few:  # Padding would cost more than compiling.
             return self.num_devices * -(-count // -(-count // most))
         return self.num_devices * 2 ** (most.bit_length() - 1)
 
@@ -246,18 +223,16 @@ class Engine:
         function: Callable[..., Any],
         quantities: Quantities,
         *arrays: Any,
-        by_cell: bool = True,
-        on: Estimator | None = None,
+        size: int | None = None,
         then: Callable[[Quantity, Any], Any] | None = None,
         **options: Any,
     ) -> Any:
         """Join the results of `function(*arrays, batch, discount, horizon)` over all the quantities.
 
-        `by_cell` is as in `affordable_terms`, and `on` is the estimator if it works on a view of the logs.
         `then` reduces each batch's results on the host, which keeps the batches small.
         """
         count = len(quantities)
-        size = self._batch_size(on or self.source, quantities, by_cell, few=then is not None)
+        size = size or self._batch_size(quantities, few=then is not None)
         loop = self._loop(quantities.horizon, quantities.terms.size)
 
         def run(first: int) -> Any:
@@ -281,26 +256,25 @@ class Engine:
         """Return the estimator with the rows that the quantities' start was counted from."""
         return replace(self.estimator, starts=self._place(quantities.logged_starts))
 
-    def assess(self, quantities: Quantities, thorough: bool = False) -> Assessment:
-        """Assess too many terms to hold scores. By Theorem 4.2 that is brief, unless `thorough`."""
-        brief = len(quantities) > FEW_TERMS and self.source.method.follows_theorem and not thorough
-        several = quantities.terms.shape[1] > 1
-        by_cell = several or quantities.horizon is not None or quantities.from_logged is not None
-        by_cell |= bool(quantities.logged_starts and quantities.logged_starts.shared)
+    def assess(self, quantities: Quantities, by_cell: bool = False) -> Assessment:
+        """Assess too many terms to hold scores. Unless it is `by_cell`, their concentration may be bounds."""
         factored = self.factored(quantities.discount, quantities.horizon)
-        if on_margins(self.source, quantities.terms.size):
-            view, leverage = self._on_margins
-        elif by_cell:
-            view, leverage = self.estimator, self.leverage
-        elif brief and on_pooled_grid(self.source, len(quantities), None):
-            view, leverage = self._pooled, self.leverage
-        else:
-            view, leverage = self._by_groups, self._leverage_by_groups
-        estimator = replace(factored, summary=view.summary, starts=self._place(quantities.logged_starts))
-        model = self._compiled_model
-        model = replace(model, support=FullSupport()) if factored.complete else model
-        arrays = (estimator, model, self._place(leverage))
-        return self._solved(assess, quantities, *arrays, by_cell=by_cell, on=estimator, brief=brief)
+        estimator = replace(factored, starts=self._place(quantities.logged_starts))
+        model = (
+            replace(self._compiled_model, support=FullSupport())
+            if factored.complete
+            else self._compiled_model
+        )
+        if by_cell or not by_level(estimator, quantities.terms.size):
+            return self._solved(assess, quantities, estimator, model, self._place(self.leverage))
+        lanes = affordable_lanes(estimator, self._loop(quantities.horizon, quantities.terms.size))
+        # Several batches to a launch, but launches enough for the threads, and few sizes to compile.
+        size = lanes * 4 ** int(np.clip(np.log2(len(quantities) / (IN_FLIGHT * lanes)) // 2, 0, 3))
+        if self.mesh:
+            size = lanes = lanes * self.num_devices
+        return self.map(
+            assess_by_level, quantities, estimator, model, *self._level_tables, size=size, lanes=lanes
+        )
 
     def _solved(
         self, function: Callable[..., Any], quantities: Quantities, *arrays: Any, **options: Any

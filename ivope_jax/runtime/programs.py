@@ -25,13 +25,13 @@ MOST_PROGRAMS = 64
 # Each saves half the time or memory of some benchmark. They are undocumented, and a name that the compiler
 # lacks is an error, so each goes with the newest JAX that is known to have it.
 CPU_OPTIONS = {
-    # The older code generator compiles in half the time, and its programs run as fast.
-    "xla_cpu_use_fusion_emitters": (False, (0, 10, 2)),
     # By default sums of elementwise terms go to a library that is slow at them in float64.
     "xla_cpu_experimental_ynn_fusion_type": ("LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT", (0, 12, 2)),
     # The default order of work doubles the memory.
     "xla_cpu_scheduler_type": ("CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED", (0, 12, 2)),
 }
+# The older code generator compiles in half the time, but does not vectorise loops over lanes.
+QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": (False, (0, 10, 2))}
 
 
 def launch(
@@ -123,7 +123,8 @@ def _program(
     shapes: Hashable,
 ) -> Callable[..., Any]:
     """JAX keeps programs for as long as their function lives, so each set of shapes gets its own."""
-    options = {name: value for name, (value, newest) in CPU_OPTIONS.items() if jax.__version_info__ <= newest}
+    wanted = CPU_OPTIONS if "lanes" in dict(static) else CPU_OPTIONS | QUICK_TO_COMPILE
+    options = {name: value for name, (value, newest) in wanted.items() if jax.__version_info__ <= newest}
     return jax.jit(
         partial(function, **dict(static)),
         compiler_options=options if on_cpu() else None,

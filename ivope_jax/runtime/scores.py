@@ -21,7 +21,7 @@ from ..core.numerics.backend import vmap
 from ..core.statistics.assessment import Assessment, influences, judge
 from ..core.statistics.leverage import Leverage
 from ..core.summaries.summary import Summary
-from ..core.uncertainty.influence import Influence, Spread, scores
+from ..core.uncertainty.influence import Influence, scores
 from ..core.uncertainty.starts import LoggedStarts
 from ..core.values.bellman import Solution
 from ..core.values.horizon import Horizon
@@ -62,7 +62,6 @@ class Scored:
         terms: Their numbers, in order.
         of_fit: The scores that come of the fit, and of policies that were counted from the logs.
         of_start: Those that come of a start that was counted from the logs, if it was.
-        shared: How many of the start's units, from the first, are those of the fit.
     """
 
     engine: Engine
@@ -70,7 +69,6 @@ class Scored:
     solutions: Solution
     of_fit: Floats
     of_start: Floats | None
-    shared: int
 
     @staticmethod
     def of(engine: Engine, quantities: Quantities) -> "Scored":
@@ -89,17 +87,14 @@ class Scored:
 
         estimator = engine.factored(each.discount, each.horizon)
         solutions, of_fit, of_start = engine.map(influences, each, estimator, then=reduce)
-        return Scored(engine, each.terms[:, 0], solutions, of_fit, of_start, starts.shared if starts else 0)
+        return Scored(engine, each.terms[:, 0], solutions, of_fit, of_start)
 
     def scores(self, quantities: Quantities) -> Floats:
         of_fit = quantities.added(self.of_fit, self.terms)
         if self.of_start is None:
             return of_fit
         of_start = quantities.added(self.of_start, self.terms)
-        if not self.shared:
-            return np.hstack([of_fit, of_start])
-        of_start[:, : self.shared] += of_fit
-        return of_start
+        return programs.on_host(LoggedStarts.joined, quantities.logged_starts, of_start, of_fit)
 
     def _solutions(self, quantities: Quantities) -> Solution:
         return jax.tree.map(itemgetter(np.searchsorted(self.terms, quantities.terms)), self.solutions)
@@ -107,10 +102,10 @@ class Scored:
     def answers(self, quantities: Quantities) -> Answers:
         solutions = self._solutions(quantities)
         missing = np.where(solutions.usable.all(axis=1), 0, np.nan)
-        spreads = programs.on_host(_spreads, self.engine.source.summary, self.scores(quantities))
+        variance = programs.on_host(_variances, self.engine.source.summary, self.scores(quantities))
         return Answers(
             value=(quantities.signs * solutions.estimate).sum(axis=1) + missing,
-            std_error=np.sqrt(spreads.variance) + missing,
+            std_error=np.sqrt(variance) + missing,
             identified=np.all(solutions.identified, axis=1),
         )
 
@@ -166,12 +161,12 @@ def _start_scores(
     return vmap(partial(starts.scores_in, summary, model, discount=discount, horizon=horizon))(batch, theta)
 
 
-def _spreads(summary: Summary, scores: Array) -> Spread:
-    return vmap(lambda row: Spread.of(summary, row))(scores)
+def _variances(summary: Summary, scores: Array) -> Array:
+    return vmap(summary.variance)(scores)
 
 
 def _judge_each(
     estimator: Estimator, model: Model, leverage: Leverage, signs: Array, solutions: Solution, scores: Array
 ) -> Assessment:
-    spreads = _spreads(estimator.summary, scores)
-    return vmap(lambda *row: judge(estimator, model, leverage, *row))(signs, solutions, spreads)
+    variances = _variances(estimator.summary, scores)
+    return vmap(lambda *row: judge(estimator, model, leverage, *row))(signs, solutions, variances)

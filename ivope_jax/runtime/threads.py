@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
@@ -28,17 +28,16 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item], workers: i
 
 def overlapped(work: Callable[[Item], Result], batches: Sequence[Item], workers: int) -> Iterator[Result]:
     """Map in order, so that one batch is prepared or fetched while others run. The first, alone, compiles."""
-    yield work(batches[0])
-    with _one_blas_thread() if workers > 1 and len(batches) > 2 else nullcontext():
+    with one_blas_thread(workers > 1 and len(batches) > 2):  # Several batches fill the cores already.
+        yield work(batches[0])
         yield from in_threads(work, batches[1:], workers)
 
 
 @contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """Several batches fill the cores, and the threads of a BLAS would only spin beside them."""
+def one_blas_thread(wanted: bool) -> Iterator[None]:
     # The limit is the process's, so of two jobs at once only one may set it and put it back.
     with ExitStack() as held:
-        if _LIMITING.acquire(blocking=False):
+        if wanted and _LIMITING.acquire(blocking=False):
             held.callback(_LIMITING.release)
             held.enter_context(_libraries().limit(limits=1, user_api="blas"))
         yield

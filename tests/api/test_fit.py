@@ -303,7 +303,7 @@ def test_sparse_cells_give_the_same_results(result, monkeypatch):
     monkeypatch.setattr("ivope_jax.data.cells.to_core.LARGEST_GRID", 0)
     monkeypatch.setattr("ivope_jax.runtime.scores.MOST_SCORED", 0)
     sparse = iv.fit(LOGS, **COLUMNS).evaluate(POLICIES, **AT)
-    assert type(sparse._estimates.problem.engine._by_groups.summary).__name__ == "Grouped"
+    assert type(sparse._estimates.problem.engine.source.summary).__name__ == "CellList"
     assert_allclose(sparse.cov(), result.cov(), rtol=1e-9)
     for name in ("value", "std_error", "identified", "ends", "strength", "bias", "mean_leverage"):
         found, dense = (getattr(each._estimates.assessment, name) for each in (sparse, result))

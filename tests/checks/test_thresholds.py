@@ -108,4 +108,4 @@ def test_skewed_rewards_count_from_a_bias_of_two_fifths_of_a_standard_error():
         tail=[10], high=np.array([10]), low=np.zeros(1), squares=100, within_noise=lambda _: True
     )
     shape = Record(weighting_bias=np.array([0.039, 0.041, -0.041]), residual_squares=100)
-    assert is_pulled(Record(concentration=shape, std_error=1), rewards).tolist() == [False, True, True]
+    assert is_pulled(Record(std_error=1), shape, rewards).tolist() == [False, True, True]

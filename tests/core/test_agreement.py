@@ -11,7 +11,6 @@ from reference import SIZES, A, L, S, closed_form, design, one_hot_features, ran
 from ivope_jax import core
 from ivope_jax.core.instruments import levels
 from ivope_jax.core.numerics import matrices
-from ivope_jax.core.summaries import grid
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -105,7 +104,7 @@ def test_influence_and_its_parts_match_the_closed_form(features, layout):
 
 @pytest.mark.slow
 def test_the_routes_for_large_problems_give_the_same_answer(monkeypatch):
-    monkeypatch.setattr(grid, "SMALL_GRID", 0)
+    monkeypatch.setattr("ivope_jax.core.uncertainty.linearisation.SMALL_GRID", 0)
     monkeypatch.setattr(levels, "LARGEST_TABLE", 0)
     monkeypatch.setattr("ivope_jax.core.numerics.rows.CHUNK_ENTRIES", 512)
     # Sizes that no other test uses, so that nothing compiled before the patches is reused.

@@ -1,4 +1,4 @@
-"""Large jobs work on views of the logs and assess briefly. They must agree with small ones."""
+"""Large jobs work on tables by level, or are judged by programs. They must agree with small ones."""
 
 import warnings
 
@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ivope_jax as iv
+from ivope_jax.core.statistics.concentration import ConcentrationBounds
 from ivope_jax.core.uncertainty import linearisation
 from ivope_jax.runtime import engine as engines
 from ivope_jax.runtime import scores
@@ -16,14 +17,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.errors.IVOPEWarning")
 
 WORLD = iv.simulate.low_rank(num_states=5, num_actions=2, num_levels=3, num_features=4, ending=0.1)
 LOGS = WORLD.episodes(500, 12, seed=0)
+LOGS |= {"w": 0.9 ** LOGS["time"], "site": LOGS["episode"] % 40, "week": LOGS["episode"] % 31 + LOGS["time"]}
 POLICIES = dict(enumerate(np.random.default_rng(0).dirichlet([1, 1], (18, 5))))
 CLUSTERED = {"episode": "episode", "time": "time"}
-FIELDS = ("value", "std_error", "strength", "bias", "mean_leverage", "concentration")
+FIELDS = ("value", "std_error", "strength", "bias", "mean_leverage")
 
 
 @pytest.fixture(autouse=True)
-def always_worth_a_view(monkeypatch):
-    monkeypatch.setattr(linearisation, "WORK_WORTH_A_VIEW", 0)
+def always_worth_tables(monkeypatch):
+    monkeypatch.setattr(linearisation, "WORK_WORTH_TABLES", 0)
     monkeypatch.setattr(scores, "MOST_SCORED", 0)
 
 
@@ -32,6 +34,14 @@ def always_worth_a_view(monkeypatch):
     [
         pytest.param(CLUSTERED | {"features": WORLD.features}, {"horizon": 4}, False, id="horizon"),
         pytest.param({"features": WORLD.features}, {}, False, id="independent"),
+        pytest.param(
+            {"features": WORLD.features[..., :2], "instrument": "nudge"},
+            {"discount": 0},
+            False,
+            id="uncrossed",
+        ),
+        pytest.param({"weight": "w"}, {"horizon": 3}, True, id="weighted contrasts"),
+        pytest.param({"weight": "w", "cluster": ["site", "week"]}, {"discount": 1}, False, id="two ways"),
         pytest.param(CLUSTERED | {"ridge": 0.01}, {}, False, id="ridge"),
         pytest.param(
             CLUSTERED, {"horizon": 3, "start": iv.FIRST_STATES}, True, id="contrasts, counted start"
@@ -39,20 +49,21 @@ def always_worth_a_view(monkeypatch):
     ],
 )
 @pytest.mark.slow
-def test_views_give_the_same_assessment(options, setting, contrast):
+def test_tables_by_level_give_the_same_assessment(options, setting, contrast):
     fit = iv.fit(LOGS, **WORLD.columns | options)
     policies = POLICIES | {0: iv.as_logged()} if contrast else POLICIES
     result = fit.evaluate(policies, **{"discount": 0.9, "start": WORLD.start} | setting)
     many = (result.contrast(range(1, 18), 0) if contrast else result)._estimates
-    engine = many.problem.engine
-    assert {"_on_margins", "_pooled"} & set(vars(engine)) and many.assessment.concentration is None
-    found, few = (
-        many.thorough(np.ones(len(many.names), bool)),
-        scores.Scored.of(engine, four := many.quantities.select(slice(4))).assess(four),
-    )
+    found, four = many.assessment, many.quantities.select(slice(4))
+    few = scores.Scored.of(many.problem.engine, four).assess(four)
+    assert isinstance(found.concentration, ConcentrationBounds)
     for name in FIELDS:
-        for one, other in zip(*(jax.tree.leaves(getattr(x, name)) for x in (found, few)), strict=True):
-            assert_allclose(one[:4], other, rtol=1e-6, atol=1e-12, err_msg=name, equal_nan=False)
+        assert_allclose(
+            getattr(found, name)[:4], getattr(few, name), rtol=1e-6, atol=1e-12, err_msg=name, equal_nan=False
+        )
+    assert (found.concentration.largest_share[:4] >= few.concentration.largest_cluster).all()
+    doubted = many.concentration(np.arange(len(many.names)) < 4)
+    assert_allclose(doubted.skewness[:4], few.concentration.skewness, rtol=1e-6)
 
 
 def randomized_panel():
@@ -103,7 +114,7 @@ def doubtful_logs(kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["A few extreme", "One cluster holds", None])
-def test_a_brief_assessment_looks_closer_only_when_in_doubt(kind):
+def test_many_policies_are_looked_at_by_cell_only_when_in_doubt(kind):
     fit = iv.fit(doubtful_logs(kind), action="action", instrument="nudge", reward="reward", cluster="site")
     chance = np.linspace(0, 1, 20)
     with warnings.catch_warnings(record=True, action="always") as said:

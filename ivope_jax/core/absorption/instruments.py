@@ -11,8 +11,9 @@ from ..instruments.levels import Levels
 from ..numerics.arithmetic import matmul
 from ..numerics.backend import lax, xp
 from ..numerics.devices import widened
-from ..numerics.matrices import Matrix, SparseRows
+from ..numerics.matrices import SparseRows
 from ..numerics.records import record
+from ..numerics.rows import Matrix
 from .dummies import Dummies
 
 

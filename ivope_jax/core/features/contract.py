@@ -9,8 +9,9 @@ from jaxtyping import Bool, Float
 
 from ..numerics.arithmetic import as_float
 from ..numerics.linalg import Span
-from ..numerics.matrices import Matrix, as_matrix, times, transposed_times
+from ..numerics.matrices import as_matrix, times, transposed_times
 from ..numerics.records import record
+from ..numerics.rows import Matrix
 from ..numerics.shapes import require_shape
 from ..values.identification import Support
 

@@ -7,8 +7,9 @@ from jax import Array
 from ..numerics.arithmetic import block_diagonal, einsum
 from ..numerics.backend import lax, vmap, xp
 from ..numerics.linalg import Span
-from ..numerics.matrices import Matrix, one_hot_rows
+from ..numerics.matrices import one_hot_rows
 from ..numerics.records import record, static
+from ..numerics.rows import Matrix
 from ..values.identification import Support, TabularSupport
 from .contract import FiniteFeatures
 
@@ -49,7 +50,7 @@ class OneHot(FiniteFeatures):
         return (policy * self.action_values(coefficients)).sum(axis=1)
 
     def action_values(self, coefficients: Array) -> Array:
-        return coefficients.reshape(self.policy_shape)
+        return coefficients.reshape(*self.policy_shape, *coefficients.shape[1:])
 
     def matrix(self, summary: "CellList") -> Matrix:
         return one_hot_rows(summary.pair, self.width)

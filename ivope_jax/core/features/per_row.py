@@ -6,8 +6,9 @@ from jax import Array
 
 from ..numerics.arithmetic import as_float
 from ..numerics.backend import xp
-from ..numerics.matrices import Matrix, column_squares, cross, times
+from ..numerics.matrices import column_squares, cross, times
 from ..numerics.records import record
+from ..numerics.rows import Matrix
 from ..numerics.shapes import require_shape
 from ..values.identification import SharedSupport, Support
 from .contract import Features

@@ -6,9 +6,9 @@ from jax import Array
 from jaxtyping import Float
 
 from ..numerics.backend import xp
-from ..numerics.matrices import Matrix
 from ..numerics.products import ProductRows
 from ..numerics.records import record, static
+from ..numerics.rows import Matrix
 from .per_row import PerRow
 
 if TYPE_CHECKING:

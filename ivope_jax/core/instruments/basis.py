@@ -10,8 +10,9 @@ from jaxtyping import Float
 from ..numerics.arithmetic import divide, matmul
 from ..numerics.backend import lax
 from ..numerics.linalg import generalised_inverse
-from ..numerics.matrices import Matrix, cross, quadratic_forms
+from ..numerics.matrices import cross, quadratic_forms
 from ..numerics.records import record, traced_once
+from ..numerics.rows import Matrix
 from .contract import Gram, Instrument
 
 

@@ -7,8 +7,9 @@ from jax import Array
 from jaxtyping import Float
 
 from ..numerics.arithmetic import einsum, matmul
-from ..numerics.matrices import Matrix, cross, one_hot_rows, quadratic_forms, times, transposed_times
+from ..numerics.matrices import cross, one_hot_rows, quadratic_forms, times, transposed_times
 from ..numerics.records import record
+from ..numerics.rows import Matrix
 
 if TYPE_CHECKING:
     from .levels import Levels

@@ -17,7 +17,6 @@ from ..features.contract import Features
 from ..numerics.arithmetic import divide, matmul, tolerance
 from ..numerics.linalg import Span
 from ..numerics.matrices import (
-    Matrix,
     column_squares,
     cross,
     quadratic_forms,
@@ -27,6 +26,7 @@ from ..numerics.matrices import (
     transposed_times,
 )
 from ..numerics.records import record
+from ..numerics.rows import Matrix
 from ..summaries.summary import Summary
 from .basis import Basis, gram_inverse
 from .cross_products import CrossProducts

@@ -7,8 +7,9 @@ from jaxtyping import Int
 
 from ..numerics.arithmetic import block_product, divide, matmul, rank_keys, segment_sum
 from ..numerics.backend import xp
-from ..numerics.matrices import Matrix, gather_sum, one_hot_rows
+from ..numerics.matrices import gather_sum, one_hot_rows
 from ..numerics.records import record, static
+from ..numerics.rows import Matrix
 from .contract import Instrument
 
 # No table over pairs of codes is built beyond this size; the cells are then visited one by one.

@@ -12,8 +12,8 @@ from jaxtyping import Float
 from ..numerics import lapack
 from ..numerics.arithmetic import divide, matmul, tolerance
 from ..numerics.computed import ComputedRows, joined
-from ..numerics.matrices import Matrix, Rows
 from ..numerics.records import record
+from ..numerics.rows import Matrix, Rows
 from .basis import Basis
 
 

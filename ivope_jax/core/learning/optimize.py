@@ -18,7 +18,7 @@ from ..numerics.records import jit
 from ..statistics.stability import amplification, amplification_limit, weight_length
 from ..summaries.summary import Summary, pool
 from ..uncertainty.evaluate import estimate
-from ..uncertainty.linearisation import linearise
+from ..uncertainty.linearisation import for_variances
 from ..values.horizon import Horizon
 from ..values.quantity import Quantity
 from .ascent import Ascent, ascend
@@ -115,7 +115,7 @@ def climb(
     import optax
 
     summary, features, gamma = estimator.summary, estimator.features, as_float(discount)
-    linear = linearise(estimator, gamma, horizon)
+    linear = for_variances(estimator, gamma, horizon)
 
     def quantity(params: Any) -> Quantity:
         return Quantity.value_of(
@@ -123,7 +123,7 @@ def climb(
         )
 
     def objective(params: Any) -> Array:
-        found = estimate(linear, quantity(params))[0]
+        found = estimate(linear, quantity(params))
         return found.value - as_float(pessimism) * found.std_error
 
     def magnification(params: Any) -> Array:

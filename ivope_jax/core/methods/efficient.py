@@ -23,8 +23,8 @@ from ..model import Model
 from ..numerics import lapack
 from ..numerics.arithmetic import block_diagonal, divide, einsum, matmul, tolerance
 from ..numerics.backend import lax, xp
-from ..numerics.matrices import Matrix
 from ..numerics.records import record
+from ..numerics.rows import Matrix
 from ..summaries.summary import Summary
 from ..values.bellman import solve
 from ..values.horizon import Horizon, single_step

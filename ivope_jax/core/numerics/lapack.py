@@ -49,9 +49,7 @@ def _in_unsplit_batches(function: Callable[..., Any], flops: int, *stacks: Array
     return lax.platform_dependent(*stacks, cpu=in_turn, default=jax.vmap(function))
 
 
-def _lengthened(
-    mapped: Callable[..., Any], size: int, batched: list[bool], *stacks: Array
-) -> tuple[Any, Any]:
+def lengthened(mapped: Callable[..., Any], size: int, batched: list[bool], *stacks: Array) -> tuple[Any, Any]:
     """The rule by which a `vmap` lengthens the stacks, and adds no axis."""
     full = [x if b else jnp.broadcast_to(x, (size, *x.shape)) for x, b in zip(stacks, batched, strict=True)]
     count = full[0].shape[1]
@@ -63,7 +61,7 @@ def _lengthened(
 def _stacked(function: Callable[..., Any], flops: int) -> Callable[..., Any]:
     """Return the function of stacks of matrices."""
     mapped = custom_vmap(partial(_in_unsplit_batches, function, flops))
-    mapped.def_vmap(lambda *batch: _lengthened(mapped, *batch))
+    mapped.def_vmap(lambda *batch: lengthened(mapped, *batch))
     return mapped
 
 
@@ -177,7 +175,7 @@ def _substitution(transposed: bool) -> Callable[[Array, Array], Array]:
     @mapped.def_vmap
     def join(size: int, batched: list[bool], factors: Array, columns: Array) -> tuple[Array, bool]:
         if batched[0]:
-            return _lengthened(mapped, size, batched, factors, columns)
+            return lengthened(mapped, size, batched, factors, columns)
         _, count, length, width = columns.shape
         wide = mapped(factors, jnp.moveaxis(columns, 0, 2).reshape(count, length, size * width))
         return jnp.moveaxis(wide.reshape(count, length, size, width), 2, 0), True

@@ -11,6 +11,8 @@ from .arithmetic import einsum, matmul, tolerance
 from .backend import lax, xp
 from .records import record, traced_once
 
+Series = Callable[[Array, Array, Array], tuple[Array, Array, Array]]
+
 
 @record
 class Span:

@@ -13,14 +13,15 @@ from ..numerics.arithmetic import safe_sqrt
 from ..numerics.backend import vmap, xp
 from ..numerics.records import record
 from ..summaries.finite import FiniteSummary
-from ..uncertainty.influence import Influence, Spread
+from ..uncertainty.influence import Influence
 from ..uncertainty.linearisation import Linearisation, linearise
+from ..uncertainty.theorem import adjoint_regressor
 from ..values.bellman import Solution
 from ..values.horizon import Horizon
 from ..values.quantity import Quantity
-from . import strength
-from .concentration import Outline, concentration
+from .concentration import Concentration, ConcentrationBounds, concentration
 from .leverage import Leverage
+from .strength import SumsOfSquares, own_row_bias, spare_rows
 
 
 @record
@@ -33,8 +34,7 @@ class Assessment:
         strength: The first-stage F of the combination of features that this estimate rests on.
         bias: The many-instrument bias of the two-stage estimator, in the value's units.
         mean_leverage: The share of the variance that residuals hide, since rows help to fit themselves.
-        outline: An `Outline` in a brief assessment, and otherwise None.
-        concentration: A `Concentration`, or None in a brief assessment.
+        concentration: Its `Concentration`, or else `ConcentrationBounds` that may clear it.
     """
 
     value: Array
@@ -44,8 +44,29 @@ class Assessment:
     strength: Array
     bias: Array
     mean_leverage: Array
-    outline: Any
-    concentration: Any
+    concentration: Concentration | ConcentrationBounds
+
+    @staticmethod
+    def of(
+        signs: Float[Array, "... K"],
+        solutions: Solution,
+        variance: Array,
+        squares: SumsOfSquares,
+        spare_rows: Array,
+        bias: Array,
+        concentration: Concentration | ConcentrationBounds,
+    ) -> "Assessment":
+        missing = xp.where(solutions.usable.all(axis=-1), 0, xp.nan)
+        return Assessment(
+            value=(signs * solutions.estimate).sum(axis=-1) + missing,
+            std_error=safe_sqrt(variance) + missing,
+            identified=solutions.identified.all(axis=-1),
+            ends=solutions.ends.all(axis=-1),
+            strength=squares.first_stage_f(spare_rows) + missing,
+            bias=bias + missing,
+            mean_leverage=squares.mean_leverage + missing,
+            concentration=concentration,
+        )
 
 
 def judge(
@@ -54,29 +75,20 @@ def judge(
     leverage: Leverage,
     signs: Float[Array, " K"],
     solutions: Solution,
-    spread: Spread,
-    brief: bool = False,
+    variance: Array,
 ) -> Assessment:
     """Assess a signed sum of terms, given the solution of each and the sum's variance."""
     summary = estimator.summary
 
-    def judge_term(solution: Solution, sign: Array) -> tuple[Array, Array, Array]:
-        adjoint = sign * model.precondition(solution.occupancy)
-        bias = strength.own_row_bias(summary, model.features, solution, adjoint, leverage)
-        return adjoint, model.features.at(summary, adjoint), bias
+    def judge_term(solution: Solution, sign: Array) -> tuple[Array, Array]:
+        regressor = sign * adjoint_regressor(summary, model, solution)
+        return regressor, own_row_bias(summary, model.features, solution, regressor, leverage)
 
-    adjoints, regressors, biases = vmap(judge_term)(solutions, signs)
-    regressor, missing = regressors.sum(axis=0), xp.where(solutions.usable.all(), 0, xp.nan)
-    return Assessment(
-        value=(signs * solutions.estimate).sum() + missing,
-        std_error=safe_sqrt(spread.variance) + missing,
-        identified=solutions.identified.all(),
-        ends=solutions.ends.all(),
-        strength=strength.first_stage_f(summary, regressor, leverage, adjoint=adjoints.sum(axis=0)) + missing,
-        bias=biases.sum() + missing,
-        mean_leverage=strength.mean_leverage(summary, regressor, leverage) + missing,
-        outline=Outline.of(summary, spread, regressor) if brief else None,
-        concentration=None if brief else concentration(estimator, model, leverage, solutions, regressors),
+    regressors, biases = vmap(judge_term)(solutions, signs)
+    squares = SumsOfSquares.of(summary, regressors.sum(axis=0), leverage)
+    shape = concentration(estimator, model, leverage, solutions, regressors)
+    return Assessment.of(
+        signs, solutions, variance, squares, spare_rows(summary, leverage), biases.sum(), shape
     )
 
 
@@ -87,15 +99,12 @@ def assess(
     batch: Quantity,
     discount: Array,
     horizon: Horizon | None,
-    brief: bool = False,
     iterate: bool = False,
 ) -> Assessment:
     """Solve and judge a batch of quantities, of which there are too many to hold the scores."""
     linear = linearise(estimator, discount, horizon, model)
     linear = _iterating(linear, batch) if iterate else linear
-    return jax.vmap(lambda one: judge(estimator, model, leverage, one.signs, *linear.spread(one), brief))(
-        batch
-    )
+    return jax.vmap(lambda one: judge(estimator, model, leverage, one.signs, *linear.variance(one)))(batch)
 
 
 def _iterating(linear: Linearisation, batch: Quantity) -> Linearisation:

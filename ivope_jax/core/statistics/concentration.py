@@ -6,7 +6,6 @@ times its Bellman residual. That takes no further derivative, and no method's we
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 from jax import Array
@@ -18,9 +17,7 @@ from ..model import Model
 from ..numerics.arithmetic import as_float, divide, safe_sqrt
 from ..numerics.backend import lax, vmap, xp
 from ..numerics.records import record
-from ..summaries.grid import Grid
 from ..summaries.summary import Summary, pool
-from ..uncertainty.influence import Spread
 from ..values.bellman import Solution
 from .leverage import Leverage
 
@@ -34,7 +31,7 @@ class Concentration:
 
     Attributes:
         skewness: Σu³ / (Σu²)^1.5, which is ±1 / √k if k like rows carry all the variance. It lacks the skew
-            of the rewards within a cell and, where the variance goes by group, of V(s') within a group.
+            of the rewards within a cell.
         residual_squares: The sum of squares over all rows of a noise that would give the estimate's variance.
         reward_share: The variance that the rewards alone would give in independent rows, over the whole.
         weight_skewness: That of the weights, times √n: 1 or more for a value, 0 for an even contrast.
@@ -52,6 +49,19 @@ class Concentration:
     weighting_bias: Array
     largest_cluster: Array
     cluster_tail: Array
+
+
+@record
+class ConcentrationBounds:
+    """What `LevelTables` show of the `Concentration`, at next to no cost.
+
+    Attributes:
+        largest_share: A bound on one unit's share of the variance, and one cluster's of the squared weights.
+        residual_squares: As in `Concentration`.
+    """
+
+    largest_share: Array
+    residual_squares: Array
 
 
 def concentration(
@@ -81,7 +91,7 @@ def _one_way(
         units, unit_weight = count / summary.row_weight, summary.row_weight * weight
         squares, cubes = _row_moments(summary, weights, fitted, solutions.next_values)
     else:
-        sums = summary.residuals_by_cluster(weights, fitted, solutions.next_values)
+        sums = summary.by_cluster(summary.count * summary.residuals(weights, fitted, solutions.next_values))
         units, unit_weight = as_float(summary.cluster_rows > 0), summary.by_cluster(count * weight)
         squares, cubes = sums**2, _standard_cubes(sums, (sums**2).sum()).sum()
         largest = divide(summary.by_cluster(squared_count * weight**2).max(), total_weight)
@@ -105,38 +115,9 @@ def _one_way(
     )
 
 
-@record
-class Outline:
-    """What the exact influence shows of the `Concentration`, at next to no cost.
-
-    Attributes:
-        largest_share: A bound on one unit's share of the variance, and one cluster's of the squared weights.
-        residual_squares: As in `Concentration`.
-    """
-
-    largest_share: Array
-    residual_squares: Array
-
-    @staticmethod
-    def of(summary: Summary, spread: Spread, regressor: Array) -> "Outline":
-        squares, rows = equations.conditional_mean(summary, regressor) ** 2, summary.num_rows
-        total_weight = (summary.squared.group_count * squares).sum()
-        share = divide(spread.largest, spread.variance)
-        for way in summary.squared.each_way():
-            if way.cluster is not None:
-                share = xp.maximum(share, divide(way.cluster_rows.max() * squares.max(), total_weight))
-        return Outline(largest_share=share, residual_squares=rows**3 * divide(spread.variance, total_weight))
-
-
 def _standard_cubes(values: Array, variance: Array) -> Array:
     """Divide before cubing, since the cubes of large rewards overflow."""
     return divide(values, safe_sqrt(variance)) ** 3
-
-
-def _spread(summary: Summary, next_values: Array) -> Array:
-    """Return the squared deviations of r + V(s') in each group. A grid gives them by level, to share out."""
-    spread, count = summary.spread_within_groups(next_values), summary.group_count
-    return spread * count * summary.instrument.leverage(count) if isinstance(summary, Grid) else spread
 
 
 def _reward_squares(summary: Summary) -> Array:
@@ -149,15 +130,10 @@ def _reward_squares(summary: Summary) -> Array:
 
 
 def _row_moments(summary: Summary, weights: Array, fitted: Array, next_values: Array) -> tuple[Array, Array]:
-    """Return Σu² by group, and the skewness, without visiting each cell where the variance does not."""
-    weight: Any = weights.sum(axis=0)
-    if len(weights) == 1 and summary.variance_by_group:
-        count = summary.group_count
-        mean = weight * (divide(summary.outcome_sums(next_values[0]), count) - fitted[0])
-        within = weight**2 * _spread(summary, next_values[0])
-    else:
-        mean = summary.shifted(summary.residuals(weights, fitted, next_values), weight)
-        count, within = summary.squared.count, weight**2 * summary.squared.ssd
+    """Return Σu² by group, and the skewness."""
+    weight = weights.sum(axis=0)
+    mean = summary.shifted(summary.residuals(weights, fitted, next_values), weight)
+    count, within = summary.squared.count, weight**2 * summary.squared.ssd
     squares, typical = count * mean**2 + within, summary.row_weight * mean
     cubes = divide(typical, safe_sqrt(squares.sum())) * divide(squares + 2 * within, squares.sum())
     return summary.by_group(squares), cubes.sum()

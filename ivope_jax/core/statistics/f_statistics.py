@@ -19,7 +19,7 @@ from ..numerics.records import record
 from ..summaries.finite import FiniteSummary
 from ..summaries.summary import Summary
 from .leverage import Leverage
-from .strength import first_stage_f
+from .strength import SumsOfSquares, spare_rows
 
 
 @record
@@ -79,12 +79,14 @@ def _statistics(
     endogenous: Array,
     add: Callable[[Array], Array] = total,
 ) -> FStatistics:
-    """Judge a regressor that is net of the `exogenous` features. `add` is as in `first_stage_f`."""
-    count, fitted = summary.group_count, equations.conditional_mean(summary, regressor)
-    rows = count / summary.row_weight
+    """Judge a regressor that is net of the `exogenous` features. `add` is as in `SumsOfSquares.of`."""
+    squares, rows = (
+        SumsOfSquares.of(summary, regressor, leverage, add),
+        summary.group_count / summary.row_weight,
+    )
     levels = xp.round(add(rows * leverage.first))
     excluded, spare = levels - exogenous, add(rows) - xp.round(add(rows * leverage.whole))
-    signal, unexplained = add(count * fitted**2), add(count * (regressor - fitted) ** 2)
+    signal, unexplained = squares.signal, squares.unexplained
 
     def settled(f: Array) -> Array:
         f = xp.where((excluded > 0) & (signal > 1e-16 * unexplained), f, 0)
@@ -92,7 +94,7 @@ def _statistics(
 
     return FStatistics(
         classical=settled(divide(signal, excluded) / divide(unexplained, spare)),
-        robust=settled(first_stage_f(summary, regressor, leverage, add)),
+        robust=settled(squares.first_stage_f(spare_rows(summary, leverage))),
     )
 
 

@@ -17,8 +17,9 @@ from ..instruments.levels import levels_of
 from ..model import Model
 from ..numerics.arithmetic import divide, einsum, pooled_by
 from ..numerics.backend import on_host, xp
-from ..numerics.matrices import Matrix, SparseRows, grouped_cross
+from ..numerics.matrices import SparseRows, grouped_cross
 from ..numerics.records import record
+from ..numerics.rows import Matrix
 from ..summaries.summary import Summary
 
 # In (Σ̂ + κΩ)⁻¹, with Ω the features' unexplained moment, a large κ leaves only the exogenous directions.
@@ -31,18 +32,13 @@ def fits_itself(leverage: Array) -> Array:
 
 @record
 class OwnCluster:
-    """The terms that pair rows of one cluster. This base is for independent rows, where there are none.
+    """The terms that pair rows of one cluster. This base is for independent rows, where there are none."""
 
-    Where they are known, methods also get x's `adjoint`, or the `term`: that and the solution behind e.
-    """
-
-    def noise(self, summary: Summary, residual_sums: Array, adjoint: Any) -> Array:
+    def noise(self, summary: Summary, residual_sums: Array) -> Array:
         """Return what they add to xᵀPx, by group or in all, given the sums of x's first-stage residuals."""
         return xp.zeros_like(residual_sums)
 
-    def bias(
-        self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array, term: Any
-    ) -> Array:
+    def bias(self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array) -> Array:
         """Return what they add to xᵀPe, given what each group's rows would add if they were independent."""
         return by_rows.sum()
 
@@ -94,14 +90,12 @@ class OwnClusterByLevel(OwnCluster):
             surplus=(first - second) * inflation,
         )
 
-    def noise(self, summary: Summary, residual_sums: Array, adjoint: Any) -> Array:
+    def noise(self, summary: Summary, residual_sums: Array) -> Array:
         common = residual_sums * xp.sqrt(self.exogenous)
         own = self.first * residual_sums * pooled_by(residual_sums, self.cluster_level)
         return own - common * pooled_by(common, self.cluster_stratum)
 
-    def bias(
-        self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array, term: Any
-    ) -> Array:
+    def bias(self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array) -> Array:
         by_clusters = self.surplus * error_sums * pooled_by(residual_sums, self.cluster_level)
         return xp.where(self.alone, by_rows, by_clusters).sum()
 
@@ -142,12 +136,10 @@ class OwnClusterOnBasis(OwnCluster):
         form = _within_clusters if on_host() else sequential_vmap(_within_clusters)
         return form(summary.cluster_dummies, summary.instrument.matrix, middle, *sides)
 
-    def noise(self, summary: Summary, residual_sums: Array, adjoint: Any) -> Array:
+    def noise(self, summary: Summary, residual_sums: Array) -> Array:
         return self._form(summary, self.excluded, residual_sums)
 
-    def bias(
-        self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array, term: Any
-    ) -> Array:
+    def bias(self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array) -> Array:
         # An instrument made of cluster dummies leaves no sums by cluster to go by.
         by_clusters = self._form(summary, self.surplus, residual_sums, error_sums)
         return xp.where(xp.abs(by_clusters) > xp.abs(by_rows.sum()), by_clusters, by_rows.sum())
@@ -165,8 +157,8 @@ class OwnClustersInTwoWays(OwnCluster):
     def _each(self, summary: Summary) -> list[tuple[int, Summary, OwnCluster]]:
         return [(*way, part) for way, part in zip(summary.signed_ways(), self.parts, strict=True)]
 
-    def noise(self, summary: Summary, residual_sums: Array, adjoint: Any) -> Any:
-        return sum(sign * own.noise(way, residual_sums, adjoint) for sign, way, own in self._each(summary))
+    def noise(self, summary: Summary, residual_sums: Array) -> Any:
+        return sum(sign * own.noise(way, residual_sums) for sign, way, own in self._each(summary))
 
     def bias(self, summary: Summary, *sums: Any) -> Any:  # type: ignore[override]
         return sum(sign * own.bias(way, *sums) for sign, way, own in self._each(summary))

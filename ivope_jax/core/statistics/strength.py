@@ -5,7 +5,8 @@ instrument, its signal is xᵀPx. A row's own part in P (with clusters, its clus
 signal, and carries the row's confounder into the estimate.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 from jax import Array
 
@@ -31,59 +32,79 @@ def _inflation(leverage: Leverage) -> Array:
     return 1 / xp.where(fits_itself(leverage.whole), 1, 1 - leverage.whole)
 
 
-def cluster_noise(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
-    residual = _residual(regressor, equations.conditional_mean(summary, regressor), leverage)
-    return leverage.clusters.noise(summary, summary.group_count * residual, None)
+class SumsOfSquares(NamedTuple):
+    """Those of one regressor's first stage. Each is a quadratic form in the regressor.
 
-
-def first_stage_f(
-    summary: Summary, regressor: Array, leverage: Leverage, add: Any = total, adjoint: Any = None
-) -> Array:
-    """Return one regressor's effective F statistic, signal over noise; infinite if the instrument fixes it.
-
-    The noise is what the instrument, beyond the exogenous features, would explain of residuals like these.
-    With clusters it is never taken to be less than without, as levels inside one cluster would show none.
-    `add` sums an array over all groups, or over those of each state.
+    Attributes:
+        signal: xᵀPx, and `unexplained` the rest of xᵀx.
+        noise: What the instrument, beyond the exogenous features, would explain of residuals like these.
+        cluster_noise: The same, with the pairs of rows in one cluster.
+        hidden: The variance that stage two takes out of Σ fitted × noise, for noise of variance one.
     """
-    count, fitted = summary.group_count, equations.conditional_mean(summary, regressor)
-    residual = _residual(regressor, fitted, leverage)
-    excluded = xp.maximum(leverage.first - leverage.exogenous, 0)
-    noise = add(count * excluded * _inflation(leverage) * residual**2)
-    noise = xp.maximum(noise, add(leverage.clusters.noise(summary, count * residual, adjoint)))
-    signal, unexplained = add(count * fitted**2), add(count * (regressor - fitted) ** 2)
-    convincing = (count / summary.row_weight * (1 - leverage.whole)).sum() >= CONVINCING_ROWS
-    determined = (convincing & (unexplained <= 1e-16 * signal)) | (noise <= 1e-16 * signal)
-    return xp.where(determined, xp.inf, divide(signal, noise))
+
+    signal: Array
+    unexplained: Array
+    noise: Array
+    cluster_noise: Array
+    hidden: Array
+
+    @staticmethod
+    def of(
+        summary: Summary, regressor: Array, leverage: Leverage, add: Callable[[Array], Array] = total
+    ) -> "SumsOfSquares":
+        """`add` sums an array over all groups, or over those of each state."""
+        count, fitted = summary.group_count, equations.conditional_mean(summary, regressor)
+        residual, excluded = (
+            _residual(regressor, fitted, leverage),
+            xp.maximum(leverage.first - leverage.exogenous, 0),
+        )
+        hidden = leverage.clusters.hidden(summary, fitted, leverage.second)
+        if summary.absorbed is not None:
+            hidden = hidden + summary.absorbed.hidden(summary.count, summary.row_weight, fitted)
+        return SumsOfSquares(
+            signal=add(count * fitted**2),
+            unexplained=add(count * (regressor - fitted) ** 2),
+            noise=add(count * excluded * _inflation(leverage) * residual**2),
+            cluster_noise=add(leverage.clusters.noise(summary, count * residual)),
+            hidden=hidden,
+        )
+
+    def first_stage_f(self, spare_rows: Array) -> Array:
+        """Return the effective F statistic, signal over noise; infinite if the instrument fixes x.
+
+        With clusters the noise is never less than without, as levels inside one cluster would show none.
+        """
+        noise, nothing = xp.maximum(self.noise, self.cluster_noise), 1e-16 * self.signal
+        determined = ((spare_rows >= CONVINCING_ROWS) & (self.unexplained <= nothing)) | (noise <= nothing)
+        return xp.where(determined, xp.inf, divide(self.signal, noise))
+
+    @property
+    def mean_leverage(self) -> Array:
+        """The share of the estimate's variance that residuals hide, since rows help to fit themselves.
+
+        It is about one over the number of rows, or clusters, behind each coefficient that matters. What comes
+        of the clusters' own fixed effects is hidden entirely.
+        """
+        return divide(self.hidden, self.signal)
 
 
-def bias_of_errors(
-    error_sums: Array, summary: Summary, regressor: Array, leverage: Leverage, term: Any = None
-) -> Array:
+def spare_rows(summary: Summary, leverage: Leverage) -> Array:
+    """Count the rows beyond those that the first stage uses up."""
+    return (summary.group_count / summary.row_weight * (1 - leverage.whole)).sum()
+
+
+def bias_of_errors(error_sums: Array, summary: Summary, regressor: Array, leverage: Leverage) -> Array:
     """Return the part of xᵀPe that pairs a row with itself or its cluster, given each group's sum of e."""
     residual = _residual(regressor, equations.conditional_mean(summary, regressor), leverage)
     by_rows = (leverage.first - leverage.second) * _inflation(leverage) * residual * error_sums
-    return leverage.clusters.bias(summary, summary.group_count * residual, error_sums, by_rows, term)
+    return leverage.clusters.bias(summary, summary.group_count * residual, error_sums, by_rows)
 
 
 def own_row_bias(
-    summary: Summary, features: Features, solution: Solution, adjoint: Array, leverage: Leverage
+    summary: Summary, features: Features, solution: Solution, regressor: Array, leverage: Leverage
 ) -> Array:
     """Return the bias that comes of each row's part, or each cluster's, in its own first stage."""
     fitted = summary.group_count * features.at(summary, solution.coefficients)
     error_sums = summary.outcome_sums(solution.next_values) - fitted
     error_sums = error_sums if summary.followed is None else error_sums * summary.followed
-    regressor = features.at(summary, adjoint)
-    return bias_of_errors(error_sums, summary, regressor, leverage, (adjoint, solution)) / summary.num_rows
-
-
-def mean_leverage(summary: Summary, regressor: Array, leverage: Leverage) -> Array:
-    """Return the share of the estimate's variance that residuals hide, since rows help to fit themselves.
-
-    It is about one over the number of rows, or clusters, behind each coefficient that matters. What comes
-    of the clusters' own fixed effects is hidden entirely.
-    """
-    fitted = equations.conditional_mean(summary, regressor)
-    hidden = leverage.clusters.hidden(summary, fitted, leverage.second)
-    if summary.absorbed is not None:
-        hidden = hidden + summary.absorbed.hidden(summary.count, summary.row_weight, fitted)
-    return divide(hidden, (summary.group_count * fitted**2).sum())
+    return bias_of_errors(error_sums, summary, regressor, leverage) / summary.num_rows

@@ -1,5 +1,6 @@
 """The sparse layout: a list of cells, for clusters, censored rows, a basis, and grids too large to hold."""
 
+import math
 from dataclasses import replace
 
 from jax import Array
@@ -11,6 +12,7 @@ from ..numerics.backend import add_at, xp
 from ..numerics.records import record
 from .dynamics import Dynamics, StateDynamics
 from .finite import FiniteSummary
+from .summary import pool
 
 
 @record
@@ -52,6 +54,9 @@ class CellList(FiniteSummary):
 
     def by_level_and_pair(self, groups: Array) -> Array:
         return self.instrument.tabulate(groups, self.pair % self.pairs_per_level, self.pairs_per_level)
+
+    def by_level_and_next(self, cells: Array) -> Array:
+        return self.instrument.tabulate(cells, self.next_state, self.grid_shape[2])
 
     def table_sums(self, count: Array, table: Array) -> Array:
         return self.instrument.table_sums(count, table, self.pair)
@@ -101,6 +106,14 @@ class CellList(FiniteSummary):
         if self.peers is None:
             return super().unfollowed()
         return (self.by_pair(self.censored) > 0) & (self.by_pair(self.continuing) == 0)
+
+    def on_grid(self) -> tuple[Array, Array, Array]:
+        shape = self.grid_shape
+        place = self.group_on_grid * shape[2] + self.next_state
+        count, total, ssd = pool(
+            self.moments, lambda x: segment_sum(x, place, math.prod(shape)), lambda x: x[place]
+        )
+        return count.reshape(shape), total.reshape(shape), ssd.reshape(shape)
 
     def as_list(self) -> "CellList":
         return self

@@ -9,8 +9,8 @@ from jaxtyping import Float
 from ..instruments.contract import Instrument
 from ..numerics.arithmetic import matmul
 from ..numerics.backend import xp
-from ..numerics.matrices import Matrix
 from ..numerics.records import record
+from ..numerics.rows import Matrix
 
 
 @record

@@ -42,6 +42,11 @@ class FiniteSummary(Summary):
         return self.num_pairs // self.instrument.num_strata
 
     @property
+    def grid_shape(self) -> tuple[int, int, int]:
+        """The levels, the pairs in each, and the next states with the ending."""
+        return self.instrument.width, self.pairs_per_level, self.num_states + 1 if self.has_next else 1
+
+    @property
     def sizes(self) -> dict[str, Any]:
         return {"num_states": self.num_states, "num_actions": self.num_actions, "has_next": self.has_next}
 
@@ -78,6 +83,10 @@ class FiniteSummary(Summary):
         """Add up the groups of each (z, s, a), over the pairs that a level can have."""
 
     @abstractmethod
+    def by_level_and_next(self, cells: Array) -> Float[Array, "Z S+1"]:
+        """Add up the cells of each (z, s'). The last s' is the ending."""
+
+    @abstractmethod
     def table_sums(self, count: Array, table: Float[Array, "pairs k"]) -> Float[Array, "Z k"]:
         """Return Ψᵀ diag(count) table[pair]."""
 
@@ -88,6 +97,10 @@ class FiniteSummary(Summary):
     @abstractmethod
     def endings(self) -> Bool[Array, "S A"]:
         """Say after which pairs an ending was logged."""
+
+    @abstractmethod
+    def on_grid(self) -> tuple[Array, Array, Array]:
+        """Return the `moments` in the `grid_shape`."""
 
     @abstractmethod
     def as_list(self) -> "CellList":

@@ -14,8 +14,9 @@ from ..features.per_row import PerRow
 from ..instruments.basis import Basis
 from ..instruments.whitening import whitened
 from ..numerics.arithmetic import einsum
-from ..numerics.matrices import Rows, as_matrix
+from ..numerics.matrices import as_matrix
 from ..numerics.records import jit, record
+from ..numerics.rows import Rows
 from ..numerics.shapes import require_shape
 from .dynamics import Dynamics, RowDynamics
 from .summarize import checked_rows, joined_moments

@@ -111,11 +111,6 @@ class Summary(ABC):
         return replace(self, count=count, total=total, ssd=ssd, weights=None, instrument=instrument)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether rows weigh alike and lie in one cluster at most, which the views for large jobs assume."""
-        return self.weights is None and self.ways is None
-
-    @property
     def discrete(self) -> bool:
         """Whether this is the paper's case: finitely many states, actions and instrument levels."""
         return False
@@ -124,21 +119,6 @@ class Summary(ABC):
     def borrows_next_states(self) -> bool:
         """Whether censored rows were kept, and take their next states from other rows."""
         return False
-
-    @property
-    def variance_by_group(self) -> bool:
-        """Whether one value's variance is better had from sums by group than from each cell."""
-        return False
-
-    @property
-    def variance_entries(self) -> int:
-        """The size of the arrays that one value's variance by Theorem 4.2 needs, for independent rows."""
-        return self.count.size
-
-    @property
-    def sums_of_rows(self) -> dict[str, Array]:
-        """The fields that a row adds to, and that a fit is differentiated in."""
-        return {"count": self.count, "total": self.total}
 
     @property
     def cluster_rows(self) -> Float[Array, " clusters"]:
@@ -190,19 +170,9 @@ class Summary(ABC):
         """Return Σ weight × (r + V(s') − fitted) at each cell's mean reward, over the terms on axis 0."""
         return (weights * (self.mean[None] + vmap(self.at_next)(next_values) - fitted)).sum(axis=0)
 
-    def residuals_by_cluster(
-        self, weights: Array, fitted: Array, next_values: Array, offset: Any = 0
-    ) -> Array:
-        """Add up `residuals`, and an offset for each group, over each cluster's rows."""
-        return self.by_cluster(self.count * (self.residuals(weights, fitted, next_values) + offset))
-
-    def influence_by_cluster(self, offset: Array, slope: Array, arrival: Any) -> Array:
-        """Add up an `Influence` with these fields over each cluster's rows."""
-        return self.by_cluster(self.count * offset)
-
-    def squares(self, scores: Array) -> tuple[Array, Array]:
-        """Return the variance that some scores give, and the most that one unit adds, or a close bound."""
-        return ((scores**2).sum(), (scores**2).max()) if self.ways is None else self.ways.squares(scores)
+    def variance(self, scores: Array) -> Array:
+        """Return the variance that some scores give."""
+        return (scores**2).sum() if self.ways is None else self.ways.squares(scores)[0]
 
     def products(self, scores: Float[Array, "P units"]) -> Float[Array, "P P"]:
         """Return the covariance that several sets of scores give."""
@@ -223,14 +193,6 @@ class Summary(ABC):
     def outcome_sums(self, next_values: Array) -> Array:
         """Add up r + V(s') over the rows of each group."""
         return self.by_group(self.total) + self.next_sums(next_values)
-
-    def spread_within_groups(self, next_values: Array) -> Array:
-        """Return the squared deviations of r + V(s') within groups, in the shape of `instrument.at`."""
-        return self.ssd
-
-    def reach_within_groups(self, next_values: Array) -> Array | float:
-        """Return a bound on how far any cell's mean of r + V(s') lies from that of its group."""
-        return 0.0
 
     def rescaled(self, factor: Array) -> Self:
         """Count the rows of each group so many times."""

@@ -1,10 +1,14 @@
 """How many policies fit in one batch. Only shapes are read."""
 
+import math
+from typing import cast
+
 import jax
 
 from ..methods.estimator import Estimator
 from ..model import Model
 from ..numerics.devices import widened
+from ..summaries.finite import FiniteSummary
 from ..values.horizon import Horizon
 
 # Entries in the largest array of one batch.
@@ -12,6 +16,7 @@ BATCH_ENTRIES = 2**22
 # A batch has dozens of arrays by group. Beyond these sizes they leave a processor's cache, and their memory
 # is mapped afresh for every batch; below the least, the cost of launching it tells.
 GROUP_ENTRIES, LEAST_TERMS, MOST_TERMS = 2**19, 32, 512
+MOST_LANES = 64
 # Features that a function computes cost as much for one policy as for a batch, so their batches are larger.
 COMPUTED_ENTRIES, MOST_COMPUTED = 2**26, 32
 
@@ -26,17 +31,27 @@ def solve_entries(estimator: Estimator, horizon: Horizon | None) -> int:
     return max(estimator.summary.has_next * estimator.features.solve_entries, steps * per_step)
 
 
-def affordable_terms(
-    estimator: Estimator, model: Model, horizon: Horizon | None, by_cell: bool = False
-) -> int:
-    """Unless they work `by_cell`, they are taken to need only the room of a single value's variance."""
+def affordable_lanes(estimator: Estimator, horizon: Horizon | None) -> int:
+    """Return how many terms `ByLevel` takes at once."""
+    summary = cast(FiniteSummary, estimator.summary)
+    (levels, pairs, next_states), steps = summary.grid_shape, horizon.room if horizon else 1
+    entries = (
+        solve_entries(estimator, horizon),
+        summary.num_clusters,
+        levels * max(steps * pairs, next_states),
+    )
+    return 2 ** int(math.log2(max(min(widened(BATCH_ENTRIES) // max(entries), widened(MOST_LANES)), 1)))
+
+
+def affordable_terms(estimator: Estimator, model: Model, horizon: Horizon | None) -> int:
+    """Return how many terms may have their influence functions at once."""
     summary = estimator.summary
-    entries = [solve_entries(estimator, horizon), summary.variance_entries, by_cell * summary.count.size]
+    entries = [solve_entries(estimator, horizon), summary.count.size]
     # The labelled layer's F of each estimate sums the basis by cluster.
     if not (summary.instrument.disjoint or estimator.features.computed):
         entries.append(summary.num_clusters * summary.instrument.width)
     if not estimator.follows_theorem(horizon):
-        entries += [summary.count.size, estimator.method.workspace(summary, estimator.features)]
+        entries += [estimator.method.workspace(summary, estimator.features)]
         entries += [leaf.size for leaf in jax.tree.leaves(model.dynamics)]
     if estimator.features.computed or (estimator.features.iterates and estimator.follows_theorem(horizon)):
         return max(min(COMPUTED_ENTRIES // max(*entries, 3 * summary.count.size), MOST_COMPUTED), 1)

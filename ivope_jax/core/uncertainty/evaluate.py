@@ -1,6 +1,6 @@
 """One fit, then the values of many policies with their standard errors, in bounded memory."""
 
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import chex
@@ -14,15 +14,12 @@ from ..methods.estimator import Estimator, choose_method
 from ..numerics.arithmetic import as_float, nan_unless, safe_sqrt
 from ..numerics.records import jit, record
 from ..numerics.shapes import require_shape
-from ..summaries.grid import PooledGrid
-from ..summaries.margins import ClusteredMargins
 from ..summaries.summary import Summary
 from ..values.bellman import Solution
 from ..values.horizon import Horizon, single_step
 from ..values.quantity import Quantity
-from .batches import affordable_terms
-from .influence import Spread
-from .linearisation import Linearisation, linearise, on_margins, on_pooled_grid
+from .batches import affordable_lanes, affordable_terms
+from .linearisation import ByLevel, Linearisation, for_variances
 
 ANSWERED, NOT_IDENTIFIED, NEVER_ENDS, NO_NEXT_STATES, BAD_INPUT, STALLED = range(6)
 
@@ -36,17 +33,19 @@ class Estimate:
     status: Array
 
 
-def estimate(linear: Linearisation, quantity: Quantity) -> tuple[Estimate, Solution, Spread]:
-    """Estimate one quantity. The labelled layer's checks go on from the solutions and the spread."""
-    solutions, spread = linear.spread(quantity)
+def estimate(linear: Linearisation, quantity: Quantity) -> Estimate:
+    return _with_status(linear, quantity, *linear.variance(quantity))
+
+
+def _with_status(linear: Linearisation, quantity: Quantity, solutions: Solution, variance: Array) -> Estimate:
     value, answered = quantity.total(solutions.estimate), solutions.usable.all()
     looks_ahead = (linear.discount != 0) & (not single_step(linear.horizon))
     status = jnp.where(answered, ANSWERED, jnp.where(solutions.ends.all(), NOT_IDENTIFIED, NEVER_ENDS))
     status = jnp.where(solutions.stalled.any(), STALLED, status)
     status = jnp.where(looks_ahead & (not linear.summary.has_next), NO_NEXT_STATES, status)
     status = jnp.where(jnp.isfinite(value + linear.discount), status, BAD_INPUT)
-    value, std_error = nan_unless(answered, jnp.stack([value, safe_sqrt(spread.variance)]))
-    return Estimate(value=value, std_error=std_error, status=status), solutions, spread
+    value, std_error = nan_unless(answered, jnp.stack([value, safe_sqrt(variance)]))
+    return Estimate(value=value, std_error=std_error, status=status)
 
 
 @jit("horizon", "batch_size", "method", "transitions")
@@ -90,23 +89,28 @@ def evaluate(
     chex.assert_rank(as_float(discount), 0, custom_message="discount must be one number; vmap over several.")
     if own_starts := start.ndim > estimator.features.start_rank:
         require_shape("start", start, count, *start.shape[1:])
-    if on_margins(estimator, count):
-        estimator = replace(estimator, summary=ClusteredMargins.of(summary, estimator.features.tabular))
-    elif on_pooled_grid(estimator, count, horizon):
-        estimator = replace(estimator, summary=PooledGrid.of(summary))
-    linear = linearise(estimator, as_float(discount), steps)
-    most = affordable_terms(estimator, linear.model, steps) if batch_size is None else batch_size
+    linear = for_variances(estimator, as_float(discount), steps, count)
+    affordable = (
+        affordable_lanes(estimator, steps)
+        if isinstance(linear, ByLevel)
+        else affordable_terms(estimator, linear.model, steps)
+    )
+    most = affordable if batch_size is None else batch_size
     chex.assert_scalar_positive(most)
     linear = linear.iterating(policies, count) if most > 1 else linear
 
-    def one(index: Array) -> Estimate:
+    def quantity(index: Array) -> Quantity:
         policy = jax.tree.map(lambda stack: stack[index], policies)
         own_start = start[index] if own_starts else start
-        return estimate(linear, Quantity.value_of(estimator.features, policy, own_start, steps))[0]
+        return Quantity.value_of(estimator.features, policy, own_start, steps)
+
+    def of_batch(indices: Array) -> Estimate:
+        batch = jax.vmap(quantity)(indices)
+        return jax.vmap(partial(_with_status, linear))(batch, *linear.variances(batch))
 
     # Whole batches only: a remainder would be a second copy of the work to compile.
     turns = -(-count // most)
     batches = jnp.minimum(jnp.arange(count + -count % turns), count - 1).reshape(turns, -1)
     # Without the checkpoint, a gradient would store every batch's intermediate arrays.
-    results = lax.map(jax.checkpoint(jax.vmap(one), prevent_cse=False), batches)
+    results = lax.map(jax.checkpoint(of_batch, prevent_cse=False), batches)
     return jax.tree.map(lambda leaf: leaf.ravel()[:count], results)

@@ -14,10 +14,11 @@ from .. import equations
 from ..methods.estimator import Estimator
 from ..model import Model
 from ..numerics.arithmetic import divide, matmul, safe_sqrt
-from ..summaries.grid import SMALL_GRID, Grid, PooledGrid
+from ..summaries.grid import SMALL_GRID, Grid
 from ..values.bellman import Solution
 from ..values.quantity import Quantity
 from . import theorem
+from .by_level import IndependentRows
 
 
 def grid_factor_length(estimator: Estimator, horizon: object) -> int | None:
@@ -36,23 +37,25 @@ def covariance_factors(
 ) -> tuple[Float[Array, "P m"], Float[Array, "P m"]]:
     """Return L and R for a batch of quantities, such that their covariance is the symmetric part of L Rᵀ."""
     explained = equations.conditional_features(grid, model.features).explained
-    pooled = PooledGrid.of(grid)
-    count, level_ssd, arrivals = pooled.count, pooled.by_level(pooled.ssd), pooled.arrivals()
+    rows, count = IndependentRows.of(grid), grid.group_count
+    arrivals = rows.arrivals
     root = safe_sqrt(count)
 
     def factors(solution: Solution, sign: Array) -> tuple[Array, Array]:
         expansion = theorem.expand(grid, model, solution)
-        between = root * expansion.group_means(grid)
+        means = expansion.slope * (divide(grid.outcome_sums(solution.next_values), count) - expansion.fitted)
+        means += expansion.first_stage
+        between = root * (means - (count * means).sum() / grid.num_rows)
 
         # Values far from zero would cancel, so they are centred, and an ending is no longer worth zero.
         ending = -matmul(arrivals.sum(axis=0)[:-1], solution.next_values) / grid.num_rows
         values = jnp.append(solution.next_values + ending, ending)
         slope = expansion.slope.ravel()
-        group_means = expansion.slope * divide(grid.next_sums(solution.next_values) + count * ending, root)
+        group_means = expansion.slope * root * matmul(rows.moves, values)[:, :, None]
         moment = grid.dynamics(explained * slope.reshape(*explained.shape[:2], 1)).matrix
         pairs = [
             (between, between),
-            (slope * (level_ssd + 2 * matmul(pooled.deviations, values)), slope),
+            (slope * (rows.ssd + 2 * matmul(rows.deviations, values)), slope),
             (moment * values[None, :-1], jnp.outer(model.precondition(solution.occupancy), values[:-1])),
             (slope * ending * arrivals[:, -1], slope * ending),
             (-group_means, group_means),

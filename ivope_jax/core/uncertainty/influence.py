@@ -33,8 +33,6 @@ class Influence:
     # h at each cell's mean reward, and its derivative in the reward; the statistic's axes come first.
     offset: Array
     slope: Array
-    # On `Margins`, the part of h that goes by level and next state, which `offset` leaves out.
-    arrival: Array | None = None
 
     def at(self, rows: Transitions | None = None) -> Array:
         """Return h, with the statistic's axes followed by one for the rows.
@@ -64,37 +62,26 @@ def _look_up(influence: Any, rows: Transitions) -> Array:
     return jax.vmap(at_rows)(*flat).reshape(*leading, -1)
 
 
-@record
-class Spread:
-    """An estimate's variance, and a bound on what one cluster, or one row at its cell's mean, adds to it."""
-
-    variance: Array
-    largest: Array
-
-    @staticmethod
-    def of(summary: Summary, scores: Array) -> "Spread":
-        variance, largest = summary.squares(scores)
-        return Spread(variance=variance, largest=largest)
-
-
-def centred(summary: Any, offset: Array, slope: Array, arrival: Array | None = None) -> Influence:
+def centred(summary: Summary, offset: Array, slope: Array) -> Influence:
     """Return the influence of one number, given up to a constant."""
     offset, slope = (xp.broadcast_to(part, summary.count.shape) for part in (offset, slope))
-    total = (summary.count * offset).sum() + (0 if arrival is None else (summary.arrivals() * arrival).sum())
-    return Influence(summary=summary, offset=offset - total / summary.num_rows, slope=slope, arrival=arrival)
+    mean = (summary.count * offset).sum() / summary.num_rows
+    return Influence(summary=summary, offset=offset - mean, slope=slope)
 
 
 def differentiate(
     statistic: Callable[[Summary], Result], summary: Summary
 ) -> tuple[Result, Callable[[Result], Influence]]:
     """Return the statistic, and the map from a linear combination of its entries to that one's influence."""
-    estimate, pull_back = jax.vjp(lambda sums: statistic(replace(summary, **sums)), summary.sums_of_rows)
+    estimate, pull_back = jax.vjp(
+        lambda count, total: statistic(replace(summary, count=count, total=total)),
+        summary.count,
+        summary.total,
+    )
 
     def influence_of(combination: Result) -> Influence:
-        by = {name: summary.num_rows * gradient for name, gradient in pull_back(combination)[0].items()}
-        return centred(
-            summary, by["count"] + by["total"] * summary.mean, by["total"], by.get("by_next_state")
-        )
+        by_count, by_total = (summary.num_rows * gradient for gradient in pull_back(combination))
+        return centred(summary, by_count + by_total * summary.mean, by_total)
 
     return estimate, influence_of
 
@@ -106,9 +93,7 @@ def scores(influence: Influence) -> Array:
         squared, offset = summary.squared, summary.shifted(influence.offset, influence.slope)
         parts = [safe_sqrt(squared.count) * offset, safe_sqrt(squared.ssd) * influence.slope]
         return xp.concatenate([part.ravel() for part in parts]) / summary.num_rows
-    scale = score_scale(summary)
-    parts = jax.tree.map(lambda part: scale * part, (influence.offset, influence.slope, influence.arrival))
-    return summary.influence_by_cluster(*parts)
+    return summary.by_cluster(score_scale(summary) * summary.count * influence.offset)
 
 
 def score_scale(summary: Summary) -> Array:
@@ -117,20 +102,12 @@ def score_scale(summary: Summary) -> Array:
     return xp.sqrt(xp.where(clusters > 1, clusters / (clusters - 1), xp.nan)) / summary.num_rows
 
 
-def spread(influence: Influence) -> Spread:
-    summary = influence.summary
-    if summary.cluster is not None:
-        return Spread.of(summary, scores(influence))
-    squares, rows = (summary.row_weight * influence.offset) ** 2, summary.num_rows
-    return Spread(
-        variance=summary.row_squares(influence.offset, influence.slope).sum() / rows**2,
-        largest=xp.where(summary.count > 0, squares, 0).max() / rows**2,
-    )
-
-
 def variance(influence: Influence) -> Array:
     """Return the sampling variance of one number."""
-    return spread(influence).variance
+    summary = influence.summary
+    if summary.cluster is not None:
+        return summary.variance(scores(influence))
+    return summary.row_squares(influence.offset, influence.slope).sum() / summary.num_rows**2
 
 
 def bias_per_delta(influence: Influence) -> Array:

@@ -1,29 +1,34 @@
-"""The two routes to an estimate's influence function, and the one place that chooses between them."""
+"""The routes to an estimate's influence function, and the one place that chooses between them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from operator import itemgetter
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from ..methods.estimator import Estimator
 from ..model import Model
-from ..summaries.grid import Grid
-from ..summaries.margins import ClusteredMargins
+from ..numerics.lanes import neumann_series_in_lanes, sum_and_greatest
+from ..summaries.finite import FiniteSummary
+from ..summaries.grid import SMALL_GRID, Grid
 from ..summaries.summary import Summary
-from ..values.bellman import Solution
+from ..values.bellman import Solution, solve_by_step
 from ..values.horizon import Horizon
 from ..values.preconditioner import Preconditioner
 from ..values.quantity import Quantity
 from . import theorem
-from .influence import Influence, Spread, centred, differentiate, score_scale, scores, spread
-from .logged_actions import recounted
+from .by_level import IndependentRows, LevelInfluence, LevelTables, by_pair, in_lanes
+from .influence import Influence, centred, differentiate, variance
+from .logged_actions import influence_by_pair, recounted
 from .starts import LoggedStarts
 
-# Less work, in cells × terms, would not repay the time that a view takes to compile and to add up.
-FEW_TERMS, WORK_WORTH_A_VIEW = 16, 2**24
+# Less work, in cells × terms, would not repay the time that `LevelTables` take to compile and to add up.
+FEW_TERMS, WORK_WORTH_TABLES = 16, 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,33 +49,20 @@ class Linearisation(ABC):
         """Return the fit prepared to solve so many policies by iteration, if that is faster."""
         return self  # The gradient of the whole fit costs each policy as much as forming Â.
 
-    def scores(self, quantity: Quantity) -> tuple[Solution, Array]:
-        solutions, influence = self.influence(quantity)
-        return solutions, scores(influence)
-
-    def spread(self, quantity: Quantity) -> tuple[Solution, Spread]:
+    def variance(self, quantity: Quantity) -> tuple[Solution, Array]:
         """Return the solutions, and the variance of their sum with that of a logged start."""
-        starts: Any = self.starts
-
-        def of_start(solutions: Solution) -> Array:
-            theta = solutions.coefficients
-            return starts.scores_in(self.summary, self.model, quantity, theta, self.discount, self.horizon)
-
-        if starts is not None and starts.shared:
-            solutions, of_fit = self.scores(quantity)
-            together = starts.with_fit(of_start(solutions), of_fit)
-            return solutions, Spread.of(self.summary, together)
-        if self.summary.cluster is None:
-            solutions, known = self.spread_over_rows(quantity)
-        else:
-            solutions, of_fit = self.scores(quantity)
-            known = Spread.of(self.summary, of_fit)
-        added = 0 if starts is None else (of_start(solutions) ** 2).sum()
-        return solutions, replace(known, variance=known.variance + added)
-
-    def spread_over_rows(self, quantity: Quantity) -> tuple[Solution, Spread]:
         solutions, influence = self.influence(quantity)
-        return solutions, spread(influence)
+        if self.starts is None:
+            return solutions, variance(influence)
+        return solutions, self.starts.variance(self.start_scores(quantity, solutions), influence)
+
+    def variances(self, batch: Quantity) -> tuple[Solution, Array]:
+        return jax.vmap(self.variance)(batch)
+
+    def start_scores(self, quantity: Quantity, solutions: Solution) -> Array:
+        assert self.starts is not None
+        theta = solutions.coefficients
+        return self.starts.scores_in(self.summary, self.model, quantity, theta, self.discount, self.horizon)
 
 
 class ByTheorem(Linearisation):
@@ -93,39 +85,14 @@ class ByTheorem(Linearisation):
         solutions = quantity.solve(self.model, self.discount, None)
         return solutions, jax.vmap(term)(solutions, quantity.signs)
 
-    def influence_of_policies(self, quantity: Quantity) -> Array | float:
-        """Return the influence that rows have through policies that were counted from them."""
-        if quantity.from_logged is None:
-            return 0.0
-
-        def estimate(count: Array) -> Array:
-            moved = recounted(quantity, replace(self.summary, count=count), self.model.features)
-            return moved.total(moved.solve(self.model, self.discount, None).estimate)
-
-        return self.summary.num_rows * jax.grad(estimate)(self.summary.count)
-
     def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:
         solutions, terms = self._expand(quantity)
         f = self.summary.residuals(terms.slope, terms.fitted, terms.next_values)
-        offset = f + terms.first_stage.sum(axis=0) + self.influence_of_policies(quantity)
+        offset = f + terms.first_stage.sum(axis=0)
+        if quantity.from_logged is not None:
+            summary = cast(FiniteSummary, self.summary)
+            offset += summary.at_pairs(influence_by_pair(quantity, summary, self.model, self.discount, None))
         return solutions, centred(self.summary, offset, terms.slope.sum(axis=0))
-
-    def scores(self, quantity: Quantity) -> tuple[Solution, Array]:
-        summary = self.summary
-        if summary.cluster is None:
-            return super().scores(quantity)
-        (solutions, terms), scale = self._expand(quantity), score_scale(summary)
-        mean = jax.vmap(lambda term: term.mean(summary))(terms).sum()
-        offset = terms.first_stage.sum(axis=0) - mean + self.influence_of_policies(quantity)
-        return solutions, summary.residuals_by_cluster(
-            scale * terms.slope, terms.fitted, terms.next_values, scale * offset
-        )
-
-    def spread_over_rows(self, quantity: Quantity) -> tuple[Solution, Spread]:
-        if len(quantity.signs) > 1 or quantity.from_logged is not None or not self.summary.is_plain:
-            return super().spread_over_rows(quantity)
-        solutions, terms = self._expand(quantity)
-        return solutions, jax.tree.map(lambda leaf: leaf[0], terms).spread(self.summary)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,10 +113,54 @@ class ByGradient(Linearisation):
         return solutions, replace(of_fit, offset=of_fit.offset + self.summary.num_rows * by_policies)
 
 
+@dataclass(frozen=True, eq=False)
+class ByLevel(ByTheorem):
+    """The theorem for the variances of a whole batch, step by step, with no array over the cells."""
+
+    summary: FiniteSummary
+    tables: LevelTables
+
+    def level_influence(self, batch: Quantity) -> tuple[Solution, LevelInfluence]:
+        model, summary = replace(self.model, series=neumann_series_in_lanes), self.summary
+        solve_term = partial(solve_by_step, model, discount=self.discount, horizon=self.horizon)
+        solutions, steps = jax.vmap(jax.vmap(solve_term))(batch.policies, batch.targets)
+        adjoint, theta, values = in_lanes(model, summary, batch.signs, steps)
+        h = self.tables.margins.influence(
+            by_pair(model, summary, adjoint), by_pair(model, summary, theta), values
+        )
+        if batch.from_logged is None:
+            return solutions, h
+        added = jax.vmap(influence_by_pair, (0, None, None, None, None), -1)(
+            batch, summary, self.model, self.discount, self.horizon
+        )
+        return solutions, replace(h, offset=h.offset + added.reshape(len(h.offset), 1, *h.offset.shape[2:]))
+
+    def squares(self, batch: Quantity, solutions: Solution, h: LevelInfluence) -> tuple[Array, Array]:
+        """Return the variances, and a bound on what one cluster, or one row at its cell's mean, adds."""
+        summary, rows, starts = self.summary, self.tables.rows, self.starts
+        added = 0 if starts is None else jax.vmap(self.start_scores, out_axes=1)(batch, solutions)
+        if isinstance(rows, IndependentRows):
+            total, largest = (squares / self.tables.margins.count.sum() ** 2 for squares in rows.squares(h))
+            return total + (0 if starts is None else jnp.sum(added**2, axis=0)), largest
+        scores = rows.scores(h)
+        if starts is not None:
+            scores = added + jnp.pad(scores, ((0, starts.num_units - starts.shared), (0, 0)))
+        return (
+            sum_and_greatest(scores**2) if summary.ways is None else jax.vmap(summary.ways.squares, 1)(scores)
+        )
+
+    def variances(self, batch: Quantity) -> tuple[Solution, Array]:
+        solutions, h = self.level_influence(batch)
+        return solutions, self.squares(batch, solutions, h)[0]
+
+    def variance(self, quantity: Quantity) -> tuple[Solution, Array]:
+        return jax.tree.map(itemgetter(0), self.variances(jax.tree.map(itemgetter(None), quantity)))
+
+
 def linearise(
     estimator: Estimator, discount: Array, horizon: Horizon | None, model: Model | None = None
 ) -> Linearisation:
-    """Take the fastest route that holds. Pass the `model` if it has been fitted already."""
+    """Take the fastest route to influence functions. Pass the `model` if it has been fitted already."""
     summary = estimator.summary
     if estimator.follows_theorem(horizon):
         return ByTheorem(summary, model or estimator.fit(summary), discount, horizon, estimator.starts)
@@ -157,17 +168,21 @@ def linearise(
     return ByGradient(summary, fitted, discount, horizon, estimator.starts, pull_back)
 
 
-def _worth_a_view(estimator: Estimator, terms: int) -> bool:
-    return terms > FEW_TERMS and terms * estimator.summary.count.size >= WORK_WORTH_A_VIEW
+def for_variances(
+    estimator: Estimator, discount: Array, horizon: Horizon | None, terms: int = 1
+) -> Linearisation:
+    """Take the fastest route to the variances of so many terms."""
+    summary = cast(FiniteSummary, estimator.summary)
+    if not by_level(estimator, terms):
+        return linearise(estimator, discount, horizon)
+    return ByLevel(
+        summary, estimator.fit(summary), discount, horizon, estimator.starts, LevelTables.of(summary)
+    )
 
 
-def on_margins(estimator: Estimator, terms: int) -> bool:
-    """Say whether to estimate so many terms on `ClusteredMargins`."""
-    suits = estimator.follows_theorem(None) and ClusteredMargins.suits(estimator.summary)
-    return suits and _worth_a_view(estimator, terms)
-
-
-def on_pooled_grid(estimator: Estimator, terms: int, horizon: object) -> bool:
-    """Say whether to estimate so many single values on a `PooledGrid`."""
-    suits = estimator.follows_theorem(horizon) and isinstance(estimator.summary, Grid)
-    return suits and _worth_a_view(estimator, terms)
+def by_level(estimator: Estimator, terms: int) -> bool:
+    """Say whether so many terms repay `LevelTables`. Those of a large grid cost no more than one term."""
+    summary = estimator.summary
+    many = terms > FEW_TERMS and terms * summary.count.size >= WORK_WORTH_TABLES
+    large_grid = isinstance(summary, Grid) and summary.count.size > SMALL_GRID
+    return (many or large_grid) and LevelTables.suit(estimator)

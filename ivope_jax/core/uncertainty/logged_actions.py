@@ -1,21 +1,24 @@
 """The sampling error of a policy that was counted from the logs, as π̂(a|s) = N(s, a) / N(s)."""
 
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import jax
-from jax import lax
+from jax import Array, lax
+from jaxtyping import Float
 
+from ..features.contract import Features
+from ..model import Model
 from ..numerics.arithmetic import divide, einsum
-from ..values.horizon import policy_at
+from ..summaries.finite import FiniteSummary
+from ..summaries.summary import Summary
+from ..values.horizon import Horizon, policy_at
 from ..values.quantity import Quantity
 
 
-def recounted(quantity: Quantity, summary: Any, features: Any) -> Quantity:
+def with_counts(quantity: Quantity, count: Float[Array, "S A"], features: Features) -> Quantity:
     """Return the same quantity, as a function of the counts behind the policies that follow the logs."""
-    if quantity.from_logged is None:
-        return quantity
-    count = summary.by_pair(summary.group_count)
+    assert quantity.from_logged is not None
     shares = divide(count, count.sum(axis=1, keepdims=True))
     moved = einsum("...sab,sa->...sb", quantity.from_logged, shares - lax.stop_gradient(shares))
     at_start = jax.vmap(lambda policy, start: features.expected(policy_at(policy, 0), start))
@@ -24,3 +27,22 @@ def recounted(quantity: Quantity, summary: Any, features: Any) -> Quantity:
         policies=quantity.policies + moved,
         targets=quantity.targets + at_start(moved, quantity.opening),
     )
+
+
+def recounted(quantity: Quantity, summary: Summary, features: Features) -> Quantity:
+    """Do the same with the counts of some logs, if any policy follows them."""
+    if quantity.from_logged is None:
+        return quantity
+    return with_counts(quantity, cast(FiniteSummary, summary).by_pair(summary.group_count), features)
+
+
+def influence_by_pair(
+    quantity: Quantity, summary: FiniteSummary, model: Model, discount: Array, horizon: Horizon | None
+) -> Float[Array, "S A"]:
+    """Return the influence that a row has through those policies."""
+
+    def estimate(count: Array) -> Array:
+        moved = with_counts(quantity, count, model.features)
+        return moved.total(moved.solve(model, discount, horizon).estimate)
+
+    return summary.num_rows * jax.grad(estimate)(summary.by_pair(summary.group_count))

@@ -1,7 +1,8 @@
-"""Bootstrap samplers that draw only the `Margins` of large logs."""
+"""Bootstrap samplers that draw only the margins of large logs."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,8 @@ from ..numerics.records import record
 from ..numerics.strips import Strips, StripShape, look_up
 from ..summaries.cell_list import CellList
 from ..summaries.grid import SMALL_GRID, Grid
-from ..summaries.margins import ClusteredMargins, Margins, margin_shape
+from ..summaries.summary import Summary
+from .by_level import LevelTables
 from .noise import count_noise, normal_noise
 from .resampling import BATCH_CELLS, Resampled, Sampler, times_drawn
 
@@ -24,6 +26,27 @@ from .resampling import BATCH_CELLS, Resampled, Sampler, times_drawn
 LEAST_IN_GROUP = 25
 # Fewer are resampled whole in less time than strips take to compile.
 CELLS_WORTH_STRIPS = 2**15
+
+Result = TypeVar("Result")
+
+
+@record
+class MarginGrid(Grid):
+    """A grid summed over its next states, for the two-stage fit alone."""
+
+    by_next_state: Float[Array, "Z S+1"]
+    logged: Bool[Array, "S A S+1"] | None
+
+    def arrivals(self) -> Array:
+        return self.by_next_state
+
+    def successors(self) -> Array:
+        assert self.logged is not None
+        return self.logged
+
+    def endings(self) -> Array:
+        # The margins do not say which pairs end, and the estimate being resampled has passed that check.
+        return jnp.full((self.num_states, self.num_actions), self.by_next_state[:, -1].sum() > 0)
 
 
 @record
@@ -41,7 +64,7 @@ class GridMargins(Sampler):
 
     prepared = True
 
-    observed: Margins
+    observed: MarginGrid
     mean_reward: Float[Array, " Z"]
     loadings: Float[Array, "Z m S+1"]
     residual: Float[Array, "Z m m"]
@@ -63,7 +86,7 @@ class GridMargins(Sampler):
     def of(estimator: Any) -> "GridMargins":
         return margin_law(estimator.summary)
 
-    def draw(self, key: PRNGKeyArray) -> Margins:
+    def draw(self, key: PRNGKeyArray) -> MarginGrid:
         observed, (for_arrivals, for_residual) = self.observed, jax.random.split(key)
         noise = count_noise(for_arrivals, observed.by_next_state)
         change = einsum("zmt,zt->zm", self.loadings, noise)
@@ -98,7 +121,7 @@ def margin_law(grid: Grid) -> GridMargins:
     residual = scale * einsum("zmj,zj,zkj->zmk", vectors, roots, vectors)
 
     total = count * grid.instrument.at(mean_reward)
-    observed = Margins(
+    observed = MarginGrid(
         **grid.sizes,
         instrument=grid.instrument,
         count=count,
@@ -132,7 +155,7 @@ class ClusterMargins(Sampler):
     def entries(estimator: Estimator) -> int | None:
         """As in `GridMargins`."""
         cells: Any = estimator.summary
-        if not ClusteredMargins.suits(cells) or len(cells.count) < CELLS_WORTH_STRIPS:
+        if cells.cluster is None or not LevelTables.suit(estimator) or len(cells.count) < CELLS_WORTH_STRIPS:
             return None
         entries = cells.num_clusters + sum(size for _, size in _margins_of_cells(estimator))
         # It is cheap only in wide batches, so it asks for eight times the usual room.
@@ -157,30 +180,40 @@ class ClusterMargins(Sampler):
             by_move=by_move[0] if by_move else None,
         )
 
-    def draw(self, key: PRNGKeyArray) -> Margins:
-        cells, levels = self.cells, levels_of(self.cells.instrument)
-        drawn = times_drawn(self.in_use, key)
+    def draw(self, key: PRNGKeyArray) -> Array:
+        return times_drawn(self.in_use, key)
+
+    def replicates(self, statistic: Callable[[Summary], Result], key: PRNGKeyArray, numbers: Array) -> Result:
+        drawn = super().replicates(lambda times: times, key, numbers).T
 
         def add(strips: Strips, column: int = 1) -> Array:
-            return strips.sums(lambda cell, table: cell[column] * look_up(table, cell[0]), drawn)
+            return strips.sums(lambda cell, table: cell[column] * look_up(table, cell[0]), drawn).T
 
-        pairs = cells.num_states, cells.num_actions
-        count, total = (add(self.by_group, column).reshape(levels.width, -1, 1) for column in (1, 2))
-        return Margins(
+        sums = (
+            add(self.by_group),
+            add(self.by_group, 2),
+            add(self.by_arrival),
+            self.by_move and add(self.by_move),
+        )
+        return jax.vmap(lambda *margins: statistic(self._logs(*margins)))(*sums)
+
+    def _logs(self, count: Array, total: Array, arrivals: Array, moves: Array | None) -> MarginGrid:
+        cells, levels = self.cells, levels_of(self.cells.instrument)
+        return MarginGrid(
             **cells.sizes,
             instrument=GridLevels(strata=levels.strata, per_stratum=levels.per_stratum),
-            count=count,
-            total=total,
-            ssd=0 * count,
-            by_next_state=add(self.by_arrival).reshape(levels.width, -1),
-            logged=None if self.by_move is None else add(self.by_move).reshape(*pairs, -1) > 0,
+            count=count.reshape(levels.width, -1, 1),
+            total=total.reshape(levels.width, -1, 1),
+            ssd=0 * count.reshape(levels.width, -1, 1),
+            by_next_state=arrivals.reshape(levels.width, -1),
+            logged=None if moves is None else moves.reshape(cells.num_states, cells.num_actions, -1) > 0,
         )
 
 
 def _margins_of_cells(estimator: Any) -> list[tuple[Array, int]]:
     """Return each cell's place in each margin, and the margin's size."""
     cells = estimator.summary
-    level, (levels, pairs, next_states) = cells.instrument.codes, margin_shape(cells)
+    level, (levels, pairs, next_states) = cells.instrument.codes, cells.grid_shape
     return [
         (cells.group_on_grid, levels * pairs),
         (level * next_states + cells.next_state, levels * next_states),

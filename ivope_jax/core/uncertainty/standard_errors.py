@@ -18,7 +18,7 @@ from ..values.quantity import Quantity
 from . import theorem
 from .evaluate import estimate
 from .influence import Influence, centred
-from .linearisation import linearise
+from .linearisation import for_variances
 
 
 @jit("horizon", "method", "transitions")
@@ -41,7 +41,7 @@ def std_error(
     """
     estimator = Estimator.of(summary, features, ridge, choose_method(method, transitions))
     quantity = Quantity.value_of(estimator.features, policy, start, Horizon.exact(horizon))
-    return estimate(linearise(estimator, as_float(discount), Horizon.exact(horizon)), quantity)[0].std_error
+    return estimate(for_variances(estimator, as_float(discount), Horizon.exact(horizon)), quantity).std_error
 
 
 @jit()

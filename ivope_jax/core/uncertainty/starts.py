@@ -71,16 +71,17 @@ class LoggedStarts:
         """Return the `scores` of a quantity in a fitted model."""
         return self.scores(model.features, quantity, theta)
 
-    def variance(self, features: Features, quantity: Quantity, coefficients: Array, fit: Influence) -> Array:
-        """Return the variance that the start and the fit give together."""
-        added = self.scores(features, quantity, coefficients)
+    def variance(self, own: Float[Array, " units"], fit: Influence) -> Array:
+        """Return the variance that the start's `own` scores and the fit give together."""
         if not self.shared:
-            return variance(fit) + (added**2).sum()
-        return fit.summary.squares(self.with_fit(added, scores(fit)))[0]
+            return variance(fit) + (own**2).sum()
+        return fit.summary.variance(self.joined(own, scores(fit)))
 
-    def with_fit(self, added: Array, of_fit: Array) -> Array:
-        """Join the start's scores to those of the fit, whose units it shares."""
-        return added + xp.pad(of_fit, (0, self.num_units - self.shared))
+    def joined(self, own: Float[Array, "... units"], of_fit: Float[Array, "... m"]) -> Array:
+        """Return the scores of the start and the fit together."""
+        if not self.shared:
+            return xp.concatenate([of_fit, own], axis=-1)
+        return xp.concatenate([of_fit + own[..., : self.shared], own[..., self.shared :]], axis=-1)
 
 
 def start_scores(

@@ -5,16 +5,13 @@ each (s, a): adjointᵀφ and θ̂ᵀφ. That makes it far cheaper than differen
 """
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from .. import equations
 from ..model import Model
-from ..numerics.arithmetic import divide
 from ..numerics.records import record
 from ..summaries.summary import Summary
 from ..values.bellman import Solution
-from .influence import Spread
 
 
 @record
@@ -26,36 +23,15 @@ class Expansion:
         fitted: θ̂ᵀφ̂ρ(z).
         first_stage: The term that comes of estimating ρ.
         next_values: γV̂, by next state.
-        outcome_sums: The sum of r + γV̂(s') in each group.
     """
 
     slope: Array
     fitted: Array
     first_stage: Array
     next_values: Array
-    outcome_sums: Array
 
     def f(self, summary: Summary) -> Array:
         return self.slope * (summary.mean + summary.at_next(self.next_values) - self.fitted)
-
-    def mean(self, summary: Summary) -> Array:
-        """Return the mean of h over all rows, which is zero but for a ridge."""
-        count = summary.group_count
-        sums = self.slope * (self.outcome_sums - count * self.fitted) + count * self.first_stage
-        return sums.sum() / summary.num_rows
-
-    def group_means(self, summary: Summary) -> Array:
-        """Return the mean of h in each group, less its mean over all rows."""
-        mean_outcome = divide(self.outcome_sums, summary.group_count)
-        return self.slope * (mean_outcome - self.fitted) + self.first_stage - self.mean(summary)
-
-    def spread(self, summary: Summary) -> Spread:
-        """Return the variance for independent rows, between and within groups, without visiting each cell."""
-        count, means, rows = summary.group_count, self.group_means(summary), summary.num_rows
-        within = (self.slope**2 * summary.spread_within_groups(self.next_values)).sum()
-        furthest = jnp.where(count > 0, jnp.abs(means), 0).max()
-        furthest += jnp.abs(self.slope).max() * summary.reach_within_groups(self.next_values)
-        return Spread(variance=((count * means**2).sum() + within) / rows**2, largest=(furthest / rows) ** 2)
 
 
 def adjoint_regressor(summary: Summary, model: Model, solution: Solution) -> Array:
@@ -84,5 +60,4 @@ def expand(summary: Summary, model: Model, solution: Solution) -> Expansion:
         fitted=fitted,
         first_stage=first_stage,
         next_values=solution.next_values,
-        outcome_sums=outcome_sums,
     )

@@ -1,7 +1,7 @@
 """A policy's Bellman equation θ = ŵ + γÂθ in a fitted model, equation 24."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
@@ -11,7 +11,6 @@ from .. import equations
 from ..model import Model
 from ..numerics.arithmetic import matmul, nan_unless
 from ..numerics.backend import lax, xp
-from ..numerics.linalg import neumann_series
 from ..numerics.matrices import times, transposed_times
 from ..numerics.records import record
 from .horizon import Horizon, policy_at, single_step
@@ -71,8 +70,9 @@ def solve(
     if model.dynamics is None or single_step(horizon):
         return _solve_one_step(model, target, myopic)
     if horizon is not None:
-        over_horizon = _solve_by_powers if model.features.computed else _solve_backwards
-        return over_horizon(model, policy, target, discount, horizon, myopic)
+        if model.features.computed:
+            return _solve_by_powers(model, policy, target, discount, horizon, myopic)
+        return _solve_backwards(model, policy, target, discount, horizon)[0]
     valueless = model.support.valueless(model, policy, discount)
     route = _by_state if model.features.solved_by_state else _by_feature
     route = route if model.preconditioner is None else _by_iteration
@@ -83,6 +83,23 @@ def solve(
     return replace(solution, stalled=(route is _by_iteration) & ends & ~converges)
 
 
+class Steps(NamedTuple):
+    """The occupancy, θ̂ and γV̂(s') of each step of a horizon. Without one, a single step stands for all."""
+
+    occupancy: Float[Array, "steps d"]
+    coefficients: Float[Array, "steps d"]
+    next_values: Float[Array, "steps S"]
+
+
+def solve_by_step(
+    model: Model, policy: Array, target: Float[Array, " d"], discount: Array, horizon: Horizon | None
+) -> tuple[Solution, Steps]:
+    if model.dynamics is not None and horizon is not None and not single_step(horizon):
+        return _solve_backwards(model, policy, target, discount, horizon)
+    found = solve(model, policy, target, discount, horizon)
+    return found, Steps(found.occupancy[None], found.coefficients[None], found.next_values[None])
+
+
 def _by_feature(
     model: Model, policy: Any, target: Array, discount: Array, valueless: Valueless
 ) -> tuple[Array, Array, Path, Array]:
@@ -90,7 +107,7 @@ def _by_feature(
     step = discount * equations.transition_matrix(model.dynamics, model.features, policy)
     scale = model.span.scale.ravel()
     coefficients, occupancy, converges = equations.value_coefficients(
-        model.reward_coefficients, step, target, scale
+        model.reward_coefficients, step, target, scale, model.series
     )
     values = model.features.state_values(policy, coefficients)
     return (
@@ -139,7 +156,7 @@ def _by_state(
     step = discount * features.state_transitions(policy, model.dynamics.matrix)
     step = xp.where(valueless.omitted[:, None], valueless.stand_in[None, :], step)
     arrivals = discount * matmul(target, model.dynamics.matrix)
-    values, visits, converges = neumann_series(step, features.state_values(acting, reward), arrivals)
+    values, visits, converges = model.series(step, features.state_values(acting, reward), arrivals)
     path = Path(target=target, occupancies=(target + features.expected(acting, visits))[None], visits=visits)
     return equations.backup(reward, model.dynamics, discount * values), values, path, converges
 
@@ -154,21 +171,21 @@ def _solve_one_step(model: Model, target: Array, myopic: Array) -> Solution:
 
 
 def _solve_backwards(
-    model: Model, policy: Any, target: Array, discount: Array, horizon: Horizon, myopic: Array
-) -> Solution:
+    model: Model, policy: Any, target: Array, discount: Array, horizon: Horizon
+) -> tuple[Solution, Steps]:
     """Back up the values from the last step to the first."""
     states = model.features.policy_shape[0]
     each = model.support.valueless_by_step(model, policy, horizon)
     steps = xp.arange(1, horizon.room), each
 
-    def back(next_values: Array, at: tuple[Array, Valueless | None]) -> tuple[Array, None]:
+    def back(next_values: Array, at: tuple[Array, Valueless | None]) -> tuple[Array, tuple[Array, Array]]:
         (step, now), theta = at, equations.backup(model.reward_coefficients, model.dynamics, next_values)
         values = model.features.state_values(policy_at(policy, step), theta)
         if now is not None:
             values = xp.where(now.omitted, matmul(now.stand_in, values), values)
-        return xp.where(step < horizon.steps, discount * values, 0), None
+        return xp.where(step < horizon.steps, discount * values, 0), (theta, next_values)
 
-    next_values = lax.scan(back, xp.zeros(states), steps, reverse=True)[0]
+    next_values, later = lax.scan(back, xp.zeros(states), steps, reverse=True)
     coefficients = equations.backup(model.reward_coefficients, model.dynamics, next_values)
     path = _path_forwards(*lax.stop_gradient((model, policy, target, discount, horizon, steps)))
     valueless = Valueless.none(states)
@@ -176,9 +193,13 @@ def _solve_backwards(
         valueless = replace(
             valueless, unknown=each.unknown.any(axis=0), before_unknown=each.before_unknown[0]
         )
-    identified = model.support.identifies(model, path, valueless, myopic)
-    path = replace(path, target=target)
-    return Solution.of(model, path, coefficients, next_values, identified, xp.asarray(True))
+    identified = model.support.identifies(model, path, valueless, discount == 0)
+    solution = Solution.of(
+        model, replace(path, target=target), coefficients, next_values, identified, xp.asarray(True)
+    )
+    return solution, Steps(
+        path.occupancies, xp.vstack([coefficients, later[0]]), xp.vstack([next_values, later[1]])
+    )
 
 
 def _path_forwards(

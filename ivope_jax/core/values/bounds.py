@@ -113,6 +113,8 @@ def bound_errors(
         if starts is None:
             return variance(influence_of(end))
         slopes = jax.grad(lambda targets: matmul(end, ends_of(estimator.summary, targets)))(quantity.targets)
-        return starts.variance(features, quantity, quantity.signs[:, None] * slopes, influence_of(end))
+        return starts.variance(
+            starts.scores(features, quantity, quantity.signs[:, None] * slopes), influence_of(end)
+        )
 
     return safe_sqrt(lax.map(spread, jnp.eye(2))) + 0 * ends

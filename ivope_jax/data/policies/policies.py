@@ -1,5 +1,6 @@
 """From policies as users write them to tables of probabilities."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,10 +11,14 @@ from numpy.typing import NDArray
 
 from ...errors import InputError, listing
 from ..cells.cells import Labels
+from ..tables.grouping import in_threads_if_long
 from .by_state import key_columns
 from .labels import call_on, columns_of
 from .parametric import parametric_of
 from .probabilities import action_codes, as_numbers, code_of, is_array, normalize, unwrap
+
+# Policies are copied and checked in blocks that stay in the cache.
+BLOCK_ENTRIES = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +121,19 @@ class _Reader:
         return who if self.states == (None,) else f"{who} in state {self.states[state]!r}"
 
     def stack(self, policies: Any) -> NDArray[np.float64]:
-        tables = as_numbers(policies, "Policies not given as {'name': policy}")
+        tables = as_numbers(policies, "Policies not given as {'name': policy}", copy=False)
         if tables.ndim not in (2, 3) or tables.shape[-2:] != self.shape or not tables.size:
             raise self.wrong_shape("The array of policies", tables.shape, ", or a stack of such tables")
-        tables = tables.reshape(-1, *self.shape)
-        return normalize(tables, lambda policy, state: self.place(f"Policy {policy}", state))
+        given, step = tables.reshape(-1, *self.shape), max(BLOCK_ENTRIES // math.prod(self.shape), 1)
+        tables = np.empty(given.shape)
+
+        def read(first: int) -> None:
+            block = tables[first : first + step]
+            block[:] = given[first : first + step]
+            normalize(block, lambda policy, state: self.place(f"Policy {first + policy}", state))
+
+        list(in_threads_if_long(read, range(0, len(given), step), given.size))
+        return tables
 
     def steps(self, policy: Any, who: str, horizon: int | None) -> NDArray[np.float64]:
         if not isinstance(policy, ByStep):

@@ -93,7 +93,8 @@ def normalize(table: NDArray[np.float64], subject: Callable[..., str]) -> NDArra
         raise InputError(f"{subject(*at[:-1])} has a probability of {table[at]:g}. Each must be from 0 to 1.")
     if least < 0:
         np.maximum(table, 0, out=table)
-    totals = np.asarray(table @ np.ones(table.shape[-1]))  # Much quicker than a sum over a short axis.
+    # Much quicker than a sum over a short axis.
+    totals = (table.reshape(-1, table.shape[-1]) @ np.ones(table.shape[-1])).reshape(table.shape[:-1])
     gaps = np.abs(totals - 1)
     if gaps.max() > TOLERANCE:
         at = tuple(np.argwhere(gaps > TOLERANCE)[0])

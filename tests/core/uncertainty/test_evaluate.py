@@ -35,9 +35,9 @@ def summary_of(cluster):
 
 
 @pytest.fixture
-def views(monkeypatch):
+def by_level(monkeypatch):
     """Take the routes of large jobs, and keep their programs from other tests."""
-    monkeypatch.setattr(linearisation, "WORK_WORTH_A_VIEW", 0)
+    monkeypatch.setattr(linearisation, "WORK_WORTH_TABLES", 0)
     core.evaluate.clear_cache()
     yield
     core.evaluate.clear_cache()
@@ -49,20 +49,20 @@ def test_uneven_batches():
     assert_array_equal(found.status, np.zeros(19))
 
 
-@pytest.mark.parametrize("cluster", [None, CLUSTER], ids=["pooled grid", "margins"])
-def test_the_views_of_large_jobs(cluster, views):
+@pytest.mark.parametrize("cluster", [None, CLUSTER], ids=["independent", "clustered"])
+def test_the_tables_of_large_jobs(cluster, by_level):
     found = core.evaluate(summary_of(cluster), FEATURES, POLICIES, **AT)
     assert_allclose([found.value, found.std_error], expected(cluster), rtol=1e-9)
 
 
-def test_margins_of_a_compacted_summary_with_cells_to_spare(views):
+def test_margins_of_a_compacted_summary_with_cells_to_spare(by_level):
     summary = core.summarize(replace(ROWS, cluster=CLUSTER), **SIZES, num_clusters=100, max_cells=3500)
     found = core.evaluate(summary, FEATURES, POLICIES, **AT)
     assert_allclose([found.value, found.std_error], expected(CLUSTER), rtol=1e-9)
 
 
 @pytest.mark.slow
-def test_the_gradient_of_clustered_errors(views):
+def test_the_gradient_of_clustered_errors(by_level):
     direction = np.random.default_rng(1).normal(size=POLICIES.shape)
     errors = jax.grad(
         lambda p: core.evaluate(summary_of(CLUSTER), FEATURES, p, **AT, batch_size=10).std_error.sum()
@@ -71,7 +71,7 @@ def test_the_gradient_of_clustered_errors(views):
     assert_allclose((errors(POLICIES) * direction).sum(), (above - below) / 2e-6, rtol=1e-6)
 
 
-def test_the_sizes_of_an_accelerator_give_the_same(monkeypatch, views):
+def test_the_sizes_of_an_accelerator_give_the_same(monkeypatch, by_level):
     monkeypatch.setattr(devices.jax, "default_backend", lambda: "gpu")
     rows = jax.tree.map(lambda column: np.tile(column, 16), ROWS)
     found = core.evaluate(core.summarize(rows, **SIZES), FEATURES, POLICIES, **AT)
