@@ -83,10 +83,15 @@ def pendulum(logs: int = 40, irrelevant: int = 0) -> None:
                 plain = Estimates(problem.naive, (), quantities)
                 naive.add(plain.value, plain.std_error, [])
         else:
-            problem, said = fit._problem.sized_for(policies, DISCOUNT, world.start, None), []
+            problem, said = fit._problem.adapted(policies, DISCOUNT, world.start, None), []
             found = Estimates(problem, *problem.values(policies, DISCOUNT, world.start, None))
-            said += [TOO_FEW[1]] * (not problem.growth.settled)
-        ours.add(found.value, found.std_error, said, f"{problem.growth.widths} {problem.relevant_columns}")
+            said += [TOO_FEW[1]] * (not problem.feature_map.growth.settled)
+        ours.add(
+            found.value,
+            found.std_error,
+            said,
+            f"{problem.feature_map.growth.widths} {problem.relevant_columns}",
+        )
     for tally in (ours, naive)[: 1 + (not irrelevant)]:
         tally.report()
 
@@ -172,7 +177,7 @@ def hard(logs: int = 20) -> None:
             table, state="state", action="action", instrument=["nudge", "state"], reward="reward"
         )
         found, said = heard(lambda fit=fit: fit.evaluate({0: 0, 1: 1}, discount=0, start={"state": start}))  # type: ignore[misc]
-        tally.add(found.value, found.std_error, said, str(found._estimates.problem.growth.widths))
+        tally.add(found.value, found.std_error, said, str(found._estimates.problem.feature_map.growth.widths))
     tally.report()
 
 
@@ -212,7 +217,7 @@ def demand(logs: int = 20) -> None:
     for rows in (1000, 5000, 10_000):
         errors = []
         for seed in range(logs):
-            problem = iv.fit_continuous(demand_logs(rows, seed), **roles)._problem.sized_for(
+            problem = iv.fit_continuous(demand_logs(rows, seed), **roles)._problem.adapted(
                 policies, 0, states, None
             )
             fitted = problem.feature_map.design.matrix(pairs) @ jax.device_get(
@@ -221,7 +226,9 @@ def demand(logs: int = 20) -> None:
             errors.append(
                 np.mean((fitted - sales(pairs["price"], pairs["time"], pairs["kind"])) ** 2) / 158**2
             )
-            print(f"  {rows} rows, log {seed}: {errors[-1]:.3f} {problem.growth.widths}", flush=True)
+            print(
+                f"  {rows} rows, log {seed}: {errors[-1]:.3f} {problem.feature_map.growth.widths}", flush=True
+            )
         low, middle, high = np.quantile(errors, [0, 0.5, 1])
         print(f"demand, {rows:,} rows, {logs} logs: median error {middle:.3f}, from {low:.3f} to {high:.3f}")
 

@@ -14,6 +14,7 @@ from scipy import stats
 from tabulate import tabulate
 
 from ivope_jax import core, simulate
+from ivope_jax.core.features.reading import read_features
 from ivope_jax.core.methods.estimator import Estimator, choose_method
 from ivope_jax.core.statistics.transition_gap import transition_gap
 from ivope_jax.core.uncertainty.influence import differentiate, variance
@@ -76,7 +77,7 @@ class Study:
         batch = Quantity(policies=self.policy[None, None], targets=target[None, None], signs=np.ones((1, 1)))
         direct = choose_method("two_stage", "direct")
         estimators = (
-            Estimator(summary=s, features=s.read_features(None), ridge=0.0, method=direct) for s in summaries
+            Estimator(summary=s, features=read_features(s, None), ridge=0.0, method=direct) for s in summaries
         )
         gaps = np.array(
             [

@@ -43,7 +43,7 @@ def cell_of(logs: dict[str, Any]) -> Any:
 
 def with_sums(timing: Timing) -> Timing:
     """Replace a timed fit by the three sums of its occupied cells, for checking against a peer."""
-    cells = timing.answer._problem.cells
+    cells = timing.answer._problem.logs
     return replace(
         timing, answer=shifted(cells.count, cells.count * cells.mean, cells.ssd + cells.count * cells.mean**2)
     )
@@ -118,7 +118,7 @@ def stream(rows: int, chunk_rows: int = 2_000_000) -> None:
         starts + chunk_rows, minlength=2 * chunk_rows
     )
     expected = np.bincount(cell_of(pool), np.cumsum(edges))
-    np.testing.assert_array_equal(fit._problem.cells.count, expected[expected > 0])
+    np.testing.assert_array_equal(fit._problem.logs.count, expected[expected > 0])
     print(
         f"{fit.num_rows:,} streamed rows: {seconds:.0f} s, peak {peak:.2f} GB (target 1.5), every count exact"
     )

@@ -6,6 +6,6 @@ from ivope_jax.problems.estimates import Estimates
 
 def unchecked(fit, discount, start, horizon=None):
     problem = fit._problem
-    start = problem.read_start(start)
+    start = problem.feature_map.read_start(start)
     names, quantities = problem.values({"a": 0, "b": 1}, discount, start, horizon)
     return Estimates(problem, names, starting_from(quantities, start, problem))

@@ -27,7 +27,7 @@ def _facts(problem: Problem) -> dict[str, object]:
     estimator += f", ridge {source.ridge:g}" * bool(source.ridge)
     rows = f"{problem.num_rows:,}, " + (f"in {clusters} clusters" if clusters else "taken as independent")
     rows += ", in two ways" * problem.two_way
-    rows += f"; {problem.kept_censored:,} censored and kept" * bool(problem.kept_censored)
+    rows += f"; {problem.logs.kept_censored:,} censored and kept" * bool(problem.logs.kept_censored)
     reasons = {**problem.facts.left_out, "alone in their instrument level": problem.unusable_rows}
     left_out = "; ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
     weights = (
@@ -57,13 +57,21 @@ def starting_from(quantities: Quantities, start: Any, problem: Problem) -> Quant
 
 
 def describe_fit(problem: Problem) -> Section:
-    return Section("Fit", _facts(problem) | problem.sizes, notes=findings(problem, None, "fit").warnings)
+    return Section(
+        "Fit",
+        _facts(problem) | problem.feature_map.sizes(problem),
+        notes=findings(problem, None, "fit").warnings,
+    )
 
 
 def describe_estimates(estimates: Estimates, level: float, naive: bool) -> Section:
     quantities, problem = estimates.quantities, estimates.problem
     horizon = f", over {quantities.horizon:,} steps" if quantities.horizon else ""
-    facts = _facts(problem) | problem.learned_features | {"Discount": f"{quantities.discount:g}{horizon}"}
+    facts = (
+        _facts(problem)
+        | problem.feature_map.learned_features
+        | {"Discount": f"{quantities.discount:g}{horizon}"}
+    )
     facts |= {"Start": quantities.origin} if quantities.origin else {}
     facts |= {"Cost taken from each reward": problem.cost.words} if problem.cost else {}
     header = [quantities.kind, "value", "std. error", f"{100 * level:g}% low", "high"]

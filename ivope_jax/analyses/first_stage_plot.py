@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..problems.finite import finite_map
 from ..problems.problem import Problem
 from ..report import plots
 
@@ -16,19 +17,20 @@ def plot_first_stage(problem: Problem, ax: Any = None) -> Any:
     refusal = (
         "The first stage can be plotted only for finitely many actions and levels. See fit.diagnostics()."
     )
-    cells = problem.require_finite(refusal).cells
+    cells = finite_map(problem, refusal).logs
     if cells.basis is not None:
         raise InputError(refusal)
     if not problem.instrumented:
         raise InputError("A fit with no instrument has no first stage to plot.")
-    width, by_state = len(cells.levels), cells.crossed and len(cells.states) > 1
+    levels = cells.keys["level"].values()
+    width, by_state = len(levels), cells.crossed and len(cells.states) > 1
     codes, level = np.unique(cells.full_level, return_inverse=True)
     shown = np.sort(np.argsort(-np.bincount(level, cells.count), kind="stable")[:MOST_PLOTTED_LEVELS])
     kept = np.isin(level, shown)
     rows = np.zeros((len(shown), len(cells.actions)))
     np.add.at(rows, (np.searchsorted(shown, level[kept]), cells.action[kept]), cells.count[kept])
     labels = [
-        f"{cells.states[state]}, {cells.levels[index]}" if by_state else cells.levels[index]
+        f"{cells.states[state]}, {levels[index]}" if by_state else levels[index]
         for state, index in zip(*np.divmod(codes[shown], width), strict=True)
     ]
     ax = plots.first_stage(labels, cells.actions, rows / rows.sum(axis=1, keepdims=True), ax=ax)

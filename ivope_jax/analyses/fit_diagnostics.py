@@ -64,7 +64,10 @@ class FitDiagnostics(Reported):
         def fact(field: str, text: str) -> str:
             return f"does not apply, as {self.skipped[field]}" if field in self.skipped else text
 
-        kind, by_levels = self._problem.first_stage_unit, self._problem.engine.source.summary.discrete
+        kind, by_levels = (
+            self._problem.feature_map.first_stage_unit,
+            self._problem.engine.source.summary.discrete,
+        )
         j = f"{number(self.j_statistic)} on {self.j_degrees_of_freedom:,} degrees of freedom"
         facts = {
             "Instrument levels" if by_levels else "Instrument rank": f"{self.num_levels:,}",

@@ -22,6 +22,7 @@ from ..checks.contract import findings
 from ..data.arguments import checked_choice
 from ..errors import InputError, warn
 from ..problems.estimates import Estimates
+from ..problems.finite import finite_map
 from ..problems.problem import Names
 from ..report import plots
 from ..report.tables import Report, Reported, Section
@@ -95,16 +96,16 @@ class Evaluation(Reported):
     def state_values(self, name: Hashable) -> "Evaluation":
         """Return the named policy's value from each state, with their joint law (Corollary 4.1)."""
         policy, refusal = self._policy(name), "state_values needs finitely many states."
-        problem = self._estimates.problem.require_finite(
-            f"{refusal} Evaluate from each start of interest instead."
+        finite = finite_map(
+            self._estimates.problem, f"{refusal} Evaluate from each start of interest instead."
         )
-        return self._derive(*problem.state_values(*policy))
+        return self._derive(*finite.state_values(*policy))
 
     def action_values(self, name: Hashable) -> "Evaluation":
         """Return Q̂ under the named policy, in rows named (state, action); a bandit's by action alone."""
         policy, refusal = self._policy(name), "action_values needs finitely many states and actions."
-        problem = self._estimates.problem.require_finite(f"{refusal} See coefficients instead.")
-        return self._derive(*problem.action_values(*policy))
+        finite = finite_map(self._estimates.problem, f"{refusal} See coefficients instead.")
+        return self._derive(*finite.action_values(*policy))
 
     def coefficients(self, name: Hashable) -> "Evaluation":
         """Return θ̂, the coefficients of the named policy's action values on the features."""

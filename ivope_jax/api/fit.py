@@ -9,12 +9,12 @@ from ..core.methods.contract import Method
 from ..core.methods.estimator import choose_method
 from ..data.arguments import checked_number
 from ..data.cells.cell_table import read_cell_table
-from ..data.cells.cells import Cells
-from ..data.cells.features import read_features
+from ..data.cells.features import finite_features
 from ..data.cells.options import Options
+from ..data.logs.logs import Logs
 from ..data.sources.reading import gather_cell_tables, read_cells
 from ..data.tables.devices import flat_mesh
-from ..problems.finite import FiniteProblem
+from ..problems.finite import finite_problem
 from .fitted import Fit, checked_fit
 
 
@@ -101,7 +101,7 @@ def fit(
         cluster_buckets=cluster_buckets,
     )
     mesh = flat_mesh(mesh)
-    return _fit(read_cells(data, options, mesh), features, chosen, ridge, mesh)
+    return _fit(read_cells(data, options, mesh), options, features, chosen, ridge, mesh)
 
 
 def fit_cells(
@@ -133,11 +133,11 @@ def fit_cells(
         InputError: The table or an argument cannot be used.
     """
     chosen, ridge, mesh = choose_method(method, transitions), checked_number("ridge", ridge), flat_mesh(mesh)
-    cells = read_cell_table(
+    logs, options = read_cell_table(
         gather_cell_tables(table, mesh), states=states, actions=actions, censored=censored
     )
-    return _fit(cells, features, chosen, ridge, mesh)
+    return _fit(logs, options, features, chosen, ridge, mesh)
 
 
-def _fit(cells: Cells, features: Any, method: Method, ridge: float, mesh: Mesh | None) -> Fit:
-    return checked_fit(FiniteProblem.of(cells, read_features(features, cells), method, ridge, mesh))
+def _fit(logs: Logs, options: Options, features: Any, method: Method, ridge: float, mesh: Mesh | None) -> Fit:
+    return checked_fit(finite_problem(logs, finite_features(features, logs, options), method, ridge, mesh))

@@ -1,6 +1,7 @@
 """The way in for continuous states when no formula is known."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ..core.methods.estimator import choose_method
@@ -64,18 +65,17 @@ def fit_continuous(
         InputError: The data or an argument cannot be used.
     """
     try:
-        from ..problems.continuous import ContinuousProblem, SieveProblem
+        from ..problems.continuous.feature_map import given_problem, sieve_problem
     except ImportError as error:
         raise ImportError("fit_continuous needs the formula extra: formulaic and cloudpickle.") from error
-    from ..data.continuous.given import given_arrays
-    from ..data.continuous.reading import read_continuous_logs
+    from ..problems.continuous.reading import read_continuous_logs
 
     chosen, ridge = choose_method(method, transitions), checked_number("ridge", ridge)
     if not callable(features) and not (isinstance(features, str) and features == "auto"):
         raise InputError(
             'features= is "auto" or a JAX function of a state and an action. Formulas go to iv.fit_formula.'
         )
-    specification, logs = read_continuous_logs(
+    specification, frames = read_continuous_logs(
         data,
         state=state,
         action=action,
@@ -92,7 +92,5 @@ def fit_continuous(
         censored=censored,
         cluster_buckets=cluster_buckets,
     )
-    if not callable(features):
-        return checked_fit(SieveProblem.first(specification, logs, chosen, ridge))
-    arrays = given_arrays(features, specification, logs, ridge)
-    return checked_fit(ContinuousProblem.on(specification, logs, arrays, chosen, ridge))
+    fitted = partial(given_problem, features) if callable(features) else sieve_problem
+    return checked_fit(fitted(specification, frames, chosen, ridge))

@@ -71,8 +71,8 @@ def fit_formula(
         InputError: The data or an argument cannot be used.
     """
     try:
-        from ..problems.absorbed import AbsorbedProblem
-        from ..problems.formula import FormulaProblem
+        from ..problems.absorbed import absorbed_problem
+        from ..problems.formula import formula_problem
     except ImportError as error:
         raise ImportError("fit_formula needs the formula extra: formulaic and cloudpickle.") from error
     from ..data.formulas.reading import read_formula_logs
@@ -102,5 +102,5 @@ def fit_formula(
         absorb=absorb,
     )
     rows = read_formula_logs(load(specification.columns), specification)
-    fitted = AbsorbedProblem.absorbing if specification.absorbed else FormulaProblem.of
+    fitted = absorbed_problem if specification.absorbed else formula_problem
     return checked_fit(fitted(specification, rows, chosen, ridge))

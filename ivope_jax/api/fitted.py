@@ -20,7 +20,7 @@ from ..data.policies.logged import follows_logs
 from ..errors import InputError, NotIdentifiedError, listing, warn
 from ..problems.cures import end_the_process, explain_unusable, uses_no_row
 from ..problems.estimates import Estimates
-from ..problems.finite import FiniteProblem
+from ..problems.finite import FiniteMap, finite_map
 from ..problems.problem import Problem
 from ..report.tables import Reported, Section
 from .evaluation import Evaluation
@@ -95,8 +95,8 @@ class Fit(Reported):
         """
         checked_choice("unidentified", unidentified, ("raise", "nan"))
         discount, horizon = checked_number("discount", discount, high=1), checked_horizon(horizon)
-        start = self._problem.read_start(start)
-        problem = self._problem.sized_for(policies, discount, start, horizon)
+        start = self._problem.feature_map.read_start(start)
+        problem = self._problem.adapted(policies, discount, start, horizon)
         names, quantities = problem.values(policies, discount, start, horizon)
         quantities = replace(starting_from(quantities, start, problem), follows_logs=follows_logs(policies))
         estimates = Estimates(problem.charging(cost, quantities), names, quantities)
@@ -154,14 +154,15 @@ class Fit(Reported):
         """
         settings = Settings.checked(discount, horizon, pessimism, optimizer, steps, seed)
         if policy is None:
-            problem = self._problem.require_finite(NEEDS_A_POLICY)
+            finite = finite_map(self._problem, NEEDS_A_POLICY)
             if actions is not None:
                 raise InputError("actions= goes with policy=. In a finite fit, pass allowed=.")
-            return learn(problem.charging(cost), settings, start, allowed)
-        formula = self._problem.require_formula(
-            "policy= is for formula and continuous fits. Leave it out: with finitely many states, optimize "
-            "learns the probabilities in each."
-        )
+            return learn(self._problem.charging(cost), finite, settings, start, allowed)
+        if self._problem.features.finite:
+            raise InputError(
+                "policy= is for formula and continuous fits. Leave it out: with finitely many states, "
+                "optimize learns the probabilities in each."
+            )
         if allowed is not None:
             raise InputError(
                 "allowed= is for finite fits. List the choices in actions=, or have the policy's function "
@@ -169,7 +170,7 @@ class Fit(Reported):
             )
         from ..analyses.learning.parametric_search import learn_parameters  # It needs the formula extra.
 
-        return learn_parameters(formula, settings, policy, actions, start, cost)
+        return learn_parameters(self._problem, settings, policy, actions, start, cost)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the first stage, as action shares by instrument level, and return the matplotlib axes."""
@@ -181,14 +182,15 @@ class Fit(Reported):
         Their leaves are float64 NumPy copies, which JAX rounds to float32 unless 64-bit mode is on. A formula
         fit gives the columns as written, with a row for each row that it used, in the table's order.
         """
-        return jax.tree.map(np.array, self._problem.to_core())
+        return jax.tree.map(np.array, self._problem.feature_map.to_core(self._problem))
 
     def _sections(self) -> Sequence[Section]:
         return [describe_fit(self._problem)]
 
-    def _finite(self, wanted: str) -> FiniteProblem:
-        return self._problem.require_finite(
-            f"{wanted} is for fits with finitely many states and actions, not for formula fits."
+    def _finite(self, wanted: str) -> FiniteMap:
+        return finite_map(
+            self._problem,
+            f"{wanted} is for fits with finitely many states and actions, not for formula fits.",
         )
 
 

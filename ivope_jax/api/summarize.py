@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from ..data.cells.cell_layout import cell_columns, source_columns
-from ..data.cells.finishing import settle_labels
 from ..data.cells.options import Options
+from ..data.cells.settling import settle_labels
 from ..data.rows.roles import Lag
 from ..data.sources.reading import is_stream, tally_logs
 from ..data.tables.frames import library_of, make_frame, stored_types
-from ..errors import InputError, warn
+from ..errors import warn
 
 
 def summarize(
@@ -24,7 +24,7 @@ def summarize(
     terminal: str | None = None,
     episode: str | Sequence[str] | None = None,
     time: str | None = None,
-    cluster: str | Literal[False] | None = None,
+    cluster: str | Sequence[str] | Literal[False] | None = None,
     count: str | None = None,
     weight: str | None = None,
     states: Iterable[Hashable] | None = None,
@@ -37,7 +37,7 @@ def summarize(
 
     The data and the options are those of `fit`. Censored rows always stay in the table, along with the choice
     made by `censored`, so that choice can wait until `fit_cells`. Tables made with the same options can be
-    concatenated, if any weights are on one scale. Two-way clusters have no cell table.
+    concatenated, if any weights are on one scale.
 
     Returns:
         One row per cell, in the input's frame type: eager for a lazy Polars frame, an Arrow table for a
@@ -46,11 +46,6 @@ def summarize(
     arguments = dict(locals())
     del arguments["data"]
     options = Options(**arguments)
-    if options.second_cluster is not None:
-        raise InputError(
-            "iv.summarize does not take two-way clusters, since a cell table has one column of clusters. "
-            "Pass the logs to iv.fit, which reads streams and lazy frames too, or give cluster= one column."
-        )
     sources = source_columns(options)
     library, types = library_of(data), stored_types(data, sources)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..core.absorption.jackknife import noise_of_levels
+from ..core.methods.jackknife.absorbed import noise_of_levels
 from ..problems.problem import Problem
 from .contract import Finding, check
 
@@ -24,7 +24,7 @@ def absorbed_jackknife(problem: Problem) -> Finding:
             "Keep one row for each decision, or absorb the cluster too if the instrument varies within it."
         )
     added = engine.run(noise_of_levels, engine.estimator.summary, engine.estimator.features)
-    names = np.array(["the reward", None, *map(repr, problem.feature_names)], object)[
+    names = np.array(["the reward", None, *map(repr, problem.feature_map.names)], object)[
         added > MOST_ADDED_VARIANCE
     ]
     if len(names):

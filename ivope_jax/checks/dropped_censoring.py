@@ -14,8 +14,6 @@ def dropped_censoring(problem: Problem) -> Finding:
     of = " of the weight" * problem.weighted
     what = f"censored='drop' left out {in_rows(facts.dropped)} ({share:.1%}{of})"
     keep = "censored='keep'"
-    if problem.engine.source.summary.discrete and not problem.method.borrows_rows:
-        keep += " and either transitions='direct' or method='two_stage'"
     if problem.engine.source.summary.absorbed is not None:
         if facts.cut_off and not facts.can_end and not facts.lost_next_states:
             return Finding()  # Only the last step is lost, for everyone alike.

@@ -19,7 +19,7 @@ def few_rows(estimates: Estimates) -> Finding:
     )
     if not rows.any():
         return Finding()
-    effects = estimates.problem.fixed_effects
+    effects = estimates.problem.feature_map.fixed_effects
     if effects and effects.of_clusters:
         return Finding(
             f"The standard error of {estimates.named(rows)} is probably too small, perhaps many times "

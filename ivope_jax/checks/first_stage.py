@@ -35,7 +35,7 @@ def first_stage(problem: Problem) -> Finding:
         where = (
             ""
             if weak == [None]
-            else f" {'in' if finite else 'for'} {problem.first_stage_unit} {listing(weak)}"
+            else f" {'in' if finite else 'for'} {problem.feature_map.first_stage_unit} {listing(weak)}"
         )
         warnings.append(f"The instrument is weak{where}: F is below {WEAK_F:g}. {follow_up}")
     elif joint < WEAK_F:

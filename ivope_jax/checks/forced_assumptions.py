@@ -6,4 +6,4 @@ from .contract import Finding, check
 
 @check(Problem, "fit")
 def forced_assumptions(problem: Problem) -> Finding:
-    return Finding(*problem.assumptions)
+    return Finding(*problem.feature_map.assumptions)

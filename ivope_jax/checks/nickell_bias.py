@@ -13,7 +13,7 @@ MOST_EFFECTS_PER_ROOT_ROW = 0.25
 
 @check(Problem, "evaluate")
 def nickell_bias(problem: Problem) -> Finding:
-    if not (problem.instrumented and (effects := problem.fixed_effects)):
+    if not (problem.instrumented and (effects := problem.feature_map.fixed_effects)):
         return Finding()
     steps = effects.steps
     if not (found := effects.of_episodes(more_than=MOST_EFFECTS_PER_ROOT_ROW * math.sqrt(steps))):

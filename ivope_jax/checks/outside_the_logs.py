@@ -25,7 +25,11 @@ _CURES = {
 
 @check(Estimates, "evaluate")
 def outside_the_logs(estimates: Estimates) -> Finding:
-    found = [one for one in estimates.problem.departures(estimates) if one.share >= LEAST_SHARE - 1e-9]
+    if (region := estimates.problem.feature_map.region) is None:
+        return Finding()
+    from ..problems.departures import find_departures  # It needs the formula extra.
+
+    found = [one for one in find_departures(estimates, region) if one.share >= LEAST_SHARE - 1e-9]
     warnings = []
     for kind, cure in _CURES.items():
         if each := [one for one in found if one.kind == kind]:

@@ -20,7 +20,7 @@ def rare_endings(estimates: Estimates) -> Finding:
     problem, quantities = estimates.problem, estimates.quantities
     if not (problem.facts.can_end and quantities.looks_ahead):
         return Finding()
-    if (endings := (ended := problem.endings).effective) >= FEW_ENDINGS:
+    if (endings := (ended := problem.logs.endings).effective) >= FEW_ENDINGS:
         return Finding()
     discount = quantities.discount
     # With weights, n counts rows that weigh what an ending does.

@@ -14,13 +14,14 @@ def too_few_features(estimates: Estimates) -> Finding | Skipped:
     found = misfit(estimates)
     if found.skipped:
         return Skipped(found.skipped)
-    growth = estimates.problem.growth
+    growth = estimates.problem.feature_map.growth
     if not (columns := found.at_fault(growth.refined, growth.state) if growth else found.columns(LEVEL)):
         return Finding(features_p_value=found.p_value, remarks=[_HARMLESS] * (found.p_value < LEVEL))
     evidence = "p < 1e-12" if found.p_value < 1e-12 else f"p = {found.p_value:.2g}"
+    cure = either(estimates.problem.feature_map.more_features)
     return Finding(
         f"The features are too few: functions of {listing(columns)} predict the "
         f"errors of the fitted action values ({evidence}). Estimates may be off by many standard errors. "
-        f"{either(estimates.problem.more_features)} If that does not help, the instrument may not be valid.",
+        f"{cure} If that does not help, the instrument may not be valid.",
         features_p_value=found.p_value,
     )

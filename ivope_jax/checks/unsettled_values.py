@@ -8,7 +8,7 @@ from .contract import Finding, check
 
 @check(Estimates, "evaluate")
 def unsettled_values(estimates: Estimates) -> Finding:
-    if (growth := estimates.problem.growth) is None:
+    if (growth := estimates.problem.feature_map.growth) is None:
         return Finding()
     path = ", ".join(f"{width:,}" for width in growth.widths)
     watched = f", watching {growth.watched} of the {growth.policies:,} policies" * (

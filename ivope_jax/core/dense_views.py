@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from . import equations
 from .features.contract import Features
+from .features.reading import read_features
 from .features.table import FeatureTable
 from .model import Model
 from .numerics.arithmetic import as_float, block_diagonal, nan_unless
@@ -24,7 +25,7 @@ def rho(summary: Summary) -> Float[Array, "Z S A"]:
     """Return ρ̂(s, a | z), equation 20. If crossed, level z is state × num_instruments + instrument."""
     if not summary.discrete:
         raise AssertionError("A per-row summary has no table of states and actions.")
-    one_hot = summary.read_features(None)
+    one_hot = read_features(summary, None)
     shares = block_diagonal(equations.conditional_features(summary, one_hot).explained)
     return shares.reshape(-1, *one_hot.policy_shape)
 
@@ -41,14 +42,14 @@ def conditional_features(rho: ArrayLike, features: ArrayLike) -> Float[Array, "Z
 @jit()
 def feature_moment(summary: Summary, features: ArrayLike | Features | None = None) -> Float[Array, "d d"]:
     """Return Σ̂, the mean of φ̂ρ(z) φ̂ρ(z)ᵀ, equation 23."""
-    stage = equations.conditional_features(summary, summary.read_features(features))
+    stage = equations.conditional_features(summary, read_features(summary, features))
     return block_diagonal(equations.feature_moment(stage))
 
 
 @jit()
 def reward_moment(summary: Summary, features: ArrayLike | Features | None = None) -> Float[Array, " d"]:
     """Return τ̂, the mean of φ̂ρ(z) r, equation 23."""
-    stage = equations.conditional_features(summary, summary.read_features(features))
+    stage = equations.conditional_features(summary, read_features(summary, features))
     return equations.reward_moment(summary, stage.explained)
 
 
@@ -57,7 +58,7 @@ def transition_moment(
     summary: Summary, features: ArrayLike | Features | None, policy: ArrayLike
 ) -> Float[Array, "d d"]:
     """Return B̂, the mean of φ̂ρ(z) φπ(s')ᵀ, equation 23."""
-    phi = summary.read_features(features)
+    phi = read_features(summary, features)
     moment = equations.transition_moment(summary, equations.conditional_features(summary, phi).explained)
     return _under(moment, phi, policy)
 

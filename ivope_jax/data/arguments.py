@@ -37,3 +37,7 @@ def checked_level(level: Any) -> float:
 
 def checked_horizon(horizon: Any) -> int | None:
     return None if horizon is None else checked_count("horizon", horizon, high=100_000)
+
+
+# Wide enough for a softmax in float32, too narrow for thirds typed as 0.333.
+PROBABILITY_TOLERANCE = 1e-5

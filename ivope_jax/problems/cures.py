@@ -1,14 +1,11 @@
 """Cures that several messages offer. Each is empty for a fit that has it already, or would refuse it."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ..core.methods.contract import thin_level_method
 from ..core.methods.direct import Direct
 from ..core.statistics.assessment import rows_dropped
-
-if TYPE_CHECKING:
-    from .problem import Problem
+from .problem import Problem
 
 # A method that loses more of the rows than this answers another question, or none.
 MOST_UNUSABLE = 0.5
@@ -21,30 +18,30 @@ def either(*cures: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
-def merge_states(problem: "Problem") -> str:
+def merge_states(problem: Problem) -> str:
     return "merge rare states" if problem.features.finite and problem.features.policy_shape[0] > 1 else ""
 
 
-def fewer_coefficients(problem: "Problem") -> str:
+def fewer_coefficients(problem: Problem) -> str:
     return "share strength through features=" if problem.features.tabular else "use fewer features"
 
 
-def give_horizon(problem: "Problem") -> str:
+def give_horizon(problem: Problem) -> str:
     return "give horizon=" if problem.method.takes_horizon else ""
 
 
-def end_the_process(problem: "Problem") -> str:
+def end_the_process(problem: Problem) -> str:
     """Return the sentence for a value that looks ahead without a horizon, and has no finite sum."""
     return either("lower the discount", give_horizon(problem), "mark true endings with terminal=")
 
 
-def trust_the_randomisation(problem: "Problem") -> str:
+def trust_the_randomisation(problem: Problem) -> str:
     if problem.facts.instrument_fixed or (problem.history and problem.history.nudges):
         return ""
     return "pass instrument=iv.randomized(nudge) if the nudge was randomised at each step"
 
 
-def tell_states_apart(problem: "Problem") -> str:
+def tell_states_apart(problem: Problem) -> str:
     """Return the sentence for a moving state that the instrument neither holds nor moves enough."""
     if problem.history and problem.history.nudges:
         fewer = merge_states(problem) or fewer_coefficients(problem)
@@ -54,7 +51,7 @@ def tell_states_apart(problem: "Problem") -> str:
     return either(trust_the_randomisation(problem), "add lags of the nudge to instrument=")
 
 
-def leave_rows_out(problem: "Problem") -> str:
+def leave_rows_out(problem: Problem) -> str:
     """Offer a method that thin levels do not bias."""
     engine, method = problem.engine, thin_level_method().for_logs(problem.engine.source.summary)
     method = method if problem.method.instruments_transitions else Direct.of(method)
@@ -64,7 +61,7 @@ def leave_rows_out(problem: "Problem") -> str:
     return "" if (lost or 0) > MOST_UNUSABLE * problem.num_rows else f'fit with method="{method.name}"'
 
 
-def explain_unusable(problem: "Problem") -> str:
+def explain_unusable(problem: Problem) -> str:
     """Say which rows the method cannot use and how to get them back, if there are any."""
     if not (lost := problem.unusable_rows):
         return ""
@@ -79,5 +76,5 @@ def explain_unusable(problem: "Problem") -> str:
     )
 
 
-def uses_no_row(problem: "Problem") -> bool:
+def uses_no_row(problem: Problem) -> bool:
     return problem.unusable_rows >= problem.num_rows

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from ..core.statistics.visits import later_visits
 from ..data.formulas.choices import Answers
-from ..data.formulas.logs import FormulaLogs
+from ..data.formulas.expectations import NextFeatures
+from ..data.formulas.frames import Frames
 from ..data.formulas.region import LoggedRegion, sample
 from ..data.formulas.variables import describe_row, take
 from ..data.rows.two_way import variances
@@ -52,22 +53,23 @@ class Departure:
     in_gap: bool = False
 
 
-def find_departures(estimates: Estimates, logs: FormulaLogs, region: LoggedRegion) -> list[Departure]:
+def find_departures(estimates: Estimates, region: LoggedRegion) -> list[Departure]:
     """Look at the start, and at as many policies as is cheap. Leaving the logs inflates a standard error."""
     quantities, answered = estimates.quantities, np.isfinite(estimates.value)
     if "coefficient" in (quantities.kind, quantities.term_kind) or not answered.any():
         return []
-    policies: Any = quantities.policies
+    policies = cast(NextFeatures, quantities.policies)
+    frames = policies.rows
     rows = np.flatnonzero(answered)[np.argsort(-estimates.std_error[answered], kind="stable")]
     owners = pd.unique(quantities.owner[quantities.terms[rows]].ravel())
-    most = int(np.clip(MOST_ANSWERS // len(logs.successor), LEAST_POLICIES, MOST_POLICIES))
+    most = int(np.clip(MOST_ANSWERS // len(frames.successor), LEAST_POLICIES, MOST_POLICIES))
     read = np.sort([*owners[: most // 2], *spread_over(owners[most // 2 :], most // 2)])
 
     found = list(_of_start(policies.openings[owners[0]].states, region)) if _is_given(estimates) else []
     for owner in read:
         found += _of_actions(estimates, owner, region)
     for owner in np.sort(owners[:MOST_SOLVES]) if quantities.looks_ahead else ():
-        found += _of_visits(estimates, owner, logs, region)
+        found += _of_visits(estimates, owner, frames, region)
     return found
 
 
@@ -147,12 +149,12 @@ def _start_weights(estimates: Estimates, opening: Answers) -> Floats:
     return np.full(size, float(_is_given(estimates) or size == 1))
 
 
-def _of_visits(
-    estimates: Estimates, owner: int, logs: FormulaLogs, region: LoggedRegion
-) -> Iterator[Departure]:
+def _of_visits(estimates: Estimates, owner: int, frames: Frames, region: LoggedRegion) -> Iterator[Departure]:
     """Find columns whose fitted first or second moment no law within the bulk of the logs could have."""
-    quantities, engine, going = estimates.quantities, estimates.problem.engine, logs.successor >= 0
-    moving = {name: x for name in region.state if (x := _next_values(name, logs, region, going)) is not None}
+    quantities, engine, going = estimates.quantities, estimates.problem.engine, frames.successor >= 0
+    moving = {
+        name: x for name in region.state if (x := _next_values(name, frames, region, going)) is not None
+    }
     if not moving:
         return
     policies: Any = quantities.policies
@@ -162,7 +164,7 @@ def _of_visits(
     )
     visits = visits[: len(going)]
     # Where episodes end, even the number of visits is estimated, and may be lost in its noise.
-    squares = visits**2 / logs.cells.rows
+    squares = visits**2 / frames.cells.rows
     noise = np.sqrt(squares[going].sum() * squares[~going].sum() / (squares.sum() or 1))
     if not visits[going].sum() > STANDARD_ERRORS * noise:
         return
@@ -170,9 +172,11 @@ def _of_visits(
 
     def moment(values: Floats) -> tuple[float, float]:
         terms = visits * (values - values.mean())
-        squares = (terms**2 / logs.cells.rows[going]).sum()
-        if logs.cluster is not None:
-            squares = max(squares, variances(np.bincount(logs.cluster[going], terms)[None], logs.ways)[0])
+        squares = (terms**2 / frames.cells.rows[going]).sum()
+        if frames.logs.cluster is not None:
+            squares = max(
+                squares, variances(np.bincount(frames.logs.cluster[going], terms)[None], frames.logs.ways)[0]
+            )
         return float(visits @ values), float(np.sqrt(squares))
 
     for name, values in moving.items():
@@ -194,12 +198,12 @@ def _of_visits(
             )
 
 
-def _next_values(name: str, logs: FormulaLogs, region: LoggedRegion, going: NDArray[Any]) -> Floats | None:
+def _next_values(name: str, frames: Frames, region: LoggedRegion, going: NDArray[Any]) -> Floats | None:
     """Return a column after each continuing cell, or None unless it is a number that moves."""
-    if logs.arrivals is None or not region.is_numeric(name):
+    if frames.arrivals is None or not region.is_numeric(name):
         return None
-    values = logs.arrivals[name].to_numpy()[logs.successor[going]]
-    moves = (values != logs.cells.frame[name].to_numpy()[going]).any()
+    values = frames.arrivals[name].to_numpy()[frames.successor[going]]
+    moves = (values != frames.cells.frame[name].to_numpy()[going]).any()
     return values if moves and region.extent(name).low < region.extent(name).high else None
 
 

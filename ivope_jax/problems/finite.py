@@ -1,4 +1,4 @@
-"""Problems with finitely many states and actions."""
+"""The feature map of finitely many states and actions."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -11,166 +11,140 @@ from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ..core.features.contract import Features, FiniteFeatures
+from ..core.features.reading import read_features
 from ..core.methods.contract import Method
 from ..core.methods.estimator import Estimator
 from ..core.methods.two_stage import TWO_STAGE
 from ..core.statistics import f_statistics
-from ..core.statistics.assessment import identified_pairs
 from ..core.statistics.f_statistics import FStatistics
 from ..core.summaries.summary import Summary
-from ..core.uncertainty.starts import LoggedStarts
 from ..core.values.horizon import policy_at
-from ..data.cells.cells import Cells, Labels
-from ..data.cells.to_core import one_cell_for_each_row, placed_in, to_summary, without_instrument
+from ..data.cells.to_core import placed_in, to_summary, without_instrument
+from ..data.logs.logs import Labels, Logs
 from ..data.policies.costs import Cost, finite_cost
 from ..data.policies.labels import shown_labels
 from ..data.policies.logged import follows_logs, logged_shares, tabulate_logged
 from ..data.policies.policies import policy_tables
 from ..data.policies.start import Subgroup, counted_rows, counts_first_states, is_counted, start_distribution
 from ..data.policies.subgroups import read_subgroup
-from ..data.rows.weights import RowCount
-from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..errors import InputError
 from ..runtime import programs
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities
-from .problem import Names, Problem, StrengthTable
+from .problem import FeatureMap, Names, Problem, StrengthTable
 from .unidentified_pairs import explain_pairs
-from .value_range import StepRewards
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FiniteProblem(Problem):
+def finite_problem(
+    logs: Logs, features: FiniteFeatures, method: Method, ridge: float, mesh: Mesh | None
+) -> Problem:
+    summary = programs.shared_with_device(to_summary(logs, features))
+    estimator = Estimator(summary=summary, features=features, ridge=np.float64(ridge), method=method)
+    return Problem(
+        engine=Engine(estimator, logs.num_clusters, mesh), logs=logs, feature_map=FiniteMap(logs, features)
+    )
+
+
+def finite_map(problem: Problem, refusal: str) -> "FiniteMap":
+    """Return the problem's feature map if it is finite, and otherwise refuse."""
+    if not isinstance(problem.feature_map, FiniteMap):
+        raise InputError(refusal)
+    return problem.feature_map
+
+
+@dataclass(frozen=True, eq=False)
+class FiniteMap(FeatureMap):
     """Policies are (S, A) or (H, S, A) tables, and a start is an (S,) array."""
 
     first_stage_unit = "state"
 
-    cells: Cells
-
-    @staticmethod
-    def of(
-        cells: Cells, features: FiniteFeatures, method: Method, ridge: float, mesh: Mesh | None
-    ) -> "FiniteProblem":
-        summary = programs.shared_with_device(to_summary(cells, features))
-        estimator = Estimator(summary=summary, features=features, ridge=np.float64(ridge), method=method)
-        engine = Engine(estimator, None if cells.cluster is None else cells.num_clusters, mesh)
-        return FiniteProblem(cells=cells, engine=engine, facts=cells.facts, history=cells.history)
-
-    def require_finite(self, refusal: str) -> "FiniteProblem":
-        return self
+    logs: Logs
+    features: FiniteFeatures
 
     @cached_property
     def labels(self) -> tuple[Labels, Labels]:
         """The states and the actions, as the user's functions get them."""
-        return shown_labels(self.cells)
+        return shown_labels(self.logs)
 
     @cached_property
     def listed_labels(self) -> tuple[Labels, Labels]:
         """The same for results, whose text must sort as any text does."""
-        return shown_labels(self.cells, ranked=False)
-
-    @property
-    def has_next_states(self) -> bool:
-        return self.cells.next_state is not None
-
-    @property
-    def endings(self) -> RowCount:
-        cells = self.cells
-        return RowCount.of(cells.count, cells.weights, cells.next_state == np.int32(len(cells.states)))
-
-    @property
-    def kept_censored(self) -> int:
-        cells = self.cells
-        censored = slice(0) if cells.next_state is None else cells.next_state > len(cells.states)
-        return RowCount.of(cells.count, cells.weights, censored).rows
+        return shown_labels(self.logs, ranked=False)
 
     @property
     def pair_names(self) -> Names:
-        cells = self.cells
-        return cells.actions if cells.states == (None,) else tuple(product(cells.states, cells.actions))
+        logs = self.logs
+        return logs.actions if logs.states == (None,) else tuple(product(logs.states, logs.actions))
 
     @property
-    def feature_names(self) -> Names:
+    def names(self) -> Names:
         return self.pair_names if self.features.tabular else tuple(range(self.features.width))
 
-    @cached_property
-    def num_levels(self) -> int:
-        return super().num_levels if self.cells.basis is not None else _distinct(self.cells.full_level)
+    def coefficient_targets(self, terms: NDArray[np.intp]) -> Floats:
+        return _pair_targets(None, self.features.width, terms)
 
-    def logged_step_rewards(self) -> StepRewards:
-        return StepRewards.of(self.cells, self.features.tabular)
-
-    @property
-    def sizes(self) -> dict[str, object]:
+    def sizes(self, problem: Problem) -> dict[str, object]:
         sizes: dict[str, object] = {
-            "States × actions": f"{len(self.cells.states):,} × {len(self.cells.actions):,}",
+            "States × actions": f"{len(self.logs.states):,} × {len(self.logs.actions):,}",
             "Features": "one per state and action" if self.features.tabular else f"{self.features.width:,}",
         }
-        if self.cells.basis is not None and self.instrumented:
-            return sizes | {"Instrument columns": f"{self.cells.basis.shape[1]:,}"}
-        return sizes | ({"Instrument levels": f"{self.num_levels:,}"} if self.instrumented else {})
+        if self.logs.basis is not None and problem.instrumented:
+            return sizes | {"Instrument columns": f"{self.logs.basis.shape[1]:,}"}
+        return sizes | ({"Instrument levels": f"{problem.num_levels:,}"} if problem.instrumented else {})
 
-    def without_instrument(self) -> "FiniteProblem":
-        features: Any = self.features
-        instrument = self.engine.source.summary.instrument
-        if self.cells.basis is not None:
-            from ..data.matrices.layout import uninstrumented  # Plain fits are spared SciPy's import.
+    def uninstrumented(self, problem: Problem) -> Problem:
+        if self.logs.basis is not None:
+            return super().uninstrumented(problem)
+        engine, instrument = problem.engine, problem.engine.source.summary.instrument
+        by_state = instrument.num_strata == len(self.logs.states)
+        logs = without_instrument(self.logs, by_state * instrument.width // instrument.num_strata)
+        return finite_problem(logs, self.features, TWO_STAGE, engine.source.ridge, engine.mesh)
 
-            return replace(
-                self,
-                engine=replace(self.engine, source=uninstrumented(self.engine.source)),
-                instrumented=False,
-            )
-        by_state = instrument.num_strata == len(self.cells.states)
-        cells = without_instrument(self.cells, by_state * instrument.width // instrument.num_strata)
-        plain = FiniteProblem.of(cells, features, TWO_STAGE, self.engine.source.ridge, self.engine.mesh)
-        return replace(plain, instrumented=False)
+    def any_policy(self) -> Floats:
+        return np.full(self.features.policy_shape, 1 / len(self.logs.actions))
 
-    def any_policy(self) -> NDArray[np.float64]:
-        return np.full(self.features.policy_shape, 1 / len(self.cells.actions))
+    def read_start(self, start: object) -> object:
+        return read_subgroup(start, self.logs, self.labels[0])
 
-    def read_start(self, start: Any) -> Any:
-        return read_subgroup(start, self.cells, self.labels[0])
+    def start_chances(self, start: object, discount: float) -> Floats:
+        """Return the chance of starting in each state."""
+        rows, state = counted_rows(start, self.logs.start_rows), self.logs.start_keys["state"].codes
 
-    def start(self, start: Any, discount: float, horizon: int | None) -> NDArray[np.float64]:
-        """Read the user's start, after checking that the logs can speak of a future at all."""
-        self.require_evaluable(discount, horizon)
-        if isinstance(start, Subgroup):
-            count = np.bincount(self.cells.start_row_state, start.weight, len(self.cells.states))
-            return count / count.sum()
-        counts: dict[str, Any] = {
-            "logged_states": self.cells.logged_states,
-            "first_states": self.cells.first_states,
-        }
-        return start_distribution(start, self.labels[0], discount=discount, **counts)
+        def count(weight: Floats) -> Floats:
+            return np.asarray(np.bincount(state, weight, len(self.logs.states)), float)
 
-    def _logged_starts(self, start: Any) -> LoggedStarts | None:
-        if not is_counted(start):
-            return None
-        cells, first = self.cells, counts_first_states(start)
-        summary = self.engine.source.summary
-        rows = placed_in(summary, counted_rows(start, cells.start_rows), cells, self.features.tabular)
-        return rows.to_core(summary, cells.start_row_state, len(cells.states), first)
+        first = None if rows.first is None else count(rows.first)
+        source = start.source if isinstance(start, Subgroup) else start
+        return start_distribution(
+            source, self.labels[0], discount=discount, logged_states=count(rows.count), first_states=first
+        )
 
-    def values(
-        self, policies: Any, discount: float, start: Any, horizon: int | None
+    def read_policies(
+        self, problem: Problem, policies: Any, discount: float, start: object, horizon: int | None
     ) -> tuple[Names, Quantities]:
-        policies, changes = (
-            tabulate_logged(policies, self.cells) if follows_logs(policies) else (policies, [])
-        )
+        logs, summary, logged = self.logs, problem.engine.source.summary, None
+        policies, changes = tabulate_logged(policies, logs) if follows_logs(policies) else (policies, [])
         names, tables = policy_tables(policies, *self.labels, horizon)
-        from_logged = [np.broadcast_to(x, tables.shape[1:] + tables.shape[-1:]) for x in changes] or None
-        logged, start = self._logged_starts(start), self.start(start, discount, horizon)
-        first = tables[:, 0] if tables.ndim == 4 else tables
-        targets = partial(_targets_from, self.features.array, start, first)
-        setting = {"discount": discount, "horizon": horizon, "start": start, "logged_starts": logged}
-        setting |= {"from_logged": from_logged}
+        chances, first = self.start_chances(start, discount), tables[:, 0] if tables.ndim == 4 else tables
+        if is_counted(start):
+            rows = placed_in(summary, counted_rows(start, logs.start_rows), logs, self.features.tabular)
+            logged = rows.to_core(
+                summary, logs.start_keys["state"].codes, len(chances), counts_first_states(start)
+            )
         return names, Quantities.single(
-            kind="policy", policies=tables, owner=np.arange(len(names)), targets=targets, **setting
+            kind="policy",
+            policies=tables,
+            owner=np.arange(len(names)),
+            targets=partial(_targets_from, self.features.array, chances, first),
+            discount=discount,
+            horizon=horizon,
+            start=chances,
+            logged_starts=logged,
+            from_logged=[np.broadcast_to(x, tables.shape[1:] + tables.shape[-1:]) for x in changes] or None,
         )
 
-    def read_cost(self, cost: Any, quantities: Quantities | None) -> Cost:
+    def read_cost(self, cost: object, quantities: Quantities | None) -> Cost:
         return finite_cost(cost, *self.labels, self.features.array)
 
     def state_values(self, quantities: Quantities, row: int) -> tuple[Names, Quantities]:
@@ -183,17 +157,13 @@ class FiniteProblem(Problem):
         targets = partial(_pair_targets, self.features.array, len(names))
         return names, quantities.of_policy(row, "action", len(names), targets)
 
-    def by_row(self) -> tuple[Summary, Features, Any]:
-        cells = one_cell_for_each_row(self.cells)
-        return to_summary(cells, self.features, in_order=True), self.features, logged_shares(cells)
+    def by_transition(self, problem: Problem) -> tuple[Summary, Features, Floats]:
+        logs = problem.logs.by_transition()
+        return to_summary(logs, self.features, in_order=True), self.features, logged_shares(logs)
 
-    def identified_pairs(self) -> tuple[Mask, Mask]:
-        """Say for which (s, a) the logs determine the mean reward, and for which they lack the next state."""
-        return self.engine.judge(identified_pairs, self.engine.estimator.summary, self.engine.model)
-
-    def first_stage_f(self) -> StrengthTable:
-        engine, states, estimator = self.engine, self.cells.states, self.engine.estimator
-        by_state, skipped = self._levels_by_state()
+    def first_stages(self, problem: Problem) -> StrengthTable:
+        engine, states, estimator = problem.engine, self.logs.states, problem.engine.estimator
+        by_state, skipped = self._levels_by_state(estimator.summary)
         unknown: Any = np.full(len(states), np.nan)
         each = FStatistics(classical=unknown, robust=unknown)
         if not skipped:
@@ -201,26 +171,30 @@ class FiniteProblem(Problem):
         if not skipped and self.features.num_blocks(estimator.summary) == len(states):
             # Σ̂ has a block for each state, so the weakest combination of all lies within one.
             return StrengthTable(states, each, jax.tree.map(np.fmin.reduce, each))
-        joint, _ = engine.judge(f_statistics.by_features, *self.first_stage_rows(), each=False)
+        joint, _ = engine.judge(f_statistics.by_features, *problem.first_stage_rows(), each=False)
         return StrengthTable(states, each, joint, skipped)
 
-    def _levels_by_state(self) -> tuple[Summary | None, str | None]:
+    def _levels_by_state(self, summary: Summary) -> tuple[Summary | None, str | None]:
         """Return the logs with the state in the instrument, or the reason why that cannot be."""
-        summary = self.engine.estimator.summary
-        if self.cells.basis is not None:
+        logs = self.logs
+        if logs.basis is not None:
             return None, "the instrument is a basis that the states share"
-        if summary.instrument.num_strata == len(self.cells.states):
+        if summary.instrument.num_strata == len(logs.states):
             return summary, None
+        keys = {role: key for role, key in logs.keys.items() if role != "next_state"}
         try:
             return to_summary(
-                replace(self.cells, crossed=True, next_state=None), summary.read_features(None)
+                replace(logs, keys=keys, crossed=True, followed=None), read_features(summary, None)
             ), None
         except InputError:
             return None, "the table of levels by states and actions would be too large"
 
-    def explain(self, quantities: Quantities, row: int) -> str:
+    def explain(self, problem: Problem, quantities: Quantities, row: int) -> str:
         return explain_pairs(
-            self, quantities.policy(row), quantities.start, quantities.horizon if quantities.discount else 1
+            problem,
+            quantities.policy(row),
+            quantities.start,
+            quantities.horizon if quantities.discount else 1,
         )
 
 
@@ -243,7 +217,3 @@ def _pair_targets(table: Floats | None, num_pairs: int, pairs: NDArray[np.intp])
     if table is None:
         return 1.0 * (pairs[:, None] == np.arange(num_pairs))
     return table[np.divmod(pairs, table.shape[1])]
-
-
-def _distinct(codes: NDArray[Any]) -> int:
-    return 1 + int(np.count_nonzero(np.diff(np.sort(codes))))

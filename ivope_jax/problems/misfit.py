@@ -93,7 +93,7 @@ def misfit_under(problem: Problem, quantities: Quantities, owners: NDArray[np.in
         return Misfit(skipped="this fit has finitely many states and actions")
     if not problem.instrumented:
         return Misfit(skipped="this fit has no instrument")
-    if not (quantities.looks_ahead or problem.tests_reward_features):
+    if not (quantities.looks_ahead or problem.feature_map.tests_reward_features):
         return Misfit(skipped="only the first reward counts")
     if not len(owners):
         return Misfit(skipped="no row is identified")
@@ -119,7 +119,7 @@ def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: f
     if units < LEAST_CLUSTERS or spare_rows < LEAST_SPARE_ROWS:
         return Misfit(skipped=f"the {'rows' if spare_rows < LEAST_SPARE_ROWS else 'clusters'} are too few")
 
-    richer = problem.richer_instrument(cells)
+    richer = problem.feature_map.richer_instrument(cells)
     if not (size := len(richer.values)):
         return Misfit(skipped=_SATURATED)
     variables = np.zeros((size + -size % FUNCTION_STEP, len(weight)))
@@ -135,7 +135,11 @@ def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: f
     for owner in owners:
         # The first step of a plan meets no next state, so the second stands for it.
         policy = None if policies is None else policy_at(policies[owner], 1)
-        policy = _at(problem.next_features(policy), cells) if sampled and policy is not None else policy
+        policy = (
+            _at(problem.feature_map.next_features(problem, policy), cells)
+            if sampled and policy is not None
+            else policy
+        )
         arrays = engine.estimator.summary, engine.model, policy
         totals, covariance, sizes = engine.judge(moment_covariance, *arrays, variables, weight, discount)
         covariance = covariance * rows / spare_rows  # Fitted residuals are smaller than the errors.

@@ -1,4 +1,4 @@
-"""What checks and analyses may ask of fitted logs, whether their labels are finite or given by formulas."""
+"""Fitted logs, and the feature map that gives their arrays a meaning. Every kind of fit is one `Problem`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
@@ -14,11 +14,12 @@ from ..core.methods.contract import Method
 from ..core.statistics.assessment import rows_dropped
 from ..core.statistics.f_statistics import FStatistics
 from ..core.summaries.summary import Summary
+from ..data.logs.logs import Logs
 from ..data.policies.costs import Cost
 from ..data.rows.facts import Facts
 from ..data.rows.history import History
-from ..data.rows.weights import RowCount
 from ..errors import InputError
+from ..runtime import programs
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities, looks_ahead
 from .reward_shape import RewardShape
@@ -26,13 +27,8 @@ from .value_range import StepRewards
 
 if TYPE_CHECKING:
     from ..data.formulas.fixed_effects import FixedEffects
+    from ..data.formulas.region import LoggedRegion
     from ..data.formulas.richer_instrument import RicherInstrument
-    from .departures import Departure
-    from .estimates import Estimates
-    from .finite import FiniteProblem
-    from .formula import FormulaProblem
-    from .growth import Growth
-
 
 Names = tuple[Hashable, ...]
 
@@ -51,29 +47,56 @@ class StrengthTable:
     skipped: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Growth:
+    """How the size was chosen.
+
+    Attributes:
+        widths: The numbers of features that were tried, in order.
+        refined: The columns of the `state` in which the values are shown to have settled.
+        settled: Whether the last step left the values where they were.
+        move: The greatest change in a watched value or contrast at that step. NaN if there was no step.
+        obstacle: If they had not settled, why there was no further step.
+        watched: The number of policies that were watched, and `policies` that of all.
+    """
+
+    widths: tuple[int, ...]
+    refined: tuple[str, ...]
+    state: tuple[str, ...]
+    settled: bool
+    move: float
+    obstacle: str
+    watched: int
+    policies: int
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Problem(ABC):
-    """An engine, and the labels that give its arrays their meaning.
+class Problem:
+    """An engine, the logs that it was given, and their feature map.
 
     Attributes:
         instrumented: False for the naive fit.
-        fixed_effects: Those of a formula.
-        history: The rows in their episodes, or their randomisation. None if the logs have neither.
         cost: What has been taken from the rewards of `before_cost`, if anything.
-        growth: How the features were chosen for the policies at hand, if they were.
     """
 
-    # What `StrengthTable` has an entry for.
-    first_stage_unit: ClassVar[str]
-
     engine: Engine
-    facts: Facts
+    logs: Logs
+    feature_map: "FeatureMap"
     instrumented: bool = True
-    fixed_effects: "FixedEffects | None" = None
-    history: History | None = None
     cost: Cost | None = None
     before_cost: "Problem | None" = None
-    growth: "Growth | None" = None
+
+    @property
+    def facts(self) -> Facts:
+        return self.logs.facts
+
+    @property
+    def history(self) -> History | None:
+        return self.logs.history
+
+    @property
+    def has_next_states(self) -> bool:
+        return "next_state" in self.logs.keys
 
     @property
     def gross(self) -> "Problem":
@@ -82,13 +105,13 @@ class Problem(ABC):
 
     def charging(self, cost: Any, quantities: Quantities | None = None) -> Self:
         """Return the problem whose rewards are net of the user's cost, if there is one."""
-        return self if cost is None else self.net_of(self.read_cost(cost, quantities))
+        return self if cost is None else self.net_of(self.feature_map.read_cost(cost, quantities))
 
     def net_of(self, cost: Cost) -> Self:
         (low, high), (least, most) = self.facts.reward_range, cost.bounds
         facts = replace(self.facts, reward_range=(low - most, high - least))
         engine = self.engine.net_of(cost.coefficients)
-        return replace(self, engine=engine, facts=facts, cost=cost, before_cost=self)
+        return replace(self, engine=engine, logs=replace(self.logs, facts=facts), cost=cost, before_cost=self)
 
     @property
     def features(self) -> Features:
@@ -118,16 +141,12 @@ class Problem(ABC):
     @property
     def logged_cells(self) -> Summary:
         """The summary, before any effects were projected out of its rewards."""
-        return self.engine.source.summary
-
-    def next_features(self, policy: Any) -> Any:
-        """Return Φπ for a per-row policy, to go with `Features.row_by_row`."""
-        return policy
-
-    @property
-    def kept_censored(self) -> int:
-        """The number of censored rows that count for their rewards."""
-        return 0
+        summary = self.engine.source.summary
+        return (
+            summary
+            if summary.absorbed is None
+            else replace(summary, total=summary.total + summary.count * summary.absorbed.reward)
+        )
 
     @cached_property
     def unusable_rows(self) -> int:
@@ -139,7 +158,9 @@ class Problem(ABC):
     @cached_property
     def num_levels(self) -> int:
         """The instrument's levels in use, or the rank of its basis: the trace of its projection."""
-        summary, leverage = self.engine.source.summary, np.asarray(self.engine.leverage.first)
+        if (summary := self.engine.source.summary).discrete:
+            return int(np.count_nonzero(programs.on_host(Summary.by_level, summary, summary.count)))
+        leverage = np.asarray(self.engine.leverage.first)
         return round(float(np.nansum(summary.group_count / summary.row_weight * leverage)))
 
     @cached_property
@@ -169,18 +190,19 @@ class Problem(ABC):
         Earlier nudges leave some mixes of states to noise by design, so there the state is taken as given.
         """
         estimator = self.engine.estimator
-        return self.by_row()[:2] if self.follows_nudges else (estimator.summary, estimator.features)
+        return self.by_transition()[:2] if self.follows_nudges else (estimator.summary, estimator.features)
 
     @cached_property
     def first_stages(self) -> StrengthTable:
-        return self.first_stage_f()
-
-    def logged_step_rewards(self) -> StepRewards:
-        return StepRewards(self.facts.reward_range, self.facts.reward_range)
+        return self.feature_map.first_stages(self)
 
     @cached_property
     def step_rewards(self) -> StepRewards:
-        return self.gross.step_rewards.less(self.cost.bounds) if self.cost else self.logged_step_rewards()
+        if self.cost:
+            return self.gross.step_rewards.less(self.cost.bounds)
+        if self.features.finite:
+            return StepRewards.of(self.logs, self.features.tabular)
+        return StepRewards(self.facts.reward_range, self.facts.reward_range)
 
     @cached_property
     def reward_shape(self) -> RewardShape:
@@ -202,19 +224,11 @@ class Problem(ABC):
         """The same logs and features with no instrument."""
         if not self.instrumented:
             return self
-        return self.gross.naive.net_of(self.cost) if self.cost else self.without_instrument()
-
-    def to_core(self) -> tuple[Summary, Any]:
-        """Return the summary and the features in the coordinates that the user knows."""
-        return self.engine.source.summary, self.features.array
-
-    def require_finite(self, refusal: str) -> "FiniteProblem":
-        """Return this problem if it has finitely many states and actions, and otherwise refuse."""
-        raise InputError(refusal)
-
-    def require_formula(self, refusal: str) -> "FormulaProblem":
-        """Return this problem if its policies are functions of a table of states, and otherwise refuse."""
-        raise InputError(refusal)
+        return (
+            self.gross.naive.net_of(self.cost)
+            if self.cost
+            else replace(self.feature_map.uninstrumented(self), instrumented=False)
+        )
 
     def require_evaluable(self, discount: float, horizon: int | None) -> None:
         """Raise if a value would depend on next states that the logs lack, or on too many steps."""
@@ -226,14 +240,130 @@ class Problem(ABC):
                 f"discount={discount} needs to know what followed each row. Fit with next_state=, or with "
                 "episode= and time=; or evaluate with discount=0."
             )
+        if looks_ahead(discount, horizon):
+            self.feature_map.require_future()
 
-    def read_start(self, start: Any) -> Any:
-        """Return the user's start, or the `Subgroup` that it names. `values` takes the result."""
-        return start
-
-    def sized_for(self, policies: Any, discount: float, start: Any, horizon: int | None) -> "Problem":
+    def adapted(self, policies: object, discount: float, start: object, horizon: int | None) -> "Problem":
         """Return the problem with the features that these values need, if those depend on them."""
-        return self
+        return self.feature_map.adapted(self, policies, discount, start, horizon)
+
+    def values(
+        self, policies: object, discount: float, start: object, horizon: int | None
+    ) -> tuple[Names, Quantities]:
+        """Read the user's policies, and a start from `FeatureMap.read_start`."""
+        self.require_evaluable(discount, horizon)
+        return self.feature_map.read_policies(self, policies, discount, start, horizon)
+
+    def by_transition(self) -> tuple[Summary, Features, Any]:
+        """Return `Logs.by_transition` in the core's form, with its features and a typical policy."""
+        return self.feature_map.by_transition(self)
+
+    def explain(self, quantities: Quantities, row: int) -> str:
+        """Say why a policy's value is not identified, and what to do about it."""
+        return self.feature_map.explain(self, quantities, row)
+
+    def value_coefficients(self, quantities: Quantities, row: int) -> tuple[Names, Quantities]:
+        names = self.feature_map.names
+        return names, quantities.of_policy(
+            row, "coefficient", len(names), self.feature_map.coefficient_targets
+        )
+
+    def reward_coefficients(self) -> tuple[Names, Quantities]:
+        names = self.feature_map.names
+        return names, Quantities.single(
+            kind="coefficient",
+            policies=[self.feature_map.any_policy()],
+            owner=np.zeros(len(names), np.intp),
+            targets=self.feature_map.coefficient_targets,
+            discount=0.0,
+            horizon=None,
+        )
+
+
+class FeatureMap(ABC):
+    """φ(s, a) with its labels. It turns policies, starts and costs, as users write them, into arrays.
+
+    Attributes:
+        first_stage_unit: What `StrengthTable` has an entry for.
+        tests_reward_features: Whether the features are tested at discount 0 too.
+        more_features: The cure for features that are too few.
+        fixed_effects: Those of a formula.
+        region: Where the logged rows lie, if the features reach beyond them.
+        growth: How the features were chosen for the policies at hand, if they were.
+    """
+
+    first_stage_unit: ClassVar[str] = "feature"
+    tests_reward_features: ClassVar[bool] = False
+    more_features: ClassVar[str] = "use richer features"
+    fixed_effects: "FixedEffects | None" = None
+    region: "LoggedRegion | None" = None
+    growth: Growth | None = None
+
+    @property
+    @abstractmethod
+    def names(self) -> Names:
+        """Those of the coefficients."""
+
+    @abstractmethod
+    def coefficient_targets(self, terms: NDArray[np.intp]) -> NDArray[np.float64]:
+        """Return the c that picks out each of some coefficients."""
+
+    @abstractmethod
+    def read_start(self, start: object) -> object:
+        """Return the user's start, or the `Subgroup` that it names."""
+
+    @abstractmethod
+    def read_policies(
+        self, problem: Problem, policies: Any, discount: float, start: object, horizon: int | None
+    ) -> tuple[Names, Quantities]: ...
+
+    @abstractmethod
+    def read_cost(self, cost: object, quantities: Quantities | None) -> Cost:
+        """Read the user's cost, and refuse it unless the features give it wherever these policies go."""
+
+    @abstractmethod
+    def any_policy(self) -> Any:
+        """Return some policy in the core's form, for quantities that do not depend on it."""
+
+    @abstractmethod
+    def by_transition(self, problem: Problem) -> tuple[Summary, Features, Any]: ...
+
+    @abstractmethod
+    def first_stages(self, problem: Problem) -> StrengthTable: ...
+
+    @abstractmethod
+    def explain(self, problem: Problem, quantities: Quantities, row: int) -> str: ...
+
+    @abstractmethod
+    def sizes(self, problem: Problem) -> dict[str, object]:
+        """Return lines for reports, on the sizes particular to this kind of fit."""
+
+    def uninstrumented(self, problem: Problem) -> Problem:
+        """Return the same problem with (s, a) as its instrument."""
+        from ..data.matrices.layout import uninstrumented  # Plain fits are spared SciPy's import.
+
+        return replace(problem, engine=replace(problem.engine, source=uninstrumented(problem.engine.source)))
+
+    def to_core(self, problem: Problem) -> tuple[Summary, Any]:
+        """Return the summary and the features in the coordinates that the user knows."""
+        return problem.engine.source.summary, problem.features.array
+
+    def adapted(
+        self, problem: Problem, policies: Any, discount: float, start: object, horizon: int | None
+    ) -> Problem:
+        return problem
+
+    def require_future(self) -> None:
+        """Raise if no value that looks ahead can be expressed."""
+        return
+
+    def next_features(self, problem: Problem, policy: Any) -> Any:
+        """Return Φπ for a per-row policy, to go with `Features.row_by_row`."""
+        return policy
+
+    def richer_instrument(self, cells: NDArray[np.intp]) -> "RicherInstrument":
+        """Return further instruments at some cells. Only per-row fits have them."""
+        raise NotImplementedError
 
     @property
     def learned_features(self) -> dict[str, object]:
@@ -243,88 +373,4 @@ class Problem(ABC):
     @property
     def assumptions(self) -> list[str]:
         """What learned features take for granted, for want of rows or instruments, in words."""
-        return []
-
-    def coefficient_targets(self, terms: NDArray[np.intp]) -> NDArray[np.float64]:
-        """Return the c that picks out each of some coefficients."""
-        return (terms[:, None] == np.arange(self.features.width)).astype(float)
-
-    def value_coefficients(self, quantities: Quantities, row: int) -> tuple[Names, Quantities]:
-        names = self.feature_names
-        return names, quantities.of_policy(row, "coefficient", len(names), self.coefficient_targets)
-
-    def reward_coefficients(self) -> tuple[Names, Quantities]:
-        names = self.feature_names
-        return names, Quantities.single(
-            kind="coefficient",
-            policies=[self.any_policy()],
-            owner=np.zeros(len(names), np.intp),
-            targets=self.coefficient_targets,
-            discount=0.0,
-            horizon=None,
-        )
-
-    @property
-    @abstractmethod
-    def has_next_states(self) -> bool: ...
-
-    @property
-    @abstractmethod
-    def endings(self) -> RowCount:
-        """The terminal rows, if there are next states."""
-
-    @property
-    @abstractmethod
-    def feature_names(self) -> Names: ...
-
-    @property
-    @abstractmethod
-    def sizes(self) -> dict[str, object]:
-        """Lines for reports, on the sizes particular to this kind of problem."""
-
-    @abstractmethod
-    def without_instrument(self) -> "Problem":
-        """Return the same problem with (s, a) as its instrument."""
-
-    @abstractmethod
-    def values(
-        self, policies: Any, discount: float, start: Any, horizon: int | None
-    ) -> tuple[Names, Quantities]:
-        """Read the user's policies and start."""
-
-    @abstractmethod
-    def read_cost(self, cost: Any, quantities: Quantities | None) -> Cost:
-        """Read the user's cost, and refuse it unless the features give it wherever these policies go."""
-
-    @abstractmethod
-    def any_policy(self) -> Any:
-        """Return some policy in the core's form, for quantities that do not depend on it."""
-
-    @abstractmethod
-    def by_row(self) -> tuple[Summary, Features, Any]:
-        """Return the `history` as cells that trust the state, their features, and a typical policy."""
-
-    @abstractmethod
-    def first_stage_f(self) -> StrengthTable: ...
-
-    @abstractmethod
-    def explain(self, quantities: Quantities, row: int) -> str:
-        """Say why a policy's value is not identified, and what to do about it."""
-
-    @property
-    def tests_reward_features(self) -> bool:
-        """Whether the features are tested at discount 0 too, where a formula is the user's own regression."""
-        return False
-
-    @property
-    def more_features(self) -> str:
-        """The cure for features that are too few."""
-        return "use richer features"
-
-    def richer_instrument(self, cells: NDArray[np.intp]) -> "RicherInstrument":
-        """Return further instruments at some cells. Only per-row fits have them."""
-        raise NotImplementedError
-
-    def departures(self, estimates: "Estimates") -> "list[Departure]":
-        """Return how the start or the policies leave the logs, where that leaves them identified."""
         return []

@@ -1,7 +1,6 @@
 """Tests of the Bellman residual against the previous step and against the calendar, from one pass."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +8,7 @@ from numpy.typing import NDArray
 from ..core.statistics.orthogonality import residual_moments
 from ..data.rows.history import wald_p_value
 from ..data.rows.two_way import variance_for_test
-
-if TYPE_CHECKING:
-    from .problem import Problem
-
+from .problem import Problem
 
 ACTION_COLUMNS, STATE_COLUMNS, PERIOD_COLUMNS = 3, 7, 6
 
@@ -33,7 +29,7 @@ class ResidualTests:
     calendar: float
 
 
-def residual_tests(problem: "Problem", discount: float) -> ResidualTests:
+def residual_tests(problem: Problem, discount: float) -> ResidualTests:
     """Test the two-stage fit that trusts the state, under one fixed policy. The logs must be in episodes."""
     history = problem.history and problem.history.transitions
     assert history is not None
@@ -42,7 +38,7 @@ def residual_tests(problem: "Problem", discount: float) -> ResidualTests:
         history.centred(history.contrasts(history.moving, STATE_COLUMNS), previous=True),
         history.centred(history.periods(PERIOD_COLUMNS)),
     ]
-    summary, features, policy = problem.by_row()
+    summary, features, policy = problem.by_transition()
     variables = np.zeros((ACTION_COLUMNS + STATE_COLUMNS + PERIOD_COLUMNS, len(summary.count)))
     used = np.hstack(groups).T
     variables[: len(used), : used.shape[1]] = used

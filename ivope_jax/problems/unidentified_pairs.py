@@ -2,27 +2,41 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.cells.cells import Cells
+from ..core.features.contract import FiniteFeatures
+from ..core.values.identification import TabularSupport
 from ..data.cells.graph import Moves
+from ..data.logs.logs import Logs
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..errors import InputError, listing
 from .cures import either, fewer_coefficients, merge_states, tell_states_apart
+from .problem import Problem
 from .residual_tests import residual_tests
-
-if TYPE_CHECKING:
-    from .finite import FiniteProblem
 
 # The history test is made at one discount for all, and so at a looser level than that of its warning.
 TYPICAL_DISCOUNT, DOUBT = 0.9, 0.05
 
 
-def _needed_pairs(cells: Cells, policy: Floats, start: Floats, steps: int | None) -> Mask:
+def identified_pairs(problem: Problem) -> tuple[Mask, Mask]:
+    """Say for which (s, a) the logs determine the mean reward, and for which they lack the next state."""
+    engine, features, logs = problem.engine, cast(FiniteFeatures, problem.features), problem.logs
+    known = engine.judge(type(features).identified, engine.estimator.features, engine.model.span)
+    support = engine.model.support
+    if isinstance(support, TabularSupport):
+        return known, known & np.asarray(support.unfollowed)
+    unfollowed = np.zeros_like(known)
+    if logs.followed is not None and not support.all_followed:
+        unfollowed[logs.state, logs.action] = True
+        unfollowed[logs.state[logs.followed > 0], logs.action[logs.followed > 0]] = False
+    return known, unfollowed
+
+
+def _needed_pairs(cells: Logs, policy: Floats, start: Floats, steps: int | None) -> Mask:
     """Say which pairs the policy can take, going by the logged transitions."""
     moves, present = Moves.of(cells), start > 0
     if policy.ndim == 2:
@@ -34,10 +48,10 @@ def _needed_pairs(cells: Cells, policy: Floats, start: Floats, steps: int | None
     return needed
 
 
-def explain_pairs(problem: "FiniteProblem", policy: Floats, start: Floats, steps: int | None) -> str:
+def explain_pairs(problem: Problem, policy: Floats, start: Floats, steps: int | None) -> str:
     """Name the pairs at fault, each with its cause, and the remedies."""
-    cells, shared, width = problem.cells, not problem.features.tabular, problem.features.width
-    known, unfollowed = problem.identified_pairs()
+    cells, shared, width = problem.logs, not problem.features.tabular, problem.features.width
+    known, unfollowed = identified_pairs(problem)
     needed = _needed_pairs(cells, policy, start, steps)
     logged = np.zeros_like(needed)
     logged[cells.state, cells.action] = True
@@ -47,7 +61,9 @@ def explain_pairs(problem: "FiniteProblem", policy: Floats, start: Floats, steps
     causes = {
         "the logs have no row for {}": needed & ~known & ~logged,
         "the instrument does not tell {} apart from the other rows": needed & ~known & logged,
-        "rows of {} are censored, and none continues": unfollowed & (needed | shared) & (steps != 1),
+        "rows of {} are censored, and those that continue do not show what follows": unfollowed
+        & (needed | shared)
+        & (steps != 1),
     }
     found = [cause.format(_pair_names(cells, pairs)) for cause, pairs in causes.items() if pairs.any()]
     several = len(cells.states) > 1
@@ -60,8 +76,6 @@ def explain_pairs(problem: "FiniteProblem", policy: Floats, start: Floats, steps
             "Some features are collinear to within a millionth, as a date is with the constant, and that is "
             "beyond the precision of the fit. Subtract a typical value from such features."
         )
-    elif shared and unfollowed.any() and steps != 1:
-        advice = "With features= such rows bear on every policy. Remove them, or fit with censored='drop'."
     elif moves and history and history.nudges and problem.num_levels < width:
         advice = tell_states_apart(problem) if logged[needed].all() else advice
     elif cells.basis is None and not cells.crossed and several and problem.num_levels < width:
@@ -75,9 +89,9 @@ def explain_pairs(problem: "FiniteProblem", policy: Floats, start: Floats, steps
     return "; ".join([*found, f"the first stage has rank {problem.rank:,} of {width:,}"]) + f". {advice}"
 
 
-def _state_is_in_doubt(problem: "FiniteProblem") -> bool:
+def _state_is_in_doubt(problem: Problem) -> bool:
     """Make the history test that a fit with the state in its instrument would face."""
-    trusting = replace(problem, cells=replace(problem.cells, crossed=True))
+    trusting = replace(problem, logs=replace(problem.logs, crossed=True))
     try:
         return residual_tests(trusting, TYPICAL_DISCOUNT).past < DOUBT
     except InputError:  # That fit would be too large, and has never been tested.
@@ -91,7 +105,7 @@ def _nearly_collinear(features: NDArray[np.float64]) -> bool:
     return bool(((sizes > 1e-13) & (sizes < 1e-5)).any())
 
 
-def _pair_names(cells: Cells, pairs: NDArray[np.bool_]) -> str:
+def _pair_names(cells: Logs, pairs: NDArray[np.bool_]) -> str:
     if cells.states == (None,):
         return "action " + listing(cells.actions[action] for action in np.flatnonzero(pairs))
     return "(state, action) " + listing(

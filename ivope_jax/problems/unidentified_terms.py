@@ -1,26 +1,24 @@
 """Which terms keep a formula fit from identifying a policy's value, in words."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from formulaic.parser.types import Term
 
 from ..core.numerics.linalg import Span
-from ..data.formulas.expectations import FeatureMap
+from ..data.formulas.expectations import RowFeatures
 from ..data.formulas.specification import Specification
 from ..errors import listing
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities
 from ..runtime.scores import has_value
 from .cures import tell_states_apart
-
-if TYPE_CHECKING:
-    from .formula import FormulaProblem
+from .problem import Problem
 
 
-def explain_terms(problem: "FormulaProblem", quantities: Quantities, row: int) -> str:
+def explain_terms(
+    problem: Problem, specification: Specification, features: RowFeatures, quantities: Quantities, row: int
+) -> str:
     """Say whether the logs or the instrument fall short, and where."""
-    specification, features, naive = problem.specification, problem.feature_map, problem.naive
+    naive = problem.naive
     rank, logged_rank = problem.rank, naive.rank
     plain = not has_value(naive.engine, quantities.select([row]))
     names = _undetermined((naive if plain else problem).engine, features)
@@ -63,7 +61,7 @@ def _acts(specification: Specification, term: Term) -> bool:
     return any(factor.expr in acting for factor in term.factors)
 
 
-def _undetermined(engine: Engine, features: FeatureMap) -> list[str]:
+def _undetermined(engine: Engine, features: RowFeatures) -> list[str]:
     units = features.conditioning.apply(np.eye(features.width))
     known = engine.judge(Span.contains_each, engine.model.span, units)
     return [name for name, ok in zip(features.design.names, known, strict=True) if not ok]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.statistics.assessment import Assessment
-from ..data.cells.cells import Cells
+from ..data.logs.logs import Logs
 from ..data.tables.columns import Floats
 
 Range = tuple[float, float]
@@ -25,7 +25,7 @@ class StepRewards:
     most: float = math.inf
 
     @staticmethod
-    def of(cells: Cells, tabular: bool) -> "StepRewards":
+    def of(cells: Logs, tabular: bool) -> "StepRewards":
         rewards = cells.facts.reward_range
         ends = np.zeros(1, bool) if cells.next_state is None else cells.next_state == len(cells.states)
         if not ends.any():
@@ -57,7 +57,7 @@ class StepRewards:
         return float(np.min(runs)), float(np.max(runs))
 
 
-def _reward_range(cells: Cells, chosen: NDArray[np.bool_]) -> Range:
+def _reward_range(cells: Logs, chosen: NDArray[np.bool_]) -> Range:
     # No reward lies further from its cell's mean than the root of the sum of squared deviations.
     mean, reach = cells.mean[chosen], np.sqrt(cells.ssd[chosen])
     if cells.weights is not None:  # But a light row can lie anywhere.
@@ -67,7 +67,7 @@ def _reward_range(cells: Cells, chosen: NDArray[np.bool_]) -> Range:
     )
 
 
-def _longest_episode(cells: Cells) -> float:
+def _longest_episode(cells: Logs) -> float:
     """Return the number of steps in the longest path of logged transitions; infinite if they have a cycle."""
     assert cells.next_state is not None
     num_states = len(cells.states)

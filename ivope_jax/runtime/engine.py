@@ -17,7 +17,6 @@ from ..core.numerics.strips import StripShape
 from ..core.statistics.assessment import Assessment, assess, read_influences
 from ..core.statistics.level_forms import LevelForms, assess_by_level, tables_and_forms
 from ..core.statistics.leverage import Leverage
-from ..core.summaries.summary import Summary
 from ..core.uncertainty.batches import affordable_lanes, affordable_terms, solve_entries
 from ..core.uncertainty.by_level import LevelTables
 from ..core.uncertainty.influence import Influence, scores
@@ -304,8 +303,11 @@ class Engine:
 
     def net_of(self, coefficients: NDArray[np.float64]) -> "Engine":
         """Return the engine for the same logs, with φᵀ coefficients taken from every reward."""
-        total = self.judge(Summary.less, self.source.summary, self.source.features, coefficients)
-        return replace(self, source=replace(self.source, summary=replace(self.source.summary, total=total)))
+        features, summary = self.source.features, self.source.summary
+        total, absorbed = self.judge(type(features).net_rewards, features, summary, coefficients)
+        return replace(
+            self, source=replace(self.source, summary=replace(summary, total=total, absorbed=absorbed))
+        )
 
     @property
     def score_entries(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.cells.cells import Labels
+from ..data.logs.logs import Labels
 from ..data.policies.probabilities import as_numbers
 from ..data.policies.start import LOGGED_STATES, start_distribution
 from ..errors import InputError

@@ -22,7 +22,7 @@ from .process import Floats, Table
 
 if TYPE_CHECKING:
     from ..data.formulas.choices import Chooser
-    from ..data.formulas.logs import FormulaLogs
+    from ..data.formulas.frames import Frames
 
 TORQUES = np.array([-2.0, 0.0, 2.0])
 PERSISTENCE, HIDDEN_UNITS = 0.9, 16
@@ -165,7 +165,7 @@ class PendulumWorld:
         return ["angle", "speed", *(f"noise_{column}" for column in range(self._irrelevant))]
 
     @cached_property
-    def _logs(self) -> "FormulaLogs":
+    def _logs(self) -> "Frames":
         """A few rows as a fit holds them, so that policies are read here just as they are there."""
         from ..data.formulas.reading import read_formula_logs
         from ..data.formulas.sources import open_logs

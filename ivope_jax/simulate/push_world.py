@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data.cells.cells import Labels
 from ..data.cells.randomized import randomized
+from ..data.logs.logs import Labels
 from ..data.policies.labels import LabelColumns
 from ..data.policies.policies import policy_tables
 from ..errors import InputError

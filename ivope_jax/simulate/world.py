@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.cells.cells import Labels
+from ..data.logs.logs import Labels
 from ..data.policies.policies import policy_tables
 from .checks import first_states, whole, within
 from .exact import Planner

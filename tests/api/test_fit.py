@@ -264,40 +264,6 @@ def test_unused_labels_and_a_precrossed_instrument_change_nothing(result):
         )
 
 
-@pytest.mark.slow
-def test_kept_censored_rows_borrow_from_their_continuing_peers():
-    # One (state, nudge, action) loses every next state, and must borrow from its (state, action).
-    stranded = (ROWS.state == 0) & (ROWS.instrument == 0) & (ROWS.action == 0)
-    censored = (stranded | (np.arange(3000) % 5 == 0)) & ~LOGS["done"]
-    continuing = ~censored & ~LOGS["done"]
-    pair, level = ROWS.state * A + ROWS.action, ROWS.state * 5 + ROWS.instrument
-
-    def by_hand(weight):
-        following = np.eye(S + 1)[ROWS.next_state][:, :S]
-        for key in set(zip(pair[censored], level[censored], strict=True)):
-            group = (pair == key[0]) & (level == key[1])
-            peers = continuing & (group if (continuing & group).any() else pair == key[0])
-            following[group & censored] = np.average(following[peers], axis=0, weights=weight[peers])
-        logged, dummies = np.eye(S * A)[pair], np.eye(S * 5)[level]
-        explained = (dummies.T * weight @ logged / (weight @ dummies)[:, None])[level].T * weight
-        policy_features = np.einsum("sa,sad->sd", POLICY, one_hot_features())
-        theta = np.linalg.solve(
-            explained @ (logged - 0.9 * following @ policy_features), explained @ ROWS.reward
-        )
-        return START @ policy_features @ theta
-
-    logs = LOGS | {"next": np.where(censored, "", LOGS["next"])}
-    result = iv.fit(logs, **COLUMNS, censored="keep", cluster="ward").evaluate({"mixed": POLICY}, **AT)
-    assert_allclose(result.value, by_hand(np.ones(3000)), rtol=1e-10)
-    steps = 1e-5 * np.eye(60)[:, LOGS["ward"]]
-    sums = np.array([by_hand(1 + step) - by_hand(1 - step) for step in steps]) / 2e-5
-    assert_allclose(result.std_error**2, sums @ sums * 60 / 59, rtol=1e-6)
-
-    lost = LOGS | {"next": np.where(pair == 0, "", logs["next"])}
-    with pytest.raises(iv.NotIdentifiedError, match=r"\('a', 'high'\) are censored"):
-        iv.fit(lost, **COLUMNS, censored="keep", cluster="ward").evaluate({"mixed": POLICY}, **AT)
-
-
 def test_sparse_cells_give_the_same_results(result, monkeypatch):
     monkeypatch.setattr("ivope_jax.data.cells.to_core.ALWAYS_A_GRID", 0)
     monkeypatch.setattr("ivope_jax.data.cells.to_core.LARGEST_GRID", 0)

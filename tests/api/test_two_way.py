@@ -117,7 +117,6 @@ def test_what_does_not_apply_is_refused_by_name_and_never_advised():
         result.robust_set,
         lambda: iv.fit(LOGS, **BANDIT, cluster=WAYS, method="jackknife"),
         lambda: iv.fit(LOGS, **BANDIT, cluster=WAYS, cluster_buckets=50),
-        lambda: iv.summarize(LOGS, **BANDIT, cluster=WAYS),
     ):
         with pytest.raises(InputError, match="two-way clusters"):
             refused()
@@ -163,3 +162,19 @@ def test_a_sample_of_large_logs_keeps_its_weights_and_ways(monkeypatch):
         fit = iv.fit_formula(logs, **roles, cluster=["episode", "time"], weight="w")
         result = fit.evaluate({"one": 1}, discount=0.5, start=world.start)
         assert (misfit.misfit(result._estimates).p_value < misfit.LEVEL) == too_few
+
+
+@pytest.mark.parametrize("weight", [None, "size"])
+def test_cell_tables_and_streams_keep_both_ways(weight):
+    logs, roles = LOGS.assign(size=1 + LOGS.index % 3), BANDIT | {"cluster": WAYS, "weight": weight}
+    parts, whole = [logs[::2], logs[1::2]], values(iv.fit(logs, **roles))
+    table = pd.concat([iv.summarize(part, **roles) for part in parts])
+    assert set(table["cells_version"]) == {3}
+    for fit in (
+        iv.fit_cells(table),
+        iv.fit_cells(iv.summarize(iter(parts), **roles)),
+        iv.fit(iter(parts), **roles),
+    ):
+        np.testing.assert_allclose(values(fit).cov(), whole.cov(), rtol=1e-9)
+    with pytest.raises(InputError, match="second_cluster"):
+        iv.fit_cells(table.drop(columns="second_cluster"))

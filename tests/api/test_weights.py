@@ -67,7 +67,7 @@ def test_few_cells_keep_all_that_the_rows_say_of_a_logged_start_and_policy():
     np.testing.assert_allclose(estimates(fit), by_row * [[1], [np.sqrt(1 - 1 / ROWS)]], rtol=1e-9)
     shares = LOGS.groupby("state")["w"].sum() / LOGS["w"].sum()
     np.testing.assert_allclose(estimates(fit)[0], estimates(fit, shares.to_dict())[0], rtol=1e-9)
-    assert len(fit._problem.cells.count) <= 3 * 2 * 2 * 4 and fit.num_rows == ROWS
+    assert len(fit._problem.logs.count) <= 3 * 2 * 2 * 4 and fit.num_rows == ROWS
     assert f"{LOGS['w'].sum() ** 2 / (LOGS['w'] ** 2).sum():,.0f}" in str(fit).split("Effective rows")[1][:40]
 
 
@@ -112,7 +112,7 @@ def test_a_row_of_weight_zero_is_only_a_next_state():
     expected = iv.fit(known, **FINITE, cluster="episode", censored="keep", weight="w")
     for ours, theirs in zip(fit.to_core()[0].moments, expected.to_core()[0].moments, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
-    np.testing.assert_array_equal(fit._problem.cells.next_state, expected._problem.cells.next_state)
+    np.testing.assert_array_equal(fit._problem.logs.next_state, expected._problem.logs.next_state)
     assert fit.num_rows == (~idle).sum() and f"{idle.sum()} of weight zero" in str(fit)
 
 
@@ -188,7 +188,7 @@ def test_uneven_weights_warn_from_rows_and_from_cells(weight, warning):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda table: pd.concat([table, iv.summarize(LOGS, **BANDIT)]), "parts with weights.*parts without"),
+        (lambda table: pd.concat([table, iv.summarize(LOGS, **BANDIT)]), "some have weights"),
         (lambda table: table.drop(columns="effective_rows"), "effective_rows"),
         (lambda table: table.assign(effective_rows=1e6), "between 1 and 'count'"),
         (lambda table: table.assign(heaviest_weights="many"), "JSON lists"),

@@ -75,16 +75,12 @@ def test_the_jackknife_is_advised_only_if_clusters_cut_across_the_levels(cluster
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("transitions", ["instrumented", "direct"])
-def test_the_jackknife_and_kept_censored_rows_are_not_advised_together(transitions):
+def test_the_jackknife_is_advised_with_kept_censored_rows_too():
     world = iv.simulate.tabular(num_levels=100, ending=0.1)
     logs = pd.DataFrame(world.sample(4000))
     logs["next_state"] = logs.next_state.mask(logs.index % 8 == 0)
-    roles, direct = world.columns | {"transitions": transitions}, transitions == "direct"
-    text = " ".join(iv.fit(logs, **roles, censored="keep").diagnostics().warnings)
-    assert "many thin levels" in text and ("jackknife" in text) == direct
-    text = said(lambda: iv.fit(logs, **roles, censored="drop", method="jackknife"))
-    assert "censored='keep'" in text and ("method='two_stage'" in text) != direct
+    text = " ".join(iv.fit(logs, **world.columns, censored="keep").diagnostics().warnings)
+    assert "many thin levels" in text and "jackknife" in text
 
 
 def test_a_bandit_is_not_told_to_merge_states():

@@ -18,7 +18,6 @@ from ivope_jax.core.methods.contract import METHODS
 def problem(method="two_stage", spare=0, nudges=False, joint_f=50, clusters=None, **more):
     """Describe a tabular fit of three states to 4,000 rows."""
     summary = Record(instrument=Record(has_gram=True), absorbed=None, cluster=None, ways=None)
-    summary.borrows_next_states = False
     return Record(
         instrumented=True,
         method=METHODS[method],
@@ -34,7 +33,7 @@ def problem(method="two_stage", spare=0, nudges=False, joint_f=50, clusters=None
         effective_rows=4000,
         two_way=False,
         weighted=False,
-        fixed_effects=None,
+        feature_map=Record(fixed_effects=None),
         **more,
     )
 
@@ -97,7 +96,7 @@ def test_fits_and_subgroups_need_thirty_clusters():
     ("endings", "discount", "doubted"), [(9, 0.999, True), (10, 0.999, False), (9, 0.9, False)]
 )
 def test_few_endings_matter_only_to_a_value_that_looks_far_ahead(endings, discount, doubted):
-    fit = problem(endings=Record(effective=endings, weight=endings, rows=endings))
+    fit = problem(logs=Record(endings=Record(effective=endings, weight=endings, rows=endings)))
     text = said(rare_endings, fit, Record(looks_ahead=True, discount=discount, horizon=None))
     assert "only 9 endings" in text if doubted else not text
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import ivope_jax as iv
 from ivope_jax.core.statistics.orthogonality import moment_covariance
 from ivope_jax.problems import misfit as module
-from ivope_jax.problems.formula import FormulaProblem
+from ivope_jax.problems.formula import FormulaMap
 from ivope_jax.problems.misfit import misfit
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
@@ -76,7 +76,7 @@ def test_the_right_features_seldom_warn():
 def test_a_formula_is_not_tested_at_discount_0_unless_the_problem_asks(monkeypatch):
     fit = fitted(wavy(WORLD.sample(1000), 3.0))
     assert found(fit, discount=0).skipped == "only the first reward counts"
-    monkeypatch.setattr(FormulaProblem, "tests_reward_features", True)
+    monkeypatch.setattr(FormulaMap, "tests_reward_features", True)
     assert found(fit, discount=0).columns(0.005) == ("state",)
 
 

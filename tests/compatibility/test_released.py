@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import ivope_jax as iv
+
 from . import calls_16a9079, calls_f7596d0
 from .corrections import CORRECTED
 from .recording import HERE
@@ -47,4 +49,11 @@ def test_public_calls_give_the_released_results(release, call):
 def test_new_cell_tables_can_join_the_stored_ones(tmp_path):
     for name, table in calls_16a9079.stored_tables().items():
         table.to_csv(tmp_path / name, index=False)
-        pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name), pd.read_csv(HERE / name), rtol=1e-10)
+        new, stored = pd.read_csv(tmp_path / name), pd.read_csv(HERE / name)
+        alone, joined = (iv.fit_cells(x) for x in (stored, pd.concat([stored, new])))
+        assert (joined.num_rows, joined.states) == (2 * alone.num_rows, alone.states)
+        fits = iv.fit_cells(stored), iv.fit_cells(new[stored.columns])
+        results = [
+            fit.evaluate({"first": fit.actions[0]}, discount=0.9, start=iv.LOGGED_STATES) for fit in fits
+        ]
+        np.testing.assert_allclose(*([x.value, x.std_error] for x in results), rtol=1e-9)

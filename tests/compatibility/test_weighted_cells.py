@@ -8,6 +8,7 @@ import pandas as pd
 
 import ivope_jax as iv
 
+ADDED = ["cells_schema", "follow_up_chance"]
 STORED = Path(__file__).parent / "cells_v2.csv"
 ROLES = {
     "state": "s",
@@ -37,4 +38,6 @@ def test_the_stored_table_gives_what_its_logs_give():
 
 def test_new_tables_are_written_as_it_was():
     written = io.StringIO(iv.summarize(logs(), **ROLES).to_csv(index=False))
-    pd.testing.assert_frame_equal(pd.read_csv(written), pd.read_csv(STORED), rtol=1e-10)
+    pd.testing.assert_frame_equal(
+        pd.read_csv(written).drop(columns=ADDED, errors="ignore"), pd.read_csv(STORED), rtol=1e-10
+    )

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from fitted_cells import cells_of_logs
+from fitted_cells import cells_of_logs, levels, start_counts
 
 ROLES = {
     "state": "s",
@@ -63,10 +63,12 @@ def assert_same():
             name: getattr(cells.facts, name)
             for name in ("reward_range", "left_out", "instrument_fixed", "warnings")
         }
+        names = "states actions crossed state action level next_state cluster count mean ssd followed"
+        counts = dict(zip(("logged_states", "first_states"), start_counts(cells), strict=True))
         return (
-            vars(cells)
-            | dict.fromkeys(["facts", "start_rows", "start_row_state", "history", "row_keys"])
-            | dict.fromkeys(["state_columns", "action_columns", "named", "orders"])
+            {name: getattr(cells, name) for name in names.split()}
+            | {"levels": levels(cells)}
+            | counts
             | facts
         )
 

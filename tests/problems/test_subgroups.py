@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ivope_jax as iv
+from ivope_jax.problems.finite import finite_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 
@@ -114,7 +115,11 @@ def test_a_subgroup_needs_first_rows_and_names(fit):
     late = iv.fit(LOGS.assign(level=LOGS.level * (LOGS.step > 0)), **PANEL)
     with pytest.raises(iv.InputError, match="no logged episode begins so"):
         late.optimize(discount=DISCOUNT, start={"level": 1})
-    unnamed = iv.Fit(replace(fit._problem, cells=replace(fit._problem.cells, named=False)))
+    unnamed = iv.Fit(
+        finite_problem(
+            replace(fit._problem.logs, named=False), fit._problem.features, fit._problem.method, 0, None
+        )
+    )
     with pytest.raises(iv.InputError, match="does not record its columns' names"):
         unnamed.evaluate({"1": 1}, discount=DISCOUNT, start={"tier": 1})
 

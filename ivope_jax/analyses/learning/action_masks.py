@@ -16,7 +16,8 @@ from ...problems.cures import (
     merge_states,
     uses_no_row,
 )
-from ...problems.finite import FiniteProblem
+from ...problems.problem import Problem
+from ...problems.unidentified_pairs import identified_pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +41,10 @@ class ActionMasks:
 
 
 def action_masks(
-    problem: FiniteProblem, allowed: Mask, start: NDArray[np.float64], discount: float, horizon: int | None
+    problem: Problem, allowed: Mask, start: NDArray[np.float64], discount: float, horizon: int | None
 ) -> ActionMasks:
     """Mask the actions that are not identified, and then those that can lead where no action is left."""
-    cells, (known, unfollowed) = problem.cells, problem.identified_pairs()
+    cells, (known, unfollowed) = problem.logs, identified_pairs(problem)
     identified = allowed & known
     found = ActionMasks(allowed, identified, identified)
     must_end = discount == 1 and horizon is None and problem.features.tabular
@@ -64,15 +65,15 @@ def action_masks(
     return found
 
 
-def never_ends(problem: FiniteProblem, under: str) -> NotIdentifiedError:
+def never_ends(problem: Problem, under: str) -> NotIdentifiedError:
     return NotIdentifiedError(
         f"{under}, the fitted process may never end, so its rewards have no finite sum at discount=1. "
         + end_the_process(problem)
     )
 
 
-def _require_start(problem: FiniteProblem, found: ActionMasks, start: NDArray[np.float64]) -> None:
-    states, stuck = problem.cells.states, ~found.open_states & (start > 0)
+def _require_start(problem: Problem, found: ActionMasks, start: NDArray[np.float64]) -> None:
+    states, stuck = problem.logs.states, ~found.open_states & (start > 0)
     if not stuck.any():
         return
 
@@ -86,7 +87,7 @@ def _require_start(problem: FiniteProblem, found: ActionMasks, start: NDArray[np
     cause = "no allowed action is identified" + ("" if states == (None,) else f" in {named(stuck & blank)}")
     if not (stuck & blank).any():
         ends = [f"a state with no identified action ({named(blank)})"] if blank.any() else []
-        if (np.asarray(problem.cells.next_state) > len(states)).any():
+        if (np.asarray(problem.logs.next_state) > len(states)).any():
             ends.append("an action whose rows are all censored")
         cause = f"from {named(stuck)}, every allowed action can lead to {' or to '.join(ends)}"
     raise NotIdentifiedError(

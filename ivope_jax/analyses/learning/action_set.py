@@ -18,7 +18,7 @@ from ...data.tables.columns import Floats
 from ...data.tables.labels import plain
 from ...data.tables.tables import located
 from ...errors import InputError
-from ...problems.formula import FormulaProblem
+from ...problems.formula import FormulaMap
 
 KNOTS = 17
 
@@ -37,15 +37,15 @@ class ActionSet:
     knots: Floats | None
 
     @staticmethod
-    def of(problem: FormulaProblem, policy: Parametric, actions: Any, states: pd.DataFrame) -> "ActionSet":
+    def of(formula: FormulaMap, policy: Parametric, actions: Any, states: pd.DataFrame) -> "ActionSet":
         given = None if actions is None else _listed(actions)
         with located("policy="):
-            encoding = ParametricAnswers(problem.logs, problem.feature_map.actions).encoding_of(policy)
+            encoding = ParametricAnswers(formula.frames, formula.rows.actions).encoding_of(policy)
             encoding = replace(encoding, levels=given or encoding.levels)
             output = Outputs(policy, encoding, states, len(states))[0]
         if output.ndim == 2:
             return ActionSet(encoding, encoding.levels, None)
-        logged = problem.logs.logged.frame[encoding.action[0]]
+        logged = formula.frames.logged.frame[encoding.action[0]]
         if logged.dtype != float or output.dtype.kind != "f":
             raise InputError(
                 "policy= returns one of a few actions, so it has no gradient to follow. Have it return "

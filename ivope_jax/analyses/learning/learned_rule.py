@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...data.formulas.encoding import Encoding
 from ...data.formulas.new_states import read_states
 from ...data.formulas.outputs import CHUNK_ROWS, Outputs
-from ...data.formulas.witnesses import Witnesses
+from ...data.formulas.probe_states import ProbeStates
 from ...data.policies.parametric import Parametric, parametric
 from ...data.policies.stored.file import Document
 from ...data.policies.stored.labels import read_distinct, write_labels
@@ -31,7 +31,7 @@ class LearnedRule(LearnedPolicy):
     """Fits ask its `_parametric`, which keeps the columns, codes and actions that it was learned with."""
 
     _learned: Parametric
-    _witnesses: Witnesses
+    _probes: ProbeStates
 
     @property
     def _encoding(self) -> Encoding:
@@ -66,7 +66,7 @@ class LearnedRule(LearnedPolicy):
 
     def _predict(self, table: Any, rng: np.random.Generator | None) -> NDArray[Any]:
         encoding, states = self._encoding, read_states(table, self._encoding)
-        if cause := self._witnesses.disagreement(self._learned, encoding):
+        if cause := self._probes.disagreement(self._learned, encoding):
             raise InputError(
                 f"apply is no longer the function that it was learned with. {cause} Something that it reads "
                 "has changed: restore that, or learn the policy again."
@@ -83,8 +83,8 @@ class LearnedRule(LearnedPolicy):
         return act(blocks(), encoding.levels, rng)
 
     def _stored(self) -> Document:
-        encoding, witnesses = self._encoding, self._witnesses
-        if not len(witnesses.states):
+        encoding, probes = self._encoding, self._probes
+        if not len(probes.states):
             raise InputError(
                 "apply cannot be vouched for in a file, since it is not finite at any of the made-up states "
                 "by which load_policy would know it. Make it finite throughout the range of each column."
@@ -105,17 +105,17 @@ class LearnedRule(LearnedPolicy):
             "actions": [] if encoding.bounds else write_labels(encoding.levels, "The action"),
             "bounds": encoding.bounds and [float(end) for end in encoding.bounds],
             "params": write_params(self.params),
-            "witness_states": write_array(witnesses.states, "The made-up states"),
-            "witness_outputs": write_array(witnesses.outputs, "The outputs of apply"),
+            "witness_states": write_array(probes.states, "The made-up states"),
+            "witness_outputs": write_array(probes.outputs, "The outputs of apply"),
         }
 
     @staticmethod
     def _restored(document: Document, apply: Any, like: Any) -> "LearnedRule":
         encoding, saved = _read_encoding(document), document["apply"]
-        witnesses = Witnesses(read_array(document["witness_states"]), read_array(document["witness_outputs"]))
-        rows, width = witnesses.states.shape
+        probes = ProbeStates(read_array(document["witness_states"]), read_array(document["witness_outputs"]))
+        rows, width = probes.states.shape
         expected = (rows,) if encoding.bounds else (rows, len(encoding.levels))
-        if not rows or width != len(encoding.state) or witnesses.outputs.shape != expected:
+        if not rows or width != len(encoding.state) or probes.outputs.shape != expected:
             raise ValueError("its witnesses do not suit its columns and actions")
         if not callable(apply):
             raise InputError(
@@ -123,7 +123,7 @@ class LearnedRule(LearnedPolicy):
                 f"{saved!r} that was given to iv.parametric."
             )
         learned = replace(parametric(apply, read_params(document["params"], like)), _encoding=encoding)
-        if cause := witnesses.disagreement(learned, encoding):
+        if cause := probes.disagreement(learned, encoding):
             raise InputError(
                 f"apply={_name(apply)} does not act as the function {saved!r} did when the policy was "
                 f"learned. {cause} Pass that function, with the same constants and, if the parameters had "
@@ -133,7 +133,7 @@ class LearnedRule(LearnedPolicy):
         return LearnedRule(
             converged=converged,
             _learned=learned,
-            _witnesses=witnesses,
+            _probes=probes,
             _curve=np.zeros(0),
             _report=(
                 describe_loaded(converged, {"Action columns": encoding.action}),

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...data.cells.cells import Labels
+from ...data.arguments import PROBABILITY_TOLERANCE
+from ...data.logs.logs import Labels
 from ...data.policies.by_state import ByState
 from ...data.policies.labels import LabelColumns
 from ...data.policies.new_rows import state_codes
-from ...data.policies.probabilities import TOLERANCE, code_of
+from ...data.policies.probabilities import code_of
 from ...data.policies.stored.file import Document
 from ...data.policies.stored.labels import read_distinct, write_labels
 from ...errors import InputError, listing, warn
@@ -87,7 +88,7 @@ class LearnedTable(LearnedPolicy):
         for row, choice in zip(policy, document["choices"], strict=True):
             for action, chance in choice:
                 row[places[action]] = chance
-        if not (policy.min() >= 0 and np.abs(policy.sum(axis=1) - 1).max() <= TOLERANCE):
+        if not (policy.min() >= 0 and np.abs(policy.sum(axis=1) - 1).max() <= PROBABILITY_TOLERANCE):
             raise ValueError("a state's choices are not probabilities")
         converged = bool(document["converged"])
         return LearnedTable(

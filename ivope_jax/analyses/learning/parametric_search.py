@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -14,16 +14,16 @@ from ...core.learning.ascent import Ascent
 from ...core.learning.coordinates import climb_evenly
 from ...core.learning.optimize import climb
 from ...data.formulas.choices import Chooser
-from ...data.formulas.logs import Weighted
-from ...data.formulas.starts import start_states
+from ...data.formulas.frames import DistinctRows
+from ...data.formulas.probe_states import ProbeStates
 from ...data.formulas.variables import stack
-from ...data.formulas.witnesses import Witnesses
 from ...data.matrices.padding import padded
 from ...data.policies.parametric import Parametric
 from ...data.tables.tables import located
 from ...errors import InputError, NotIdentifiedError, listing, warn
 from ...problems.estimates import Estimates
-from ...problems.formula import FormulaProblem
+from ...problems.formula import FormulaMap
+from ...problems.problem import Problem
 from ...runtime.quantities import looks_ahead
 from ..descriptions import starting_from
 from .action_set import ActionSet, first_policy
@@ -37,14 +37,14 @@ MOST_FOR_LBFGS = 32
 
 
 def learn_parameters(
-    problem: FormulaProblem, settings: Settings, policy: Any, actions: Any, start: Any, cost: Any
+    problem: Problem, settings: Settings, policy: Any, actions: Any, start: Any, cost: Any
 ) -> LearnedPolicy:
     """Do the work of `Fit.optimize`, with `policy=`."""
     first = first_policy(policy)
     doubts = _held_fixed(first)
     problem.require_evaluable(settings.discount, settings.horizon)
-    task = _Task(problem, settings, problem.read_start(start), cost)
-    choices = ActionSet.of(problem, first, actions, task.states)
+    task = _Task(problem, settings, problem.feature_map.read_start(start), cost)
+    choices = ActionSet.of(task.formula, first, actions, task.states)
     first, remarks = replace(first, _encoding=choices.encoding), []
     if choices.clipped(first, task.states) > MOSTLY_CLIPPED:
         first = moved_into_range(first, choices, task.states)
@@ -75,7 +75,7 @@ def learn_parameters(
     return LearnedRule(
         converged=bool(ascent.converged),
         _learned=learned,
-        _witnesses=Witnesses.of(learned, choices.encoding, problem.logs.logged.frame),
+        _probes=ProbeStates.of(learned, choices.encoding, task.formula.frames.logged.frame),
         _curve=np.asarray(ascent.curve)[: int(ascent.steps) + 1],
         _report=(
             describe_search(estimates, settings.pessimism, ascent),
@@ -128,27 +128,28 @@ def _default_optimizer(few: bool) -> Any:
 class _Task:
     """What is to be maximised."""
 
-    problem: FormulaProblem
+    problem: Problem
     settings: Settings
     start: Any
     cost: Any
+
+    @property
+    def formula(self) -> FormulaMap:
+        return cast(FormulaMap, self.problem.feature_map)
 
     @property
     def setting(self) -> tuple[float, Any, int | None]:
         return self.settings.discount, self.start, self.settings.horizon
 
     @cached_property
-    def opening(self) -> Weighted:
-        problem = self.problem
-        return start_states(
-            self.start, problem.logs, problem.specification.state, self.settings.discount, False
-        )
+    def opening(self) -> DistinctRows:
+        return self.formula.start_states(self.start, self.settings.discount)
 
     @property
     def arrivals(self) -> pd.DataFrame | None:
         """The next states, if any of them matter."""
         arrivals, future = (
-            self.problem.logs.arrivals,
+            self.formula.frames.arrivals,
             looks_ahead(self.settings.discount, self.settings.horizon),
         )
         return arrivals if future and arrivals is not None and len(arrivals) else None
@@ -160,15 +161,16 @@ class _Task:
 
     def estimates(self, policy: Parametric) -> Estimates:
         """Evaluate a policy as `Fit.evaluate` does."""
-        problem = self.problem.sized_for({"learned": policy}, *self.setting)
+        problem = self.problem.adapted({"learned": policy}, *self.setting)
         names, quantities = problem.values({"learned": policy}, *self.setting)
         quantities = starting_from(quantities, self.start, problem)
         return Estimates(problem.charging(self.cost, quantities), names, quantities)
 
     def search(self, first: Parametric, choices: ActionSet) -> Ascent:
         settings, opening = self.settings, self.opening
-        problem = self.problem.sized_for({"first": first}, *self.setting).require_formula("")
-        features, chooser = problem.feature_map, Chooser(problem.logs, problem.feature_map.actions)
+        problem = self.problem.adapted({"first": first}, *self.setting)
+        features, frames = cast(FormulaMap, problem.feature_map).rows, self.formula.frames
+        chooser = Chooser(frames, features.actions)
         actions = [chooser.ask(label, opening.frame, "actions=")[0].action for label in choices.labels]
 
         def mixed(mixing: Partial, states: pd.DataFrame) -> Partial:
@@ -177,10 +179,10 @@ class _Task:
         with located("The actions that the search chooses among, which actions= can change"):
             start = mixed(features.mean_features(opening.frame, opening.count, actions), opening.frame)
             if self.arrivals is None:
-                apply = Partial(rules.constant, problem.any_policy())
+                apply = Partial(rules.constant, problem.feature_map.any_policy())
             else:
                 at_arrivals = mixed(features.mixing(self.arrivals, actions), self.arrivals)
-                apply = Partial(rules.after_rows, at_arrivals, padded(problem.logs.successor, "edge"))
+                apply = Partial(rules.after_rows, at_arrivals, padded(frames.successor, "edge"))
         if self.cost is not None:  # The features must represent it for every action that the search may take.
             each = problem.values({label: label for label in choices.labels}, *self.setting)[1]
             problem = problem.charging(self.cost, each)

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from ...checks.contract import findings
 from ...core.learning.ascent import WINDOW, Ascent
-from ...data.cells.cells import Labels
+from ...data.logs.logs import Labels
 from ...data.policies.parametric import Parametric
 from ...errors import listing, warn
 from ...problems.estimates import Estimates
-from ...problems.finite import FiniteProblem
+from ...problems.finite import FiniteMap
 from ...report.tables import MOST_ROWS, Section, number
 from ..descriptions import describe_estimates
 from .action_masks import ActionMasks
@@ -64,13 +64,13 @@ def describe_search(estimates: Estimates, pessimism: float, ascent: Ascent) -> S
 
 
 def describe_policy(
-    problem: FiniteProblem, policy: NDArray[np.float64], masks: ActionMasks, horizon: int | None
+    finite: FiniteMap, policy: NDArray[np.float64], masks: ActionMasks, horizon: int | None
 ) -> Section:
-    states, actions = problem.cells.states, problem.cells.actions
+    states, actions = finite.logs.states, finite.logs.actions
 
     notes = _stationary(horizon)
     if masked := np.flatnonzero(masks.allowed & ~masks.viable & masks.open_states[:, None]).tolist():
-        names = problem.pair_names
+        names = finite.pair_names
         notes.append(
             "Never taken, since the logs do not identify them or what follows them: "
             f"{listing(names[pair] for pair in masked)}."

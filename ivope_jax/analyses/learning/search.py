@@ -17,7 +17,8 @@ from ...data.policies.labels import action_columns, state_columns
 from ...data.tables.columns import Floats
 from ...errors import NotIdentifiedError
 from ...problems.estimates import Estimates
-from ...problems.finite import FiniteProblem
+from ...problems.finite import FiniteMap
+from ...problems.problem import Problem
 from ...runtime import programs
 from ..descriptions import starting_from
 from .action_masks import ActionMasks, action_masks, never_ends
@@ -31,13 +32,14 @@ RESTARTS, MOST_ENTRIES_FOR_RESTARTS = 4, 2**17
 NEGLIGIBLE_PROBABILITY = 0.005
 
 
-def learn(problem: FiniteProblem, settings: Settings, start: Any, allowed: Any) -> LearnedPolicy:
+def learn(problem: Problem, finite: FiniteMap, settings: Settings, start: Any, allowed: Any) -> LearnedPolicy:
     """Do the work of `Fit.optimize`, without `policy=`."""
     discount, horizon, pessimism = settings.discount, settings.horizon, settings.pessimism
     rng = np.random.default_rng(settings.seed)
-    cells, (states, actions) = problem.cells, problem.labels
-    start = problem.read_start(start)
-    task = _Task(problem, discount, problem.start(start, discount, horizon), horizon, pessimism)
+    cells, (states, actions) = problem.logs, finite.labels
+    start = problem.feature_map.read_start(start)
+    problem.require_evaluable(discount, horizon)
+    task = _Task(problem, discount, finite.start_chances(start, discount), horizon, pessimism)
     masks = action_masks(problem, allowed_table(allowed, states, actions), task.start, discount, horizon)
 
     counts = np.zeros(masks.allowed.shape)
@@ -54,8 +56,8 @@ def learn(problem: FiniteProblem, settings: Settings, start: Any, allowed: Any) 
     warn_of_search(estimates, ascent)
     return LearnedTable(
         converged=bool(ascent.converged),
-        _states=problem.listed_labels[0],
-        _actions=problem.listed_labels[1],
+        _states=finite.listed_labels[0],
+        _actions=finite.listed_labels[1],
         _columns=state_columns(cells),
         _action_columns=action_columns(cells),
         _policy=policy,
@@ -63,7 +65,7 @@ def learn(problem: FiniteProblem, settings: Settings, start: Any, allowed: Any) 
         _usual=int(overall.argmax()) if allowed is None else None,
         _report=(
             describe_search(estimates, pessimism, ascent),
-            describe_policy(problem, policy, masks, horizon),
+            describe_policy(finite, policy, masks, horizon),
         ),
     )
 
@@ -81,7 +83,7 @@ def _softmax(logging: Array, open_states: Array, shifts: Array) -> Array:
 class _Task:
     """What is to be maximised."""
 
-    problem: FiniteProblem
+    problem: Problem
     discount: float
     start: Floats
     horizon: int | None

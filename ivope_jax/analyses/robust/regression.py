@@ -7,12 +7,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.model import Model
+from ...core.model import Model, Valueless
 from ...core.numerics.matrices import SparseRows
 from ...core.numerics.rows import Rows, block
-from ...core.summaries.cell_list import CellList
-from ...core.summaries.finite import FiniteSummary
-from ...core.values.identification import Valueless
+from ...core.summaries.finite import CellList, FiniteSummary
 from ...data.cells.graph import reachable
 from ...data.tables.columns import Floats
 from ...errors import InputError
@@ -119,7 +117,9 @@ def regression_of(
         places = np.flatnonzero(summary.count)
         state, logged = np.zeros_like(places), _host_matrix(problem.features.array)[places]
         regressors = [
-            logged - discount * _host_matrix(problem.next_features(policy))[places] if discount else logged
+            logged - discount * _host_matrix(problem.feature_map.next_features(problem, policy))[places]
+            if discount
+            else logged
             for policy in policies
         ]
     basis, level, pool = _instrument(summary.instrument, places, state)

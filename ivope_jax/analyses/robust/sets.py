@@ -74,8 +74,7 @@ def _start_margins(estimates: Estimates, known: Estimates, level: float) -> NDAr
 
 def _is_one_regression(estimates: Estimates) -> bool:
     """Say whether each term is a coefficient of one linear IV regression on the rows."""
-    quantities, summary = estimates.quantities, estimates.problem.engine.source.summary
-    return not quantities.looks_ahead or (quantities.horizon is None and not summary.borrows_next_states)
+    return not estimates.quantities.looks_ahead or estimates.quantities.horizon is None
 
 
 def _suits_inversion(estimates: Estimates) -> bool:

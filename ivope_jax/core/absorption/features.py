@@ -1,18 +1,18 @@
 """Per-row features beside fixed effects that every step of an episode shares."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 from jax import Array
 from jaxtyping import Float
 
 from ..features.per_row import PerRow
 from ..numerics.arithmetic import divide, matmul
-from ..numerics.matrices import column_squares
+from ..numerics.matrices import column_squares, times
 from ..numerics.records import record
+from ..summaries.summary import Summary
+from .absorbed import Absorbed
 from .projection import Absorption
-
-if TYPE_CHECKING:
-    from ..summaries.summary import Summary
 
 
 @record
@@ -39,8 +39,15 @@ class AbsorbedFeatures(PerRow):
         count = self.absorption.count  # Under which the projection is symmetric.
         return matmul(count * self.absorption.of(divide(weights, count)), policy)
 
-    def mean_squares(self, summary: "Summary") -> Array:
+    def mean_squares(self, summary: Summary) -> Array:
         return column_squares(self.logged, summary.count) / summary.num_rows
 
     def row_by_row(self) -> PerRow:
         return PerRow(rows=self.rows)
+
+    def net_rewards(self, summary: Summary, coefficients: Array) -> tuple[Array, Absorbed]:
+        assert summary.absorbed is not None
+        taken = matmul(self.logged, coefficients) - times(self.rows, coefficients)
+        return super().net_rewards(summary, coefficients)[0], replace(
+            summary.absorbed, reward=summary.absorbed.reward - taken
+        )

@@ -22,5 +22,5 @@ def restarted(estimator: Estimator, shares: Float[Array, " levels"], instrumente
     if instrumented:
         summary = replace(summary, instrument=summary.instrument.with_intercept(new.intercept, more))
     return replace(
-        estimator, features=features, summary=summary if instrumented else summary.uninstrumented(features)
+        estimator, features=features, summary=summary if instrumented else features.uninstrumented(summary)
     )

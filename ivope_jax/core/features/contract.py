@@ -1,23 +1,23 @@
 """What the estimators may ask of the features."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import replace
+from typing import Any, ClassVar, cast
 
 import chex
 from jax import Array
 from jaxtyping import Bool, Float
 
+from ..absorption.absorbed import Absorbed
+from ..instruments.basis import Basis
 from ..numerics.arithmetic import as_float
 from ..numerics.linalg import Span
 from ..numerics.matrices import as_matrix, times, transposed_times
 from ..numerics.records import record
 from ..numerics.rows import Matrix
 from ..numerics.shapes import require_shape
-from ..values.identification import Support
-
-if TYPE_CHECKING:
-    from ..summaries.finite import FiniteSummary
-    from ..summaries.summary import Summary
+from ..summaries.finite import FiniteSummary
+from ..summaries.summary import Summary
 
 
 @record
@@ -71,7 +71,7 @@ class Features(ABC):
         states = self.policy_shape[0]
         return states * min(states, self.width)
 
-    def penalty(self, summary: "Summary") -> Float[Array, " d"] | None:
+    def penalty(self, summary: Summary) -> Float[Array, " d"] | None:
         """Return the diagonal of P, if some features may have so little first stage as to need damping."""
         return None
 
@@ -79,7 +79,7 @@ class Features(ABC):
         """Return them in a form whose rows can be sampled or repeated, with Φπ for a policy."""
         return self
 
-    def num_blocks(self, summary: "Summary") -> int:
+    def num_blocks(self, summary: Summary) -> int:
         """Return B, the number of diagonal blocks of Σ̂."""
         return 1
 
@@ -109,6 +109,14 @@ class Features(ABC):
     def reference_policy(self, policies: Any, count: int) -> Any:
         """Return a policy to iterate from, if that solves so many faster than forming each one's Â."""
         return None
+
+    def net_rewards(self, summary: Summary, coefficients: Array) -> tuple[Array, Absorbed | None]:
+        """Return the summary's `total` and `absorbed`, once φᵀ coefficients is taken from every reward."""
+        return summary.total - summary.count * self.at(summary, coefficients), summary.absorbed
+
+    def uninstrumented(self, summary: Summary) -> Summary:
+        """Return the same rows with (s, a) as their instrument."""
+        return replace(summary, instrument=Basis(rows=self.matrix(summary)))
 
     def state_values(self, policy: Any, coefficients: Float[Array, " d"]) -> Array:
         """Return V = Φπθ."""
@@ -150,10 +158,6 @@ class Features(ABC):
     def second_moment(self, summary: Any) -> Float[Array, "B k k"]:
         """Return the mean of φφᵀ, in the blocks of Σ̂."""
 
-    @abstractmethod
-    def support(self, summary: Any) -> Support:
-        """Return what the logs showed, by which values are judged to be identified or not."""
-
 
 @record
 class FiniteFeatures(Features):
@@ -165,8 +169,11 @@ class FiniteFeatures(Features):
     def solved_by_state(self) -> bool:
         return self.policy_shape[0] <= self.width
 
-    def at(self, summary: "FiniteSummary", coefficients: Array) -> Array:
+    def at(self, summary: FiniteSummary, coefficients: Array) -> Array:
         return summary.at_pairs(self.action_values(coefficients))
+
+    def uninstrumented(self, summary: Summary) -> Summary:
+        return cast(FiniteSummary, summary).by_pairs()
 
     def expected(self, policy: Array, start: Any) -> Array:
         require_shape("start", start := as_float(start), self.policy_shape[0])

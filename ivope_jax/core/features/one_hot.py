@@ -1,22 +1,16 @@
 """One feature for each (s, a): the tabular case. Φ is never formed."""
 
-from typing import TYPE_CHECKING
-
 from jax import Array
 
 from ..numerics.arithmetic import block_diagonal, einsum
-from ..numerics.backend import lax, vmap, xp
+from ..numerics.backend import vmap, xp
 from ..numerics.linalg import Span
 from ..numerics.matrices import one_hot_rows
 from ..numerics.records import record, static
 from ..numerics.rows import Matrix
-from ..values.identification import Support, TabularSupport
+from ..summaries.finite import CellList, FiniteSummary
+from ..summaries.summary import Summary
 from .contract import FiniteFeatures
-
-if TYPE_CHECKING:
-    from ..summaries.cell_list import CellList
-    from ..summaries.finite import FiniteSummary
-    from ..summaries.summary import Summary
 
 
 @record
@@ -40,7 +34,7 @@ class OneHot(FiniteFeatures):
     def policy_shape(self) -> tuple[int, ...]:
         return self.num_states, self.num_actions
 
-    def num_blocks(self, summary: "Summary") -> int:
+    def num_blocks(self, summary: Summary) -> int:
         return summary.instrument.num_strata
 
     def under(self, policy: Array) -> Array:
@@ -52,23 +46,20 @@ class OneHot(FiniteFeatures):
     def action_values(self, coefficients: Array) -> Array:
         return coefficients.reshape(*self.policy_shape, *coefficients.shape[1:])
 
-    def matrix(self, summary: "CellList") -> Matrix:
+    def matrix(self, summary: CellList) -> Matrix:
         return one_hot_rows(summary.pair, self.width)
 
-    def sums(self, summary: "FiniteSummary", count: Array) -> Array:
+    def sums(self, summary: FiniteSummary, count: Array) -> Array:
         return summary.by_level_and_pair(count)
 
-    def mean_squares(self, summary: "FiniteSummary") -> Array:
+    def mean_squares(self, summary: FiniteSummary) -> Array:
         count = summary.by_pair(summary.group_count)
         # A pair that no row shows is sized as if one row had shown it.
         return xp.where(count == 0, 1, count).ravel() / summary.num_rows
 
-    def second_moment(self, summary: "FiniteSummary") -> Array:
+    def second_moment(self, summary: FiniteSummary) -> Array:
         shares = summary.by_pair(summary.group_count).reshape(self.num_blocks(summary), -1) / summary.num_rows
         return shares[:, :, None] * xp.eye(shares.shape[1])[None]
-
-    def support(self, summary: "FiniteSummary") -> Support:
-        return TabularSupport.of(lax.stop_gradient(summary))
 
     def weighted_by(self, weights: Array) -> Array:
         return weights
@@ -76,7 +67,7 @@ class OneHot(FiniteFeatures):
     def state_transitions(self, policy: Array, dynamics: Array) -> Array:
         return einsum("sa,sat->st", policy, dynamics.reshape(*self.policy_shape, -1))
 
-    def in_blocks(self, summary: "FiniteSummary") -> Array:
+    def in_blocks(self, summary: FiniteSummary) -> Array:
         size = summary.pairs_per_level
         return xp.tile(xp.eye(size), (self.width // size, 1)).reshape(*self.policy_shape, size)
 

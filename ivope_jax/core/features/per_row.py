@@ -1,20 +1,16 @@
 """Features given for each logged row, for continuous states and actions."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jax import Array
 
 from ..numerics.arithmetic import as_float
-from ..numerics.backend import xp
 from ..numerics.matrices import column_squares, cross, times
 from ..numerics.records import record
 from ..numerics.rows import Matrix
 from ..numerics.shapes import require_shape
-from ..values.identification import SharedSupport, Support
+from ..summaries.summary import Summary
 from .contract import Features
-
-if TYPE_CHECKING:
-    from ..summaries.summary import Summary
 
 
 @record
@@ -49,20 +45,17 @@ class PerRow(Features):
     def action_values(self, coefficients: Array) -> Array:
         raise AssertionError("A per-row model has no table of states. Use value_coefficients instead.")
 
-    def at(self, summary: "Summary", coefficients: Array) -> Array:
+    def at(self, summary: Summary, coefficients: Array) -> Array:
         return times(self.rows, coefficients)
 
-    def matrix(self, summary: "Summary") -> Matrix:
+    def matrix(self, summary: Summary) -> Matrix:
         return self.rows
 
-    def sums(self, summary: "Summary", count: Array) -> Array:
+    def sums(self, summary: Summary, count: Array) -> Array:
         return summary.instrument.cross(count, self.rows)
 
-    def mean_squares(self, summary: "Summary") -> Array:
+    def mean_squares(self, summary: Summary) -> Array:
         return column_squares(self.rows, summary.count) / summary.num_rows
 
-    def second_moment(self, summary: "Summary") -> Array:
+    def second_moment(self, summary: Summary) -> Array:
         return cross(self.rows, summary.count, self.rows)[None] / summary.num_rows
-
-    def support(self, summary: "Summary") -> Support:
-        return SharedSupport(followed=xp.asarray(True), may_end=None)

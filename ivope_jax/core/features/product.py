@@ -1,7 +1,5 @@
 """Features that are functions of the action times functions of the state."""
 
-from typing import TYPE_CHECKING
-
 from jax import Array
 from jaxtyping import Float
 
@@ -9,10 +7,8 @@ from ..numerics.backend import xp
 from ..numerics.products import ProductRows
 from ..numerics.records import record, static
 from ..numerics.rows import Matrix
+from ..summaries.summary import Summary
 from .per_row import PerRow
-
-if TYPE_CHECKING:
-    from ..summaries.summary import Summary
 
 # From these sizes on, iteration is faster than forming each policy's Â.
 LEAST_WIDTH, LEAST_ROWS_PER_FEATURE, LEAST_POLICIES = 400, 32, 8
@@ -43,7 +39,7 @@ class Product(PerRow):
     def solve_entries(self) -> int:
         return max(self.rows.left.size, self.width**2)
 
-    def penalty(self, summary: "Summary") -> Array:
+    def penalty(self, summary: Summary) -> Array:
         """One row's worth for each bump."""
         return (
             xp.concatenate([xp.arange(size) >= self.undamped for size in self.rows.sizes]) / summary.num_rows

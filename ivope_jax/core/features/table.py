@@ -1,7 +1,7 @@
 """Features that finitely many pairs (s, a) share, given as a table."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jax import Array
 from jaxtyping import Float
@@ -12,12 +12,8 @@ from ..numerics.backend import lax, vmap, xp
 from ..numerics.linalg import Span
 from ..numerics.matrices import cross
 from ..numerics.records import record
-from ..values.identification import SharedSupport, Support
+from ..summaries.finite import CellList, FiniteSummary
 from .contract import FiniteFeatures
-
-if TYPE_CHECKING:
-    from ..summaries.cell_list import CellList
-    from ..summaries.finite import FiniteSummary
 
 
 @record
@@ -51,13 +47,13 @@ class FeatureTable(FiniteFeatures):
     def action_values(self, coefficients: Array) -> Array:
         return matmul(self.table, coefficients)
 
-    def matrix(self, summary: "CellList") -> Array:
+    def matrix(self, summary: CellList) -> Array:
         return self._by_pair[summary.pair]
 
-    def sums(self, summary: "FiniteSummary", count: Array) -> Array:
+    def sums(self, summary: FiniteSummary, count: Array) -> Array:
         return summary.table_sums(count, self._by_pair)
 
-    def mean_squares(self, summary: "FiniteSummary") -> Array:
+    def mean_squares(self, summary: FiniteSummary) -> Array:
         logged, largest = self._by_action(
             lambda rows, phi: (matmul(rows, phi**2), (phi**2).max(axis=0)),
             summary.by_pair(summary.group_count),
@@ -65,12 +61,9 @@ class FeatureTable(FiniteFeatures):
         # A feature that no row shows is sized as if one row had shown it at its largest.
         return xp.where(logged.sum(axis=0) == 0, largest.max(axis=0), logged.sum(axis=0)) / summary.num_rows
 
-    def second_moment(self, summary: "FiniteSummary") -> Array:
+    def second_moment(self, summary: FiniteSummary) -> Array:
         shares = summary.by_pair(summary.group_count) / summary.num_rows
         return self._by_action(lambda share, phi: cross(phi, share, phi), shares).sum(axis=0)[None]
-
-    def support(self, summary: "FiniteSummary") -> Support:
-        return SharedSupport.of(lax.stop_gradient(summary))
 
     def weighted_by(self, weights: Array) -> Array:
         return block_product(weights, self._by_pair)
@@ -78,7 +71,7 @@ class FeatureTable(FiniteFeatures):
     def state_transitions(self, policy: Array, dynamics: Array) -> Array:
         return matmul(self.under(policy), dynamics)
 
-    def in_blocks(self, summary: "FiniteSummary") -> Array:
+    def in_blocks(self, summary: FiniteSummary) -> Array:
         return self.table
 
     def action_contrasts(self) -> Array:

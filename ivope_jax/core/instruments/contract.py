@@ -1,7 +1,7 @@
 """What the estimators may ask of an instrument."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 from jax import Array
 from jaxtyping import Float
@@ -10,9 +10,6 @@ from ..numerics.arithmetic import einsum, matmul
 from ..numerics.matrices import cross, one_hot_rows, quadratic_forms, times, transposed_times
 from ..numerics.records import record
 from ..numerics.rows import Matrix
-
-if TYPE_CHECKING:
-    from .levels import Levels
 
 # Ψᵀ diag(count) Ψ, and a generalised inverse of it.
 Gram = tuple[Float[Array, "Z Z"], Float[Array, "Z Z"]]
@@ -47,7 +44,7 @@ class Instrument(ABC):
         return 1
 
     @property
-    def nearest_levels(self) -> "Levels | None":
+    def nearest_levels(self) -> "Instrument | None":
         """Levels such that it pairs a row mostly with the others of its level, if there are any."""
         return None
 

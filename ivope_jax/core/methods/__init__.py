@@ -1,3 +1,6 @@
 """The estimators. Importing a module here registers its method."""
 
-from . import two_stage, jackknife, efficient  # isort: skip  # noqa: F401
+# isort: off
+from . import two_stage  # noqa: F401
+from .jackknife import method  # noqa: F401
+from . import efficient  # noqa: F401

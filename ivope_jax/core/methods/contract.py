@@ -29,7 +29,6 @@ class Method(ABC):
             answer. The checks on many levels and on weak instruments go by this.
         instruments_transitions: False if it assumes that only the reward is confounded.
         takes_horizon: False if it refuses a horizon of several steps, which messages then do not advise.
-        borrows_rows: False if it refuses censored rows that borrow the next states of others.
         leaves_out_clusters: Whether it keeps a row's whole cluster out of that row's first stage.
     """
 
@@ -39,7 +38,6 @@ class Method(ABC):
     biased_by_thin_levels: bool = True
     instruments_transitions: bool = True
     takes_horizon: bool = True
-    borrows_rows: bool = True
     leaves_out_clusters: bool = False
 
     @property

@@ -7,6 +7,7 @@ from jax import Array
 from ..features.contract import Features
 from ..model import Model
 from ..summaries.summary import Summary
+from ..values.identification import support_of
 from .contract import Method
 from .two_stage import TWO_STAGE
 
@@ -34,8 +35,8 @@ class Direct(Method):
 
     def fit(self, summary: Summary, features: Features, ridge: Array) -> Model:
         model = self.rewards.fit(_rewards_only(summary), features, ridge)
-        plain = TWO_STAGE.fit(summary.uninstrumented(features), features, ridge)
-        return replace(model.without_policy(), dynamics=plain.dynamics, support=features.support(summary))
+        plain = TWO_STAGE.fit(features.uninstrumented(summary), features, ridge)
+        return replace(model.without_policy(), dynamics=plain.dynamics, support=support_of(summary, features))
 
     def for_logs(self, summary: Summary) -> Method:
         return Direct.of(self.rewards.for_logs(summary))

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from ...errors import InputError, listing
 from ..features.contract import Features
+from ..features.reading import read_features
 from ..model import Model
 from ..numerics.arithmetic import as_float
 from ..numerics.records import jit, record, static
@@ -51,7 +52,7 @@ class Estimator:
         penalty = as_float(ridge)
         ridge = penalty * jnp.where(penalty >= 0, 1, jnp.nan)
         return Estimator(
-            summary=summary, features=summary.read_features(features), ridge=ridge, method=method
+            summary=summary, features=read_features(summary, features), ridge=ridge, method=method
         )
 
     def require_applicable(self) -> None:
@@ -62,7 +63,7 @@ class Estimator:
         """Return the logs for the rewards and then, if they are others, those for the transitions."""
         if summary.followed is None:
             return [summary]
-        return [replace(summary, has_next=False), summary.rescaled(summary.followed)]
+        return [replace(summary, has_next=False), summary.reweighted(summary.followed)]
 
     def find_factors(self) -> tuple[object, ...] | None:
         """Return the `factors` of these very counts, if the method has any."""
@@ -87,8 +88,7 @@ class Estimator:
 
     def follows_theorem(self, horizon: object) -> bool:
         """Say whether Theorem 4.2 describes its values."""
-        complete = self.summary.followed is None and not self.summary.borrows_next_states
-        return self.method.follows_theorem and horizon is None and complete
+        return self.method.follows_theorem and horizon is None and self.summary.followed is None
 
 
 @jit("method", "transitions")

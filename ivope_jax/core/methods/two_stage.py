@@ -8,12 +8,12 @@ from jaxtyping import Float
 from .. import equations
 from ..features.contract import Features
 from ..instruments.contract import Gram
-from ..model import Model
+from ..model import Model, Support
 from ..numerics.backend import lax, xp
 from ..numerics.linalg import Span
 from ..numerics.records import record
 from ..summaries.summary import Summary
-from ..values.identification import Support
+from ..values.identification import support_of
 from .contract import Method, register
 
 
@@ -39,7 +39,7 @@ class Factors:
             damping=damping,
             inverse=span.invert(sigma if damping is None else sigma + damping, ridge),
             regularised=span.filled_by(ridge),
-            support=features.support(summary),
+            support=support_of(summary, features),
         )
 
     def model(self, summary: Summary, features: Features, ridge: Array, stage: equations.FirstStage) -> Model:

@@ -5,14 +5,13 @@ from typing import Any
 
 import jax
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from ..methods.estimator import Estimator
 from ..model import Model
 from ..numerics.arithmetic import safe_sqrt
 from ..numerics.backend import vmap, xp
 from ..numerics.records import record
-from ..summaries.finite import FiniteSummary
 from ..uncertainty.influence import Influence
 from ..uncertainty.linearisation import Linearisation, linearise
 from ..uncertainty.theorem import adjoint_regressor
@@ -142,8 +141,3 @@ def rows_dropped(estimator: Estimator) -> Array | None:
     """Count the rows that the method cannot use; None if it always uses all."""
     used = estimator.method.rows_used(estimator.summary, estimator.features)
     return None if used is None else estimator.summary.logged_rows.sum() - used.logged_rows.sum()
-
-
-def identified_pairs(summary: FiniteSummary, model: Any) -> tuple[Bool[Array, "S A"], Bool[Array, "S A"]]:
-    """Say for which (s, a) the logs determine the mean reward, and for which they lack the next state."""
-    return model.features.identified(model.span), summary.unfollowed()

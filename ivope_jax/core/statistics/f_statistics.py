@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float
 
 from .. import equations
 from ..features.contract import Features, FiniteFeatures
+from ..features.reading import read_features
 from ..methods.two_stage import plain_fit
 from ..numerics import lapack
 from ..numerics.arithmetic import divide, einsum, matmul, total
@@ -103,7 +104,7 @@ def by_state(summary: FiniteSummary, features: FiniteFeatures) -> FStatistics:
 
     With features, only the contrasts that they make count. A state whose rows show no contrast gives NaN.
     """
-    one_hot, contrasts = summary.read_features(None), features.action_contrasts()
+    one_hot, contrasts = read_features(summary, None), features.action_contrasts()
     sigma, moment = (
         matmul(contrasts.mT, matmul(blocks, contrasts))
         for blocks in (

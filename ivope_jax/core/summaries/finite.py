@@ -1,24 +1,19 @@
-"""What the layouts for finitely many states and actions have in common."""
+"""Logs of finitely many states and actions, and the list of cells that any of them can be laid out as."""
 
+import math
 from abc import abstractmethod
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from ..features.contract import Features
-from ..features.one_hot import OneHot
-from ..features.table import FeatureTable
-from ..instruments.levels import Levels
-from ..numerics.arithmetic import as_float
-from ..numerics.backend import xp
+from ..instruments.levels import Levels, levels_of
+from ..numerics.arithmetic import segment_sum
+from ..numerics.backend import add_at, xp
 from ..numerics.records import record, static
-from ..numerics.shapes import require_shape
-from .summary import Summary
-
-if TYPE_CHECKING:
-    from .cell_list import CellList
+from .dynamics import Dynamics, StateDynamics
+from .summary import Summary, pool
 
 
 @record
@@ -54,21 +49,11 @@ class FiniteSummary(Summary):
     def extent(self) -> str:
         return f"{self.num_states} states, {self.num_actions} actions, {self.count.size} cells"
 
-    def read_features(self, features: Any) -> Features:
-        if features is None:
-            return OneHot(num_states=self.num_states, num_actions=self.num_actions)
-        table = as_float(features)
-        require_shape("features", table, self.num_states, self.num_actions, "d")
-        return FeatureTable(table=table)
-
-    def uninstrumented(self, features: Features | None = None) -> "CellList":
+    def by_pairs(self) -> "CellList":
+        """Return the same cells with (s, a) as their levels."""
         cells = self.as_list()
         pairs = Levels(codes=cells.pair, strata=self.num_states, per_stratum=self.num_actions)
         return replace(cells, instrument=pairs)
-
-    def unfollowed(self) -> Bool[Array, "S A"]:
-        """Say which pairs have censored rows, and no continuing row to stand in for them."""
-        return xp.zeros((self.num_states, self.num_actions), bool)
 
     @abstractmethod
     def at_pairs(self, table: Float[Array, "S A"]) -> Array:
@@ -105,3 +90,75 @@ class FiniteSummary(Summary):
     @abstractmethod
     def as_list(self) -> "CellList":
         """Return the same cells in the list layout."""
+
+
+@record
+class CellList(FiniteSummary):
+    """Cells with explicit keys, which may repeat. Each is its own group. Spare ones have count zero.
+
+    Attributes:
+        next_state: S is an ending, and S + 1 a censored row.
+    """
+
+    pair: Int[Array, " cells"]
+    next_state: Int[Array, " cells"]
+
+    @property
+    def continuing(self) -> Array:
+        return xp.where(self.next_state < self.num_states, self.count, 0)
+
+    @property
+    def group_on_grid(self) -> Int[Array, " cells"]:
+        """For an instrument with levels, the place of each cell's (z, s, a) among a grid's groups."""
+        return levels_of(self.instrument).codes * self.pairs_per_level + self.pair % self.pairs_per_level
+
+    def clustered_by(self, cluster: Array, num_clusters: int) -> "CellList":
+        instrument = replace(levels_of(self.instrument), ordered=False) if self.discrete else self.instrument
+        return replace(super().clustered_by(cluster, num_clusters), instrument=instrument)
+
+    def by_pair(self, groups: Array) -> Array:
+        return segment_sum(groups, self.pair, self.num_pairs).reshape(self.num_states, self.num_actions)
+
+    def by_level_and_pair(self, groups: Array) -> Array:
+        return self.instrument.tabulate(groups, self.pair % self.pairs_per_level, self.pairs_per_level)
+
+    def by_level_and_next(self, cells: Array) -> Array:
+        return self.instrument.tabulate(cells, self.next_state, self.grid_shape[2])
+
+    def table_sums(self, count: Array, table: Array) -> Array:
+        return self.instrument.table_sums(count, table, self.pair)
+
+    def at_pairs(self, table: Array) -> Array:
+        return table.ravel()[self.pair]
+
+    def at_next(self, next_values: Array) -> Array:
+        if not self.has_next:
+            return xp.zeros_like(self.count)
+        return xp.pad(next_values, (0, 2))[self.next_state]
+
+    def dynamics(self, coefficients: Array) -> Dynamics:
+        states = self.num_states
+        sums = self.instrument.sums_by_code(
+            coefficients, self.continuing, xp.minimum(self.next_state, states - 1), states
+        )
+        return StateDynamics(matrix=sums.reshape(-1, states))
+
+    def successors(self) -> Array:
+        nowhere = self.num_states + 1
+        places = self.pair, xp.where(self.count > 0, self.next_state, nowhere)
+        logged = add_at(xp.zeros((self.num_pairs, nowhere + 1), bool), places, xp.asarray(True))
+        return logged[:, :-1].reshape(self.num_states, self.num_actions, -1)
+
+    def endings(self) -> Array:
+        return self.by_pair(xp.where(self.next_state == self.num_states, self.count, 0)) > 0
+
+    def on_grid(self) -> tuple[Array, Array, Array]:
+        shape = self.grid_shape
+        place = self.group_on_grid * shape[2] + self.next_state
+        count, total, ssd = pool(
+            self.moments, lambda x: segment_sum(x, place, math.prod(shape)), lambda x: x[place]
+        )
+        return count.reshape(shape), total.reshape(shape), ssd.reshape(shape)
+
+    def as_list(self) -> "CellList":
+        return self

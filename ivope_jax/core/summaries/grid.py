@@ -7,9 +7,8 @@ from ..instruments.levels import GridLevels, Levels
 from ..numerics.arithmetic import block_product, matmul
 from ..numerics.backend import xp
 from ..numerics.records import record
-from .cell_list import CellList
 from .dynamics import StateDynamics
-from .finite import FiniteSummary
+from .finite import CellList, FiniteSummary
 
 # Up to this many cells, variances come from deviations cell by cell, which cannot cancel.
 SMALL_GRID = 2**14

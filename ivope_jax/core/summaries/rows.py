@@ -1,6 +1,5 @@
 """The per-row layout, for continuous states and actions."""
 
-from dataclasses import replace
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -9,9 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..features.contract import Features
-from ..features.per_row import PerRow
-from ..instruments.basis import Basis
 from ..instruments.whitening import whitened
 from ..numerics.arithmetic import einsum
 from ..numerics.matrices import as_matrix
@@ -37,16 +33,6 @@ class RowSummary(Summary):
 
     def dynamics(self, coefficients: Array) -> Dynamics:
         return RowDynamics(terms=((coefficients[0].T, self.instrument, self.count),))
-
-    def uninstrumented(self, features: Features) -> "RowSummary":
-        return replace(self, instrument=Basis(rows=features.matrix(self)))
-
-    def read_features(self, features: Any) -> Features:
-        if features is None:
-            raise AssertionError(f"A per-row summary needs features of shape ({len(self.count)}, d).")
-        read = features if isinstance(features, PerRow) else PerRow(rows=as_matrix(features))
-        require_shape("features", read.rows, len(self.count), "d")
-        return read
 
 
 @jit("num_clusters")

@@ -11,12 +11,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ..instruments.levels import GridLevels, Levels, levels_of
-from ..numerics.arithmetic import as_float, rank_keys, segment_sum
+from ..numerics.arithmetic import as_float, divide, rank_keys, segment_sum
 from ..numerics.records import jit, record
 from ..numerics.shapes import require_shape
 from .accumulate import accumulate, in_range
-from .cell_list import CellList
-from .finite import FiniteSummary
+from .finite import CellList, FiniteSummary
 from .grid import Grid
 from .summary import Summary, pool
 from .weights import Moments, in_unit, weighted_moments
@@ -227,6 +226,8 @@ def _compact(cells: CellList, max_cells: int) -> CellList:
     moments: dict[str, Any] = dict(zip(("count", "total", "ssd"), pooled(cells), strict=True))
     if cells.weights is not None:
         moments = weighted_moments(pooled(cells), pooled(cells.squared), cells.weights.unit)
+    if cells.followed is not None:
+        moments["followed"] = divide(pooled(cells.rescaled(cells.followed))[0], pooled(cells)[0])
     cluster, level, pair, next_state = jax.tree.map(
         lambda key: jnp.zeros(max_cells, jnp.int32).at[ranks].set(key), keys
     )
@@ -247,12 +248,14 @@ def merge_cells(parts: list[Any], max_cells: int | None) -> Summary:
         return replace(parts[0], count=count, total=total, ssd=ssd)
     lists = [part.as_list() for part in parts]
     moments, bound = joined_moments(lists), max(part.num_clusters for part in lists)
-    alike = [replace(part.clustered_by(part.cluster, bound), peers=None, weights=None) for part in lists]
+    alike = [replace(part.clustered_by(part.cluster, bound), weights=None) for part in lists]
+    if any(part.followed is not None for part in lists):
+        alike = [
+            replace(x, followed=jnp.ones_like(x.count) if x.followed is None else x.followed) for x in alike
+        ]
     cells = replace(jax.tree.map(lambda *columns: jnp.concatenate(columns), *alike), **moments)
     places = math.prod((cells.instrument.width, cells.pairs_per_level, cells.has_next * cells.num_states + 1))
     if max_cells is None and cells.weights is not None and cells.cluster is None:
         # As on a grid, which weighted cells never lie on, the size stays free of the number of chunks.
-        max_cells = places if places < len(cells.count) and all(x.peers is None for x in lists) else None
-    cells = cells if max_cells is None else _compact(cells, max_cells)
-    censored = any(part.peers is not None for part in lists)
-    return replace(cells, peers=rank_keys(*_cell_keys(cells)[:2])) if censored else cells
+        max_cells = places if places < len(cells.count) and cells.followed is None else None
+    return cells if max_cells is None else _compact(cells, max_cells)

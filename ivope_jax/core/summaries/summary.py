@@ -13,7 +13,6 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from ..absorption.absorbed import Absorbed
-from ..features.contract import Features
 from ..instruments.contract import Instrument
 from ..numerics.arithmetic import divide, matmul, safe_sqrt, segment_sum
 from ..numerics.backend import vmap, xp
@@ -116,11 +115,6 @@ class Summary(ABC):
         return False
 
     @property
-    def borrows_next_states(self) -> bool:
-        """Whether censored rows were kept, and take their next states from other rows."""
-        return False
-
-    @property
     def cluster_rows(self) -> Float[Array, " clusters"]:
         return self.by_cluster(self.count)
 
@@ -199,6 +193,19 @@ class Summary(ABC):
         count, total, ssd = (moment * factor for moment in self.moments)
         return replace(self, count=count, total=total, ssd=ssd, instrument=self.instrument.with_gram(None))
 
+    def reweighted(self, factor: Array) -> Self:
+        """Multiply the weights of each cell's rows, which unlike `rescaled` leaves their number as it is."""
+        own = self.weights or Weights(
+            typical=xp.ones_like(factor),
+            shift=0 * factor,
+            spread=divide(self.ssd, self.count),
+            unit=xp.ones(()),
+        )
+        weights = replace(
+            own, typical=own.typical * xp.where(factor > 0, factor, 1), spread=own.spread * factor, rows=None
+        )
+        return replace(self.rescaled(factor), weights=weights)
+
     def with_gram(self) -> Self:
         """Return the same logs, in which the instrument's Gram matrix is inverted once and for all."""
         return replace(self, instrument=self.instrument.with_gram(self.instrument.gram(self.group_count)))
@@ -210,10 +217,6 @@ class Summary(ABC):
             change = change + (scaled.count - self.count) * self.weights.shift
         return replace(scaled, total=scaled.total + change)
 
-    def less(self, features: Features, coefficients: Array) -> Array:
-        """Return each cell's `total` once φᵀ coefficients is taken from every reward."""
-        return self.total - self.count * features.at(self, coefficients)
-
     @abstractmethod
     def at_next(self, next_values: Array) -> Array:
         """Return V(s') for each cell, which is zero after an ending."""
@@ -221,14 +224,6 @@ class Summary(ABC):
     @abstractmethod
     def dynamics(self, coefficients: Float[Array, "B L k"]) -> Dynamics:
         """Return the sum over the rows of ζ onehot(s')ᵀ, for ζ = Ψ coefficients."""
-
-    @abstractmethod
-    def uninstrumented(self, features: Features) -> "Summary":
-        """Return the same rows with (s, a) as their instrument."""
-
-    @abstractmethod
-    def read_features(self, features: Any) -> Features:
-        """Check the `features` argument of a public function against these logs, and wrap it."""
 
 
 def pool(summaries: tuple[Array, Array, Array], add: Any, spread: Any) -> tuple[Array, Array, Array]:

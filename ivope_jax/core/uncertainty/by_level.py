@@ -18,8 +18,7 @@ from ..numerics.devices import stored
 from ..numerics.lanes import SHORT, add_up, blockwise, greatest
 from ..numerics.records import record
 from ..numerics.strips import Strips, StripShape, look_up
-from ..summaries.cell_list import CellList
-from ..summaries.finite import FiniteSummary
+from ..summaries.finite import CellList, FiniteSummary
 from ..values.bellman import Steps
 from .influence import score_scale
 

@@ -72,7 +72,13 @@ class ByTheorem(Linearisation):
         model = self.model
         if model.dynamics is None or (reference := model.features.reference_policy(policies, count)) is None:
             return self
-        preconditioner = Preconditioner.of(model, reference, self.discount)
+        preconditioner = Preconditioner.of(
+            model.inverse[0],
+            model.span.scale[0],
+            model.dynamics,
+            model.features.under(reference),
+            self.discount,
+        )
         return replace(self, model=replace(model, preconditioner=preconditioner))
 
     def _expand(self, quantity: Quantity) -> tuple[Solution, theorem.Expansion]:

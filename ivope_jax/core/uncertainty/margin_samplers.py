@@ -15,7 +15,7 @@ from ..numerics import lapack
 from ..numerics.arithmetic import divide, einsum, safe_sqrt
 from ..numerics.records import record
 from ..numerics.strips import Strips, StripShape, look_up
-from ..summaries.cell_list import CellList
+from ..summaries.finite import CellList
 from ..summaries.grid import SMALL_GRID, Grid
 from ..summaries.summary import Summary
 from .by_level import LevelTables

@@ -4,6 +4,8 @@ With the adjoint (Σ̂ − γB̂)⁻ᵀc held fixed, the theorem's f and its der
 each (s, a): adjointᵀφ and θ̂ᵀφ. That makes it far cheaper than differentiating the whole fit.
 """
 
+from functools import partial
+
 import jax
 from jax import Array
 
@@ -50,8 +52,8 @@ def expand(summary: Summary, model: Model, solution: Solution) -> Expansion:
         return (slope * (outcome_sums - count * fitted)).sum()
 
     def through_rho(counts: Array) -> tuple[Array, Array]:
-        pairs = (adjoint, slope), (action_values, fitted)
-        return tuple(equations.moved_mean(summary, *pair, counts) for pair in pairs)  # type: ignore[return-value]
+        moved = partial(equations.moved_mean, summary, count=counts)
+        return moved(adjoint, slope), moved(action_values, fitted)
 
     # A row moves the counts behind ρ̂ by g, so this chain of derivatives is the theorem's ∇ρE[f] · ∇d · g.
     (first_stage,) = jax.vjp(through_rho, count)[1](jax.grad(summed_f, (0, 1))(slope, fitted))

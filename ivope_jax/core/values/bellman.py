@@ -8,13 +8,12 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from .. import equations
-from ..model import Model
+from ..model import Model, Path, Valueless
 from ..numerics.arithmetic import matmul, nan_unless
 from ..numerics.backend import lax, xp
 from ..numerics.matrices import times, transposed_times
 from ..numerics.records import record
 from .horizon import Horizon, policy_at, single_step
-from .identification import Path, Valueless
 
 
 @record

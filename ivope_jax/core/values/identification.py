@@ -4,118 +4,23 @@ Fitted transition probabilities can be negative, and are slightly off zero even 
 We call that ν̂'s leak. So the logged transitions, and not ν̂, say which states a policy reaches.
 """
 
-from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jax import Array
 from jaxtyping import Bool, Float
 
+from ..features.contract import Features
+from ..model import Model, Path, Support, Valueless
 from ..numerics.arithmetic import as_float, divide, tolerance
 from ..numerics.backend import lax, vmap, xp
 from ..numerics.linalg import Span
 from ..numerics.matrices import squared, times
 from ..numerics.records import record
+from ..summaries.finite import FiniteSummary
+from ..summaries.summary import Summary
 from .horizon import Horizon, policy_at
-
-if TYPE_CHECKING:
-    from ..model import Model
-    from ..summaries.finite import FiniteSummary
-
-
-@record
-class Valueless:
-    """The states that have no value under one policy. Each array has an entry for every state.
-
-    Attributes:
-        unknown: The logs do not determine what the policy's action does there.
-        endless: At discount one, no logged path leads from there to an ending.
-        before_unknown: A logged path leads to an unknown state. Those count among them.
-        before_endless: Likewise for the endless states.
-        omitted: The Bellman equation leaves the state out. A ridge keeps the unknown ones in.
-        stand_in: The mix of sound states whose value stands in for that of an omitted one. Only ν̂'s leak gets
-            there from an identified value. It has mean zero, so any stand-in is valid; one on the scale of
-            the other values adds the least noise.
-    """
-
-    unknown: Bool[Array, " S"]
-    endless: Bool[Array, " S"]
-    before_unknown: Bool[Array, " S"]
-    before_endless: Bool[Array, " S"]
-    omitted: Bool[Array, " S"]
-    stand_in: Float[Array, " S"]
-
-    @staticmethod
-    def none(states: int) -> "Valueless":
-        no = xp.zeros(states, bool)
-        return Valueless(
-            unknown=no,
-            endless=no,
-            before_unknown=no,
-            before_endless=no,
-            omitted=no,
-            stand_in=xp.zeros(states),
-        )
-
-    @property
-    def lacking(self) -> Bool[Array, " S"]:
-        """The states to which the logs give no value, whatever the ridge."""
-        return self.unknown | self.endless
-
-    @property
-    def sound(self) -> Bool[Array, " S"]:
-        """The states that do not lead to those."""
-        return ~(self.before_unknown | self.before_endless)
-
-    def acting(self, policy: Float[Array, "S A"]) -> Float[Array, "S A"]:
-        """Return the policy with no action in the omitted states."""
-        return xp.where(self.omitted[:, None], 0, policy)
-
-
-@record
-class Support(ABC):
-    """What the logs showed, as opposed to what the signed ν̂ suggests."""
-
-    def valueless(self, model: "Model", policy: Any, discount: Array) -> Valueless:
-        """Find the states that have no value when there is no horizon."""
-        return Valueless.none(policy.shape[0])
-
-    def valueless_by_step(self, model: "Model", policy: Any, horizon: Horizon) -> Valueless | None:
-        """Find those of each step after the first, along a leading axis, if states can lack a value."""
-        return None
-
-    @property
-    @abstractmethod
-    def all_followed(self) -> Array:
-        """Whether the logs show what follows wherever they show a reward."""
-
-    @abstractmethod
-    def limited(self, features: Any, rewards: Span, transitions: Span) -> "Support":
-        """Allow for transitions that were fitted on fewer rows than the rewards, so may have less rank."""
-
-    @abstractmethod
-    def identifies(self, model: "Model", path: "Path", valueless: Valueless, myopic: Array) -> Array:
-        """Say whether the logs determine a target. If it is `myopic`, only its first reward counts."""
-
-    @abstractmethod
-    def ends(self, model: "Model", path: "Path", valueless: Valueless, policy: Any, discount: Array) -> Array:
-        """Say whether the logs bear out a finite discounted sum."""
-
-
-@record
-class Path:
-    """Where the fitted process goes from a target.
-
-    Attributes:
-        target: c, the expected features at the start.
-        occupancies: The discounted expected features at each step of a horizon, or their sum in one row.
-        visits: The discounted visits to each state after the start; only those to valueless states are read.
-    """
-
-    target: Float[Array, " d"]
-    occupancies: Float[Array, "steps d"]
-    visits: Float[Array, " S"]
 
 
 @record
@@ -129,10 +34,10 @@ class FullSupport(Support):
     def limited(self, features: Any, rewards: Span, transitions: Span) -> Support:
         return self
 
-    def identifies(self, model: "Model", path: Path, valueless: Valueless, myopic: Array) -> Array:
+    def identifies(self, model: Model, path: Path, valueless: Valueless, myopic: Array) -> Array:
         return xp.asarray(True)
 
-    def ends(self, model: "Model", path: Path, valueless: Valueless, policy: Any, discount: Array) -> Array:
+    def ends(self, model: Model, path: Path, valueless: Valueless, policy: Any, discount: Array) -> Array:
         return xp.asarray(True)
 
 
@@ -141,8 +46,7 @@ class SharedSupport(Support):
     """With shared features, a lack of identification belongs to directions of φ and not to states.
 
     Attributes:
-        followed: Whether every pair with censored rows also has continuing ones. One that has none spoils
-            all the transitions.
+        followed: Whether the rows that transitions were fitted on show all that the others do.
         may_end: Pairs seen to end and, if there are any, the pairs never logged. None for per-row logs.
     """
 
@@ -154,19 +58,17 @@ class SharedSupport(Support):
         return self.followed
 
     @staticmethod
-    def of(summary: "FiniteSummary") -> "SharedSupport":
+    def of(summary: FiniteSummary) -> "SharedSupport":
         endings, unlogged = summary.endings(), summary.by_pair(summary.group_count) == 0
-        return SharedSupport(
-            followed=~summary.unfollowed().any(), may_end=endings | (unlogged & endings.any())
-        )
+        return SharedSupport(followed=xp.asarray(True), may_end=endings | (unlogged & endings.any()))
 
     def limited(self, features: Any, rewards: Span, transitions: Span) -> Support:
-        return replace(self, followed=self.followed & (transitions.rank >= rewards.rank))
+        return replace(self, followed=transitions.rank >= rewards.rank)
 
-    def identifies(self, model: "Model", path: Path, valueless: Valueless, myopic: Array) -> Array:
+    def identifies(self, model: Model, path: Path, valueless: Valueless, myopic: Array) -> Array:
         return model.span.contains_each(path.occupancies).all() & (myopic | self.followed)
 
-    def ends(self, model: "Model", path: Path, valueless: Valueless, policy: Any, discount: Array) -> Array:
+    def ends(self, model: Model, path: Path, valueless: Valueless, policy: Any, discount: Array) -> Array:
         # Without endings, features that miss the constant could still give a finite undiscounted sum.
         def may_end() -> Array:
             vanishes = (times(squared(model.features.under(policy)), xp.ones_like(path.target)) == 0).any()
@@ -181,7 +83,7 @@ class TabularSupport(Support):
 
     Attributes:
         successors: The next states seen after each pair. The last is the ending.
-        unfollowed: Pairs whose censored rows have no continuing row to stand in for them.
+        unfollowed: Pairs whose rewards are identified, and whose next states are not.
         state_count: Rows in each state.
     """
 
@@ -190,11 +92,11 @@ class TabularSupport(Support):
     state_count: Float[Array, " S"]
 
     @staticmethod
-    def of(summary: "FiniteSummary") -> "TabularSupport":
+    def of(summary: FiniteSummary) -> "TabularSupport":
         count = summary.by_pair(summary.group_count)
         successors = summary.successors() if summary.has_next else xp.zeros((*count.shape, 1), bool)
         return TabularSupport(
-            successors=successors, unfollowed=summary.unfollowed(), state_count=count.sum(axis=1)
+            successors=successors, unfollowed=xp.zeros(count.shape, bool), state_count=count.sum(axis=1)
         )
 
     @property
@@ -202,8 +104,7 @@ class TabularSupport(Support):
         return ~self.unfollowed.any()
 
     def limited(self, features: Any, rewards: Span, transitions: Span) -> Support:
-        fewer = (transitions.rank < rewards.rank) & ~features.identified(transitions)
-        return replace(self, unfollowed=self.unfollowed | fewer)
+        return replace(self, unfollowed=(transitions.rank < rewards.rank) & ~features.identified(transitions))
 
     def moves(self, weights: Array) -> Bool[Array, "S S+1"]:
         """Say which next states, the ending included, were logged after the pairs that have any weight."""
@@ -213,7 +114,7 @@ class TabularSupport(Support):
         """Say from which states those pairs were seen to move into some given states."""
         return (self.moves(weights)[:, :-1] & states[None, :]).any(axis=1)
 
-    def unknown(self, model: "Model", policy: Array, is_last: Any = False) -> Bool[Array, " S"]:
+    def unknown(self, model: Model, policy: Array, is_last: Any = False) -> Bool[Array, " S"]:
         """Say where the logs do not determine an action's reward or, before the last step, its next state."""
         unfollowed = ((policy != 0) & self.unfollowed).any(axis=1) & xp.logical_not(is_last)
         return ~model.span.contains_pieces(policy) | unfollowed
@@ -222,7 +123,7 @@ class TabularSupport(Support):
         count = xp.where(sound, self.state_count, 0)
         return as_float(divide(count, count.sum()))
 
-    def valueless(self, model: "Model", policy: Array, discount: Array) -> Valueless:
+    def valueless(self, model: Model, policy: Array, discount: Array) -> Valueless:
         logged, unknown = self.moves(policy), self.unknown(model, policy)
         endless = ~leading_to(logged[:, :-1], logged[:, -1] | unknown | (discount < 1))
         before = vmap(partial(leading_to, logged[:, :-1]))(xp.stack([unknown, endless]))
@@ -235,7 +136,7 @@ class TabularSupport(Support):
             stand_in=self.stand_in(~before.any(axis=0)),
         )
 
-    def valueless_by_step(self, model: "Model", policy: Array, horizon: Horizon) -> Valueless:
+    def valueless_by_step(self, model: Model, policy: Array, horizon: Horizon) -> Valueless:
         none = Valueless.none(len(self.state_count))
 
         def back(later: Array, step: Array) -> tuple[Array, Valueless]:
@@ -249,17 +150,17 @@ class TabularSupport(Support):
 
         return lax.scan(back, none.unknown, xp.arange(1, horizon.room), reverse=True)[1]
 
-    def identifies(self, model: "Model", path: Path, valueless: Valueless, myopic: Array) -> Array:
+    def identifies(self, model: Model, path: Path, valueless: Valueless, myopic: Array) -> Array:
         lost = self.leads_to(path.target, valueless.before_unknown).any()
         lost = lost | ((path.target != 0) & self.unfollowed.ravel()).any()
         future_known = ~lost & self._only_leaks(model, path, valueless.unknown)
         return model.span.contains(path.target) & (myopic | future_known)
 
-    def ends(self, model: "Model", path: Path, valueless: Valueless, policy: Array, discount: Array) -> Array:
+    def ends(self, model: Model, path: Path, valueless: Valueless, policy: Array, discount: Array) -> Array:
         trapped = self.leads_to(path.target, valueless.before_endless).any()
         return ~trapped & self._only_leaks(model, path, valueless.endless)
 
-    def _only_leaks(self, model: "Model", path: Path, states: Bool[Array, " S"]) -> Bool[Array, ""]:
+    def _only_leaks(self, model: Model, path: Path, states: Bool[Array, " S"]) -> Bool[Array, ""]:
         """Say whether the fitted visits to some states are within four standard errors of none.
 
         With confounded transitions, the rows that never take an action can show where it leads, though no row
@@ -274,6 +175,13 @@ class TabularSupport(Support):
         round_off = tolerance(0.5) * xp.abs(path.visits).sum()
         largest = xp.maximum(xp.abs(arrivals.sum()), xp.abs(arrivals).max())
         return ~states.any() | (largest <= 4 * largest_error + round_off)
+
+
+def support_of(summary: Summary, features: Features) -> Support:
+    """Return what the logs showed, by which values are judged to be identified or not."""
+    if not isinstance(summary, FiniteSummary):
+        return SharedSupport(followed=xp.asarray(True), may_end=None)
+    return (TabularSupport if features.tabular else SharedSupport).of(lax.stop_gradient(summary))
 
 
 def leading_to(edges: Bool[Array, "S S"], goal: Bool[Array, " S"]) -> Bool[Array, " S"]:

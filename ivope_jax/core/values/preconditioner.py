@@ -5,22 +5,18 @@ the noise of transitions or instruments, so a small sample of the rows gives K. 
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from .. import equations
 from ..numerics import lapack
 from ..numerics.arithmetic import matmul, tolerance
 from ..numerics.krylov import minimal_residual
 from ..numerics.records import record
 from ..numerics.rows import Matrix, Rows, block
-
-if TYPE_CHECKING:
-    from ..model import Model
+from ..summaries.dynamics import Dynamics
 
 Linear = Callable[[Array], Array]
 
@@ -68,16 +64,21 @@ class Preconditioner:
     slope: Float[Array, "d d"]
 
     @staticmethod
-    def of(model: "Model", policy: Any, discount: Array) -> "Preconditioner":
-        model, policy, discount = lax.stop_gradient((model, policy, discount))
-        scale, identity = model.span.scale[0], jnp.eye(model.features.width)
-        sizes, directions = lapack.eigh(model.inverse[0] / scale[:, None] / scale[None, :])
+    def of(
+        inverse: Array, scale: Array, dynamics: Dynamics, following: Matrix, discount: Array
+    ) -> "Preconditioner":
+        """Take a model's Σ̂⁻¹, the scale of its span and its ν̂, with the reference's Φ₀."""
+        inverse, scale, dynamics, following, discount = lax.stop_gradient(
+            (inverse, scale, dynamics, following, discount)
+        )
+        identity = jnp.eye(len(scale))
+        sizes, directions = lapack.eigh(inverse / scale[:, None] / scale[None, :])
         lengths = jnp.sqrt(jnp.maximum(sizes, tolerance(1) * sizes[-1]))[None, :]
         basis, coordinates = scale[:, None] * directions * lengths, (directions / lengths / scale[:, None]).T
-        step = equations.transition_matrix(model.dynamics, model.features, policy)
+        step = dynamics.times(following)
         # At discount one the approximate process may never end where the fitted one does.
         step = jnp.minimum(discount, 0.999) * matmul(coordinates, matmul(step, basis))
-        sample = _Sample(matrix=model.features.under(policy))
+        sample = _Sample(matrix=following)
         gram = matmul(basis.T, matmul(sample.products_with(sample.matrix), basis))
         # The ridge pulls K towards the identity, in directions that the sample hardly shows.
         ridge = RIDGE * sample.shape[0]

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ..logs.tally import Tally
 from ..rows.roles import Lag, names_in
 from ..rows.weights import ratio
 from ..tables.coding import Coded, rank
-from .cell_table import PLAIN, WEIGHTED
+from .cell_table import FOLLOW_UP, PLAIN, TWO_WAY, WEIGHTED
 from .options import Options
 from .schema import schema_columns
-from .tally import Tally
 from .weight_columns import weight_columns
 
 _ANSWERS = {True: "yes", False: "no", None: "unknown"}
@@ -22,7 +22,7 @@ def cell_columns(tally: Tally, options: Options) -> dict[str, Any]:
     tally, positions = _with_declared(tally, options)
     keys, facts, size = tally.keys, tally.facts, len(tally.count)
     listed = isinstance(options.state, tuple)
-    columns: dict[str, Any] = {"cluster": keys["cluster"]} if "cluster" in keys else {}
+    columns: dict[str, Any] = {role: keys[role] for role in ("cluster", "second_cluster") if role in keys}
     if options.state is not None:
         columns |= _parts(keys["state"], _names("state", options.state), listed)
     columns |= _parts(keys["level"], _level_names(options), len(options.level_columns) > 1)
@@ -36,8 +36,10 @@ def cell_columns(tally: Tally, options: Options) -> dict[str, Any]:
     columns["count"] = tally.rows.astype(np.int64)
     columns |= {"reward_mean": tally.mean, "reward_variance": ratio(tally.ssd, tally.count)}
     if tally.first is not None:
-        columns["first_rows"] = (tally.weighing.first_rows if tally.weighing else tally.first).astype(
-            np.int64
+        columns["first_rows"] = (tally.squared.first_rows if tally.squared else tally.first).astype(np.int64)
+    if options.follows_episodes:
+        columns[FOLLOW_UP] = (
+            np.ones(size) if tally.followable is None else ratio(tally.followable, tally.count)
         )
     columns |= weight_columns(tally)
     columns["incomplete_rows"] = np.where(np.arange(size) == 0, facts.incomplete, 0)
@@ -51,7 +53,7 @@ def cell_columns(tally: Tally, options: Options) -> dict[str, Any]:
         "cluster_is_episode": True if by_episode and tally.first is not None else None,
         "cluster_buckets": options.cluster_buckets,
         "censored": options.censored,
-        "cells_version": WEIGHTED if tally.weighing else PLAIN,
+        "cells_version": TWO_WAY if "second_cluster" in keys else WEIGHTED if tally.squared else PLAIN,
     }
     columns |= positions | {name: np.full(size, x) for name, x in settings.items() if x is not None}
     return columns | schema_columns(options, tally.settled_orders, size)
@@ -66,7 +68,7 @@ def source_columns(options: Options) -> dict[str, Any]:
         sources |= zip(_names(role, options.state), names_in(options.state), strict=True)
     if len(names_in(options.cluster_column)) == 1 and options.cluster_buckets is None:
         sources["cluster"] = options.cluster_column
-    return sources
+    return sources | ({} if options.second_cluster is None else {"second_cluster": options.second_cluster})
 
 
 def _names(role: str, option: Any) -> list[str]:
@@ -90,11 +92,10 @@ def _with_declared(tally: Tally, options: Options) -> tuple[Tally, dict[str, Any
     roles = [role for role in ("state", "action") if getattr(options, f"{role}s") is not None]
     cells, sizes = len(tally.count), [len(tally.keys[role].labels) for role in roles]
     tally = tally.take(np.concatenate([np.arange(cells), np.zeros(sum(sizes), int)]))
-    firsts = (
-        [] if tally.first is None else [tally.first, *([tally.weighing.first_rows] if tally.weighing else [])]
-    )
-    for moment in (tally.count, tally.rows, tally.ssd, *firsts):
-        moment[cells:] = 0
+    first_rows = tally.squared and tally.squared.first_rows
+    for moment in (tally.count, tally.rows, tally.ssd, tally.first, first_rows, tally.followable):
+        if moment is not None:
+            moment[cells:] = 0
     positions = {f"{role}_position": np.zeros(len(tally.count), np.int64) for role in roles}
     for role, size in zip(roles, sizes, strict=True):
         tally.keys[role].codes[cells : cells + size] = np.arange(size)

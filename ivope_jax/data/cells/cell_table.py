@@ -13,30 +13,33 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError, listing
+from ..logs.logs import Logs
 from ..rows.roles import names_in
 from ..rows.screening import Pooled
 from ..tables.coding import crossed_labels, objects
 from ..tables.columns import Floats, read_counts, read_flags, read_labels, read_numbers
 from ..tables.tables import Table, collected, located, require_columns
 from . import schema, weight_columns
-from .cells import Cells
-from .finishing import finish
 from .options import Options
 from .reading import tally_table
+from .settling import finish
 
-# The versions. A table has the second only if it has weights.
-PLAIN, WEIGHTED = 1, 2
+# A table has the lowest version that holds it, so that no release reads one whose meaning it lacks.
+PLAIN, WEIGHTED, TWO_WAY = VERSIONS = 1, 2, 3
+FOLLOW_UP = "follow_up_chance"
 _REQUIRED = ("cells_version", "count", "reward_mean", "reward_variance")
 _OPTIONAL = (
     *("state", "next_state", "instrument", "crossed", "terminal", "cluster", "cluster_buckets", "first_rows"),
     *("reward_min", "reward_max", "censored", "incomplete_rows", "instrument_fixed", "cut_off"),
-    *("state_position", "action_position", "cluster_is_episode", schema.COLUMN),
+    *("state_position", "action_position", "cluster_is_episode", FOLLOW_UP, schema.COLUMN),
 )
 _NO_LABEL = 0
 _PART = re.compile(r"(state|next_state|instrument|action)_(\d+)(?:_lagged)?")
 
 
-def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, censored: str = "raise") -> Cells:
+def read_cell_table(
+    table: Any, *, states: Any = None, actions: Any = None, censored: str = "raise"
+) -> tuple[Logs, Options]:
     """Read a cell table, or several concatenated. Arguments off their defaults override its choices."""
     cells = _known_columns(collected(table))
     count = _numbers(cells, "count", read_counts)
@@ -60,11 +63,17 @@ def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, cens
     lagged = tuple(name for name in names_in(options.instrument) if name.endswith("_lagged"))
     remedy = "filter those rows out of the cell table"
     pooled = Pooled(
-        mean=mean, variance=variance, bounds=(low, high), first=first, lagged=lagged, remedy=remedy
+        mean=mean,
+        variance=variance,
+        bounds=(low, high),
+        first=first,
+        chance=_chance(cells),
+        lagged=lagged,
+        remedy=remedy,
     )
     if options.weight is not None:
-        weighing, first_weight = weight_columns.read_weighing(partial(_numbers, cells), cells.names)
-        pooled = replace(pooled, weighing=weighing, first=first_weight)
+        squared, first_weight = weight_columns.read_squared_weights(partial(_numbers, cells), cells.names)
+        pooled = replace(pooled, squared=squared, first=first_weight)
     own = {"state": () if bandit else names_in(options.state), "action": names_in(options.action)}
     names, orders = schema.read_schema(cells, own)
     with located("In the cell table"):
@@ -90,13 +99,25 @@ def read_cell_table(table: Any, *, states: Any = None, actions: Any = None, cens
     users = names or {name: name for name in options.pair_columns}
     orders_by_name = {users[name]: found for name, found in {**tally.orders, **orders}.items()}
     result = finish(replace(tally, facts=facts, orders=orders_by_name), options)
-    return replace(
+    only = {"state": replace(result.keys["state"], labels=objects([None]))} if bandit else {}
+    logs = replace(
         result,
-        states=(None,) if bandit else result.states,
+        keys={**result.keys, **only},
         state_columns=tuple(users[name] for name in own["state"]),
         action_columns=tuple(users[name] for name in own["action"]),
         named=names is not None,
     )
+    return logs, options
+
+
+def _chance(cells: Table) -> Floats | None:
+    """A part that lacks it knew nothing of times, so all its rows could be followed alike."""
+    if FOLLOW_UP not in cells.names:
+        return None
+    chance = np.nan_to_num(read_numbers(cells.column(FOLLOW_UP), FOLLOW_UP), nan=1)
+    if not ((chance >= 0) & (chance <= 1 + 1e-6)).all():
+        raise InputError(f"In a cell table, {FOLLOW_UP!r} lies between 0 and 1. Correct or drop that column.")
+    return chance
 
 
 def _split_warnings(cells: Table, first: Floats | None) -> tuple[str, ...]:
@@ -126,11 +147,13 @@ def _known_columns(table: Table) -> Table:
             "This is not a cell table: it has no column 'cells_version'. Make one with iv.summarize or its "
             "SQL, or pass logged rows to iv.fit."
         )
-    weighted = _version(table.column(table.names[spelt.index("cells_version")])) == WEIGHTED
+    version = _version(table.column(table.names[spelt.index("cells_version")]))
+    weighted = version == WEIGHTED or (version == TWO_WAY and weight_columns.WEIGHT in spelt)
+    two_ways = ("cluster", "second_cluster") * (version == TWO_WAY)
     known = {
         lower: name
         for lower, name in zip(spelt, table.names, strict=True)
-        if lower in (*_REQUIRED, *_OPTIONAL, "action", *weight_columns.ALL * weighted)
+        if lower in (*_REQUIRED, *_OPTIONAL, "action", *two_ways, *weight_columns.ALL * weighted)
         or _PART.fullmatch(lower)
     }
     require_columns(known, spelt)
@@ -139,7 +162,7 @@ def _known_columns(table: Table) -> Table:
     if weighted:  # A light row can lie any distance from its cell's mean, so the variances give no bounds.
         of_first_rows = weight_columns.OF_FIRST_ROWS * ("first_rows" in known)
         require_columns((*weight_columns.REQUIRED, *of_first_rows, "reward_min", "reward_max"), spelt)
-    require_columns(_REQUIRED + (() if "action_1" in known else ("action",)), spelt)
+    require_columns(_REQUIRED + two_ways + (() if "action_1" in known else ("action",)), spelt)
     for name in set(spelt) - set(known):
         if close := get_close_matches(name, sorted(set(_OPTIONAL) - set(known)), n=1, cutoff=0.8):
             raise InputError(
@@ -152,15 +175,15 @@ def _version(column: Any) -> int:
     if not len(column):
         raise InputError("The cell table is empty.")
     versions = _values(Table({"cells_version": column}, ("cells_version",)), "cells_version")
-    if unknown := [version for version in versions if version not in (PLAIN, WEIGHTED)]:
+    if unknown := [version for version in versions if version not in VERSIONS]:
         raise InputError(
             f"The cell table has cells_version {listing(unknown)}, and this release reads versions {PLAIN} "
-            f"and {WEIGHTED}. Upgrade ivope_jax."
+            f"to {TWO_WAY}. Upgrade ivope_jax."
         )
     if len(versions) > 1:
         raise InputError(
-            f"The cell table joins parts with weights (cells_version {WEIGHTED}) to parts without ({PLAIN}), "
-            "and nothing says how they compare. Summarise every part with weight=, on one scale."
+            f"The cell table joins parts of cells_version {listing(versions)}: some have weights, or two-way "
+            "clusters, and others do not. Summarise every part alike, with any weights on one scale."
         )
     return versions[0]
 
@@ -192,7 +215,7 @@ def _roles(cells: Table) -> tuple[Table, Options]:
         count="count",
         weight=weight_columns.WEIGHT if weight_columns.WEIGHT in cells.names else None,
         terminal="terminal" if "terminal" in cells.names else None,
-        cluster="cluster" if "cluster" in cells.names else None,
+        cluster=[name for name in ("cluster", "second_cluster") if name in cells.names] or None,
     )
     _setting(cells, "cluster_buckets", None)  # Buckets of different sizes would split clusters.
     return cells, options

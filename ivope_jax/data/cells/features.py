@@ -13,14 +13,18 @@ from ...core.features.one_hot import OneHot
 from ...core.features.table import FeatureTable
 from ...errors import InputError, listing
 from ...runtime import programs
-from ..policies.labels import call_on, shown_labels
+from ..logs.logs import Labels, Logs
+from ..policies.labels import shown_labels
 from ..policies.probabilities import as_numbers, is_array
-from .cells import Cells, Labels
+from .options import Options
 
 
-def read_features(features: Any, cells: Cells) -> FiniteFeatures:
+def finite_features(features: Any, cells: Logs, options: Options) -> FiniteFeatures:
     """Return the core's form of `features=`, with NumPy leaves that the caller does not share."""
-    declared = {"states_declared": cells.states_declared, "actions_declared": cells.actions_declared}
+    declared = {
+        "states_declared": options.states is not None,
+        "actions_declared": options.actions is not None,
+    }
     states, actions = shown_labels(cells)
     table = feature_table(features, states, actions, **declared)
     if table is None:
@@ -71,7 +75,7 @@ def _tabulate(features: Callable[[Any, Any], Any], states: Labels, actions: Labe
     for row, (state, action) in enumerate(product(states, actions)):
         pair = f"state {state!r} and action {action!r}"
         try:
-            returned = call_on(features, state, action)
+            returned = features(state, action)
         except Exception as error:
             raise InputError(
                 f"features raised {error!r} for {pair}. It is called as f(state, action) on the labels of "

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..logs.logs import Logs
 from ..tables.coding import Mask
-from .cells import Cells
 
 
 def reachable(sources: Mask, tails: NDArray[Any], heads: NDArray[Any], steps: float = math.inf) -> Mask:
@@ -35,7 +35,7 @@ class Moves:
     ends: Mask
 
     @staticmethod
-    def of(cells: Cells) -> "Moves":
+    def of(cells: Logs) -> "Moves":
         shape = len(cells.states), len(cells.actions)
         following = np.full_like(cells.state, shape[0] + 1) if cells.next_state is None else cells.next_state
         ends, sizes = np.zeros(shape, bool), (*shape, shape[0])

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..logs.reading import Reader
+from ..logs.tally import Tally
 from ..rows.episodes import with_none
-from ..rows.follow_up import follow_up_weights
-from ..rows.history import History
-from ..rows.loss import with_losses
 from ..rows.missing import count_rows, in_rows
 from ..rows.roles import Lag, names_in
 from ..rows.screening import Columns, Pooled, Screened
@@ -21,8 +20,6 @@ from ..tables.orders import declared_orders
 from ..tables.tables import Table
 from . import limits
 from .options import Options
-from .tally import Tally, tally_rows
-from .weighing import Weighing
 
 
 def tally_table(
@@ -40,45 +37,16 @@ def tally_table(
     logs = Columns.read(table, options, pooled)
     coded = _read_labels(logs, options, whole)
     rows = logs.screen({name: column.missing() for name, column in coded.items()})
-    keys, kept = _keys(coded, rows, options), rows.complete
-    basis, nudges = options.basis.build(rows, keys["state"], coded) if options.basis else (None, None)
+    keys = _keys(coded, rows, options)
+    reader = Reader(rows, *options.basis.build(rows, keys["state"], coded)) if options.basis else Reader(rows)
     names = options.basis.instruments if options.basis else options.instrument_columns
     instruments = [coded[name] for name in names if name not in names_in(options.state)]
-    facts = replace(rows.facts, instrument_fixed=rows.fixed_within_episodes(instruments, kept))
-    facts = with_losses(facts, rows, instruments, keys["state"], nudges).with_warnings(
-        _episode_warnings(keys, rows, options, whole)
-    )
-    history = History.of(rows, coded, nudges) if whole and (nudges or not options.basis) else None
-    by_row: dict[str, Any] = {
-        "basis": basis,
-        "followed": follow_up_weights(rows, coded)
-        if options.basis and options.censored == "keep" and rows.censored is not None
-        else None,
-        "history": history,
-        "row_keys": history and {role: key.take(history.transitions.rows) for role, key in keys.items()},
-    }
-    keys = {
-        role: Coded(key.codes[kept], key.labels, key.marked and role == "next_state")
-        for role, key in keys.items()
-    }
-    first = rows.links.first.astype(np.float64) if rows.links else pooled.first if pooled else None
-    ssd = pooled.variance * logs.mass if pooled and logs.mass is not None else None
-    count, weight, mass, ssd, first = (
-        None if column is None else column[kept]
-        for column in (logs.count, logs.weight, logs.mass, ssd, first)
-    )
-    reward, weighing = logs.reward[kept], None
-    if weight is not None:
-        if pooled:
-            weighing = pooled.weighing.take(kept).times(weight, logs.weight_unit)
-        else:
-            weighing = Weighing.of_rows(weight, logs.weight_unit, count, reward, first)
-        first = None if first is None else first * weight
-    if not pooled and first is not None and count is not None:
-        first = first * count
-    tally = tally_rows(keys, reward, facts, mass, ssd, first, weighing, mesh=mesh)
+    variables = coded if whole and (reader.nudges or not options.basis) else None
+    tally = reader.tally(reader.unit_keys | keys | reader.cut_off_key, instruments, variables, mesh=mesh)
     orders = {name: found for name in options.pair_columns if (found := declared_orders(logs.raw[name]))}
-    return replace(tally if pooled else tally.with_tails(reward, count, weight), orders=orders, **by_row)
+    return replace(
+        tally, orders=orders, facts=tally.facts.with_warnings(_episode_warnings(keys, rows, options, whole))
+    )
 
 
 def _read_labels(logs: Columns, options: Options, whole: bool) -> dict[Any, Coded]:
@@ -116,11 +84,8 @@ def _keys(coded: dict[Any, Coded], rows: Screened, options: Options) -> dict[str
         limits.check_labels(column, names)
         return column
 
-    keys = {"cluster": cluster} if (cluster := rows.clusters()) else {}
-    if options.second_cluster is not None:
-        keys["second_cluster"] = rows.columns.units[options.second_cluster]
     listed = isinstance(options.state, tuple)
-    keys["state"] = joined(names_in(options.state), listed)
+    keys = {"state": joined(names_in(options.state), listed)}
     keys["level"] = joined(options.level_columns, len(options.level_columns) > 1)
     if options.basis:  # Each row is a level, labelled by its place in the basis.
         keys["level"] = Coded(np.arange(length), np.arange(length))

@@ -23,12 +23,7 @@ Names = dict[Hashable, Hashable]
 
 
 def schema_columns(options: Options, orders: Mapping[Hashable, Order], size: int) -> dict[str, Coded]:
-    """Return the note as a column, if the action has several.
-
-    Other tables keep the columns of those that users have stored, so that they can be appended to them.
-    """
-    if not isinstance(options.action, tuple):
-        return {}
+    """Return the note as a column."""
     note = {
         role: [{"name": plain(name), "order": orders.get(name)} for name in names_in(getattr(options, role))]
         for role in _ROLES

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
+from ..logs.squared_weights import SquaredWeights
+from ..logs.tally import Tally
 from ..rows.weights import heaviest_of, ratio
 from ..tables.coding import Coded, objects
 from ..tables.columns import Floats, read_labels
 from ..tables.tables import Table
-from .tally import Tally
-from .weighing import Weighing
 
 WEIGHT = "weight_mean"
 REQUIRED = (WEIGHT, "effective_rows", "reward_mean_w2", "reward_variance_w2")
@@ -24,20 +24,20 @@ ALL = (*REQUIRED, *OF_FIRST_ROWS, WEIGHTLESS, HEAVIEST)
 
 def weight_columns(tally: Tally) -> dict[str, Any]:
     """Return those columns, or none for a tally with no weights."""
-    if (weighing := tally.weighing) is None:
+    if (squared := tally.squared) is None:
         return {}
     values = [
-        weighing.unit * ratio(tally.count, weighing.rows),
-        ratio(tally.count**2, weighing.squares),
-        weighing.mean,
-        ratio(weighing.ssd, weighing.squares),
+        squared.unit * ratio(tally.count, squared.rows),
+        ratio(tally.count**2, squared.squares),
+        squared.mean,
+        ratio(squared.ssd, squared.squares),
     ]
     columns = dict(zip(REQUIRED, values, strict=True))
     if tally.first is not None:
-        values = [ratio(tally.first, tally.count), ratio(tally.first**2, weighing.first_squares)]
+        values = [ratio(tally.first, tally.count), ratio(tally.first**2, squared.first_squares)]
         columns |= zip(OF_FIRST_ROWS, values, strict=True)
     later = np.minimum(np.arange(len(tally.count)), 1)
-    heaviest = json.dumps([float(weighing.unit * weight) for weight in tally.facts.heaviest])
+    heaviest = json.dumps([float(squared.unit * weight) for weight in tally.facts.heaviest])
     return columns | {
         WEIGHTLESS: (1 - later) * tally.facts.weightless,
         HEAVIEST: Coded(later, objects([heaviest, None])),
@@ -46,7 +46,7 @@ def weight_columns(tally: Tally) -> dict[str, Any]:
 
 def read_heaviest(cells: Table, tally: Tally) -> tuple[float, ...]:
     """Return the greatest weights that the table lists, or else those that its cells show."""
-    if tally.weighing is None or HEAVIEST not in cells.names:
+    if tally.squared is None or HEAVIEST not in cells.names:
         return tally.facts.heaviest
     column = read_labels(cells.column(HEAVIEST), HEAVIEST)
     texts = column.labels[column.codes[column.codes < column.ended]]
@@ -58,12 +58,12 @@ def read_heaviest(cells: Table, tally: Tally) -> tuple[float, ...]:
         raise InputError(
             f"Column {HEAVIEST!r} holds JSON lists of positive weights, or nulls. Correct or drop it."
         )
-    return tuple(listed / (tally.weighing.unit or 1)) or tally.facts.heaviest
+    return tuple(listed / (tally.squared.unit or 1)) or tally.facts.heaviest
 
 
-def read_weighing(
+def read_squared_weights(
     read: Callable[[str], Floats], names: Collection[Hashable]
-) -> tuple[Weighing, Floats | None]:
+) -> tuple[SquaredWeights, Floats | None]:
     """Return each cell's sums in units of its own mean weight, and the weight of its first rows in those."""
     rows, effective, mean, variance = map(read, ("count", *REQUIRED[1:]))
     first_rows, share, first_effective = (
@@ -80,8 +80,8 @@ def read_weighing(
             "'reward_variance_w2' is never negative. Concatenate tables, and do not add their cells up."
         )
     squares, first_squares = ratio(rows**2, effective), ratio((share * rows) ** 2, first_effective)
-    weighing = Weighing(
+    squared = SquaredWeights(
         unit=1.0, rows=rows, squares=squares, mean=mean,
         ssd=variance * squares, first_rows=first_rows, first_squares=first_squares,
     )  # fmt: skip
-    return weighing, share * rows if "first_rows" in names else None
+    return squared, share * rows if "first_rows" in names else None

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ...errors import InputError, IVOPEWarning, listing
+from ...errors import InputError, listing
 from ..policies.logged import AsLogged
 from ..policies.parametric import parametric_of
 from ..policies.probabilities import normalize
 from ..rows.missing import in_rows
 from ..tables.columns import Floats
 from ..tables.tables import Table, as_table, located, require_columns
-from .logs import FormulaLogs
+from .frames import Frames
 from .parametric_answers import Deferred, ParametricAnswers
 from .variables import describe_row, frame_of, read_variable, take
 
@@ -66,7 +66,7 @@ class Answers:
 class Chooser:
     """Asks policies what they do. Their answers are copied, so nothing that happens later can change them."""
 
-    rows: FormulaLogs
+    rows: Frames
     actions: tuple[str, ...]
 
     @cached_property
@@ -162,9 +162,7 @@ class Chooser:
 
     def _call(self, policy: Any, states: pd.DataFrame, who: str) -> Any:
         try:
-            return self.rows.style.call(policy, who, states)
-        except IVOPEWarning:
-            raise
+            return policy(self.rows.style.table(states))
         except Exception as error:
             raise InputError(
                 f"{who} raised {error!r}. It is called with a table of many states, whose only columns are "

@@ -1,7 +1,6 @@
 """The type that a user's column has, in which formulas, policies and costs must see it."""
 
-from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -22,7 +21,6 @@ _INFERRED = {
     "mixed-integer-float": float,
     "decimal": float,
 }
-_WHOLE, _SINGLE, _FLOAT = map(np.dtype, (np.int64, np.float32, np.float64))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,7 +28,7 @@ class ColumnType:
     """How a column was stored.
 
     Attributes:
-        number: Its NumPy type, if it holds numbers or booleans.
+        number: Its NumPy type, if it holds numbers or booleans. Integers get 64 bits, lest they wrap.
         beyond_floats: Whether it has integers that float64 would round.
         categorical: Whether it is declared to hold categories.
         in_pandas: The type of its labels in pandas; None to infer one.
@@ -48,10 +46,14 @@ class ColumnType:
         stored = _in_numpy(column) if isinstance(column, np.ndarray | pd.Series) else _in_narwhals(column)
         if (order := declared_order(column)) is not None and not stored.ordered:
             return replace(stored, categorical=True, in_pandas=pd.CategoricalDtype(list(order), ordered=True))
-        if stored.kind in "iu" and stored.number.itemsize == 8:
-            furthest = np.fmax.reduce(np.abs(read_numbers(column, "")), initial=0)
-            return replace(stored, beyond_floats=furthest >= 2**53)
-        return stored
+        if stored.kind not in "iu":
+            return stored
+        if (
+            stored.number.itemsize == 8
+            and np.fmax.reduce(np.abs(read_numbers(column, "")), initial=0) >= 2**53
+        ):
+            return replace(stored, beyond_floats=True)
+        return replace(stored, number=np.dtype(np.int64))
 
     @property
     def kind(self) -> str:
@@ -60,11 +62,6 @@ class ColumnType:
     @property
     def single(self) -> bool:
         return self.kind == "f" and self.number.itemsize < 8
-
-    @property
-    def basic(self) -> "ColumnType":
-        """The type with 64-bit numbers, and labels that are no more than their values."""
-        return ColumnType(number={"b": self.number, "f": _FLOAT, "i": _WHOLE, "u": _WHOLE}.get(self.kind))
 
     @property
     def order(self) -> list[Hashable]:
@@ -107,33 +104,6 @@ class ColumnType:
 Types = Mapping[str, ColumnType]
 
 
-def widened(types: Types, number: Any = _WHOLE) -> Types:
-    """Return the types with a wider one in place of each small integer."""
-    small = (
-        name for name, x in types.items() if x.kind in "iu" and x.number != _WHOLE and not x.beyond_floats
-    )
-    return {**types, **{name: replace(types[name], number=number) for name in small}}
-
-
-def without_wrapping(run: Callable[[Types], Any], types: Types, alike: Callable[[Any, Any], bool]) -> Any:
-    """Run the user's code on the columns' own types, unless small integers then fail or wrap round."""
-    if (wide := widened(types)) == types:
-        return run(types)
-    try:
-        own = run(types)
-    except Exception:
-        return run(wide)
-    with suppress(Exception):
-        if alike(own, in_wide := run(wide)):
-            return own
-        # A small integer times a single-precision number has single precision, which can tip a comparison.
-        with suppress(Exception):
-            if any(x.single for x in types.values()) and alike(own, run(widened(types, _SINGLE))):
-                return own
-        return in_wide
-    return own
-
-
 def unpacked(values: Any) -> Any:
     """Return a variable as a NumPy array, of numbers or booleans if all its labels are."""
     if isinstance(values, np.ndarray):
@@ -173,14 +143,3 @@ def _in_narwhals(column: Any) -> ColumnType:
         time = f"{'datetime64' if dtype == nw.Datetime else 'timedelta64'}[{unit}]"
         return ColumnType(in_pandas=pd.api.types.pandas_dtype(time), native=native)
     return ColumnType(categorical=dtype in (nw.Categorical, nw.Enum), native=native)
-
-
-def lost_order(who: str, types: Types, error: BaseException) -> list[str]:
-    """Warn if code that failed on the columns' own types was given ordered text as mere text."""
-    names = [name for name, x in types.items() if x.ordered and any(isinstance(c, str) for c in x.order)]
-    if not names:
-        return []
-    return [
-        f"{who} fails on the table's own types ({error!r}), so it was given {listing(names)} as plain text, "
-        "which compares by the alphabet and not in the declared order. Mend it, or convert to text within it."
-    ]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...errors import InputError, IVOPEWarning, listing
+from ...errors import InputError, listing
 from ..policies.costs import Cost, checked_amounts, costs_by_action, fitted_costs, require_represented
 from ..tables.columns import Floats
 from ..tables.labels import plain
@@ -61,9 +61,7 @@ def _distinct(pairs: pd.DataFrame, columns: tuple[str, ...]) -> tuple[pd.DataFra
 
 def _call(cost: Any, style: Style, states: pd.DataFrame, actions: Any) -> Floats:
     try:
-        amounts = style.call(cost, "cost", states, actions)
-    except IVOPEWarning:
-        raise
+        amounts = cost(style.table(states), actions)
     except Exception as error:
         raise InputError(
             f"cost raised {error!r}. It is called as cost(states, actions), with a table of many states "

@@ -23,7 +23,7 @@ from .variables import columns_of, distinct_rows, frame_of, sum_by, take
 
 CHUNK_ROWS = 2**17
 ALWAYS_DENSE = 32
-MOST_WITNESSES = 1024
+MOST_PROBES = 1024
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,13 +31,13 @@ class Design:
     """A trained formula.
 
     Attributes:
-        witnesses: A few logged rows, with the values there of the factors that run the caller's code.
+        probes: A few logged rows, with the values there of the factors that run the caller's code.
     """
 
     terms: Terms
     factors: tuple[Factor, ...]
     spec: ModelSpec
-    witnesses: tuple[pd.DataFrame, dict[Factor, Any]]
+    probes: tuple[pd.DataFrame, dict[Factor, Any]]
     warnings: tuple[str, ...]
 
     @staticmethod
@@ -71,7 +71,7 @@ class Design:
             terms=terms,
             factors=tuple(factors),
             spec=spec.update(output="numpy" if len(spec.column_names) <= ALWAYS_DENSE else "sparse"),
-            witnesses=(few, seen),
+            probes=(few, seen),
             warnings=tuple(said),
         )
 
@@ -85,7 +85,7 @@ class Design:
 
     def matrix(self, frame: pd.DataFrame) -> HostMatrix:
         """Return the formula's columns for some rows, a chunk at a time and sparse if there are many."""
-        self._check_witnesses()
+        self._check_probes()
         firsts = range(0, len(frame), CHUNK_ROWS)
         chunks = [
             self._chunk(frame.iloc[first : first + CHUNK_ROWS].reset_index(drop=True)) for first in firsts
@@ -105,8 +105,8 @@ class Design:
             sparse.csr_array(raw, dtype=np.float64) if sparse.issparse(raw) else np.asarray(raw, np.float64)
         )
 
-    def _check_witnesses(self) -> None:
-        few, seen = self.witnesses
+    def _check_probes(self) -> None:
+        few, seen = self.probes
         for factor, values in seen.items():
             if not agree(factor.evaluate(few).values, values):
                 raise InputError(
@@ -118,7 +118,7 @@ class Design:
 def _telling_rows(frame: pd.DataFrame, factors: list[Factor]) -> Any:
     """Return a row for each value of the factors' variables, or for a spread of them if there are many."""
     each = (distinct_rows([frame[name].values], len(frame))[0] for x in factors for name in x.types)
-    return np.unique(np.concatenate([[0], *(rows[:: len(rows) // MOST_WITNESSES + 1] for rows in each)]))
+    return np.unique(np.concatenate([[0], *(rows[:: len(rows) // MOST_PROBES + 1] for rows in each)]))
 
 
 def _lay_out(spec: ModelSpec, evaluated: Mapping[str, Evaluated], rows: int) -> Any:

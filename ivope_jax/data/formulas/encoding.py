@@ -13,7 +13,7 @@ from ..tables.coding import objects
 from ..tables.columns import Floats
 from ..tables.labels import plain
 from .column_types import ColumnType, unpacked
-from .logs import FormulaLogs
+from .frames import Frames
 from .variables import distinct_rows
 
 # An action with more logged values than this has no levels to give probabilities to.
@@ -43,7 +43,7 @@ class Encoding:
     bounds: tuple[float, float] | None = None
 
     @staticmethod
-    def of(rows: FormulaLogs, action: tuple[str, ...]) -> "Encoding":
+    def of(rows: Frames, action: tuple[str, ...]) -> "Encoding":
         logged, types = rows.logged.frame, rows.style.types
         # Without the absorbed columns, a learned policy can act in levels that it has never seen.
         state = tuple(name for name in logged if name not in (*action, *rows.carried))

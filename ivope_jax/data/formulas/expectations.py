@@ -22,7 +22,7 @@ from ..policies.parametric import parametric_of, unstacked
 from ..policies.policies import ByStep
 from ..tables.tables import located
 from .choices import Answers, Choice, Chooser
-from .logs import FormulaLogs, Weighted
+from .frames import DistinctRows, Frames
 from .variables import stack
 
 CACHED_ENTRIES = 2**23
@@ -38,7 +38,7 @@ class FeatureDesign(Protocol):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FeatureMap:
+class RowFeatures:
     """φ(s, a) in the coordinates that the core works in.
 
     Attributes:
@@ -113,8 +113,8 @@ class NextFeatures(Sequence[Any]):
         steps: The length of the core's axis of steps, or None if it has none.
     """
 
-    features: FeatureMap
-    rows: FormulaLogs
+    features: RowFeatures
+    rows: Frames
     names: tuple[Hashable, ...]
     plans: tuple[tuple[Answers | None, ...], ...]
     steps: int | None
@@ -170,7 +170,7 @@ class NextFeatures(Sequence[Any]):
 class StartFeatures(Sequence[Any]):
     """Each policy's expected features in the start states. Those too large to keep are built again."""
 
-    features: FeatureMap
+    features: RowFeatures
     openings: tuple[Answers, ...]
     kept: list[HostMatrix | None]
     slots: int | None
@@ -186,7 +186,7 @@ class StartFeatures(Sequence[Any]):
 
 
 def read_policies(
-    policies: Any, features: FeatureMap, rows: FormulaLogs, start: Weighted, horizon: int | None, future: bool
+    policies: Any, features: RowFeatures, rows: Frames, start: DistinctRows, horizon: int | None, future: bool
 ) -> tuple[NextFeatures, StartFeatures, NDArray[np.float64]]:
     """Ask each policy once. Return its features at the next states and the start, and the latter's mean."""
     policies = unstacked(policies)

@@ -4,10 +4,9 @@ import ast
 import builtins
 import inspect
 import sys
-from collections.abc import Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
 from symtable import symtable
 from types import ModuleType
 from typing import Any
@@ -70,7 +69,7 @@ class Expression:
             name = identifier.removeprefix(CALLED)
             if identifier in columns or identifier in spelt:
                 read[identifier] = identifier if identifier in columns else spelt[identifier]
-            elif name in scope and (name not in BUILT_IN or scope[name] is not BUILT_IN[name]):
+            elif name in scope and (name not in BUILT_IN or _hides(scope[name], name, identifier != name)):
                 names[identifier] = scope[name]
                 borrowed.add(identifier)
             elif name in BUILT_IN:
@@ -89,17 +88,9 @@ class Expression:
         )
 
     @property
-    def contested(self) -> list[str]:
-        """The identifiers by which the caller hides a built-in."""
-        return [x for x in self.names if x in self.borrowed and x.removeprefix(CALLED) in BUILT_IN]
-
-    def meanings(self) -> Iterator["Expression"]:
-        """Yield the ways to read those, from the caller's for all to the built-in for all."""
-        yield self
-        for size in range(len(self.contested)):
-            for given_up in combinations(self.contested, size + 1):
-                built_in = {identifier: BUILT_IN[identifier.removeprefix(CALLED)] for identifier in given_up}
-                yield replace(self, names={**self.names, **built_in}, borrowed=self.borrowed - set(given_up))
+    def shadowing(self) -> list[str]:
+        """The built-in names that the caller's hide."""
+        return sorted({x.removeprefix(CALLED) for x in self.borrowed} & BUILT_IN.keys())
 
     def run(self, columns: Mapping[str, Any], state: dict[int, Any], what: str) -> Any:
         """Evaluate it. Transforms keep their knots and centres in `state`, and learn them if it is empty."""
@@ -133,6 +124,10 @@ class Expression:
 
     def __deepcopy__(self, memo: Any) -> "Expression":
         return self
+
+
+def _hides(own: object, name: str, called: bool) -> bool:
+    return own is not BUILT_IN[name] and (callable(own) or not called)
 
 
 def _unpickled(fields: bytes) -> Expression:

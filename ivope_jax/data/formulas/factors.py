@@ -10,7 +10,7 @@ from formulaic.parser.types import Factor as FormulaicFactor
 from formulaic.utils.cast import as_columns
 
 from ...errors import InputError, listing
-from .column_types import Types, unpacked, widened, without_wrapping
+from .column_types import Types, unpacked
 from .expressions import Expression
 from .terms import Piece
 from .variables import describe_row, take
@@ -60,20 +60,22 @@ class Factor:
 
     Attributes:
         types: Those of its variables.
-        expression: The piece's, with one meaning for each name.
-        basic: Whether it gets floats and mere labels, since it fails or overflows on the columns' own types.
+        number: The type that its integers get in place of their own, if those overflow in the logs.
         state: What its transforms have learned.
     """
 
     piece: Piece
     types: Types
-    expression: Expression | None
-    basic: bool = False
+    number: type | None = None
     state: dict[int, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         return self.piece.name
+
+    @property
+    def expression(self) -> Expression | None:
+        return self.piece.expression
 
     def run(self, frame: pd.DataFrame, number: Any = None, kinds: str = "iu") -> Evaluated:
         """Evaluate it, perhaps with some `kinds` of column as `number`. The first call trains it."""
@@ -82,23 +84,15 @@ class Factor:
             return Evaluated.of(unpacked(values) if self.types[self.name].beyond_floats else values)
         variables = {name: frame[name].values for name in self.types}
         labelled = all(isinstance(values, pd.Categorical) for values in variables.values())
-        if self.piece.use == "category" and labelled and not self.expression.contested:
+        if self.piece.use == "category" and labelled and not self.expression.shadowing:
             return self._on(variables)
         for name, stored in self.types.items():
             stored.require_fitting(variables[name], name)
-        if self.basic:
-            return self._on({name: _basic(values) for name, values in variables.items()})
-
-        def in_types(types: Types) -> Evaluated:
-            typed = {name: stored.restore(variables[name]) for name, stored in types.items()}
-            whole = [name for name, x in typed.items() if number and x.dtype.kind in kinds]
-            return self._on(typed | {name: typed[name].astype(number) for name in whole})
-
-        if number or not any(stored.single for stored in self.types.values()):
-            return in_types(widened(self.types))
-        if not self.state:  # Transforms must not learn from numbers that wrapped round.
-            in_types(widened(self.types))
-        return without_wrapping(in_types, self.types, lambda x, y: agree(x.values, y.values, share=1e-6))
+        typed = {name: stored.restore(variables[name]) for name, stored in self.types.items()}
+        number = number or self.number
+        return self._on(
+            {name: x.astype(number) if number and x.dtype.kind in kinds else x for name, x in typed.items()}
+        )
 
     def evaluate(self, frame: pd.DataFrame) -> Evaluated:
         """Evaluate it once it is trained, perhaps on larger numbers than the logs have."""
@@ -113,7 +107,10 @@ class Factor:
         except InputError:
             raise
         except Exception as error:  # The formula is the user's code, and may raise anything.
-            raise InputError(f"{self.name} cannot be evaluated: {error!r}") from error
+            kinds = ", ".join(f"{name} is {x.dtype}" for name, x in columns.items())
+            own = self.expression.shadowing
+            hint = f" It uses your own {listing(own)}. Rename that to use the built-in one." * bool(own)
+            raise InputError(f"{self.name} cannot be evaluated: {error!r}, where {kinds}.{hint}") from error
         if len(found.values) != (rows := len(next(iter(columns.values())))):
             raise InputError(f"{self.name} gives {len(found.values):,} values for {rows:,} rows.")
         return found
@@ -121,10 +118,8 @@ class Factor:
     def overflows(self, frame: pd.DataFrame, found: Any) -> bool:
         """Say whether 64-bit integers wrapped round, as in population**3, which nobody means."""
         whole = [x for x in self.types.values() if x.kind in "iu"]
-        if self.basic or self.piece.use != "computed" or not whole or isinstance(found, pd.Categorical):
+        if self.number or self.piece.use != "computed" or not whole or isinstance(found, pd.Categorical):
             return False
-        if any(x.single for x in self.types.values()):  # Small integers keep single precision, unlike floats.
-            found = self.attempt(frame, np.int64) if widened(self.types) != self.types else found
         in_floats = self.attempt(frame, float)
         if not isinstance(in_floats, np.ndarray) or in_floats.shape != np.shape(found):
             return False
@@ -163,12 +158,6 @@ class Factor:
                 f"{self.name} meets {listing(unseen)}, which the fit has never seen and knows nothing "
                 f"about. Its categories are {listing(levels or ())}."
             )
-
-
-def _basic(values: Any) -> pd.Series:
-    """Return a variable as floats or as its labels, with dates as times, which have `.dt`."""
-    series = pd.Series(np.asarray(values), copy=True).infer_objects()
-    return series.astype("datetime64[s]") if pd.api.types.infer_dtype(series) == "date" else series
 
 
 def agree(found: Any, expected: Any, scale: Any = 0.0, share: float = 1e-12) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..rows.two_way import each_way
 from .design import Design
 from .factor_codes import Factor
-from .logs import FormulaLogs
+from .frames import Frames
 from .specification import Specification
 from .variables import determines, distinct_rows, stack, take
 
@@ -33,7 +33,7 @@ class FixedEffects:
         state: The state columns that the instrument reads, now or at a lag.
     """
 
-    logs: FormulaLogs
+    frames: Frames
     of_clusters: str | None
     in_instrument: dict[str, tuple[set[str], Codes]]
     state: tuple[str, ...]
@@ -41,25 +41,25 @@ class FixedEffects:
     @staticmethod
     def of(
         specification: Specification,
-        logs: FormulaLogs,
+        frames: Frames,
         features: Design,
         instrument: Design,
         absorbed: Sequence[Factor],
     ) -> "FixedEffects":
         state, own = set(specification.state), None
         in_both = [(f"absorb={x.name!r}", (set(x.columns), x.codes)) for x in absorbed]
-        if clusters := each_way(logs.cluster, logs.ways):
-            effects = chain(in_both, _categorical_terms(features, logs, state))
+        if clusters := each_way(frames.logs.cluster, frames.logs.ways):
+            effects = chain(in_both, _categorical_terms(features, frames, state))
             owned = (term for term, (_, groups) in effects if any(determines(groups, x) for x in clusters))
             own = next(owned, None)
         used = () if specification.randomized else specification.roles.instrument_columns
         used += tuple(name for factor in absorbed for name in factor.columns)
         terms = (
-            dict(chain(in_both, _categorical_terms(instrument, logs, state)))
-            if (logs.successor >= 0).any()
+            dict(chain(in_both, _categorical_terms(instrument, frames, state)))
+            if (frames.successor >= 0).any()
             else {}
         )
-        return FixedEffects(logs, own, terms, tuple(name for name in specification.state if name in used))
+        return FixedEffects(frames, own, terms, tuple(name for name in specification.state if name in used))
 
     @property
     def steps(self) -> float:
@@ -67,8 +67,8 @@ class FixedEffects:
 
         A count is taken for one if its row is a step of a named episode, or has a state that hardly recurs.
         """
-        cells = self.logs.cells
-        steps = min(float(cells.rows.sum()), self.logs.steps or np.inf)
+        cells = self.frames.cells
+        steps = min(float(cells.rows.sum()), np.inf if self.frames.first is None else len(cells.kinds))
         if steps > len(cells.count) and self.state and self.in_instrument:
             states = _kinds(*(cells.frame[name].values for name in self.state))
             return len(cells.count) if states > MOST_DISTINCT_STATES * len(cells.count) else steps
@@ -80,12 +80,16 @@ class FixedEffects:
         Returns:
             The term, its number of groups, and the state columns of the instrument that move at random.
         """
-        logs, many = self.logs, {term: x for term, x in self.in_instrument.items() if x[1].max() > more_than}
-        if not many or logs.arrivals is None:
+        frames, many = (
+            self.frames,
+            {term: x for term, x in self.in_instrument.items() if x[1].max() > more_than},
+        )
+        if not many or frames.arrivals is None:
             return None
-        continuing = np.flatnonzero(logs.successor >= 0)
+        continuing = np.flatnonzero(frames.successor >= 0)
         steps = stack(
-            take(logs.cells.frame, continuing, self.state), take(logs.arrivals, logs.successor[continuing])
+            take(frames.cells.frame, continuing, self.state),
+            take(frames.arrivals, frames.successor[continuing]),
         )
         pairs = {name: _halves(steps[name].values) for name in self.state}
         held = {name for name, (now, later) in pairs.items() if (now == later).all()}
@@ -94,7 +98,7 @@ class FixedEffects:
             if (
                 moving
                 and columns <= held
-                and _holds_episodes(groups, logs, continuing, [pairs[name] for name in moving])
+                and _holds_episodes(groups, frames, continuing, [pairs[name] for name in moving])
             ):
                 return term, int(groups.max()) + 1, moving
         return None
@@ -109,10 +113,10 @@ def _determines(known: Any, other: Any) -> bool:
 
 
 def _categorical_terms(
-    design: Design, logs: FormulaLogs, state: set[str]
+    design: Design, frames: Frames, state: set[str]
 ) -> Iterator[tuple[str, tuple[set[str], Codes]]]:
     frame, categories, reads = (
-        logs.cells.frame,
+        frames.cells.frame,
         {},
         {piece.name: piece.variables for piece in design.terms.pieces},
     )
@@ -136,12 +140,10 @@ def _is_clock(now: NDArray[Any], later: NDArray[Any]) -> bool:
     return 2 * _kinds(now) <= len(now) and _determines(now, later)
 
 
-def _holds_episodes(
-    groups: Codes, rows: FormulaLogs, continuing: Codes, moving: list[list[NDArray[Any]]]
-) -> bool:
+def _holds_episodes(groups: Codes, rows: Frames, continuing: Codes, moving: list[list[NDArray[Any]]]) -> bool:
     """Say whether a row's next step is in its own group, as with shops and not with years."""
-    cluster = rows.cluster
-    if any(_determines(groups, way) or _determines(way, groups) for way in each_way(cluster, rows.ways)):
+    cluster = rows.logs.cluster
+    if any(_determines(groups, way) or _determines(way, groups) for way in each_way(cluster, rows.logs.ways)):
         return True
     own = groups[continuing]
 

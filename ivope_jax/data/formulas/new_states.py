@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from ..continuous.arrays import split_arrays
 from ..policies.new_rows import Names, length_of, open_rows, require_filled
 from ..tables.tables import Table
+from .array_columns import split_arrays
 from .encoding import Encoding
 from .variables import frame_of, read_variable
 

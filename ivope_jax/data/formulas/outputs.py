@@ -13,8 +13,8 @@ from jax import Array
 
 from ...errors import InputError, listing
 from ...runtime import programs
+from ..arguments import PROBABILITY_TOLERANCE
 from ..policies.parametric import Parametric, Rule
-from ..policies.probabilities import TOLERANCE
 from ..tables.columns import Floats
 from .encoding import Encoding
 from .variables import describe_row
@@ -145,8 +145,8 @@ class Outputs:
         )
         if output.ndim == 3:
             cure = "Probabilities are from 0 to 1 and sum to one. If those are logits, add jax.nn.softmax."
-            refuse(output < -TOLERANCE, cure)
-            refuse(np.abs(output @ np.ones(output.shape[2]) - 1) > TOLERANCE, cure)
+            refuse(output < -PROBABILITY_TOLERANCE, cure)
+            refuse(np.abs(output @ np.ones(output.shape[2]) - 1) > PROBABILITY_TOLERANCE, cure)
 
     def _require_state_by_state(self, output: Any, at: Callable[[Any], Any]) -> None:
         """Ask again about copies of a state: the last one, and those with the extreme answers."""

@@ -10,7 +10,7 @@ import pandas as pd
 from ...errors import InputError, listing
 from ..policies.parametric import Parametric
 from .encoding import Encoding
-from .logs import FormulaLogs
+from .frames import Frames
 from .outputs import Outputs
 
 
@@ -35,7 +35,7 @@ class Deferred(Sequence[Any]):
 class ParametricAnswers:
     """The parametric policies of one job."""
 
-    rows: FormulaLogs
+    rows: Frames
     actions: tuple[str, ...]
     _stacks: dict[tuple[int, int], Outputs] = field(default_factory=dict)
 

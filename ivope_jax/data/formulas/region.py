@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..tables.coding import Mask
 from ..tables.columns import Floats
-from .logs import Weighted
+from .frames import DistinctRows
 from .variables import distinct_rows, take
 
 # A range leaves out this share at each end, so that an outlier does not stretch it.
@@ -156,7 +156,7 @@ class LocalExtent:
 class LoggedRegion:
     """The logged states and actions. Only the `state` columns that matter are looked at."""
 
-    logged: Weighted
+    logged: DistinctRows
     state: tuple[str, ...]
     actions: tuple[str, ...]
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..rows.variables import Variable
 from ..tables.columns import Floats
-from .logs import FormulaLogs
+from .frames import Frames
 from .specification import Specification
 
 MOST_FUNCTIONS = 96
@@ -39,11 +39,11 @@ class RicherInstrument:
 
     @staticmethod
     def of(
-        specification: Specification, logs: FormulaLogs, cells: NDArray[np.intp], relevant: Collection[str]
+        specification: Specification, frames: Frames, cells: NDArray[np.intp], relevant: Collection[str]
     ) -> "RicherInstrument":
         kind = _nudged if specification.randomized else _trusted
         functions, groups = list[Floats](), []
-        for columns, found in kind(specification, logs, cells, relevant):
+        for columns, found in kind(specification, frames, cells, relevant):
             if len(functions) + len(found) > MOST_FUNCTIONS:
                 break
             if found:
@@ -82,10 +82,10 @@ class _Ranked:
 
 
 def _in_order(
-    columns: dict[str, _Ranked], logs: FormulaLogs, cells: NDArray[np.intp], relevant: Collection[str]
+    columns: dict[str, _Ranked], frames: Frames, cells: NDArray[np.intp], relevant: Collection[str]
 ) -> dict[str, _Ranked]:
     """Put first the columns that matter most to the reward, which the tested products hardly depend on."""
-    reward = np.nan_to_num(_Ranked.of(logs.total[cells] / logs.cells.count[cells]).rank)
+    reward = np.nan_to_num(_Ranked.of(frames.logs.mean[cells]).rank)
     reward -= reward.mean()
     varying = [name for name, column in columns.items() if column.levels > 1]
     varying.sort(key=lambda name: (name not in relevant, -columns[name].explains(reward)))
@@ -108,7 +108,7 @@ def _of_others(columns: dict[str, _Ranked], leading: int) -> Iterator[Group]:
 
 
 def _trusted(
-    specification: Specification, logs: FormulaLogs, cells: NDArray[np.intp], relevant: Collection[str]
+    specification: Specification, frames: Frames, cells: NDArray[np.intp], relevant: Collection[str]
 ) -> Iterator[Group]:
     """Any function of the instrument's own columns and lags is an instrument too."""
     terms, own = specification.instrument, set(specification.state)
@@ -120,8 +120,8 @@ def _trusted(
     alone = [names - trusted for names in in_terms]
 
     def ranked(names: list[str]) -> dict[str, _Ranked]:
-        columns = {name: Variable.of(logs.cells.frame[name].values[cells]).values for name in names}
-        return _in_order({name: _Ranked.of(x) for name, x in columns.items()}, logs, cells, relevant)
+        columns = {name: Variable.of(frames.cells.frame[name].values[cells]).values for name in names}
+        return _in_order({name: _Ranked.of(x) for name, x in columns.items()}, frames, cells, relevant)
 
     state = ranked([name for name in terms.variables if name in trusted])
     excluded = ranked([name for name in (*terms.columns, *terms.lags) if name not in own and {name} in alone])
@@ -135,17 +135,17 @@ def _trusted(
 
 
 def _nudged(
-    specification: Specification, logs: FormulaLogs, cells: NDArray[np.intp], relevant: Collection[str]
+    specification: Specification, frames: Frames, cells: NDArray[np.intp], relevant: Collection[str]
 ) -> Iterator[Group]:
     """Only a centred nudge may be used, times any function of the state in which it was drawn."""
-    history, randomized = logs.history, specification.randomized
+    history, randomized = frames.logs.history, specification.randomized
     assert history and history.nudges and randomized
-    row_of_cell = np.full(len(logs.total), -1)
-    row_of_cell[logs.history_cells] = history.transitions.rows
+    row_of_cell = np.full(len(frames.successor), -1)
+    row_of_cell[frames.logs.transition_cells] = history.transitions.rows
     rows, centred = row_of_cell[cells], history.nudges.centred[:, :LEADING_INSTRUMENTS]
     columns = dict(zip(specification.state, history.state, strict=True))
     state = _in_order(
-        {name: _Ranked.of(x.values[rows]) for name, x in columns.items()}, logs, cells, relevant
+        {name: _Ranked.of(x.values[rows]) for name, x in columns.items()}, frames, cells, relevant
     )
 
     def nudged(groups: Iterator[Group], at: NDArray[np.intp]) -> Iterator[Group]:

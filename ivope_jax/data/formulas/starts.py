@@ -13,11 +13,11 @@ from ..policies.start import FIRST_STATES, LOGGED_STATES, Subgroup, counts_first
 from ..tables.coding import Mask, objects
 from ..tables.labels import plain
 from ..tables.tables import as_table, located
-from .logs import FormulaLogs, Weighted
+from .frames import DistinctRows, Frames
 from .variables import frame_of, read_variable
 
 
-def read_subgroup(start: Any, rows: FormulaLogs, state: tuple[str, ...]) -> Any:
+def read_subgroup(start: Any, rows: Frames, state: tuple[str, ...]) -> Any:
     """Return the `Subgroup` that a value for only some state columns means, and otherwise the start."""
     given = start.to_dict() if isinstance(start, pd.Series) else start
     if not (isinstance(given, Mapping) and set() < set(given) < set(state)) or any(
@@ -35,22 +35,22 @@ def read_subgroup(start: Any, rows: FormulaLogs, state: tuple[str, ...]) -> Any:
         # In the column's own type, a single-precision 0.1 is 0.1 and "2020-01-31" is a time.
         return pd.Series(stored.restore(logged)).isin(stored.restore(wanted)).to_numpy()[rows.logged.kinds]
 
-    return Subgroup.of(given, state, rows.start_rows, rows.history, rows.facts, having)
+    return Subgroup.of(given, state, rows.logs.start_rows, rows.logs.history, rows.logs.facts, having)
 
 
-def state_of_rows(states: Weighted, rows: FormulaLogs, start: Any) -> NDArray[np.intp]:
+def state_of_rows(states: DistinctRows, rows: Frames, start: Any) -> NDArray[np.intp]:
     """Return the place among a counted start's states of each row that it is counted from."""
     if not counts_first_states(start):
         return states.kinds[rows.logged.kinds]
-    assert rows.start_rows.first is not None and rows.first is not None
+    assert rows.logs.start_rows.first is not None and rows.first is not None
     state = np.zeros_like(rows.logged.kinds)
-    state[rows.start_rows.first > 0] = states.kinds[rows.first.kinds]
+    state[rows.logs.start_rows.first > 0] = states.kinds[rows.first.kinds]
     return state
 
 
 def start_states(
-    start: Any, rows: FormulaLogs, state: tuple[str, ...], discount: float, with_actions: bool
-) -> Weighted:
+    start: Any, rows: Frames, state: tuple[str, ...], discount: float, with_actions: bool
+) -> DistinctRows:
     """Return the distinct states in which the process may begin, with weights and perhaps logged actions."""
     if isinstance(start, Subgroup):
         every = start_states(start.source, rows, state, discount, with_actions)
@@ -63,14 +63,14 @@ def start_states(
             f"iv.LOGGED_STATES, or a table of states with the columns {listing(state, 20)}."
         )
     if start is None or start is LOGGED_STATES:
-        return Weighted.of(rows.logged.frame[columns], rows.logged.count)
+        return DistinctRows.of(rows.logged.frame[columns], rows.logged.count)
     if start is FIRST_STATES:
         if rows.first is None or not len(rows.first.count):
             raise InputError(
                 "start=iv.FIRST_STATES needs the first rows of episodes. Pass episode= and time= to "
                 "iv.fit_formula, or give start as a table of states."
             )
-        return Weighted.of(rows.first.frame[columns], rows.first.count)
+        return DistinctRows.of(rows.first.frame[columns], rows.first.count)
     if with_actions:
         raise InputError(
             "In a formula fit, iv.as_logged() knows the action of logged rows only. Pass "
@@ -78,10 +78,10 @@ def start_states(
         )
     with located("start"):
         frame = _states(start, rows, state)
-    return Weighted.of(frame, np.ones(len(frame)))
+    return DistinctRows.of(frame, np.ones(len(frame)))
 
 
-def _states(start: Any, rows: FormulaLogs, state: tuple[str, ...]) -> pd.DataFrame:
+def _states(start: Any, rows: Frames, state: tuple[str, ...]) -> pd.DataFrame:
     start = start.to_dict() if isinstance(start, pd.Series) else start
     if isinstance(start, Mapping):
         single = [name for name in state if name in start and np.ndim(start[name]) == 0]

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,7 @@ import pandas as pd
 
 from ...errors import InputError
 from ..tables.columns import Floats
-from .column_types import Types, lost_order
-from .expressions import CALLED, Expression
+from .column_types import Types
 from .factors import Factor, agree
 from .terms import Piece
 from .variables import take
@@ -29,55 +27,20 @@ class Trained:
 
 
 def train(piece: Piece, types: Types, frame: pd.DataFrame, count: Floats) -> Trained:
-    """Train a factor on counted rows. The caller's names win over built-in ones wherever they work."""
-    own = {name: types[name] for name in piece.variables}
-    sound: list[Trained] = []
-    errors: list[InputError] = []
-    for expression in piece.expression.meanings() if piece.expression else [None]:
-        factor = Factor(piece=piece, types=own, expression=expression)
-        try:
-            sound.append(_checked(_trained(factor, frame, count), frame))
-        except InputError as error:
-            errors.append(error)
-    if not sound:
-        raise next((error for error in errors if isinstance(error, _Unfit)), errors[-1])
-    chosen, built_in = sound[0], sound[-1]
-    if piece.expression is None or not piece.expression.contested:
-        return chosen
-    names = " and ".join(x.removeprefix(CALLED) for x in piece.expression.contested)
-    remedy = "Rename yours to say which you mean."
-    if not agree(chosen.values, built_in.values, share=1e-6):
-        said = f"{piece.name} uses your own {names}, which gives other values than the built-in one. {remedy}"
-    elif chosen.factor.expression is not piece.expression and (
-        isinstance(errors[0], _Unfit) or _differs_on_one_row(piece.expression, frame, chosen.values)
-    ):
-        said = f"{piece.name} uses the built-in {names}, since with your own {errors[0]} {remedy}"
-    else:
-        return chosen
-    return replace(chosen, warnings=(*chosen.warnings, said))
-
-
-class _Unfit(InputError):
-    """The factor runs, but its values cannot be used."""
-
-
-def _trained(factor: Factor, frame: pd.DataFrame, count: Floats) -> Trained:
-    basic, warnings = replace(factor, basic=True, state={}), []
-    try:
-        if factor.overflows(frame, values := factor.run(frame).values):
-            factor, values = basic, basic.run(frame).values
-    except InputError as error:
-        try:
-            factor, values = basic, basic.run(frame).values
-        except InputError:
-            raise error from error.__cause__
-        warnings = lost_order(factor.name, factor.types, error.__cause__ or error)
+    """Train a factor on counted rows."""
+    factor = Factor(piece=piece, types={name: types[name] for name in piece.variables})
+    if factor.overflows(frame, values := factor.run(frame).values):
+        factor = replace(factor, number=float, state={})
+        values = factor.run(frame).values
     if factor.state and (count > 1).any():
         factor = replace(factor, state={})
         repeats = np.ceil(count * min(1, max(_MOST_REPEATED_ROWS, len(count)) / count.sum())).astype(np.intp)
         factor.run(take(frame, np.repeat(np.arange(len(frame)), repeats)))
         values = factor.evaluate(frame).values
-    return Trained(factor, values, (*warnings, *_added_booleans(factor, frame, values)))
+    factor.check(frame, values)
+    if piece.use == "computed":
+        _require_row_by_row(factor, frame, values)
+    return Trained(factor, values, tuple(_added_booleans(factor, frame, values)))
 
 
 def _added_booleans(factor: Factor, frame: pd.DataFrame, values: Any) -> list[str]:
@@ -93,16 +56,6 @@ def _added_booleans(factor: Factor, frame: pd.DataFrame, values: Any) -> list[st
     ]
 
 
-def _checked(trained: Trained, frame: pd.DataFrame) -> Trained:
-    try:
-        trained.factor.check(frame, trained.values)
-    except InputError as error:
-        raise _Unfit(*error.args) from None
-    if trained.factor.piece.use == "computed":
-        _require_row_by_row(trained.factor, frame, trained.values)
-    return trained
-
-
 def _require_row_by_row(factor: Factor, frame: pd.DataFrame, values: Any) -> None:
     """Evaluate telling rows on their own, where any mean, rank or shift over other rows must change."""
     labelled = isinstance(values, pd.Categorical)
@@ -115,17 +68,8 @@ def _require_row_by_row(factor: Factor, frame: pd.DataFrame, values: Any) -> Non
         with suppress(InputError):
             if agree(factor.evaluate(take(frame, np.array([row]))).values, values[[row]], scale, share):
                 continue
-        raise _Unfit(
+        raise InputError(
             f"{factor.name} gives a row a value that depends on the other rows, so it would change from one "
             "table of states to the next. Use center(), scale() or bs(), which remember the logs; write the "
             "statistic as a number; or compute a column beforehand."
         )
-
-
-def _differs_on_one_row(expression: Expression, frame: pd.DataFrame, values: Any) -> bool:
-    """Say whether the caller's function takes single numbers only, and is not merely `math.log`."""
-    row = {name: frame[name].iloc[-1] for name in frame}
-    with suppress(Exception):
-        found = expression.run(row, {}, "")
-        return isinstance(found, Real) and not np.isclose(float(found), values[-1, 0])
-    return False

@@ -59,7 +59,7 @@ def to_core(matrix: HostMatrix, slots: int | None) -> Any:
 def uninstrumented(estimator: Estimator) -> Estimator:
     """Return the two-stage fit whose instrument is Φ, if possible in the basis's shape and programs."""
     summary, basis = estimator.summary, estimator.summary.instrument
-    plain = summary.uninstrumented(estimator.features)
+    plain = estimator.features.uninstrumented(summary)
     if isinstance(basis, Basis):
         features = programs.on_host(lambda instrument: instrument.matrix, plain.instrument)
         if (rows := _laid_out_as(basis.rows, features)) is not None:

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import InputError, listing
-from ..cells.cells import Labels
-from .labels import call_on
+from ..logs.logs import Labels
 from .probabilities import as_numbers, code_of, is_array, unwrap
 
 
@@ -54,7 +53,7 @@ def _flags(values: Any, shape: tuple[int, ...]) -> NDArray[np.bool_]:
 
 def _call(allowed: Any, state: Any) -> Any:
     try:
-        return call_on(allowed, state)
+        return allowed(state)
     except Exception as error:
         raise InputError(
             f"allowed raised {error!r} for state {state!r}. It is called with one state label at a time, "

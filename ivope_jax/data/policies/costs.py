@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError, listing
-from ..cells.cells import Labels
+from ..logs.logs import Labels
 from ..tables.columns import Floats
-from .labels import call_on
 from .probabilities import as_numbers, code_of, unwrap
 
 # Relative to the greatest cost.
@@ -96,7 +95,7 @@ def finite_cost(cost: Any, states: Labels, actions: Labels, features: Floats | N
 
 def _call(cost: Any, state: Any, action: Any) -> Floats:
     try:
-        amount = call_on(cost, state, action)
+        amount = cost(state, action)
     except Exception as error:
         raise InputError(
             f"cost raised {error!r} for state {state!r} and action {action!r}. It is called as "

@@ -1,12 +1,10 @@
 """States and actions as the user's functions get them: equal to the plain labels, but aware of their columns.
 
-`Cells` keeps the plain labels, so nothing here changes how the library sorts them.
+`Logs` keeps the plain labels, so nothing here changes how the library sorts them.
 """
 
 import operator
-import traceback
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,7 +13,7 @@ from zlib import crc32
 import jax
 
 from ...errors import InputError, listing, warn
-from ..cells.cells import Cells, Labels
+from ..logs.logs import Labels, Logs
 
 # Libraries take anything with these attributes for an array.
 _ARRAY_ATTRIBUTES = ("shape", "ndim", "dtype")
@@ -90,7 +88,7 @@ class LabelColumns:
     alike: bool = False
 
     @staticmethod
-    def of(role: str, names: Labels, cells: Cells, labels: Labels) -> "LabelColumns":
+    def of(role: str, names: Labels, cells: Logs, labels: Labels) -> "LabelColumns":
         named = cells.named
         if len(names) > 1:
             used = [set(column) for column in zip(*(x for x in labels if isinstance(x, tuple)), strict=False)]
@@ -180,19 +178,6 @@ def _row(columns: LabelColumns, parts: Any) -> Row:
 jax.tree_util.register_pytree_node(Row, lambda row: (tuple(row), row._columns), _row)
 
 
-def call_on(function: Callable[..., Any], *labels: Any) -> Any:
-    """Call a user's function. In `table.loc[state]`, pandas takes only a plain tuple for (row, column)."""
-    try:
-        return function(*labels)
-    except Exception as error:
-        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-        if not any(frame.f_globals.get("__name__") == "pandas.core.indexing" for frame in frames):
-            raise
-        with suppress(Exception):
-            return function(*(tuple(label) if isinstance(label, Row) else label for label in labels))
-        raise
-
-
 def columns_of(label: Any) -> LabelColumns | None:
     """Return the columns that a label knows of, if any."""
     return label._columns if isinstance(label, Row) and label._columns.names else None
@@ -209,15 +194,15 @@ def arranged_like(label: Any, example: Any) -> Any:
     return wanted.read(label) if same else label
 
 
-def state_columns(cells: Cells) -> LabelColumns:
+def state_columns(cells: Logs) -> LabelColumns:
     return LabelColumns.of("state", cells.state_columns, cells, cells.states)
 
 
-def action_columns(cells: Cells) -> LabelColumns:
+def action_columns(cells: Logs) -> LabelColumns:
     return LabelColumns.of("action", cells.action_columns, cells, cells.actions)
 
 
-def shown_labels(cells: Cells, ranked: bool = True) -> tuple[Labels, Labels]:
+def shown_labels(cells: Logs, ranked: bool = True) -> tuple[Labels, Labels]:
     """Return the states and actions as the user's functions get them or, unless `ranked`, as mere text."""
     orders = cells.orders if ranked else None
     return state_columns(cells).shown(cells.states, orders), action_columns(cells).shown(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import InputError, listing
-from ..cells.cells import Cells
+from ..logs.logs import Logs
 from ..tables.coding import objects
 from ..tables.columns import Floats
 from .labels import LabelColumns, Ranked, Unranked, action_columns, columns_of, shown_labels, state_columns
@@ -59,7 +59,7 @@ def follows_logs(policies: Any, first_step: bool = False) -> bool:
     return any(isinstance(step, AsLogged) for step in steps)
 
 
-def logged_shares(cells: Cells) -> Floats:
+def logged_shares(cells: Logs) -> Floats:
     """Return π̂(a|s). A state that has no rows takes the shares of all the rows."""
     shape = len(cells.states), len(cells.actions)
     count = np.bincount(cells.state * shape[1] + cells.action, cells.count, shape[0] * shape[1]).reshape(
@@ -69,7 +69,7 @@ def logged_shares(cells: Cells) -> Floats:
     return count / count.sum(axis=1, keepdims=True)
 
 
-def tabulate_logged(policies: Mapping[Any, Any], cells: Cells) -> tuple[dict[Any, Any], list[Floats]]:
+def tabulate_logged(policies: Mapping[Any, Any], cells: Logs) -> tuple[dict[Any, Any], list[Floats]]:
     """Put a table in place of each `AsLogged`, and return each policy's derivative in π̂.
 
     That has the shape (S, A, A), or (H, S, A, A) by step. It is the chance of each new action, given the
@@ -91,7 +91,7 @@ def tabulate_logged(policies: Mapping[Any, Any], cells: Cells) -> tuple[dict[Any
     return tables, derivatives
 
 
-def _changes(change: Callable[[Any], Any] | None, cells: Cells, shares: Floats, who: str) -> Floats:
+def _changes(change: Callable[[Any], Any] | None, cells: Logs, shares: Floats, who: str) -> Floats:
     changes = np.tile(np.eye(shares.shape[1]), (len(shares), 1, 1))
     if change is None:
         return changes
@@ -151,7 +151,7 @@ def _rounded(label: Any) -> Any:
     return float(f"{label:.12g}") if isinstance(label, float) else label
 
 
-def _action_code(label: Any, codes: Mapping[Hashable, int], cells: Cells, who: str) -> int:
+def _action_code(label: Any, codes: Mapping[Hashable, int], cells: Logs, who: str) -> int:
     for form in (label, _rounded(label)):
         if (code := code_of(form, codes)) is not None:
             return code

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import InputError, listing
-from ..cells.cells import Labels
+from ..logs.logs import Labels
 from ..tables.grouping import in_threads_if_long
 from .by_state import key_columns
-from .labels import call_on, columns_of
+from .labels import columns_of
 from .parametric import parametric_of
 from .probabilities import action_codes, as_numbers, code_of, is_array, normalize, unwrap
 
@@ -210,11 +210,13 @@ class _Reader:
         choices = []
         for state in self.states:
             try:
-                choices.append(call_on(policy, state))
+                choices.append(policy(state))
             except Exception as error:
                 raise InputError(
                     f"{who} raised {error!r} for state {state!r}. It is called with one state label at a "
                     "time, and must return an action or {action: probability}."
+                    + " To pick a row and a column in pandas, write table.loc[tuple(state)]."
+                    * (isinstance(error, KeyError) and isinstance(state, tuple))
                 ) from error
         return choices
 

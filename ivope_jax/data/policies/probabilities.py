@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import InputError
+from ..arguments import PROBABILITY_TOLERANCE
 from ..tables.labels import plain
 from .labels import LabelColumns, Row, arranged_like
-
-# Wide enough for a softmax in float32, too narrow for thirds typed as 0.333.
-TOLERANCE = 1e-5
 
 
 def unwrap(value: Any) -> Any:
@@ -88,16 +86,16 @@ def normalize(table: NDArray[np.float64], subject: Callable[..., str]) -> NDArra
         subject: Names a faulty distribution, given its index along each of the other axes.
     """
     least = table.min()
-    if not least >= -TOLERANCE:
-        at = tuple(np.argwhere(~(table >= -TOLERANCE))[0])
+    if not least >= -PROBABILITY_TOLERANCE:
+        at = tuple(np.argwhere(~(table >= -PROBABILITY_TOLERANCE))[0])
         raise InputError(f"{subject(*at[:-1])} has a probability of {table[at]:g}. Each must be from 0 to 1.")
     if least < 0:
         np.maximum(table, 0, out=table)
     # Much quicker than a sum over a short axis.
     totals = (table.reshape(-1, table.shape[-1]) @ np.ones(table.shape[-1])).reshape(table.shape[:-1])
     gaps = np.abs(totals - 1)
-    if gaps.max() > TOLERANCE:
-        at = tuple(np.argwhere(gaps > TOLERANCE)[0])
+    if gaps.max() > PROBABILITY_TOLERANCE:
+        at = tuple(np.argwhere(gaps > PROBABILITY_TOLERANCE)[0])
         raise InputError(
             f"{subject(*at)} has probabilities that sum to {totals[at]:.7g}. They must sum to one: "
             "add what is missing, or divide them by their sum."

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import InputError, listing
-from ..cells.cells import Labels
+from ..logs.logs import Labels
 from ..rows.facts import Facts
 from ..rows.history import History
 from ..rows.start_rows import StartRows

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError, listing
-from ..cells.cells import Cells, Labels
+from ..logs.logs import Labels, Logs
 from ..tables.coding import Mask
 from .labels import NO_NAMES, state_columns
 from .probabilities import code_of, unwrap
 from .start import Subgroup
 
 
-def read_subgroup(start: Any, cells: Cells, states: Labels) -> Any:
+def read_subgroup(start: Any, cells: Logs, states: Labels) -> Any:
     """Return the `Subgroup` that a mapping means if none of its keys is a state, and otherwise the start."""
     if not isinstance(given := unwrap(start), Mapping) or not given:
         return start
@@ -35,6 +35,6 @@ def read_subgroup(start: Any, cells: Cells, states: Labels) -> Any:
     def having(name: Any, value: Any) -> Mask:
         place, labels = columns.names.index(name), dict[Any, int]()
         parts = [labels.setdefault(columns.parts(state)[place], len(labels)) for state in cells.states]
-        return np.asarray(np.array(parts) == code_of(value, labels))[cells.start_row_state]
+        return np.asarray(np.array(parts) == code_of(value, labels))[cells.start_keys["state"].codes]
 
     return Subgroup.of(given, columns.names, cells.start_rows, cells.history, cells.facts, having)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -134,11 +135,11 @@ def link(episode: Coded, clock: Clock, terminal: Mask | None = None, skipped: Ma
     )
 
 
-def never_changes(episode: Coded, columns: Sequence[Coded]) -> bool | None:
+def never_changes(episode: Coded, columns: Sequence[NDArray[Any]]) -> bool | None:
     """Tell whether the columns stay the same within every episode. None if no episode has two rows."""
     representative = np.empty(episode.size, np.int64)
     representative[episode.codes] = np.arange(len(episode.codes))
     other = representative[episode.codes]
     if not columns or (other == np.arange(len(other))).all():
         return None
-    return all(np.array_equal(column.codes, column.codes[other]) for column in columns)
+    return all(np.array_equal(column, column[other]) for column in columns)

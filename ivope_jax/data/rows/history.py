@@ -14,7 +14,6 @@ from ...core.summaries.weights import Weights
 from ..tables.coding import Mask
 from ..tables.columns import Floats
 from .episodes import Links
-from .follow_up import follow_up_weights
 from .roles import names_in
 from .screening import Screened
 from .two_way import variance_for_test
@@ -32,7 +31,7 @@ class History:
     Attributes:
         rows: Those that have all their values.
         weight: Sampling weights, if any.
-        followed: Each row's weight in the fit of the transitions.
+        followed: Each row's weight in the fit of the transitions, once `Logs` has put in that of its cell.
         unit: The cluster or else the episode, within which rows may be dependent. None if there is neither.
         ways: For two-way clusters, whose crossing is then the `unit`.
         links: None without `time=`.
@@ -72,7 +71,7 @@ class History:
         unit = cluster or given.episode
         return History(
             rows=np.arange(len(given.reward))[rows.complete],
-            followed=follow_up_weights(rows, variables),
+            followed=1.0 * ~rows.cut_off,
             reward=given.reward.copy(),
             count=np.ones(len(given.reward)) if given.count is None else given.count,
             weight=given.weight,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError, listing
-from ..policies.probabilities import TOLERANCE
+from ..arguments import PROBABILITY_TOLERANCE
 from ..tables.coding import Coded, Mask
 from ..tables.columns import Floats, read_labels, read_numbers
 from ..tables.labels import plain
@@ -105,11 +105,16 @@ def _stated_chances(
             f"probability= gives no chance for {listing(unlisted)} of {column!r}. Only one level may be "
             "left out."
         )
-    if (rest < -TOLERANCE).any() or (not unlisted and len(chances) > 1 and (rest > TOLERANCE).any()):
+    if (rest < -PROBABILITY_TOLERANCE).any() or (
+        not unlisted and len(chances) > 1 and (rest > PROBABILITY_TOLERANCE).any()
+    ):
         raise InputError(
             f"The chances in probability= must sum to one over the levels of {column!r}, in every row."
         )
-    chances = {next(iter(unlisted), None): np.where(np.abs(rest) <= TOLERANCE, 0, rest), **chances}
+    chances = {
+        next(iter(unlisted), None): np.where(np.abs(rest) <= PROBABILITY_TOLERANCE, 0, rest),
+        **chances,
+    }
     return [list(chances).index(label) for label in labels], np.column_stack(list(chances.values()))
 
 

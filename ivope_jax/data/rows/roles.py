@@ -76,6 +76,11 @@ class Roles:
         return tuple(name for name in names_in(self.instrument) if isinstance(name, Lag))
 
     @property
+    def follows_episodes(self) -> bool:
+        """Whether a row's next state, or a lag, comes from another row of its episode."""
+        return self.time is not None and (self.next_state is None or bool(self.lags))
+
+    @property
     def instrument_columns(self) -> tuple[Any, ...]:
         """The table's columns that the instrument reads, now or at a lag."""
         return tuple(name._column if isinstance(name, Lag) else name for name in names_in(self.instrument))

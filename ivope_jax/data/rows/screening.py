@@ -7,7 +7,7 @@
 A mask is None if it would select no row.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -47,7 +47,8 @@ class Pooled:
         bounds: A lower and an upper bound on its rewards.
         rows: Its size, which any `count=` column multiplies.
         first: How many of its rows begin an episode, or their weight in units of the group's mean weight.
-        weighing: With weights, a `Weighing` in those units. `mean` and `variance` are then under the weights.
+        squared: With weights, their moments in those units. `mean` and `variance` are then weighted.
+        chance: Its mean `chance_of_follow_up`.
         lagged: Instrument columns in which a blank is the level "no earlier row".
         remedy: How to leave out incomplete rows, if not with `missing=`.
     """
@@ -57,7 +58,8 @@ class Pooled:
     bounds: tuple[Floats, Floats]
     rows: Floats | None = None
     first: Floats | None = None
-    weighing: Any = None
+    squared: Any = None
+    chance: Floats | None = None
     lagged: tuple[str, ...] = ()
     remedy: str | None = None
 
@@ -132,8 +134,8 @@ class Columns:
     @property
     def typical_weight(self) -> Any:
         """Σw² / Σw over those rows."""
-        if self.weight is not None and self.pooled and (weighing := self.pooled.weighing):
-            return self.weight * ratio(weighing.squares, weighing.rows)
+        if self.weight is not None and self.pooled and (squared := self.pooled.squared):
+            return self.weight * ratio(squared.squares, squared.rows)
         return 1.0 if self.weight is None else self.weight
 
     def weight_of(self, rows: Mask | None) -> float:
@@ -278,11 +280,18 @@ class Screened:
             cluster = cluster.relabel(key_texts(cluster))
         return into_buckets(cluster, roles.cluster_buckets)
 
-    def fixed_within_episodes(self, instruments: Iterable[Coded], rows: Any) -> bool | None:
-        """Tell whether some columns stay the same in every episode's `rows`. None if the logs cannot tell."""
+    def fixed_within_episodes(self, instruments: Sequence[Any]) -> bool | None:
+        """Tell whether some columns stay the same in every episode. None if the logs cannot tell."""
         if (episode := self.columns.episode) is None:
             return None
-        return never_changes(episode.take(rows), [column.take(rows) for column in instruments])
+
+        def among(rows: Any) -> bool | None:
+            return never_changes(episode.take(rows), [getattr(x, "codes", x)[rows] for x in instruments])
+
+        fixed, rows = among(self.complete), np.arange(len(episode.codes))[self.complete]
+        if fixed is False and self.censored is not None and self.columns.roles.censored == "drop":
+            return bool(among(rows[~self.censored[rows]]))
+        return fixed
 
 
 def _checked_range(reward: Floats, table: Table, roles: Roles) -> tuple[float, float]:

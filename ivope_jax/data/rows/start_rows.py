@@ -22,7 +22,8 @@ class StartRows:
     """Rows, or cells of rows.
 
     Attributes:
-        count: How many rows each stands for, or their total weight.
+        rows: How many rows each stands for.
+        count: Their total weight.
         first: The part of that which begins an episode. None without episodes.
         place: With clusters, its cluster; those that the fit lacks come after the others. Without, its cell,
             or -1 if the fit lacks it. None to take the start as independent of the fit, which it is if the
@@ -30,6 +31,7 @@ class StartRows:
         typical: With weights, Σw² / Σw over the rows of each, and `typical_first` over the first.
     """
 
+    rows: Floats
     count: Floats
     first: Floats | None
     place: NDArray[Any] | None

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...errors import InputError
 from ..cells.options import Options
-from ..cells.tally import Tally
+from ..logs.tally import Tally
 from ..rows.roles import names_in
 
 

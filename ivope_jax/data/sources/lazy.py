@@ -9,7 +9,7 @@ import numpy as np
 from ..cells import limits
 from ..cells.options import Options
 from ..cells.reading import tally_table
-from ..cells.tally import Tally
+from ..logs.tally import Tally
 from ..rows.screening import LARGEST_REWARD, Pooled
 from ..tables.columns import read_labels, read_numbers
 from ..tables.orders import collect_in_order

@@ -8,11 +8,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from ...errors import InputError
-from ..cells.cells import Cells
-from ..cells.finishing import finish
 from ..cells.options import Options
 from ..cells.reading import tally_table
-from ..cells.tally import Tally, merge_tallies
+from ..cells.settling import finish
+from ..logs.logs import Logs
+from ..logs.tally import Tally, merge_tallies
 from ..tables.devices import DEFAULT_DEVICE
 from ..tables.tables import as_lazy, as_table, collected, located, open_table, python_values
 from .agreement import TypeWatch
@@ -21,7 +21,7 @@ from .processes import gather
 from .streaming import tally_stream, without_time
 
 
-def read_cells(data: Any, options: Options, mesh: Any = None) -> Cells:
+def read_cells(data: Any, options: Options, mesh: Any = None) -> Logs:
     """Check the logs and group them into cells.
 
     If the mesh spans several processes, `data` is this process's share of the logs.

@@ -9,7 +9,7 @@ from ...runtime.progress import progress
 from ..cells import limits
 from ..cells.options import Options
 from ..cells.reading import tally_table
-from ..cells.tally import Tally, merge_tallies
+from ..logs.tally import Tally, merge_tallies
 from ..rows.roles import names_in
 from ..tables.tables import collected, located
 from .agreement import TypeWatch
@@ -20,7 +20,7 @@ _MERGE_AT_CHUNKS = 256
 
 def without_time(options: Options) -> Options:
     """Refuse the options that need an episode's rows side by side, and drop the time column."""
-    if options.time is not None and (options.next_state is None or options.lags):
+    if options.follows_episodes:
         raise InputError(
             "On streamed or lazy input, episode= cannot supply next states or lags, because an episode's "
             "rows may lie in different chunks or processes. Add those columns first and pass next_state=, or "

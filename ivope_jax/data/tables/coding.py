@@ -19,7 +19,7 @@ class Coded:
 
     Attributes:
         codes: One per row. They may share memory with the caller's data, so nothing writes to them.
-        labels: Distinct and sorted, in a NumPy type or as plain objects. Some may be unused.
+        labels: Distinct, and sorted unless they number rows. NumPy or plain values, some perhaps unused.
         marked: Whether the two codes past the labels, `ended` and `blank`, may occur.
     """
 

@@ -73,7 +73,7 @@ def make_frame(
     }
     if library is None:
         return made
-    return library.table(made) if library.__name__ == "pyarrow" else library.DataFrame(made)
+    return nw.from_dict(made, backend=library).to_native()
 
 
 def _type_of(column: Any) -> DType | None:

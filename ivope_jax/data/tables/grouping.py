@@ -4,7 +4,6 @@ import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -23,15 +22,8 @@ _LARGEST_GRID = 2**22
 _ROWS_WORTH_THREADS = 2**18
 
 
-@dataclass(frozen=True, eq=False)
-class Groups:
-    """The occupied groups in the order of their keys, with their rewards' moments."""
-
-    codes: list[NDArray[np.int32]]
-    count: Floats
-    mean: Floats
-    ssd: Floats
-    first: Floats | None = None
+# The codes of the occupied groups in the order of their keys, and the count, mean and ssd of their rewards.
+Groups = tuple[list[NDArray[np.int32]], tuple[Floats, Floats, Floats]]
 
 
 def in_threads_if_long(work: Callable[[Item], Result], items: Sequence[Item], rows: int) -> Iterator[Result]:
@@ -40,21 +32,14 @@ def in_threads_if_long(work: Callable[[Item], Result], items: Sequence[Item], ro
 
 
 def group(
-    keys: Sequence[Coded],
-    reward: Floats,
-    count: Floats | None = None,
-    ssd: Floats | None = None,
-    first: Floats | None = None,
-    *,
-    mesh: Any = None,
+    keys: Sequence[Coded], reward: Floats, count: Floats | None, ssd: Floats | None, mesh: Any = None
 ) -> Groups:
-    """Pool rows, or groups of rows, that agree in all keys. `first` is summed."""
+    """Pool rows, or groups of rows, that agree in all keys."""
     size = math.prod(key.size for key in keys)
-    if count is None and first is None and size <= min(2 * len(reward) + 4096, _LARGEST_GRID):
-        groups = _group_on_grid(keys, reward, size, mesh)
-        if groups is not None:
-            return groups
-    return _group_by_sorting(keys, reward, count, ssd, first)
+    on_grid = count is None and size <= min(2 * len(reward) + 4096, _LARGEST_GRID)
+    return (_group_on_grid(keys, reward, size, mesh) if on_grid else None) or _group_by_sorting(
+        keys, reward, count, ssd
+    )
 
 
 def membership(keys: Sequence[Coded]) -> tuple[list[NDArray[np.int32]], NDArray[np.intp]]:
@@ -68,13 +53,19 @@ def membership(keys: Sequence[Coded]) -> tuple[list[NDArray[np.int32]], NDArray[
     return codes, member
 
 
-def pool(member: NDArray[np.intp], count: Floats, mean: Floats, ssd: Floats | None) -> tuple[Any, Any, Any]:
+def pool(
+    member: NDArray[np.intp], count: Floats | None, mean: Floats, ssd: Floats | None
+) -> tuple[Floats, Floats, Floats]:
     """Return each group's count, mean and ssd, however unequal the counts of its members are."""
-    size = np.bincount(member, count)
-    centre = np.bincount(member, count * mean) / size
-    centre += np.bincount(member, count * (mean - centre[member])) / size
-    squares = count * (mean - centre[member]) ** 2
-    return size, centre, np.bincount(member, squares if ssd is None else squares + ssd)
+
+    def total(values: Floats) -> Floats:
+        return np.asarray(np.bincount(member, values if count is None else count * values), float)
+
+    size = np.asarray(np.bincount(member, count), float)
+    centre = total(mean) / size
+    centre += total(mean - centre[member]) / size
+    squares = total((mean - centre[member]) ** 2)
+    return size, centre, squares if ssd is None else squares + np.bincount(member, ssd)
 
 
 def _sum_on_host(keys: Sequence[Coded], reward: Floats, centre: float, size: int) -> Floats:
@@ -141,7 +132,7 @@ def _group_on_grid(keys: Sequence[Coded], reward: Floats, size: int, mesh: Any) 
     ssd = np.subtract(squares, np.multiply(total, shift, out=total), out=total)
     if np.maximum(ssd, 0, out=ssd).sum() < 1e-5 * squares.sum():
         return None
-    return Groups(_unpack(keys, occupied), count, np.add(shift, centre, out=squares), ssd)
+    return _unpack(keys, occupied), (count, np.add(shift, centre, out=squares), ssd)
 
 
 def _sorted_groups(keys: Sequence[Coded]) -> tuple[Any, Any, list[NDArray[np.int32]], Any]:
@@ -160,7 +151,7 @@ def _sorted_groups(keys: Sequence[Coded]) -> tuple[Any, Any, list[NDArray[np.int
 
 
 def _group_by_sorting(
-    keys: Sequence[Coded], reward: Floats, count: Floats | None, ssd: Floats | None, first: Floats | None
+    keys: Sequence[Coded], reward: Floats, count: Floats | None, ssd: Floats | None
 ) -> Groups:
     order, starts, codes, member = _sorted_groups(keys)
 
@@ -181,7 +172,7 @@ def _group_by_sorting(
     np.maximum(spread, 0, out=spread)
     if ssd is not None:
         spread += total(ssd[order])
-    return Groups(codes, rows, centre + shift, spread, None if first is None else total(first[order]))
+    return codes, (rows, centre + shift, spread)
 
 
 def _pack(keys: Sequence[Coded], rows: slice, out: NDArray[np.int64] | None = None) -> NDArray[np.int64]:

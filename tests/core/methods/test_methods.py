@@ -73,13 +73,6 @@ def test_efficient_has_a_horizon_only_with_direct_transitions():
         trace("instrumented")
 
 
-def test_jackknife_refuses_kept_censored_rows():
-    world = iv.simulate.tabular()
-    columns = world.columns | {"next_state": None, "episode": "episode", "time": "time"}
-    with pytest.raises(iv.InputError, match="censored='keep'"):
-        iv.fit(world.episodes(50, 4), **columns, censored="keep", method="jackknife")
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [

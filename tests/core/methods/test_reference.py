@@ -12,7 +12,7 @@ from real_data import reference_data
 from reference import SIZES, A, L, S, closed_form, design, one_hot_features, random_problem, random_rows
 
 from ivope_jax import core
-from ivope_jax.core.instruments import leave_out_levels
+from ivope_jax.core.methods.jackknife import leave_out_levels
 from ivope_jax.core.numerics.matrices import SparseRows
 from ivope_jax.core.uncertainty.influence import differentiate, variance
 

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from fitted_cells import cells_of_logs, cells_of_table
+from fitted_cells import cells_of_logs, cells_of_table, levels, start_counts
 
 from ivope_jax import InputError, IVOPEWarning, lag, summarize
 
@@ -71,14 +71,14 @@ def test_a_cell_table_reads_back_as_the_logs_do(panel, roles, assert_same, kind,
 def test_a_stored_table_of_version_1_opens_whole():
     with pytest.warns(IVOPEWarning, match="only 2 clusters"):
         cells = cells_of_table(pd.read_csv(io.StringIO(STORED)))
-    assert (cells.states, cells.actions, cells.levels) == (("severe", "mild"), ("drug", "rest"), (0, 1))
+    assert (cells.states, cells.actions, levels(cells)) == (("severe", "mild"), ("drug", "rest"), (0, 1))
     fields = ("cluster", "state", "level", "action", "next_state", "count", "mean", "ssd")
     assert np.stack([getattr(cells, name) for name in fields], axis=1).tolist() == [
         [0, 0, 1, 0, 2, 1, 4.0, 0],
         [0, 1, 0, 1, 0, 2, 1.5, 0.5],
         [1, 1, 1, 0, 3, 1, -1.0, 0],
     ]
-    assert (cells.first_states.tolist(), cells.logged_states.tolist()) == ([0, 2], [1, 3])
+    assert (start_counts(cells)[1].tolist(), start_counts(cells)[0].tolist()) == ([0, 2], [1, 3])
     assert (cells.crossed, cells.facts.instrument_fixed, cells.facts.reward_range) == (True, False, (-1, 4))
     assert cells.facts.left_out == {"missing values": 3}
 
@@ -137,7 +137,7 @@ def test_tables_made_differently_do_not_merge(logs, roles, other, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda table: table.assign(cells_version=3), "cells_version 3.*Upgrade"),
+        (lambda table: table.assign(cells_version=4), "cells_version 4.*Upgrade"),
         (lambda table: table.drop(columns="cells_version"), "not a cell table"),
         (lambda table: table.drop(columns="crossed"), "no column 'crossed'"),
         (lambda table: table.assign(crossed="False"), "booleans or 0/1"),

@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from fitted_cells import cells_of_table
+from fitted_cells import cells_of_table, start_counts
 
 from ivope_jax import InputError, IVOPEWarning, lag, summarize
 
@@ -122,7 +122,7 @@ def test_episodes_split_between_pieces_draw_a_warning(panel, roles):
     with pytest.warns(IVOPEWarning, match="begin more than once.*FIRST_STATES"):
         cells_of_table(merged())
     panel["pair"] = panel["unit"] // 2
-    assert cells_of_table(summarize(panel, **roles | LINKED, cluster="pair")).first_states.sum() == 60
+    assert start_counts(cells_of_table(summarize(panel, **roles | LINKED, cluster="pair")))[1].sum() == 60
     assert cells_of_table(merged().drop(columns="cluster_is_episode")).facts.warnings == ()
 
 

@@ -133,10 +133,12 @@ def test_the_orders_of_parts_merge_if_they_give_one_order(ranked, read):
             assert read(parts(*orders)).orders == {"dose": DOSES}
 
 
-def test_tables_that_need_no_note_keep_the_columns_of_stored_ones(logs):
+def test_every_table_keeps_its_names_and_orders(logs):
     logs["band"] = pd.cut(logs["s"], [-1, 0, 1, 2], labels=["low", "medium", "high"])
     table = summarize(logs, state=["band", "s2"], action="a", instrument="z", reward="r")
-    assert schema.COLUMN not in table
+    cells = cells_of_table(table)
+    assert (cells.state_columns, cells.action_columns) == (("band", "s2"), ("a",))
+    assert cells.orders == {"band": ("low", "medium", "high")}
 
 
 def test_the_keys_of_a_concatenation_are_no_columns(logs):

@@ -18,6 +18,7 @@ import ivope_jax as iv
 pytestmark = pytest.mark.filterwarnings("error::ivope_jax.IVOPEWarning")
 
 AT_LEAST_GOOD = LOGS.grade.cat.codes.to_numpy() >= 2
+WIDE = {"age": "int64", "visits": "int64"}
 
 
 def _joined(template, *parts):
@@ -52,9 +53,9 @@ FACTORS = st.one_of(
 @settings(max_examples=40, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(_joined("{}{}{}", FACTORS, [" + ", ":"], FACTORS), st.sampled_from(list(LIBRARIES)))
 def test_the_columns_are_those_that_formulaic_makes_of_the_users_table(terms, library):
-    expected = formulaic.model_matrix(f"took + {terms}", LOGS)
+    expected = formulaic.model_matrix(f"took + {terms}", LOGS.astype(WIDE))
     fit = iv.fit_formula(LIBRARIES[library](LOGS), **formulas(terms))
-    assert fit._problem.feature_names == tuple(expected.columns)
+    assert fit._problem.feature_map.names == tuple(expected.columns)
     # Only products of factors differ, which we take in double precision.
     assert_allclose(fit.to_core()[1], expected.to_numpy(float), rtol=2e-7 * (":" in terms), atol=1e-12)
 
@@ -69,31 +70,29 @@ def test_the_columns_are_those_that_formulaic_makes_of_the_users_table(terms, li
         ("log(people**3)", 3 * np.log(LOGS.people)),
         ("center(people**3)", LOGS.people**3.0 - np.mean(LOGS.people**3.0)),
         ("I(people * 2654435761 % 100)", [int(x) * 2654435761 % 100 for x in LOGS.people]),
-        ("I(people**-1)", 1 / LOGS.people),
         ("I(fee * age**2)", LOGS.fee * LOGS.age.astype(float) ** 2),
         ("I(fee * (visits & 1))", LOGS.fee * (LOGS.visits % 2)),
         ("I(fee + (visits.astype(str) == '1'))", LOGS.fee + (LOGS.visits == 1)),
         ("I(size.map(lambda gain: gain * 2))", 2 * LOGS["size"]),
-        ("I(member - urban)", 1.0 * LOGS.member - LOGS.urban),
         ("np.where(size > 5, 'wide', 'narrow')", LOGS["size"] > 5),
         ("exp10(size)", 10 ** LOGS["size"]),
         ("I(card.map(lambda x: x % 3 == ONE))", LOGS.card % 3 == 1),
     ],
 )
-def test_terms_that_wrap_round_or_fail_in_formulaic_get_their_plain_meaning(term, expected):
+def test_terms_that_wrap_round_in_formulaic_get_their_plain_meaning(term, expected):
     ONE = 1  # noqa: F841
     assert_allclose(columns_of(iv.fit_formula(LOGS, **formulas(term)))[:, 0], np.array(expected, float))
 
 
 def _rule(rows):
     rows = rows.to_pandas() if hasattr(rows, "to_batches") else rows
-    return (rows["grade"] >= "good") & (rows["fee"] * rows["visits"] > 0.1)
+    return (rows["grade"] >= "good") & (rows["fee"] > 0.1) & (rows["visits"] > 0)
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_policy_acts_as_it_does_on_the_users_table(library):
     fit = iv.fit_formula(LIBRARIES[library](LOGS), **formulas("grade + fee + visits"))
-    took = AT_LEAST_GOOD & (np.rint(10 * LOGS.fee) * LOGS.visits > 1)
+    took = AT_LEAST_GOOD & (np.rint(10 * LOGS.fee) > 1) & (LOGS.visits > 0)
     expected = mean_gain(took, pd.get_dummies(LOGS.grade, drop_first=True), LOGS.fee, LOGS.visits)
     assert_allclose(fit.evaluate({"rule": _rule}, discount=0).value, expected, rtol=1e-9)
 
@@ -107,7 +106,7 @@ def test_a_policy_gets_the_tables_own_types_and_values(library):
     )
     fit._problem.values({"spy": lambda rows: seen.append(rows) or 1}, 0, None, None)
     found = nw.from_native(seen[0])
-    expected = nw.from_native(table).select(found.columns)
+    expected = nw.from_native(table).select(found.columns).with_columns(nw.col("age").cast(nw.Int64))
     assert found.schema == expected.schema and len(found.columns) == 7
     assert set(found.rows()) == set(expected.rows())
 
@@ -130,14 +129,20 @@ def test_starts_actions_and_costs_take_the_columns_types():
         fit.evaluate({"least": 0.1}, discount=0, start={"grade": "superb", "fee": 0.1})
 
 
-def test_code_that_needs_plain_text_gets_it_with_a_warning_about_the_order():
-    prices = dict.fromkeys(GRADES[:1], 0.0) | {grade: place / 4 for place, grade in enumerate(GRADES)}
-    with pytest.warns(iv.IVOPEWarning, match="plain text, which compares by the alphabet"):
-        fit = iv.fit_formula(LOGS, **formulas("I(4 * grade.map(prices)) + size"))
+def test_code_that_fails_on_the_columns_own_types_is_an_error_that_names_them():
+    prices = {grade: place / 4 for place, grade in enumerate(GRADES)}
+    for term, kind in [
+        ("I(4 * grade.map(prices))", "grade is category"),
+        ("I(member - urban)", "urban is bool"),
+    ]:
+        with pytest.raises(iv.InputError, match=kind):
+            iv.fit_formula(LOGS, **formulas(term))
+    fit = iv.fit_formula(LOGS, **formulas("I(4 * grade.map(prices).astype(float)) + size"))
     assert_array_equal(columns_of(fit)[:, 0], LOGS.grade.cat.codes)
-    with pytest.warns(iv.IVOPEWarning, match="Policy 'p' fails on the table's own types"):
-        result = fit.evaluate({"p": lambda rows: 1.0 * rows["grade"].map(prices)}, discount=0)
-    assert_allclose(result.value, mean_gain(LOGS.grade.cat.codes / 4, LOGS.grade.cat.codes, LOGS["size"]))
+    calls = []
+    with pytest.raises(iv.InputError, match="Policy 'p' raised TypeError"):
+        fit.evaluate({"p": lambda rows: calls.append(1) or 1.0 * rows["grade"].map(prices)}, discount=0)
+    assert len(calls) == 1
 
 
 @pytest.mark.slow
@@ -173,7 +178,7 @@ def test_adding_booleans_follows_pandas_with_a_warning():
 def test_dates_equal_dates_and_have_parts():
     holiday = datetime.date(2024, 1, 9)
     logs = pl.from_pandas(LOGS).cast({"day": pl.Date})
-    fit = iv.fit_formula(logs, **formulas("I(day == holiday) + I(day.dt.day)"))
+    fit = iv.fit_formula(logs, **formulas("I(day == holiday) + I(pd.to_datetime(day).dt.day)"))
     assert_array_equal(columns_of(fit).T, [LOGS.day.dt.date == holiday, LOGS.day.dt.day])
     with pytest.raises(iv.InputError, match="times, which have no unit"):
         iv.fit_formula(LOGS, **formulas("I(day - pd.Timestamp(holiday))"))
@@ -183,7 +188,9 @@ def test_a_time_in_a_start_may_be_written_in_any_way_but_as_a_number():
     fit = iv.fit_formula(LOGS, **formulas("I(day.dt.day) + size"))
 
     def target(start):
-        return fit._problem.values({"none": 0}, 0, fit._problem.read_start(start), None)[1].start[0, 2]
+        return fit._problem.values({"none": 0}, 0, fit._problem.feature_map.read_start(start), None)[1].start[
+            0, 2
+        ]
 
     for day in (np.datetime64("2024-01-09", "ns"), np.datetime64("2024-01-09"), "2024-01-09"):
         assert_allclose([target({"day": day, "size": 1}), target({"day": day})], 9)

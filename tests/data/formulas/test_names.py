@@ -19,17 +19,15 @@ pytestmark = pytest.mark.filterwarnings("error::ivope_jax.IVOPEWarning")
 SIZE, AGE = LOGS["size"].to_numpy(), LOGS.age.to_numpy(float)
 
 
-def test_the_callers_function_wins_with_a_warning():
+def test_the_callers_function_wins():
     def log(values):
         return np.log(values + 1)
 
-    with pytest.warns(iv.IVOPEWarning, match=r"log\(size\) uses your own log"):
-        fit = iv.fit_formula(LOGS, **formulas("log(size)"))
-    assert_allclose(columns_of(fit)[:, 0], np.log1p(SIZE))
+    assert_allclose(columns_of(iv.fit_formula(LOGS, **formulas("log(size)")))[:, 0], np.log1p(SIZE))
 
 
-def test_each_use_of_a_name_gets_the_meaning_that_works():
-    C, log, center, scale = 10, math.log, 2.0, print  # noqa: F841
+def test_a_variable_that_cannot_be_called_hides_no_function():
+    C, center = 10, 2.0  # noqa: F841
     terms = "C(member) + log(size) + I((center(age) - center)**2) + I(C * scale(size))"
     expected = [
         LOGS.member,
@@ -40,9 +38,12 @@ def test_each_use_of_a_name_gets_the_meaning_that_works():
     assert_allclose(columns_of(iv.fit_formula(LOGS, **formulas(terms))), np.transpose(expected))
 
 
-@pytest.mark.parametrize("scale", [lambda x: x / x.max(), lambda x: math.sqrt(x)], ids=["ranks", "scalars"])
-def test_a_function_of_the_callers_that_almost_works_is_not_replaced_in_silence(scale):
-    with pytest.warns(iv.IVOPEWarning, match="uses the built-in scale, since with your own"):
+@pytest.mark.parametrize(
+    ("scale", "said"),
+    [(lambda x: x / x.max(), "depends on the other rows"), (math.sqrt, "your own 'scale'. Rename")],
+)
+def test_a_function_of_the_callers_that_fails_is_never_replaced(scale, said):
+    with pytest.raises(iv.InputError, match=said):
         iv.fit_formula(LOGS, **formulas("scale(size)"))
 
 
@@ -68,7 +69,13 @@ def test_awkward_columns_stay_apart(library, first, second, terms):
 def test_quoted_names_are_shown_as_written_and_are_one_factor_with_the_bare_ones():
     logs = LOGS.rename(columns={"size": "class", "member": "in", "age": "a b"})
     fit = iv.fit_formula(logs, **formulas("class*fee - `fee` + `class` + C(`in`) + log(`a b`) + `a b`"))
-    assert fit._problem.feature_names[2:] == ("class", "C(`in`)[T.True]", "log(`a b`)", "a b", "class:fee")
+    assert fit._problem.feature_map.names[2:] == (
+        "class",
+        "C(`in`)[T.True]",
+        "log(`a b`)",
+        "a b",
+        "class:fee",
+    )
     with pytest.raises(iv.InputError, match="such as `in` in backticks"):
         iv.fit_formula(logs, **formulas("C(in)"))
 
@@ -147,11 +154,7 @@ def test_a_fit_goes_to_a_spawned_worker_and_its_result_comes_back():
     assert_allclose(result.value, _numbers(fit)[1][1], rtol=1e-12)
 
 
-def test_stray_builtins_and_another_librarys_contrasts_do_no_harm():
-    class Treatment:
-        def __init__(self, reference):
-            self.reference = reference
-
+def test_a_stray_variable_with_a_builtins_name_does_no_harm():
     max = 3  # noqa: F841
     fit = iv.fit_formula(LOGS, **formulas("C(member, Treatment(True)) + I(size.map(lambda x: max(x, 2)))"))
     assert_allclose(columns_of(fit).T, [~LOGS.member, np.maximum(SIZE, 2)])

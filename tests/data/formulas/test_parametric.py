@@ -17,7 +17,7 @@ from ivope_jax.data.formulas import outputs
 from ivope_jax.data.formulas.reading import read_formula_logs
 from ivope_jax.data.formulas.sources import open_logs
 from ivope_jax.data.formulas.specification import Specification
-from ivope_jax.problems.formula import FormulaProblem
+from ivope_jax.problems.formula import formula_problem
 
 RNG, ROWS = np.random.default_rng(0), 2500
 LOGS = pd.DataFrame(
@@ -40,7 +40,7 @@ def problem_of(features, action):
     names, load = open_logs(LOGS)
     roles = {"instrument": "z", "action": action, "reward": "r", "next_state": {"x": "next_x"}}
     specification = Specification.of(names, {}, features=features, **roles)
-    return FormulaProblem.of(specification, read_formula_logs(load(names), specification), TWO_STAGE, 0.0)
+    return formula_problem(specification, read_formula_logs(load(names), specification), TWO_STAGE, 0.0)
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ivope_jax as iv
-from ivope_jax.data.cells.features import read_features
+from ivope_jax.data.cells.features import finite_features
+from ivope_jax.data.cells.options import Options
+from ivope_jax.data.tables.coding import objects
+from ivope_jax.problems.finite import finite_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 
@@ -42,8 +45,15 @@ def fitted(state=("risk", "paid"), logs=LOGS, features=None, **changes):
     """Fit the logs, with any changes to the cells that they are read into."""
     roles = {"action": "dose", "reward": "gain", "instrument": [*np.atleast_1d(state).tolist(), "nudge"]}
     problem = iv.fit(logs, state=state, **roles)._problem
-    cells = replace(problem.cells, **changes)
-    return iv.Fit(problem.of(cells, read_features(features, cells), problem.method, 0, None))
+    cells, action = problem.logs, problem.logs.keys["action"]
+    if "actions" in changes:
+        changes["keys"] = {**cells.keys, "action": replace(action, labels=objects(changes.pop("actions")))}
+    cells = replace(cells, **changes)
+    return iv.Fit(
+        finite_problem(
+            cells, finite_features(features, cells, Options(state=state, **roles)), problem.method, 0, None
+        )
+    )
 
 
 def by_hand(treat):
@@ -260,13 +270,15 @@ def test_a_policy_learned_without_a_state_acts_alike_in_all(fit):
     assert_allclose([value(fit, learned), value(fit, learned.by_state)], by_hand(0))
 
 
-def test_a_state_still_picks_a_row_and_a_column_of_a_pandas_table():
+def test_a_state_as_a_plain_tuple_picks_a_row_and_a_column_of_a_pandas_table():
     world = iv.simulate.push()
     tiers, habits = (sorted(set(part)) for part in zip(*world.states, strict=True))
     table = pd.DataFrame([[int(tier == "plus")] * len(habits) for tier in tiers], tiers, habits)
-    policies = [lambda state: table.loc[state], lambda state: int(state["tier"] == "plus")]
+    policies = [lambda state: table.loc[tuple(state)], lambda state: int(state["tier"] == "plus")]
     by_table, by_name = (world.value(policy, discount=0.9) for policy in policies)
     assert by_table == by_name != world.value(0, discount=0.9)
+    with pytest.raises(iv.InputError, match=r"table.loc\[tuple\(state\)\]"):
+        world.value(lambda state: table.loc[state], discount=0.9)
 
 
 def test_a_named_index_is_read_by_name():
@@ -277,10 +289,10 @@ def test_a_named_index_is_read_by_name():
     assert_allclose(value(fit, "full", start=groups.size() / len(BINARY)), value(fit, "full"))
 
 
-def test_what_a_cell_table_has_lost_draws_a_warning():
+def test_a_cell_table_without_its_names_draws_a_warning():
     def from_cells(logs, state):
         roles = {"action": "dose", "reward": "gain", "instrument": [*state, "nudge"]}
-        return iv.fit_cells(iv.summarize(logs, state=state, **roles))
+        return iv.fit_cells(iv.summarize(logs, state=state, **roles).drop(columns="cells_schema"))
 
     with pytest.warns(iv.IVOPEWarning, match="compared by the alphabet"):
         value(from_cells(LOGS, ["risk", "paid"]), lambda state: DOSES[state[0] >= "medium"])

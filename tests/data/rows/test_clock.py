@@ -39,7 +39,7 @@ def assert_links(panel, cells_of, assert_same):
         if skipped is not None:
             kept = kept.assign(s2=kept["s2"].mask(kept["t"] == skipped - 1))
         expected = cells_of(kept, cluster="unit", censored="keep")
-        assert_same(cells, expected, "first_states", "instrument_fixed", "warnings")
+        assert_same(cells, expected, "followed", "first_states", "instrument_fixed", "warnings")
 
     return compare
 

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from fitted_cells import levels, start_counts
 
 from ivope_jax import InputError, IVOPEWarning, lag
 
@@ -41,14 +42,14 @@ def days(steps):
 def test_a_shuffled_long_table_gives_the_true_transitions(panel, cells_of, episodes_of, assert_same, clock):
     cells = episodes_of(panel.assign(t=clock(panel["t"])).drop(columns="s2").sample(frac=1, random_state=0))
     assert_same(cells, cells_of(panel, cluster="unit"), *EPISODE_FACTS)
-    assert cells.first_states.tolist() == np.bincount(panel.query("t == 0")["s"]).tolist()
+    assert start_counts(cells)[1].tolist() == np.bincount(panel.query("t == 0")["s"]).tolist()
 
 
 def test_a_next_state_never_comes_from_another_episode(panel, cells_of, episodes_of, assert_same):
     panel["t"] = panel.index  # Each episode starts one step after the last one stopped.
     options = {"terminal": None, "censored": "keep"}
     cells = episodes_of(pl.from_pandas(panel), **options)
-    assert_same(cells, cells_of(panel, cluster="unit", **options), *EPISODE_FACTS)
+    assert_same(cells, cells_of(panel, cluster="unit", **options), "followed", *EPISODE_FACTS)
     assert cells.count[cells.next_state == 4].sum() == 60
     with pytest.raises(InputError, match="censored in 60 rows.*terminal=.*censored='keep'"):
         episodes_of(panel, terminal=None)
@@ -58,7 +59,7 @@ def test_one_step_episodes(logs, cells_of, episodes_of, assert_same):
     table = logs.assign(unit=logs.index, t=0, done=True)
     cells = episodes_of(table, cluster=False)
     assert_same(cells, cells_of(table), "first_states")
-    assert cells.first_states.sum() == 600
+    assert start_counts(cells)[1].sum() == 600
     with pytest.raises(InputError, match="Every row is censored"):
         episodes_of(table, terminal=None, censored="drop")
 
@@ -72,7 +73,7 @@ def test_a_gap_censors_the_row_before_it(panel, cells_of, episodes_of, assert_sa
     assert dropped.facts.left_out == {"censored, with no next state": 1}
     expected = cells_of(table.drop(row - 1), cluster="unit")
     assert_same(dropped, expected, *EPISODE_FACTS, "left_out", "logged_states")
-    assert (dropped.first_states.sum(), dropped.logged_states.sum()) == (60, len(table))
+    assert (start_counts(dropped)[1].sum(), start_counts(dropped)[0].sum()) == (60, len(table))
 
 
 def test_dates_have_no_gaps_but_a_skipped_one_warns(panel, episodes_of):
@@ -91,7 +92,7 @@ def test_an_incomplete_row_still_tells_where_the_previous_one_led(panel, cells_o
     panel.loc[panel.index % 4 == 0, "r"] = np.nan
     cells = episodes_of(panel, missing="drop")
     assert_same(cells, cells_of(panel.dropna(subset="r"), cluster="unit"), *EPISODE_FACTS, "left_out")
-    assert cells.first_states.sum() == len(panel.query("t == 0").dropna(subset="r"))
+    assert start_counts(cells)[1].sum() == len(panel.query("t == 0").dropna(subset="r"))
 
 
 @pytest.mark.parametrize(
@@ -144,14 +145,14 @@ def test_lags_agree_with_a_grouped_shift(panel, episodes_of, assert_same, steps)
     with pytest.warns(IVOPEWarning, match="shorter lag") if steps > 4 else nullcontext():
         cells = episodes_of(panel.sample(frac=1, random_state=0), instrument=[lag("z", steps), "z"])
     assert_same(cells, episodes_of(panel, instrument=["before", "z"]), "levels", "warnings")
-    assert cells.levels[0] == (None, 0)
+    assert levels(cells)[0] == (None, 0)
 
 
 def test_a_lag_neither_crosses_a_gap_nor_makes_a_level_of_a_blank(episodes_of):
     table = {"t": [0, 1, 3, 4, 5], "z": ["p", "q", "r", None, "s"], "r": range(5), "done": [0] * 5}
     table |= dict.fromkeys(["unit", "s", "a"], [0] * 5)
     cells = episodes_of(table, instrument=[lag("z"), "z"], cluster=False, missing="drop", censored="keep")
-    assert cells.levels == ((None, "p"), (None, "r"), ("p", "q"))
+    assert levels(cells) == ((None, "p"), (None, "r"), ("p", "q"))
     assert cells.facts.left_out == {"missing values": 2}
 
 

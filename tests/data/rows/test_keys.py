@@ -79,8 +79,8 @@ def test_an_unused_index_does_not_fill_an_empty_row(logs, cells_of, assert_same)
 def test_a_formula_fit_takes_an_index_and_a_paired_episode(keyed):
     roles = {"features": "s + a", "instrument": "s + z", "action": "a", "reward": "r", "terminal": "done"}
     table = keyed.set_index(["site", "person", "t", "s"])
-    logs = iv.fit_formula(table, **roles, episode=["site", "person"], time="t")._problem.logs
-    assert logs.cluster.max() == 59
+    logs = iv.fit_formula(table, **roles, episode=["site", "person"], time="t")._problem.feature_map.frames
+    assert logs.logs.cluster.max() == 59
     following = keyed["s2"].dropna().value_counts().sort_index()
     arrived = logs.arrivals["s"].to_numpy()[logs.successor[logs.successor >= 0]].astype(int)
     assert np.bincount(arrived, logs.cells.count[logs.successor >= 0]).tolist() == following.tolist()

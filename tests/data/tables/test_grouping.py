@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from fitted_cells import levels
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -69,7 +70,9 @@ label_kinds = [
 def by_label(cells, name=lambda label: label):
     states = [*map(name, cells.states), "ended"]
     columns = zip(cells.state, cells.level, cells.action, cells.next_state, strict=True)
-    keys = [(states[s], name(cells.levels[z]), name(cells.actions[a]), states[s2]) for s, z, a, s2 in columns]
+    keys = [
+        (states[s], name(levels(cells)[z]), name(cells.actions[a]), states[s2]) for s, z, a, s2 in columns
+    ]
     moments = {"count": cells.count, "mean": cells.mean, "ssd": cells.ssd}
     return {(*key, kind): values[i] for kind, values in moments.items() for i, key in enumerate(keys)}
 

@@ -9,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from fitted_cells import cells_of_table
+from fitted_cells import cells_of_table, levels, start_counts
 
 from ivope_jax import InputError, IVOPEWarning, summarize
 from ivope_jax.data.policies.allowed import allowed_table
@@ -77,7 +77,7 @@ def test_any_storage_gives_the_same_cells(logs, cells_of, assert_same, storage):
     }
     cells = cells_of(stored)
     assert_same(cells, cells_of(logs), "states", "actions", "levels")
-    assert (cells.states, cells.actions, cells.levels) == (
+    assert (cells.states, cells.actions, levels(cells)) == (
         tuple(labels),
         tuple(labels[:2]),
         tuple(labels[1:]),
@@ -161,7 +161,7 @@ def test_a_next_state_is_a_state_unless_the_row_is_terminal(logs, cells_of):
     logs["s2"] = np.where(logs["done"], -1, logs["s2"] + 1)
     cells = cells_of(logs)
     assert cells.states == (0, 1, 2, 3)
-    assert cells.logged_states[3] == 0
+    assert start_counts(cells)[0][3] == 0
     assert cells.count[cells.next_state == 4].sum() == logs["done"].sum()
 
 
@@ -173,12 +173,12 @@ def test_listed_states_are_tuples_and_a_partial_next_state_is_censored(logs, cel
     assert cells.states == ((0, 0), (0, 1), (1, 0))
     assert_same(cells, cells_of(logs.assign(s2=logs["s2"].mask(logs.index < 9)), censored="keep"), "states")
     partly = cells_of(split, **roles, instrument=["row", "z"])
-    assert not partly.crossed and partly.levels == ((0, 0), (0, 1), (1, 0), (1, 1))
+    assert not partly.crossed and levels(partly) == ((0, 0), (0, 1), (1, 0), (1, 1))
 
 
 def test_a_redundant_instrument_column_adds_no_levels(logs, cells_of, assert_same):
     cells = cells_of(logs.assign(copy=logs["z"] * 5), instrument=["s", "z", "copy", "z"])
-    assert cells.levels == ((0, 0), (1, 5))
+    assert levels(cells) == ((0, 0), (1, 5))
     assert_same(cells, cells_of(logs), "levels")
 
 
@@ -220,7 +220,7 @@ def test_any_label_survives_a_cell_table(logs, roles, cells_of, assert_same, sto
 def test_a_label_taken_from_the_table_is_found(cells_of, column):
     table = pd.DataFrame({"s": column, "a": column, "z": 0, "r": 1.0})
     cells = cells_of(table, next_state=None, terminal=None)
-    counts = {"logged_states": cells.logged_states, "first_states": None}
+    counts = {"logged_states": start_counts(cells)[0], "first_states": None}
     for low, high in (column.array, column.to_numpy(), column.tolist()):
         assert start_distribution(high, cells.states, discount=0.9, **counts).tolist() == [0, 1]
         _, tables = policy_tables({"swap": {low: high, high: low}}, cells.states, cells.actions, None)

@@ -1,1 +1,0 @@
-"""Features of continuous states that are learned from the logs."""

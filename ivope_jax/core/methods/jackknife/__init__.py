@@ -1,0 +1,1 @@
+"""The jackknife, for an instrument of levels, for a basis, and beside absorbed effects."""

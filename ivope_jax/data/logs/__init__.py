@@ -1,0 +1,1 @@
+"""The one reader, and the one record of the logs that every kind of fit ends in."""
