@@ -90,7 +90,7 @@ def pendulum(logs: int = 40, irrelevant: int = 0) -> None:
             found.value,
             found.std_error,
             said,
-            f"{problem.feature_map.growth.widths} {problem.relevant_columns}",
+            f"{problem.feature_map.growth.widths} {problem.feature_map.relevant_columns}",
         )
     for tally in (ours, naive)[: 1 + (not irrelevant)]:
         tally.report()
@@ -220,7 +220,7 @@ def demand(logs: int = 20) -> None:
             problem = iv.fit_continuous(demand_logs(rows, seed), **roles)._problem.adapted(
                 policies, 0, states, None
             )
-            fitted = problem.feature_map.design.matrix(pairs) @ jax.device_get(
+            fitted = problem.feature_map.rows.design.matrix(pairs) @ jax.device_get(
                 problem.engine.model.reward_coefficients
             )
             errors.append(

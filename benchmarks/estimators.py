@@ -14,9 +14,9 @@ from scipy import stats
 from tabulate import tabulate
 
 from ivope_jax import core, simulate
+from ivope_jax.checks.transitions import transition_gap
 from ivope_jax.core.features.reading import read_features
 from ivope_jax.core.methods.estimator import Estimator, choose_method
-from ivope_jax.core.statistics.transition_gap import transition_gap
 from ivope_jax.core.uncertainty.influence import differentiate, variance
 from ivope_jax.core.values.quantity import Quantity
 from ivope_jax.runtime import programs

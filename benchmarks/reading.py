@@ -71,7 +71,7 @@ def numpy_columns(logs: dict[str, Any]) -> None:
             f"iv.fit from NumPy against {name}",
             ours,
             replace(peer, answer=shifted(*peer.answer)),
-            2 if "columns" in name else None,
+            1.5 if "columns" in name else None,
         )
 
     tenth = {name: column[: len(column) // 10] for name, column in logs.items()}

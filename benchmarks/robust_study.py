@@ -16,7 +16,7 @@ import ivope_jax as iv
 from ivope_jax import simulate
 from ivope_jax.analyses.robust import accepts
 from ivope_jax.analyses.robust.allowance import bias_allowance, biased_quantile
-from ivope_jax.checks.weak_instrument import WEAK_F
+from ivope_jax.checks.strength import WEAK_F
 
 USELESS, WEAK, STRONG = 0.0, 0.15, 0.6
 ALL = (USELESS, WEAK, STRONG)

@@ -17,16 +17,7 @@ from scipy import stats
 from tabulate import tabulate
 
 from ivope_jax import core, simulate
-from ivope_jax.checks import (
-    dominant_cluster,
-    few_rows,
-    heavy_tails,
-    impossible_value,
-    many_levels,
-    rare_events,
-    skewed_weights,
-    weak_instrument,
-)
+from ivope_jax.checks import impossible_value, small_samples, strength, tails
 from ivope_jax.core.methods.contract import METHODS
 from ivope_jax.core.methods.estimator import Estimator
 from ivope_jax.core.statistics import f_statistics
@@ -124,18 +115,18 @@ def _warned(design: Design, assessment: Any, rewards: Any, surplus: Any, contras
     allowed = np.array([low - high, high - low] if contrast else [low, high]) / (1 - design.discount)
     features = design.world.features
     size = len(design.world.states) * len(design.world.actions) if features is None else features.shape[-1]
-    events = rare_events.count_events(np.ones_like(rewards), rewards, 0, (low, high), size)
+    events = small_samples.count_events(np.ones_like(rewards), rewards, 0, (low, high), size)
     method, clusters = METHODS[design.method], design.cluster_size and design.rows // design.cluster_size
     shape = RewardShape.of(np.ones_like(rewards), rewards, 0, (low, high), Tails.read(rewards, None))
     return (
         np.isnan(assessment.value)  # A value that is not identified raises an error, which is warning enough.
-        | weak_instrument.is_weak(assessment.strength, method, max(surplus, 0))
-        | many_levels.is_biased(assessment, method)
-        | (assessment.mean_leverage > few_rows.MOST_LEVERAGE)
-        | rare_events.has_few_events(assessment, events, tuple(allowed), (low, high))
-        | heavy_tails.is_heavy(assessment, assessment.concentration, shape, clusters)
-        | skewed_weights.is_pulled(assessment, assessment.concentration, shape)
-        | (assessment.concentration.largest_cluster > dominant_cluster.MOST_SHARE)
+        | strength.is_weak(assessment.strength, method, max(surplus, 0))
+        | strength.is_biased(assessment, method)
+        | (assessment.mean_leverage > small_samples.MOST_LEVERAGE)
+        | small_samples.has_few_events(assessment, events, tuple(allowed), (low, high))
+        | tails.is_heavy(assessment, assessment.concentration, shape, clusters)
+        | tails.is_pulled(assessment, assessment.concentration, shape)
+        | (assessment.concentration.largest_cluster > small_samples.MOST_SHARE)
         | impossible_value.is_impossible(assessment, tuple(allowed), (low, high))
     )
 
@@ -174,8 +165,8 @@ def study(design: Design, runs: int, seed: int) -> list[Case]:
 
 
 def designs() -> Iterator[Design]:
-    for strength, confounding in itertools.product(STRENGTHS, (0.7, 2.0)):
-        dials = {"strength": strength, "confounding": confounding}
+    for pull, confounding in itertools.product(STRENGTHS, (0.7, 2.0)):
+        dials = {"strength": pull, "confounding": confounding}
         for levels in (3, 12, 60, 240, 999):
             world = simulate.bandit(num_levels=levels, noise=np.linspace(0.5, 1.5, levels), **dials)
             yield Design("bandit", world, levels, 12 if levels <= 12 else 999)
@@ -186,17 +177,17 @@ def designs() -> Iterator[Design]:
             yield Design(
                 "shared features", simulate.low_rank(num_states=10, num_levels=levels, **dials), levels, 24
             )
-    for strength, levels in itertools.product(STRENGTHS, (2, 8, 30)):
-        world = simulate.tabular(num_levels=levels, strength=strength, confounding=2.0, shock=1.0)
+    for pull, levels in itertools.product(STRENGTHS, (2, 8, 30)):
+        world = simulate.tabular(num_levels=levels, strength=pull, confounding=2.0, shock=1.0)
         yield Design("episodes", world, levels, 30, cluster_size=100 if levels == 8 else 8)
         yield Design("assigned by cluster", world, levels, 30, cluster_size=5, assigned_by_cluster=True)
-    for strength, levels in itertools.product(STRENGTHS, (3, 12, 60, 240)):
-        world = simulate.bandit(num_levels=levels, strength=strength, confounding=2.0)
+    for pull, levels in itertools.product(STRENGTHS, (3, 12, 60, 240)):
+        world = simulate.bandit(num_levels=levels, strength=pull, confounding=2.0)
         yield Design("jackknife", world, levels, 240, method="jackknife")
-    for strength, rows in itertools.product((0.35, 0.6, 0.9), (30, 60, 200, 600)):
-        yield Design("few rows", simulate.tabular(strength=strength), 2, 8, rows=rows)
-    for strength, rate in itertools.product((0.35, 0.9), (0.0005, 0.002, 0.006, 0.02, 0.2)):
-        yield Design("binary rewards", simulate.bandit(strength=strength, reward_rate=rate), 3, 12)
+    for pull, rows in itertools.product((0.35, 0.6, 0.9), (30, 60, 200, 600)):
+        yield Design("few rows", simulate.tabular(strength=pull), 2, 8, rows=rows)
+    for pull, rate in itertools.product((0.35, 0.9), (0.0005, 0.002, 0.006, 0.02, 0.2)):
+        yield Design("binary rewards", simulate.bandit(strength=pull, reward_rate=rate), 3, 12)
 
 
 def table(cases: list[Case]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..checks.contract import standing_warnings
-from ..checks.few_clusters import FEW_CLUSTERS
+from ..checks.rows import FEW_CLUSTERS
 from ..core.uncertainty.resampling import require_one_way
 from ..data.arguments import checked_count, checked_level
 from ..errors import InputError

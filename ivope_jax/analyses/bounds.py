@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ..checks.lasting_confounder import direct_transitions
+from ..checks.validity import direct_transitions
 from ..core.values.bounds import bound_errors, value_bounds
 from ..errors import InputError
 from ..problems.cures import either, end_the_process, explain_unusable, uses_no_row

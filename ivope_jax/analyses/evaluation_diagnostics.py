@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..checks.confounded_transitions import TRANSITION_FIELDS
 from ..checks.contract import findings
-from ..checks.many_levels import MOST_BIAS
-from ..checks.weak_instrument import WEAK_F
+from ..checks.error_rate import term_visits
+from ..checks.strength import MOST_BIAS, WEAK_F
+from ..checks.transitions import TRANSITION_FIELDS
 from ..data.tables.columns import Floats
 from ..errors import InputError
 from ..problems.estimates import Estimates
@@ -82,7 +82,7 @@ class EvaluationDiagnostics(Reported):
         estimates, row = self._estimates, self._estimates.row(name)
         if "coverage" in self.skipped:
             raise InputError(f"There is no visitation here, as {self.skipped['coverage']}.")
-        visits = np.array([estimates.visits(term) for term in estimates.quantities.terms[row]])
+        visits = np.array([term_visits(estimates, term) for term in estimates.quantities.terms[row]])
         shares = visits / visits.sum(axis=(1, 2), keepdims=True)
         return np.tensordot(estimates.quantities.signs[row], shares, 1) + 0 * estimates.value[row]
 

@@ -75,8 +75,8 @@ def fit_formula(
         from ..problems.formula import formula_problem
     except ImportError as error:
         raise ImportError("fit_formula needs the formula extra: formulaic and cloudpickle.") from error
+    from ..data.formulas.expressions import callers_names
     from ..data.formulas.reading import read_formula_logs
-    from ..data.formulas.scope import callers_names
     from ..data.formulas.sources import open_logs
     from ..data.formulas.specification import Specification
 

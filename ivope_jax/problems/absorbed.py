@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from ..core.absorption.features import AbsorbedFeatures
 from ..core.absorption.projection import Absorption
-from ..core.absorption.restart import restarted
-from ..core.absorption.starts import AbsorbedStarts
+from ..core.absorption.starts import AbsorbedStarts, restarted
 from ..core.features.contract import Features
 from ..core.instruments.basis import Basis
 from ..core.methods.contract import Method

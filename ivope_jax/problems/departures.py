@@ -7,9 +7,13 @@ from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
+from jax import Array
+from jaxtyping import Float
 from numpy.typing import NDArray
 
-from ..core.statistics.visits import later_visits
+from ..core.model import Model
+from ..core.values.bellman import solve
+from ..core.values.horizon import Horizon
 from ..data.formulas.choices import Answers
 from ..data.formulas.expectations import NextFeatures
 from ..data.formulas.frames import Frames
@@ -213,3 +217,11 @@ def _normal_share(mean: float, spread: float, low: float, high: float) -> float:
 
     spread = max(spread, 1e-9 * (high - low))
     return float(ndtr((low - mean) / spread) + ndtr((mean - high) / spread))
+
+
+def later_visits(
+    model: Model, policy: Any, start: Float[Array, " d"], discount: Array, horizon: Horizon | None = None
+) -> Array:
+    """Return the fitted discounted visits to each next state. Some may be negative."""
+    plain = model.without_policy()
+    return discount * plain.dynamics.arrivals(solve(plain, policy, start, discount, horizon).occupancy)

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from ..core.statistics.assessment import Assessment
 from ..core.statistics.concentration import Concentration, ConcentrationBounds
-from ..core.statistics.error_rate import discounted_visits
 from ..core.summaries.summary import Summary
 from ..core.summaries.two_way import TwoWay
 from ..data.arguments import checked_level
@@ -152,16 +151,6 @@ class Estimates:
             )
 
         return for_each_distinct(quantities.owner[quantities.terms], compute).max(axis=1) + 0 * self.value
-
-    def visits(self, term: int) -> Floats:
-        """Return the discounted visits to each (s, a) behind one term of a finite problem."""
-        engine, quantities = self.problem.engine, self.quantities
-        policy, start = quantities.policies[quantities.owner[term]], quantities.start
-        if start is None:
-            start = 1.0 * (np.arange(policy.shape[-2]) == term)
-        return engine.judge(
-            discounted_visits, engine.model, policy, start, quantities.discount, horizon=quantities.horizon
-        )
 
     def named(self, rows: Mask) -> str:
         """Quote some rows' names for a message."""

@@ -25,8 +25,14 @@ from ..data.policies.costs import Cost, finite_cost
 from ..data.policies.labels import shown_labels
 from ..data.policies.logged import follows_logs, logged_shares, tabulate_logged
 from ..data.policies.policies import policy_tables
-from ..data.policies.start import Subgroup, counted_rows, counts_first_states, is_counted, start_distribution
-from ..data.policies.subgroups import read_subgroup
+from ..data.policies.start import (
+    Subgroup,
+    counted_rows,
+    counts_first_states,
+    is_counted,
+    read_subgroup,
+    start_distribution,
+)
 from ..data.tables.columns import Floats
 from ..errors import InputError
 from ..runtime import programs

@@ -4,8 +4,9 @@ One compiled program gives both for a few terms. Both are linear in the terms, s
 covariances are sums of what it gave, and compile nothing.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
@@ -86,7 +87,9 @@ class Scored:
             )
 
         estimator = engine.factored(each.discount, each.horizon)
-        solutions, of_fit, of_start = engine.map(influences, each, estimator, then=reduce)
+        solutions, of_fit, of_start = engine.map(
+            influences, _in_one_shape(engine, each), estimator, then=reduce
+        )
         return Scored(engine, each.terms[:, 0], solutions, of_fit, of_start)
 
     def scores(self, quantities: Quantities) -> Floats:
@@ -114,13 +117,25 @@ class Scored:
         return programs.on_host(_judge_each, engine.estimator, engine.model, engine.leverage, *rows)
 
 
+def _in_one_shape(engine: Engine, quantities: Quantities) -> Quantities:
+    """Let policies that follow the logs and those that do not share a program, where that costs little."""
+    features = engine.source.features
+    if quantities.from_logged or not features.finite or engine.source.follows_theorem(quantities.horizon):
+        return quantities
+    shape = (*quantities.policies[0].shape, features.policy_shape[1])
+    fixed = [np.broadcast_to(0.0, shape)] * len(quantities.policies)
+    return replace(quantities, from_logged=fixed) if math.prod(shape) <= CELLS_PER_TERM else quantities
+
+
 def has_value(engine: Engine, row: Quantities) -> bool:
     return bool(np.isfinite(Scored.of(engine, row).answers(row).value).all())
 
 
 def influences_by_term(engine: Engine, quantities: Quantities) -> Linearised:
     estimator = engine.factored(quantities.discount, quantities.horizon)
-    return engine.map(influences, quantities.by_term(), estimator, then=lambda _, found: found)
+    return engine.map(
+        influences, _in_one_shape(engine, quantities.by_term()), estimator, then=lambda _, found: found
+    )
 
 
 def read_influences(

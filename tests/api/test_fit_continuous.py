@@ -68,7 +68,7 @@ def assert_covers(found, truth, errors=3):
 def test_it_finds_the_columns_that_matter_and_removes_the_confounding():
     logs = bandit(4000)
     fit = fit_bandit(logs)
-    assert set(fit._problem.relevant_columns) == {"x", "group"}
+    assert set(fit._problem.feature_map.relevant_columns) == {"x", "group"}
     assert "Columns taken as linear at most: 'noise_0', 'noise_1', 'noise_2'" in repr(fit)
     found = gain_of(fit)
     assert_covers(found, true_gain(logs))
@@ -197,7 +197,7 @@ def test_a_faint_column_still_counts_when_the_nudge_or_a_policy_depends_on_it():
     fit = iv.fit_continuous(logs, state=state, action="price", instrument=["z", *state], reward="reward")
     policies = {"with": lambda rows: np.sign(rows["w"]), "against": lambda rows: -np.sign(rows["w"])}
     found = quietly(fit.evaluate, policies, discount=0)
-    assert "w" not in fit._problem.relevant_columns
+    assert "w" not in fit._problem.feature_map.relevant_columns
     assert_covers(quietly(found.contrast, "with", "against"), 0.12 * np.abs(w).mean())
 
 

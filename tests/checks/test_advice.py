@@ -8,12 +8,8 @@ import pytest
 from unchecked import unchecked
 
 import ivope_jax as iv
-from ivope_jax.checks.lasting_confounder import (
-    direct_transitions,
-    instrumented_transitions,
-    lasting_confounder,
-)
-from ivope_jax.checks.unstable_transitions import unstable_transitions
+from ivope_jax.checks.transitions import unstable_transitions
+from ivope_jax.checks.validity import direct_transitions, instrumented_transitions, lasting_confounder
 from ivope_jax.problems import cures
 
 JUDGES = iv.simulate.bandit(num_actions=2, num_levels=60, strength=0.3)

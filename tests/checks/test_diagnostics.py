@@ -12,8 +12,8 @@ from real_data import JOB_CORPS, angrist_krueger, reference_data
 from scipy import linalg, stats
 
 import ivope_jax as iv
+from ivope_jax.checks.error_rate import discounted_visits
 from ivope_jax.core.statistics import stability
-from ivope_jax.core.statistics.error_rate import discounted_visits
 from ivope_jax.core.values.horizon import Horizon
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")

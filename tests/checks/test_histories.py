@@ -9,8 +9,8 @@ import pytest
 from unchecked import unchecked
 
 import ivope_jax as iv
-from ivope_jax.checks.lasting_confounder import lasting_confounder
-from ivope_jax.checks.selective_endings import _endings_are_selective, selective_endings
+from ivope_jax.checks.randomisation import _endings_are_selective, selective_endings
+from ivope_jax.checks.validity import lasting_confounder
 
 ROLES = iv.simulate.push().columns
 CROSSED = {"instrument": ["tier", "habit", "push"]}

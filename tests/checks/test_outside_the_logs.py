@@ -5,6 +5,7 @@ import pytest
 
 import ivope_jax as iv
 from ivope_jax.checks.outside_the_logs import outside_the_logs
+from ivope_jax.problems.departures import find_departures
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 
@@ -74,7 +75,11 @@ def test_a_policy_that_drives_the_state_away_is_found_by_its_fitted_mean():
     policies, start = {"calm": 1.0, "pushy": lambda rows: 2 + rows["state"]}, {"state": 0.0}
     assert not said(fit, policies, 0.9, start=start, horizon=3)
     result = fit.evaluate(policies, discount=0.95, start=start)
-    (visits,) = (one for one in fit._problem.departures(result._estimates) if one.kind == "visits")
+    (visits,) = (
+        one
+        for one in find_departures(result._estimates, fit._problem.feature_map.region)
+        if one.kind == "visits"
+    )
     assert (visits.policy, visits.column) == ("pushy", "state")
 
     # The mean is 1 − γ times the value of a reward that equals the next state.

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import ivope_jax as iv
-from ivope_jax.checks.nickell_bias import nickell_bias
+from ivope_jax.checks.validity import nickell_bias
 
 SHOPS, WEEKS = 100, 8
 PRICES = {"1": 1.0, "0": 0.0}

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ivope_jax as iv
-from ivope_jax.checks.heavy_tails import falls_slowly
+from ivope_jax.checks.tails import falls_slowly
 from ivope_jax.data.rows.tails import Tails
 
 ROLES = {"state": "state", "action": "action", "instrument": ["state", "nudge"], "reward": "reward"}

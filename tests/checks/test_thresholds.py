@@ -5,13 +5,10 @@ from types import SimpleNamespace as Record
 import numpy as np
 import pytest
 
-from ivope_jax.checks.few_clusters import few_clusters
-from ivope_jax.checks.few_rows import few_rows
-from ivope_jax.checks.many_levels import many_levels
-from ivope_jax.checks.rare_endings import rare_endings
-from ivope_jax.checks.skewed_weights import is_pulled
-from ivope_jax.checks.small_subgroup import small_subgroup
-from ivope_jax.checks.weak_instrument import weak_instrument
+from ivope_jax.checks.rows import few_clusters
+from ivope_jax.checks.small_samples import few_rows, rare_endings, small_subgroup
+from ivope_jax.checks.strength import many_levels, weak_instrument
+from ivope_jax.checks.tails import is_pulled
 from ivope_jax.core.methods.contract import METHODS
 
 

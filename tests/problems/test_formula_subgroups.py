@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from unchecked import unchecked
 
 import ivope_jax as iv
-from ivope_jax.checks.small_subgroup import small_subgroup
+from ivope_jax.checks.small_samples import small_subgroup
 
 WORLD = iv.simulate.push()
 LOGS = pd.DataFrame(WORLD.episodes(1500, 4, seed=0)).assign(fee=lambda x: np.float32([0.1, 0.3])[x.user % 2])

@@ -113,9 +113,8 @@ def test_independent_counts_of_many_clusters_have_the_analytic_spread():
 def test_jitted_sums_give_the_cells_that_numpy_does(monkeypatch):
     logs = WORLD.sample(100_000)
     on_host = iv.fit(logs, **WORLD.columns).to_core()[0]
-    monkeypatch.setattr(devices, "LARGE_TABLE", 0)
     monkeypatch.setattr(devices, "ROWS_PER_DEVICE", 2**13)
     monkeypatch.setattr(grouping, "_sum_on_host", None)
-    jitted = iv.fit(logs, **WORLD.columns).to_core()[0]
+    jitted = iv.fit(logs, **WORLD.columns, mesh=jax.make_mesh((1,), ("rows",))).to_core()[0]
     for found, expected in zip(*map(jax.tree.leaves, (jitted, on_host)), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-10)

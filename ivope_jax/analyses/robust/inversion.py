@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...checks.few_clusters import FEW_CLUSTERS
+from ...checks.rows import FEW_CLUSTERS
 from ...data.tables.columns import Floats
 from ...errors import InputError
 from ...problems.estimates import Estimates

@@ -110,10 +110,9 @@ def regression_of(
     if not summary.instrument.disjoint:
         refuse_beyond(MOST_FEATURES, summary.instrument.width, "instrument columns")
     if problem.features.finite:
-        summary = _followed(engine.judge(_listed, engine.estimator.summary), discount)
+        summary = engine.judge(_listed, engine.estimator.summary)
         places, state, regressors = _regressors_by_pair(engine, summary, policies, targets, discount, whole)
     else:
-        summary = _followed(summary, discount)
         places = np.flatnonzero(summary.count)
         state, logged = np.zeros_like(places), _host_matrix(problem.features.array)[places]
         regressors = [
@@ -186,11 +185,6 @@ def _instrument(
     owner[level] = state
     pool = _renumbered(state) if (owner[level] == state).all() else np.zeros_like(level)
     return eye_array(len(owner), format="csr")[level], level, pool
-
-
-def _followed(summary: Any, discount: float) -> Any:
-    """A row that counts for its reward alone has no Bellman residual."""
-    return summary.rescaled(summary.followed) if discount and summary.followed is not None else summary
 
 
 def _listed(summary: FiniteSummary) -> CellList:

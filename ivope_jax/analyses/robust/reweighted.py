@@ -12,13 +12,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ...checks.dominant_cluster import dominated_rows
-from ...checks.few_clusters import FEW_CLUSTERS
-from ...checks.few_rows import MOST_LEVERAGE
-from ...checks.many_levels import relative_bias
-from ...checks.overidentification import overidentification
-from ...checks.rare_events import rare_events
-from ...checks.weak_instrument import WEAK_F
+from ...checks.rows import FEW_CLUSTERS
+from ...checks.small_samples import MOST_LEVERAGE, dominated_rows, rare_events
+from ...checks.strength import WEAK_F, relative_bias
+from ...checks.validity import overidentification
 from ...core.methods.two_stage import TWO_STAGE
 from ...core.summaries.summary import Summary
 from ...data.tables.coding import Mask

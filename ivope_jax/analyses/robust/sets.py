@@ -73,15 +73,9 @@ def _start_margins(estimates: Estimates, known: Estimates, level: float) -> NDAr
 
 
 def _is_one_regression(estimates: Estimates) -> bool:
-    """Say whether each term is a coefficient of one linear IV regression on the rows."""
-    return not estimates.quantities.looks_ahead or estimates.quantities.horizon is None
-
-
-def _suits_inversion(estimates: Estimates) -> bool:
-    """Say whether that regression holds all the rows, and no coefficient rests on noise by design."""
-    problem = estimates.problem
-    leaves_rows_out = estimates.quantities.looks_ahead and problem.engine.source.summary.followed is not None
-    return _is_one_regression(estimates) and not leaves_rows_out and not problem.follows_nudges
+    """Say whether each term is a coefficient of one linear IV regression on all the rows."""
+    quantities, summary = estimates.quantities, estimates.problem.engine.source.summary
+    return not quantities.looks_ahead or (quantities.horizon is None and summary.followed is None)
 
 
 def _checked(estimates: Estimates, level: Any, homoskedastic: Any) -> float:
@@ -127,7 +121,8 @@ def _test(reweighting: Reweighting, row: int, homoskedastic: bool, note: Note) -
     if not policies:
         return ((0.0, 0.0),)
     if not homoskedastic:
-        if not _suits_inversion(estimates):
+        # Among earlier nudges, some coefficients rest on noise by design.
+        if not _is_one_regression(estimates) or estimates.problem.follows_nudges:
             return reweighted.pieces(note)
         # The test spends a degree of freedom on each spare level, which a strong instrument does not need.
         if reweighted.spare and reweighted.is_clear_cut and (pieces := reweighted.pieces(note)) != WHOLE_LINE:

@@ -1,11 +1,14 @@
-"""A start that was counted from the logs draws its states' fixed effects along with them."""
+"""Starts beside absorbed effects. Each moves the intercept, and a counted one draws its states' effects."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
 from jax import Array
+from jaxtyping import Float
 
 from .. import equations
+from ..methods.estimator import Estimator
 from ..model import Model
 from ..numerics.arithmetic import divide, matmul
 from ..numerics.backend import lax, vmap, xp
@@ -59,3 +62,20 @@ def _over_horizon(model: Model, reward: Array, policy: Array, discount: Array, h
         return jax.tree.map(lambda new, old: xp.where(step < horizon.steps, new, old), now, later), None
 
     return lax.scan(back, (0 * reward, 0 * reward), xp.arange(horizon.room), reverse=True)[0][1]
+
+
+def restarted(estimator: Estimator, shares: Float[Array, " levels"], instrumented: bool) -> Estimator:
+    """Make the intercept stand for the mean of the effects under some shares of their levels."""
+    summary: Any = estimator.summary
+    features: Any = estimator.features
+    old, new = features.absorption, features.absorption.starting_at(shares)
+    reward = summary.mean + summary.absorbed.reward
+    projected, more = old.moved_to(new, summary.mean, reward), new.leverage - old.leverage
+    features = replace(features, absorption=new, rows=old.moved_to(new, features.rows, features.logged))
+    absorbed = replace(summary.absorbed, reward=reward - projected, leverage=summary.absorbed.leverage - more)
+    summary = replace(summary, total=summary.count * projected, absorbed=absorbed)
+    if instrumented:
+        summary = replace(summary, instrument=summary.instrument.with_intercept(new.intercept, more))
+    return replace(
+        estimator, features=features, summary=summary if instrumented else features.uninstrumented(summary)
+    )

@@ -1,7 +1,11 @@
 """Products of tall matrices, one row per logged row, in memory that does not grow as rows × columns."""
 
+import operator
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from jax import Array
@@ -16,6 +20,8 @@ from .rows import chunk_length, fold, map_rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+GROUPS_AT_ONCE = 2**13
 
 
 @record
@@ -167,8 +173,17 @@ def grouped_cross(groups: SparseRows, matrix: Matrix, *weights: Array) -> Array:
     `groups` holds their dummies.
     """
     if on_host() and isinstance(matrix, SparseRows):  # Most groups then touch few columns.
-        each = [replace(groups, entries=x[:, None]).in_scipy().T.tocsr() @ matrix.in_scipy() for x in weights]
-        return (each[0].T @ each[-1]).toarray()
+        members, rows = groups.in_scipy().T.tocsr(), matrix.in_scipy()
+
+        def of_some(first: int) -> Array:
+            some = members[first : first + GROUPS_AT_ONCE]
+            each = [
+                type(some)((x[some.indices], some.indices, some.indptr), some.shape) @ rows for x in weights
+            ]
+            return (each[0].T @ each[-1]).toarray()
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return reduce(operator.add, pool.map(of_some, range(0, groups.width, GROUPS_AT_ONCE)))
     sums = [cross(groups, weight, matrix) for weight in weights]
     return matmul(sums[0].T, sums[-1])
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
 from ..logs.reading import Reader
 from ..logs.tally import Tally
@@ -23,7 +24,12 @@ from .options import Options
 
 
 def tally_table(
-    table: Table, options: Options, *, whole: bool = True, pooled: Pooled | None = None, mesh: Any = None
+    table: Table,
+    options: Options,
+    *,
+    whole: bool = True,
+    pooled: Pooled | None = None,
+    mesh: Mesh | None = None,
 ) -> Tally:
     """Check a table and group its rows.
 

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+from jax.sharding import Mesh
 
 from ..rows.history import History
 from ..rows.loss import with_losses
@@ -66,7 +67,7 @@ class Reader:
         variables: Mapping[Any, Any] | None,
         *,
         keep_rows: bool = False,
-        mesh: Any = None,
+        mesh: Mesh | None = None,
     ) -> Tally:
         """Group the complete rows.
 

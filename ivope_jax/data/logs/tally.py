@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ...core.summaries.weights import Weights
@@ -87,7 +88,7 @@ class Tally:
             **self._shares(lambda share: factor * share),
         )
 
-    def grouped(self, mesh: Any = None) -> "Tally":
+    def grouped(self, mesh: Mesh | None = None) -> "Tally":
         """Pool the cells that have the same keys, and put them in order. Rows may have no count or ssd."""
         columns, more = list(self.keys.values()), self._shares(np.asarray)
         if not more and self.squared is None and self.cell_of_row is None:
@@ -101,7 +102,7 @@ class Tally:
         keys = {role: replace(key, codes=x) for (role, key), x in zip(self.keys.items(), codes, strict=True)}
         return replace(self, keys=keys, count=count, mean=mean, ssd=ssd, **more)
 
-    def distinct(self, mesh: Any = None) -> "Tally":
+    def distinct(self, mesh: Mesh | None = None) -> "Tally":
         """Group checked rows, or cells, and keep only the labels in use."""
         tally = self.grouped(mesh) if len(self.mean) else replace(self, count=self.mean, ssd=self.mean)
         return replace(tally, keys={role: key.compact() for role, key in tally.keys.items()})

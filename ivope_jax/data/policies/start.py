@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import InputError, listing
-from ..logs.logs import Labels
+from ..logs.logs import Labels, Logs
 from ..rows.facts import Facts
 from ..rows.history import History
 from ..rows.start_rows import StartRows
 from ..tables.coding import Mask
+from .labels import NO_NAMES, state_columns
 from .probabilities import as_numbers, code_of, is_array, normalize, unwrap
 
 
@@ -189,3 +190,30 @@ def _from_labels(start: Any, states: Labels) -> NDArray[np.float64]:
 def is_placed(start: Any) -> bool:
     """Say whether a start puts people in states, as opposed to standing for logged people themselves."""
     return start.placed if isinstance(start, Subgroup) else not is_counted(start)
+
+
+def read_subgroup(start: Any, cells: Logs, states: Labels) -> Any:
+    """Return the `Subgroup` that a mapping means if none of its keys is a state, and otherwise the start."""
+    if not isinstance(given := unwrap(start), Mapping) or not given:
+        return start
+    codes = {state: code for code, state in enumerate(states)}
+    if any(code_of(key, codes) is not None for key in given):
+        return start
+    columns = state_columns(cells)
+    if unknown := [key for key in given if key not in columns.names or not columns.named]:
+        hint = (
+            f" For a subgroup, every key must be a state column: {listing(columns.names, 20)}."
+            if columns.named
+            else f" It cannot name a subgroup, since {NO_NAMES}."
+        )
+        raise InputError(
+            f"start names the unknown state {unknown[0]!r}. The states are {listing(states)}. Correct the "
+            f"label, or declare it with states= in iv.fit.{hint if columns.names else ''}"
+        )
+
+    def having(name: Any, value: Any) -> Mask:
+        place, labels = columns.names.index(name), dict[Any, int]()
+        parts = [labels.setdefault(columns.parts(state)[place], len(labels)) for state in cells.states]
+        return np.asarray(np.array(parts) == code_of(value, labels))[cells.start_keys["state"].codes]
+
+    return Subgroup.of(given, columns.names, cells.start_rows, cells.history, cells.facts, having)

@@ -309,9 +309,11 @@ def _checked_range(reward: Floats, table: Table, roles: Roles) -> tuple[float, f
 
 def range_of(reward: Floats) -> tuple[float, float]:
     """Return the least and the greatest value, or infinities if there is none."""
-    step = 2**17  # The second pass over a block finds it in the cache.
+    step = 2**19  # The second pass over a block finds it in the cache.
     blocks = [reward[start : start + step] for start in range(0, len(reward), step)]
-    ends = np.array([(np.inf, -np.inf), *((block.min(), block.max()) for block in blocks)])
+    ends = np.array(
+        [(np.inf, -np.inf), *in_threads_if_long(lambda x: (x.min(), x.max()), blocks, len(reward))]
+    )
     return float(ends[:, 0].min()), float(ends[:, 1].max())
 
 

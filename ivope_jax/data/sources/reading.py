@@ -6,6 +6,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from jax.sharding import Mesh
 
 from ...errors import InputError
 from ..cells.options import Options
@@ -13,7 +14,6 @@ from ..cells.reading import tally_table
 from ..cells.settling import finish
 from ..logs.logs import Logs
 from ..logs.tally import Tally, merge_tallies
-from ..tables.devices import DEFAULT_DEVICE
 from ..tables.tables import as_lazy, as_table, collected, located, open_table, python_values
 from .agreement import TypeWatch
 from .lazy import tally_lazy
@@ -21,7 +21,7 @@ from .processes import gather
 from .streaming import tally_stream, without_time
 
 
-def read_cells(data: Any, options: Options, mesh: Any = None) -> Logs:
+def read_cells(data: Any, options: Options, mesh: Mesh | None = None) -> Logs:
     """Check the logs and group them into cells.
 
     If the mesh spans several processes, `data` is this process's share of the logs.
@@ -33,10 +33,10 @@ def read_cells(data: Any, options: Options, mesh: Any = None) -> Logs:
             with located(f"In process {process}"):
                 types.check(share, f"process {process}")
         return finish(merge_tallies(shares), options)
-    return finish(tally_logs(data, options, mesh or DEFAULT_DEVICE), options)
+    return finish(tally_logs(data, options, mesh), options)
 
 
-def tally_logs(data: Any, options: Options, mesh: Any = None, whole: bool = True) -> Tally:
+def tally_logs(data: Any, options: Options, mesh: Mesh | None = None, whole: bool = True) -> Tally:
     """Check the logs, or a share of them, and group them."""
     if options.basis and not (whole and as_table(data)):
         raise InputError(
@@ -55,7 +55,7 @@ def tally_logs(data: Any, options: Options, mesh: Any = None, whole: bool = True
     return tally_table(open_table(data), options, whole=whole, mesh=mesh)
 
 
-def gather_cell_tables(table: Any, mesh: Any) -> Any:
+def gather_cell_tables(table: Any, mesh: Mesh | None) -> Any:
     """Concatenate the processes' cell tables, if the mesh spans several."""
     if mesh is None or not mesh.is_multi_process:
         return table

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sized
 from dataclasses import replace
 from typing import Any
 
+from jax.sharding import Mesh
+
 from ...errors import InputError
 from ...runtime.progress import progress
 from ..cells import limits
@@ -30,7 +32,7 @@ def without_time(options: Options) -> Options:
     return replace(options, time=None)
 
 
-def tally_stream(chunks: Iterable[Any], options: Options, mesh: Any = None) -> Tally:
+def tally_stream(chunks: Iterable[Any], options: Options, mesh: Mesh | None = None) -> Tally:
     """Read each chunk once."""
     options = without_time(options)
     tallies: list[Tally] = []

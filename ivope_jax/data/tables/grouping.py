@@ -8,13 +8,14 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ...runtime import threads
 from ...runtime.threads import Item, Result
 from .coding import Coded
 from .columns import Floats
-from .devices import sum_on_devices, uses_devices
+from .devices import sum_on_devices
 
 _CORES = min(os.cpu_count() or 1, 8)
 _BLOCK_ROWS = 2**16
@@ -32,7 +33,7 @@ def in_threads_if_long(work: Callable[[Item], Result], items: Sequence[Item], ro
 
 
 def group(
-    keys: Sequence[Coded], reward: Floats, count: Floats | None, ssd: Floats | None, mesh: Any = None
+    keys: Sequence[Coded], reward: Floats, count: Floats | None, ssd: Floats | None, mesh: Mesh | None = None
 ) -> Groups:
     """Pool rows, or groups of rows, that agree in all keys."""
     size = math.prod(key.size for key in keys)
@@ -73,7 +74,7 @@ def _sum_on_host(keys: Sequence[Coded], reward: Floats, centre: float, size: int
     # Each block pays for a grid of its own, so blocks are long. A core reuses its buffers for all of them.
     cores = min(_CORES, max(len(reward) // max(_ROWS_WORTH_THREADS // 2, size), 1))
     share = -(-len(reward) // cores)
-    step = min(max(_BLOCK_ROWS, 3 * size), share)
+    step = min(max(_BLOCK_ROWS, size), share)
 
     def sums_from(begin: int) -> Floats:
         totals, cells, values = np.zeros((3, size)), np.empty(step, np.int64), np.empty(step)
@@ -118,11 +119,11 @@ def sort_rows(keys: Sequence[Coded]) -> tuple[NDArray[np.int64], list[tuple[list
     return order, list(zip(words, packed, strict=True))
 
 
-def _group_on_grid(keys: Sequence[Coded], reward: Floats, size: int, mesh: Any) -> Groups | None:
+def _group_on_grid(keys: Sequence[Coded], reward: Floats, size: int, mesh: Mesh | None) -> Groups | None:
     """Return None if the cells' means lie so far apart that one centre cancels their variances away."""
     sample = np.sort(reward[:: len(reward) // 256 + 1])
     centre = sample[len(sample) // 2]
-    if uses_devices(mesh, len(reward)):
+    if mesh is not None:
         totals = sum_on_devices(mesh, keys, reward, centre)
     else:
         totals = _sum_on_host(keys, reward, centre, size)

@@ -15,7 +15,6 @@ from jaxtyping import Bool, Float, Int
 from ...core.numerics import lapack
 from ...core.numerics.arithmetic import divide, matmul
 from ...core.numerics.records import record
-from .gaussian import kernel
 
 # The first rows serve as the centres of a Nyström approximation.
 CENTRES = 96
@@ -129,3 +128,13 @@ def learn_length_scales(sample: Sample, num_columns: int) -> LengthScales:
     turns = jnp.append(num_columns, jnp.argsort(params["state"]))
     (kept, _), _ = lax.scan(try_without, (params["state"], jnp.full((), -jnp.inf, float)), turns)
     return LengthScales(inverse=params["state"], relevant=kept > 0)
+
+
+def squared_distances(points: Float[Array, "n k"], centres: Float[Array, "m k"]) -> Float[Array, "n m"]:
+    lengths = (points**2).sum(axis=1)[:, None] + (centres**2).sum(axis=1)[None, :]
+    return lengths - 2 * matmul(points, centres.T)
+
+
+def kernel(points: Float[Array, "n k"], centres: Float[Array, "m k"]) -> Float[Array, "n m"]:
+    """Return exp(−‖x − c‖² / 2), for coordinates that are in units of their length scales."""
+    return jnp.exp(-squared_distances(points, centres) / 2)

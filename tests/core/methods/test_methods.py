@@ -14,7 +14,7 @@ from unchecked import unchecked
 
 import ivope_jax as iv
 from ivope_jax import core
-from ivope_jax.checks.confounded_transitions import confounded_transitions
+from ivope_jax.checks.transitions import confounded_transitions
 
 
 def test_efficient_is_linearmodels_gmm_on_mroz():

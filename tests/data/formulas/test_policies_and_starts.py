@@ -205,7 +205,7 @@ def test_to_core_gives_the_tables_rows_and_the_columns_as_written(shops):
     # Far from zero the columns are recombined inside the fit, and rounded rows are pooled there.
     logs = shops.logs.assign(stock=shops.logs.stock + 300, later=shops.logs.later + 300).round(0)
     fit = shops.fit(logs, state="stock + I(stock**2)")
-    assert fit._problem.feature_map.conditioning.unexplained
+    assert fit._problem.feature_map.rows.conditioning.unexplained
 
     def columns(price, stock):
         return np.column_stack(np.broadcast_arrays(1.0, price, stock, stock**2))

@@ -1,8 +1,4 @@
-"""A few extreme rows or clusters carry the variance, so the interval misses what the logs have yet to see.
-
-The runs that miss are those with no outlier, whose own skewness looks mild. So the main rule goes by how fast
-the tail falls off, which such runs show as well as any.
-"""
+"""Rewards whose tails or skewness spoil an interval."""
 
 import numpy as np
 
@@ -13,12 +9,9 @@ from ..data.tables.columns import Floats
 from ..problems.estimates import Estimates
 from ..problems.reward_shape import RewardShape
 from .contract import Finding, check
-from .dominant_cluster import dominated_rows
-from .few_rows import MOST_LEVERAGE
-from .rare_endings import rare_endings
-from .rare_events import rare_events
+from .small_samples import MOST_LEVERAGE, dominated_rows, rare_endings, rare_events
+from .strength import weak_rows
 from .uneven_weights import uneven_weights
-from .weak_instrument import weak_rows
 
 # Hill's index of a tail of k may exceed this by NOISE_ALLOWED / √k. From 1/2 on, the variance is infinite.
 MOST_INDEX = 0.45
@@ -92,6 +85,12 @@ def is_heavy(
 
 @check(Estimates, "evaluate")
 def heavy_tails(estimates: Estimates) -> Finding:
+    """A few extreme rows or clusters carry the variance, so the interval misses what the logs have yet to
+    see.
+
+    The runs that miss are those with no outlier, whose own skewness looks mild. So the main rule goes by how
+    fast the tail falls off, which such runs show as well as any.
+    """
     assessment, clusters = estimates.assessment, estimates.problem.engine.num_clusters
     rewards = estimates.problem.reward_shape
     if not (suspects := estimates.suspects(lambda bounds: may_be_heavy(bounds, rewards, clusters))).any():
@@ -111,4 +110,36 @@ def heavy_tails(estimates: Estimates) -> Finding:
         "randomised contrast suffers less."
         + " Large weights have the same effect, and can be capped too."
         * estimates.problem.weighted
+    )
+
+
+# In standard errors.
+MOST_WEIGHTING_BIAS = 0.4
+
+
+def is_pulled(assessment: Assessment, shape: Concentration, rewards: RewardShape) -> Mask:
+    """The tails hold only part of the third moment, so this understates the bias."""
+    scale = rewards.tail[0]
+    if not scale > 0:
+        return np.zeros(np.shape(assessment.value), bool)
+    cubes = ((rewards.high / scale) ** 3).sum() - ((rewards.low / scale) ** 3).sum()
+    squares = np.maximum(shape.residual_squares, rewards.squares) / scale**2
+    bias = shape.weighting_bias * scale * cubes / squares
+    noise = np.asarray(shape.residual_squares)
+    return (np.abs(bias) > MOST_WEIGHTING_BIAS * assessment.std_error) & rewards.within_noise(noise)
+
+
+@check(Estimates, "evaluate", needs_instrument=True)
+def skewed_weights(estimates: Estimates) -> Finding:
+    """Skewed rewards bias a method that weights levels by variances that then move with their means."""
+    if estimates.problem.method.follows_theorem:  # Its weights owe nothing to the rewards.
+        return Finding()
+    shape = estimates.concentration(estimates.identified)
+    rows = is_pulled(estimates.assessment, shape, estimates.problem.reward_shape) & estimates.identified
+    if not rows.any():
+        return Finding()
+    return Finding(
+        "The rewards are too skewed for this method. It gives less weight to the levels that happened to see "
+        f"extreme rewards, which biases {estimates.named(rows)} and shrinks the standard error. Fit with "
+        'method="two_stage", or merge levels.'
     )

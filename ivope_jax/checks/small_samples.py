@@ -1,0 +1,196 @@
+"""Intervals that rest on too few rows, clusters, events or endings, however large the logs are."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..core.statistics.assessment import Assessment
+from ..data.rows.weights import ratio
+from ..data.tables.coding import Mask
+from ..problems.cures import either, fewer_coefficients
+from ..problems.estimates import Estimates
+from ..problems.value_range import Range, beyond
+from .contract import Finding, check
+from .rows import FEW_CLUSTERS
+from .strength import weak_rows
+
+MOST_LEVERAGE = 1 / 7
+
+
+@check(Estimates, "evaluate")
+def few_rows(estimates: Estimates) -> Finding:
+    """A standard error rests on a handful of rows or clusters, whose residuals hide much of their noise."""
+    rows = (
+        (np.asarray(estimates.assessment.mean_leverage) > MOST_LEVERAGE)
+        & estimates.identified
+        & ~weak_rows(estimates)
+    )
+    if not rows.any():
+        return Finding()
+    effects = estimates.problem.feature_map.fixed_effects
+    if effects and effects.of_clusters:
+        return Finding(
+            f"The standard error of {estimates.named(rows)} is probably too small, perhaps many times "
+            f"over. With {effects.of_clusters} the clusters have fixed effects of their own, whose "
+            "noise neither clustered errors nor the bootstrap can show. They usually cancel in a "
+            "contrast between policies. Otherwise fit with cluster=False, if the effects are all that "
+            "rows have in common."
+        )
+    cure = either("merge rare states or actions", fewer_coefficients(estimates.problem))
+    cure = "The bootstrap is no better. Merge rare categories, or use fewer terms." if effects else cure
+    if estimates.problem.engine.source.summary.absorbed is not None:
+        return Finding(
+            f"The standard error of {estimates.named(rows)} is probably too small: absorbed effects with few "
+            "rows each hide part of the noise, or it rests on a handful of rows. For a contrast or a "
+            "coefficient, cluster by the finest effect."
+        )
+    units = "clusters" if estimates.problem.engine.num_clusters else "rows"
+    return Finding(
+        f"The standard error of {estimates.named(rows)} rests on only a handful of {units}, and is "
+        f"probably too small. {cure}"
+    )
+
+
+@check(Estimates, "evaluate")
+def small_subgroup(estimates: Estimates) -> Finding:
+    """A subgroup's start is counted from too few clusters or rows for its sampling error to be estimated."""
+    size = estimates.quantities.start_size
+    if size is None or size >= FEW_CLUSTERS:
+        return Finding()
+    unit = (
+        "cluster"
+        if estimates.problem.engine.num_clusters
+        else "effective " * estimates.problem.weighted + "row"
+    )
+    return Finding(
+        f"The subgroup in start= has only {size} {unit}{'s' * (size > 1)}, too few to show how its states "
+        "vary, so intervals may be far too narrow. Take a larger subgroup, or give the start's states."
+    )
+
+
+FEW_EVENTS = 10
+FEW_EVENTS_PER_FEATURE = 5
+
+
+def count_events(
+    count: Any, total: Any, ssd: Any, reward_range: Range, num_features: int, squared: Any = None
+) -> float:
+    """Count the rarer of two reward values in these cells; infinite if it is not rare or there are more.
+
+    Given the moments under `squared` weights, it is the number of equal weight that they are worth.
+    """
+    low, high = reward_range
+    if low == high:
+        # A constant cost per step is a design, but no reward at all is an event that has yet to happen.
+        return 0 if low == 0 else math.inf
+
+    def of_each_value(count: Any, total: Any, _: Any) -> Any:
+        highs = (total.sum() - low * count.sum()) / (high - low)
+        return np.array([highs, count.sum() - highs])
+
+    weight = of_each_value(count, total, ssd)
+    events = round((weight if squared is None else ratio(weight**2, of_each_value(*squared))).min())
+    if events >= FEW_EVENTS_PER_FEATURE * num_features:
+        return math.inf
+    # Σ (r − low)(high − r) vanishes only if every reward is one or the other.
+    mean = total / np.where(count > 0, count, 1)
+    between = (count * (mean - low) * (high - mean) - ssd).sum()
+    return (
+        events
+        if between <= 1e-6 * (events if squared is None else weight.min()) * (high - low) ** 2
+        else math.inf
+    )
+
+
+def has_few_events(assessment: Assessment, events: float, allowed: Range | None, reward_range: Range) -> Mask:
+    excess, width = beyond(assessment, allowed, reward_range)
+    # A rate that rests on k events lies √k standard errors from zero.
+    near_bound = -excess <= math.sqrt(FEW_EVENTS) * np.asarray(assessment.std_error) + 1e-8 * width
+    return (np.isfinite(assessment.value) & (events < FEW_EVENTS)) | (near_bound & (events < math.inf))
+
+
+@check(Estimates, "evaluate")
+def rare_events(estimates: Estimates) -> Finding:
+    """A reward that takes one of two values, the rarer of them too seldom for a normal interval."""
+    problem, summary = estimates.problem.gross, estimates.problem.gross.logged_cells
+    reward_range = problem.facts.reward_range
+    squared = summary.squared.moments if problem.weighted else None
+    events = count_events(*summary.moments, reward_range, problem.features.width, squared)
+    if events == math.inf:
+        return Finding()
+    gross = estimates.gross
+    rows = has_few_events(gross.assessment, events, gross.allowed_range, reward_range) & gross.identified
+    if not rows.any():
+        return Finding()
+    others = f"rows worth {events:,.0f} of equal weight" if problem.weighted else f"{events:,.0f} of the rows"
+    return Finding(
+        f"The reward is the same in all but {others}, which is too few for "
+        f"{estimates.named(rows)} to have a reliable interval. Gather more rows, or merge states or actions."
+    )
+
+
+FEW_ENDINGS = 10
+# In standard errors: the noise that the count of endings must add, and what a first ending must change.
+LEAST_NOISE = 0.5
+LEAST_CHANGE = 2.0
+# Logs that are this many times longer than the value looks ahead, with no ending, are taken to have none.
+ENOUGH_WITHOUT_ENDING = 100
+
+
+@check(Estimates, "evaluate")
+def rare_endings(estimates: Estimates) -> Finding:
+    """A value that rests on how soon episodes end, in logs that show only a few endings."""
+    problem, quantities = estimates.problem, estimates.quantities
+    if not (problem.facts.can_end and quantities.looks_ahead):
+        return Finding()
+    if (endings := (ended := problem.logs.endings).effective) >= FEW_ENDINGS:
+        return Finding()
+    discount = quantities.discount
+    # With weights, n counts rows that weigh what an ending does.
+    size = problem.effective_rows * (endings / ended.weight if endings else 1)
+    # One more ending raises each step's chance of one by 1 / n, and forfeits about the value itself.
+    fading = max(1 - discount + discount * endings / size, 1 / size)
+    steps = min(discount / fading, ((quantities.horizon or math.inf) - 1) / 2)
+    if not endings and size >= ENOUGH_WITHOUT_ENDING * steps:
+        return Finding()
+    change = np.abs(estimates.value) * steps / size
+    bound = LEAST_NOISE / math.sqrt(endings) if endings else LEAST_CHANGE
+    if not (rows := (change > bound * estimates.std_error) & estimates.identified).any():
+        return Finding()
+    seen = f"only {ended.rows:,} ending{'s' * (ended.rows > 1)}" if endings else "no ending"
+    seen += f", worth {endings:.0f} of equal weight" * (round(endings) < ended.rows)
+    nearer = " or a shorter horizon" if quantities.horizon else " or a horizon" * problem.method.takes_horizon
+    return Finding(
+        f"The logs show {seen}, too few for a reliable interval: {estimates.named(rows)} would change much "
+        f"with one more. Gather more rows, or look less far ahead with a lower discount{nearer}."
+        + " If episodes cannot end, leave out the terminal column."
+        * (not endings)
+    )
+
+
+MOST_SHARE = 0.2
+
+
+def dominated_rows(estimates: Estimates) -> Mask:
+    suspects = estimates.suspects(lambda bounds: bounds.largest_share > MOST_SHARE)
+    if not (estimates.problem.engine.num_clusters and suspects.any()):
+        return np.zeros_like(suspects)
+    share = np.asarray(estimates.concentration(suspects).largest_cluster)
+    return suspects & (share > MOST_SHARE)
+
+
+@check(Estimates, "evaluate")
+def dominant_cluster(estimates: Estimates) -> Finding:
+    """One cluster holds so much of the weight that the fit absorbs its shock, and no residual can show it."""
+    assessment = estimates.assessment
+    rows = dominated_rows(estimates) & ~weak_rows(estimates) & (assessment.mean_leverage <= MOST_LEVERAGE)
+    if not rows.any() or (estimates.problem.engine.num_clusters or 0) < FEW_CLUSTERS:
+        return Finding()
+    return Finding(
+        f"One cluster holds {'up to ' * int(rows.sum() > 1)}"
+        f"{estimates.concentration(rows).largest_cluster[rows].max():.0%} of the weight in "
+        f"{estimates.named(rows)}. The fit absorbs that cluster's own shock, so the standard error is "
+        "probably too small, and the bootstrap is no better. Evaluate it apart from the others, or split it "
+        "if its parts are independent."
+    )
