@@ -39,6 +39,7 @@ def clustered() -> None:
     result = fit.evaluate(tables, **AT)
     jobs = {
         "199 contrasts": lambda: result.contrast(range(1, 200), 0).value,
+        "evaluate and cov()": lambda: fit.evaluate(tables, **AT).cov(),
         "A horizon of 20": lambda: fit.evaluate(tables, **AT, horizon=20).value,
         "A new fit, and its first evaluation": lambda: (
             iv.fit(logs, features=WORLD.features, cluster="episode", **WORLD.columns)

@@ -20,6 +20,7 @@ from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..errors import InputError, listing
 from ..runtime import programs
+from ..runtime.batched import assess_in_batches
 from ..runtime.covariance import covariance, floored_covariance
 from ..runtime.quantities import Quantities
 from ..runtime.scores import Answers, Scored, are_few
@@ -56,7 +57,9 @@ class Estimates:
     @cached_property
     def assessment(self) -> Assessment:
         """The core's assessment of each row, with NumPy leaves."""
-        return (self.scored or self.problem.engine).assess(self.quantities)
+        if self.scored is None:
+            return assess_in_batches(self.problem.engine, self.quantities)
+        return self.scored.assess(self.quantities)
 
     @cached_property
     def _answers(self) -> Answers | Assessment:
@@ -85,7 +88,7 @@ class Estimates:
             if are_few(engine, doubted):
                 found = Scored.of(engine, doubted).assess(doubted).concentration
             else:
-                found = engine.assess(doubted, by_cell=True).concentration
+                found = assess_in_batches(engine, doubted, by_cell=True).concentration
             known |= {row: jax.tree.map(itemgetter(place), found) for place, row in enumerate(missing)}
         blank = jax.tree.map(lambda leaf: np.nan * leaf, next(iter(known.values())))
         rows = (known.get(row, blank) for row in range(len(self.names)))

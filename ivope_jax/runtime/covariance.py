@@ -11,6 +11,7 @@ from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_l
 from ..core.uncertainty.starts import LoggedStarts
 from ..errors import InputError
 from . import programs
+from .batched import influences_in_batches, start_scores_in_batches
 from .engine import Engine
 from .quantities import Quantities
 
@@ -69,13 +70,13 @@ def _products(
                 engine.model,
                 size=GRID_BATCH * engine.num_devices,
             )
-        return (engine.read_influences(chosen),) * 2
+        return (influences_in_batches(engine, chosen),) * 2
 
     def with_starts(rows: slice) -> tuple[NDArray[np.float64], ...]:
         left, right = of_fit(chosen := quantities.select(rows))
         if starts is None:
             return left, right
-        added = engine.start_scores(chosen)
+        added = start_scores_in_batches(engine, chosen)
         joined = programs.on_host(LoggedStarts.joined, starts, added, left)
         return joined, joined if left is right else programs.on_host(
             LoggedStarts.joined, starts, added, right

@@ -14,18 +14,14 @@ from ..core.instruments.contract import Gram
 from ..core.methods.estimator import Estimator
 from ..core.model import Model
 from ..core.numerics.strips import StripShape
-from ..core.statistics.assessment import Assessment, assess, read_influences
-from ..core.statistics.level_forms import LevelForms, assess_by_level, tables_and_forms
+from ..core.statistics.level_forms import LevelForms, tables_and_forms
 from ..core.statistics.leverage import Leverage
-from ..core.uncertainty.batches import affordable_lanes, affordable_terms, solve_entries
+from ..core.uncertainty.batches import affordable_terms, solve_entries
 from ..core.uncertainty.by_level import LevelTables
-from ..core.uncertainty.influence import Influence, scores
-from ..core.uncertainty.linearisation import FEW_TERMS, by_level
+from ..core.uncertainty.linearisation import FEW_TERMS
 from ..core.uncertainty.margin_samplers import fastest_sampler
 from ..core.uncertainty.resampling import Sampler
-from ..core.uncertainty.starts import start_scores
 from ..core.values.horizon import Horizon
-from ..core.values.identification import FullSupport
 from ..core.values.quantity import Quantity
 from ..errors import InputError
 from . import programs, threads
@@ -82,20 +78,21 @@ class Engine:
     def num_devices(self) -> int:
         return 1 if self.mesh is None else self.mesh.size
 
-    def _place(self, tree: Any, *axes: Any) -> Any:
+    def place(self, tree: Any, *axes: Any) -> Any:
         return programs.to_device(tree, None if self.mesh is None else NamedSharding(self.mesh, jax.P(*axes)))
 
     def shard(self, batch: Any) -> Any:
         """Split the leading axis, a multiple of `num_devices`, over the mesh."""
-        return batch if self.mesh is None else self._place(batch, *self.mesh.axis_names)
+        return batch if self.mesh is None else self.place(batch, *self.mesh.axis_names)
 
     def fetch(self, results: Any) -> Any:
         """Bring results to the host, from other processes too."""
-        return jax.device_get(results if self.mesh is None else self._place(results))
+        return jax.device_get(results if self.mesh is None else self.place(results))
 
     def overlapped(self, work: Callable[[Any], Any], batches: Sequence[Any], size: int) -> Iterator[Any]:
         """A mesh's devices must get their work in one order, and a batch of one may fill the memory alone."""
-        return threads.overlapped(work, batches, 1 if self.mesh or size == 1 else IN_FLIGHT)
+        alone = size == 1 and not (self.on_host and self.source.features.finite)
+        return threads.overlapped(work, batches, 1 if self.mesh or alone else min(IN_FLIGHT, 2 * size))
 
     def run(self, function: Callable[..., Any], *arrays: Any, solves: int = 1, **options: Any) -> Any:
         """Run a core function as `programs.launch` does, and return NumPy.
@@ -103,7 +100,7 @@ class Engine:
         `solves` is about how many Bellman equations the whole job solves.
         """
         if options.get("horizon"):
-            options["horizon"] = self._loop(options["horizon"], solves)
+            options["horizon"] = self.loop(options["horizon"], solves)
         with progress("Working"):
             return self.fetch(programs.launch(function, *arrays, **options))
 
@@ -113,8 +110,7 @@ class Engine:
             return self.run(function, *arrays, **static)
         if "horizon" in static:
             static["horizon"] = Horizon.exact(static["horizon"])
-        narrow = self.source.summary.discrete and self.source.features.width <= NARROW
-        with progress("Working"), threads.one_blas_thread(narrow):
+        with progress("Working"), threads.one_blas_thread(self._narrow):
             return programs.on_host(function, *arrays, **static)
 
     @property
@@ -122,12 +118,16 @@ class Engine:
         """Whether the logs are small enough to be judged in NumPy."""
         return self.source.summary.count.size <= MOST_HOST_CELLS
 
+    @property
+    def _narrow(self) -> bool:
+        return self.source.summary.discrete and self.source.features.width <= NARROW
+
     def _keep(self, function: Callable[..., Any], *arrays: Any, **options: Any) -> Any:
         """Do work that no policy enters into, and leave its results on the device."""
-        with progress("Fitting"):
+        with progress("Fitting"), threads.one_blas_thread(self._narrow):
             return jax.block_until_ready(programs.launch(function, *arrays, **options))
 
-    def _loop(self, horizon: int | None, solves: int) -> Horizon | None:
+    def loop(self, horizon: int | None, solves: int) -> Horizon | None:
         """Pad a horizon to a shared length, unless its idle steps would cost more than compiling."""
         if horizon is None:
             return None
@@ -137,7 +137,7 @@ class Engine:
 
     def steps_held(self, horizon: int | None) -> int:
         """Return the most steps, idle ones included, whose vectors are held at once."""
-        return loop.room if (loop := self._loop(horizon, 1)) else 1
+        return loop.room if (loop := self.loop(horizon, 1)) else 1
 
     def require_short_enough(self, horizon: int | None) -> None:
         """Refuse a horizon whose steps would not fit in memory."""
@@ -159,11 +159,11 @@ class Engine:
     def estimator(self) -> Estimator:
         summary = self.source.summary
         summary = replace(summary, instrument=summary.instrument.with_gram(self._known[0]))
-        return self._place(replace(self.source, summary=summary))
+        return self.place(replace(self.source, summary=summary))
 
     @cached_property
     def _factored(self) -> Estimator:
-        return replace(self.estimator, factors=self._place(self._known[1]))
+        return replace(self.estimator, factors=self.place(self._known[1]))
 
     def factored(self, discount: float, horizon: int | None) -> Estimator:
         """Return the estimator for these very counts, with all that the host can invert or judge for it."""
@@ -175,14 +175,14 @@ class Engine:
         return self._known[1] is not None and bool(programs.on_host(Model.identifies_all, self.model))
 
     @cached_property
-    def _compiled_model(self) -> Model:
+    def compiled_model(self) -> Model:
         return replace(self._keep(_fit, self._factored), features=self.estimator.features)
 
     @cached_property
     def model(self) -> Model:
         """The fit that checks read. Estimates come from compiled programs."""
         if self._known[1] is None:
-            return self._compiled_model
+            return self.compiled_model
         return replace(self.judge(_fit, self._factored), features=self.estimator.features)
 
     @cached_property
@@ -190,10 +190,10 @@ class Engine:
         return self.judge(Leverage.of, self.estimator.summary, self.model)
 
     @cached_property
-    def _level_tables(self) -> tuple[LevelTables, LevelForms]:
+    def level_tables(self) -> tuple[LevelTables, LevelForms]:
         cells = self.source.summary
         shape = None if cells.cluster is None else StripShape.fitting(cells.cluster, cells.num_clusters)
-        return self._keep(tables_and_forms, self.estimator, self._compiled_model, shape=shape)
+        return self._keep(tables_and_forms, self.estimator, self.compiled_model, shape=shape)
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -204,11 +204,11 @@ class Engine:
         return self._keep(kind.of, self.estimator, **kind.options(self.source))
 
     def solve_entries(self, horizon: int | None) -> int:
-        return solve_entries(self.source, self._loop(horizon, 1))
+        return solve_entries(self.source, self.loop(horizon, 1))
 
     def _batch_size(self, quantities: Quantities, few: bool) -> int:
         """Choose among a few sizes, so that few programs are compiled."""
-        terms = affordable_terms(self.source, self.model, self._loop(quantities.horizon, 1))
+        terms = affordable_terms(self.source, self.model, self.loop(quantities.horizon, 1))
         count = len(quantities)
         few |= count <= FEW_TERMS
         wanted = 4 if few else 64 if count <= 512 else count
@@ -232,7 +232,7 @@ class Engine:
         """
         count = len(quantities)
         size = size or self._batch_size(quantities, few=then is not None)
-        loop = self._loop(quantities.horizon, quantities.terms.size)
+        loop = self.loop(quantities.horizon, quantities.terms.size)
 
         def run(first: int) -> Any:
             batch = quantities.batch(np.minimum(np.arange(first, first + size), count - 1))
@@ -253,49 +253,7 @@ class Engine:
 
     def starting(self, quantities: Quantities) -> Estimator:
         """Return the estimator with the rows that the quantities' start was counted from."""
-        return replace(self.estimator, starts=self._place(quantities.logged_starts))
-
-    def assess(self, quantities: Quantities, by_cell: bool = False) -> Assessment:
-        """Assess too many terms to hold scores. Unless it is `by_cell`, their concentration may be bounds."""
-        factored = self.factored(quantities.discount, quantities.horizon)
-        estimator = replace(factored, starts=self._place(quantities.logged_starts))
-        model = (
-            replace(self._compiled_model, support=FullSupport())
-            if factored.complete
-            else self._compiled_model
-        )
-        if by_cell or not by_level(estimator, quantities.terms.size):
-            return self._solved(assess, quantities, estimator, model, self._place(self.leverage))
-        lanes = affordable_lanes(estimator, self._loop(quantities.horizon, quantities.terms.size))
-        # Several batches to a launch, but launches enough for the threads, and few sizes to compile.
-        size = lanes * 4 ** int(np.clip(np.log2(len(quantities) / (IN_FLIGHT * lanes)) // 2, 0, 3))
-        if self.mesh:
-            size = lanes = lanes * self.num_devices
-        return self.map(
-            assess_by_level, quantities, estimator, model, *self._level_tables, size=size, lanes=lanes
-        )
-
-    def _solved(
-        self, function: Callable[..., Any], quantities: Quantities, *arrays: Any, **options: Any
-    ) -> Any:
-        """`map`, by iteration where that is faster. Rows that it leaves with no value are solved directly."""
-        if not self.source.features.iterates or len(quantities) <= FEW_TERMS:
-            return self.map(function, quantities, *arrays, **options)
-        found = self.map(function, quantities, *arrays, iterate=True, **options)
-        if len(failed := np.flatnonzero(np.isnan(found.value))):
-            again = self.map(function, quantities.select(failed), *arrays, **options)
-            for leaf, redone in zip(jax.tree.leaves(found), jax.tree.leaves(again), strict=True):
-                leaf[failed] = redone
-        return found
-
-    def read_influences(self, quantities: Quantities, read: Callable[[Influence], Any] = scores) -> Any:
-        """Apply `read`, a module-level core function, to each quantity's influence function."""
-        return self.map(read_influences, quantities, self.estimator, self._compiled_model, read=read)
-
-    def start_scores(self, quantities: Quantities) -> NDArray[np.float64]:
-        """Return the scores of quantities whose start was counted from the logs."""
-        starts = self._place(quantities.logged_starts)
-        return self.map(start_scores, quantities, starts, self.estimator.summary, self._compiled_model)
+        return replace(self.estimator, starts=self.place(quantities.logged_starts))
 
     def refits(self, quantities: Quantities) -> bool:
         """Say whether bootstrap replicates are fitted again, or else perturb the influence values."""

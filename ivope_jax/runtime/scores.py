@@ -28,6 +28,7 @@ from ..core.values.bellman import Solution
 from ..core.values.horizon import Horizon
 from ..core.values.quantity import Quantity
 from . import programs
+from .batched import influences_in_batches, start_scores_in_batches
 from .engine import Engine
 from .quantities import Quantities
 
@@ -143,7 +144,7 @@ def read_influences(
 ) -> Floats:
     """Apply `read`, a module-level core function, to each row's influence function."""
     if not are_few(engine, quantities):
-        return engine.read_influences(quantities, read)
+        return influences_in_batches(engine, quantities, read)
     parts = map(quantities.added, influences_by_term(engine, quantities)[1:])
     return np.asarray(programs.on_host(_read_each, engine.estimator.summary, *parts, read=read))
 
@@ -151,7 +152,7 @@ def read_influences(
 def start_scores(engine: Engine, quantities: Quantities) -> Floats:
     """Return the scores that come of a start that was counted from the logs."""
     if not are_few(engine, quantities):
-        return engine.start_scores(quantities)
+        return start_scores_in_batches(engine, quantities)
     of_start = Scored.of(engine, quantities).of_start
     assert of_start is not None
     return quantities.added(of_start)

@@ -1,12 +1,13 @@
 """Work that is spread over the host's cores."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from threading import Lock
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -39,10 +40,11 @@ def one_blas_thread(wanted: bool) -> Iterator[None]:
     with ExitStack() as held:
         if wanted and _LIMITING.acquire(blocking=False):
             held.callback(_LIMITING.release)
-            held.enter_context(_libraries().limit(limits=1, user_api="blas"))
+            held.enter_context(_libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"))
         yield
 
 
 @cache
-def _libraries() -> Any:
+def _libraries(with_scipy: bool) -> ThreadpoolController:
+    """JAX factorises with SciPy's BLAS, which is loaded late."""
     return ThreadpoolController()

@@ -13,6 +13,7 @@ import ivope_jax as iv
 from ivope_jax.core.features import product
 from ivope_jax.core.numerics import krylov
 from ivope_jax.runtime import programs
+from ivope_jax.runtime.batched import assess_in_batches
 
 pytestmark = pytest.mark.filterwarnings("error::ivope_jax.IVOPEWarning")
 slow = pytest.mark.slow
@@ -161,13 +162,13 @@ def test_a_stack_is_solved_alike_by_iteration_and_directly_even_if_that_stalls(m
     world = iv.simulate.pendulum()
     problem = iv.fit_continuous(world.episodes(200, 20), **world.columns)._problem
     quantities = problem.values(world.networks(17), 0.9, world.start, None)[1]
-    direct = problem.engine.assess(quantities)
+    direct = assess_in_batches(problem.engine, quantities)
     monkeypatch.setattr(product, "LEAST_WIDTH", 1)
     monkeypatch.setattr(product, "LEAST_ROWS_PER_FEATURE", 1)
     for steps, exact in ((100, False), (1, True)):
         monkeypatch.setattr(krylov, "MOST_STEPS", steps)
         programs._program.cache_clear()
-        found = problem.engine.assess(quantities)
+        found = assess_in_batches(problem.engine, quantities)
         np.testing.assert_allclose(
             [found.value, found.std_error], [direct.value, direct.std_error], rtol=1e-4
         )

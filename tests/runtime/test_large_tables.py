@@ -37,7 +37,7 @@ def result():
 @pytest.mark.slow
 def test_the_short_covariance_equals_the_sum_over_cells(result, monkeypatch):
     estimates = result._estimates
-    scores = estimates.problem.engine.read_influences(estimates.quantities)
+    scores = estimates.problem.influences_in_batches(engine, estimates.quantities)
     expected = scores @ scores.T
     monkeypatch.setattr(engine.Engine, "read_influences", None)
     monkeypatch.setattr(covariance, "BLOCK_ENTRIES", 2**15)

@@ -62,6 +62,10 @@ def test_tables_by_level_give_the_same_assessment(options, setting, contrast):
             getattr(found, name)[:4], getattr(few, name), rtol=1e-6, atol=1e-12, err_msg=name, equal_nan=False
         )
     assert (found.concentration.largest_share[:4] >= few.concentration.largest_cluster).all()
+    held = scores.Scored.of(many.problem.engine, four).scores(four)
+    assert_allclose(many.covariance[:4, :4].diagonal(), few.std_error**2, rtol=1e-6)
+    if not many.problem.two_way:
+        assert_allclose(many.covariance[:4, :4], held @ held.T, rtol=1e-6, atol=1e-12)
     doubted = many.concentration(np.arange(len(many.names)) < 4)
     assert_allclose(doubted.skewness[:4], few.concentration.skewness, rtol=1e-6)
 

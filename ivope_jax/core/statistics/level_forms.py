@@ -4,8 +4,9 @@ An estimate's `SumsOfSquares` are quadratic in its regressor x, and its bias is 
 errors. So their derivatives at a few unit vectors give all of them, and no policy need visit the cells.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import cast
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +21,7 @@ from ..numerics.lanes import add_up, blockwise
 from ..numerics.records import record
 from ..numerics.strips import StripShape
 from ..summaries.finite import FiniteSummary
-from ..uncertainty.by_level import LevelTables, by_pair, in_lanes
+from ..uncertainty.by_level import ClusteredRows, LevelTables, by_pair, in_lanes
 from ..uncertainty.linearisation import ByLevel
 from ..values.bellman import Steps
 from ..values.horizon import Horizon
@@ -29,6 +30,8 @@ from .assessment import Assessment
 from .concentration import ConcentrationBounds
 from .leverage import Leverage
 from .strength import SumsOfSquares, bias_of_errors, spare_rows
+
+Result = TypeVar("Result")
 
 
 @record
@@ -147,5 +150,24 @@ def assess_by_level(
             batch.signs, solutions, variance, SumsOfSquares(*squares), forms.spare_rows, bias, bounds
         )
 
-    batches = jax.tree.map(lambda x: x.reshape(-1, lanes, *x.shape[1:]), quantities)
-    return jax.tree.map(jnp.ravel, lax.map(assess, batches))
+    return _in_batches(assess, quantities, lanes)
+
+
+def scores_by_level(
+    estimator: Estimator,
+    model: Model,
+    tables: LevelTables,
+    quantities: Quantity,
+    discount: Array,
+    horizon: Horizon | None,
+    lanes: int,
+) -> Float[Array, "P clusters"]:
+    """Return the scores that come of a fit to clustered logs."""
+    linear = ByLevel(cast(FiniteSummary, estimator.summary), model, discount, horizon, None, tables)
+    rows = cast(ClusteredRows, tables.rows)
+    return _in_batches(lambda batch: rows.scores(linear.level_influence(batch)[1]).T, quantities, lanes)
+
+
+def _in_batches(function: Callable[[Quantity], Result], quantities: Quantity, lanes: int) -> Result:
+    results = lax.map(function, jax.tree.map(lambda x: x.reshape(-1, lanes, *x.shape[1:]), quantities))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), results)

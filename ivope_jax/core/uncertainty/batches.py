@@ -7,8 +7,8 @@ import jax
 
 from ..methods.estimator import Estimator
 from ..model import Model
-from ..numerics.devices import widened
-from ..summaries.finite import FiniteSummary
+from ..numerics.devices import on_cpu, widened
+from ..summaries.finite import CellList, FiniteSummary
 from ..values.horizon import Horizon
 
 # Entries in the largest array of one batch.
@@ -17,6 +17,8 @@ BATCH_ENTRIES = 2**22
 # is mapped afresh for every batch; below the least, the cost of launching it tells.
 GROUP_ENTRIES, LEAST_TERMS, MOST_TERMS = 2**19, 32, 512
 MOST_LANES = 64
+# A batch of sums over more cells than this spends longer on transposing them than on adding them up.
+LONG_LIST = 2**17
 # Features that a function computes cost as much for one policy as for a batch, so their batches are larger.
 COMPUTED_ENTRIES, MOST_COMPUTED = 2**26, 32
 
@@ -46,6 +48,8 @@ def affordable_lanes(estimator: Estimator, horizon: Horizon | None) -> int:
 def affordable_terms(estimator: Estimator, model: Model, horizon: Horizon | None) -> int:
     """Return how many terms may have their influence functions at once."""
     summary = estimator.summary
+    if isinstance(summary, CellList) and summary.count.size > LONG_LIST and on_cpu():
+        return 1
     entries = [solve_entries(estimator, horizon), summary.count.size]
     # The labelled layer's F of each estimate sums the basis by cluster.
     if not (summary.instrument.disjoint or estimator.features.computed):
