@@ -21,6 +21,7 @@ nav:
       - worlds.md
       - equations.md
       - architecture.md
+      - extending.md
       - api.md
   - Measurements:
       - evidence.md

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import typing
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -117,3 +118,14 @@ def test_every_class_that_a_result_returns_is_exported():
 def test_the_public_surface_is_the_pinned_one():
     """A line of the file may gain an optional argument. None may be removed or otherwise changed."""
     assert public_surface() == (Path(__file__).parent / "public_api.txt").read_text().splitlines()
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {".".join(x.relative_to(PACKAGE.parent).with_suffix("").parts): x for x in PACKAGE.rglob("*.py")}
+    graph = {
+        name: {part for module in imported_modules(path) for part in (module, module.rpartition(".")[0])}
+        & paths.keys()
+        for name, path in paths.items()
+    }
+    order = list(TopologicalSorter(graph).static_order())
+    assert order.index("ivope_jax.core.equations") < order.index("ivope_jax.api.fit")
