@@ -13,7 +13,8 @@ from ivope_jax.core.uncertainty.margin_samplers import (
 )
 from ivope_jax.core.uncertainty.resampling import Resampled
 from ivope_jax.data.tables import devices, grouping
-from ivope_jax.runtime import covariance, engine
+from ivope_jax.runtime import covariance
+from ivope_jax.runtime.batched import influences_in_batches
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.errors.IVOPEWarning")
 
@@ -37,9 +38,9 @@ def result():
 @pytest.mark.slow
 def test_the_short_covariance_equals_the_sum_over_cells(result, monkeypatch):
     estimates = result._estimates
-    scores = estimates.problem.influences_in_batches(engine, estimates.quantities)
+    scores = influences_in_batches(estimates.problem.engine, estimates.quantities)
     expected = scores @ scores.T
-    monkeypatch.setattr(engine.Engine, "read_influences", None)
+    monkeypatch.setattr(covariance, "influences_in_batches", None)
     monkeypatch.setattr(covariance, "BLOCK_ENTRIES", 2**15)
     np.testing.assert_allclose(result.cov(), expected, rtol=1e-9)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from jax import Array
 from jaxtyping import Float, Int
 
-from .arithmetic import as_float, einsum, matmul, segment_sum
+from .arithmetic import as_float, matmul, segment_sum
 from .backend import add_at, on_host, xp
 from .records import record, static
 from .rows import Matrix as Matrix
@@ -62,6 +62,9 @@ class SparseRows(Rows):
         return _fold(add, initial, (self.columns, entries, right), entries.shape[1] * right.shape[1])
 
     def scattered(self, columns: Array, entries: Array, size: int) -> Array:
+        if on_host() and self.columns.shape[1] == 1:
+            places, terms = columns.astype(int) * self.width + self.columns, entries * self.entries
+            return segment_sum(terms.ravel(), places.ravel(), size * self.width).reshape(size, -1)
         if on_host():
             left = SparseRows(columns=columns, entries=entries, width=size)
             return (left.in_scipy().T @ self.in_scipy()).toarray()
@@ -75,9 +78,10 @@ class SparseRows(Rows):
 
     def quadratic_forms(self, middle: Array) -> Array:
         def forms(rows: Array) -> Array:
-            columns, entries = self.columns[rows], self.entries[rows]
-            pairs = middle.ravel()[columns[:, :, None] * self.width + columns[:, None, :]]
-            return (einsum("nj,njk->nk", entries, pairs) * entries).sum(axis=1)
+            # With the rows on the last axis, no loop is as short as the slots.
+            columns, entries = (xp.take(x, rows, axis=0).T.copy() for x in (self.columns, self.entries))
+            pairs = xp.take(middle, columns[:, None] * self.width + columns[None])
+            return ((pairs * entries[None]).sum(axis=1) * entries).sum(axis=0)
 
         return map_rows(forms, len(self.columns), self.columns.shape[1] ** 2)
 

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from ..methods.estimator import Estimator
 from ..model import Model
 from ..numerics.arithmetic import safe_sqrt
-from ..numerics.backend import vmap, xp
+from ..numerics.backend import lax, vmap, xp
 from ..numerics.records import record
 from ..uncertainty.influence import Influence
 from ..uncertainty.linearisation import Linearisation, linearise
@@ -121,7 +121,8 @@ def influences(
         solutions, influence = linear.influence(quantity)
         return solutions, influence.offset, influence.slope
 
-    return jax.vmap(of)(batch)
+    # In turn, since a batch of a few takes longer to trace and runs no faster.
+    return lax.map(of, batch)
 
 
 def read_influences(

@@ -20,7 +20,7 @@ from ..summaries.summary import Summary
 from ..values.bellman import Solution, solve_by_step
 from ..values.horizon import Horizon
 from ..values.preconditioner import Preconditioner
-from ..values.quantity import Quantity
+from ..values.quantity import Quantity, over_terms
 from . import theorem
 from .by_level import IndependentRows, LevelInfluence, LevelTables, by_pair, in_lanes
 from .influence import Influence, centred, differentiate, variance
@@ -89,7 +89,7 @@ class ByTheorem(Linearisation):
             return theorem.expand(self.summary, self.model, signed)
 
         solutions = quantity.solve(self.model, self.discount, None)
-        return solutions, jax.vmap(term)(solutions, quantity.signs)
+        return solutions, over_terms(term)(solutions, quantity.signs)
 
     def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:
         solutions, terms = self._expand(quantity)

@@ -1,6 +1,8 @@
 """What is to be estimated: a policy's value, or a contrast of values."""
 
-from typing import Any
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, TypeVar
 
 import jax
 from jax import Array
@@ -13,6 +15,8 @@ from ..numerics.backend import vmap, xp
 from ..numerics.records import record
 from .bellman import Solution, solve
 from .horizon import Horizon, policy_at
+
+Result = TypeVar("Result")
 
 
 @record
@@ -42,7 +46,7 @@ class Quantity:
 
     def solve(self, model: Model, discount: Array, horizon: Horizon | None) -> Solution:
         """Return the solution of each term, along a leading axis."""
-        return vmap(lambda policy, target: solve(model, policy, target, discount, horizon))(
+        return over_terms(lambda policy, target: solve(model, policy, target, discount, horizon))(
             self.policies, self.targets
         )
 
@@ -52,3 +56,16 @@ class Quantity:
     def estimate(self, model: Model, discount: Array, horizon: Horizon | None) -> Array:
         """Return the sum, or NaN if it has no answer."""
         return self.total(self.solve(model, discount, horizon).value)
+
+
+def over_terms(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Return `vmap(function)`, which for one term would only take longer to trace."""
+
+    def mapped(*stacks: object) -> Result:
+        if len(jax.tree.leaves(stacks)[0]) > 1:
+            return vmap(function)(*stacks)
+        return jax.tree.map(
+            lambda leaf: xp.asarray(leaf)[None], function(*jax.tree.map(itemgetter(0), stacks))
+        )
+
+    return mapped

@@ -92,7 +92,7 @@ def _with_declared(tally: Tally, options: Options) -> tuple[Tally, dict[str, Any
     roles = [role for role in ("state", "action") if getattr(options, f"{role}s") is not None]
     cells, sizes = len(tally.count), [len(tally.keys[role].labels) for role in roles]
     tally = tally.take(np.concatenate([np.arange(cells), np.zeros(sum(sizes), int)]))
-    first_rows = tally.squared and tally.squared.first_rows
+    first_rows = tally.squared.first_rows if tally.squared else None
     for moment in (tally.count, tally.rows, tally.ssd, tally.first, first_rows, tally.followable):
         if moment is not None:
             moment[cells:] = 0

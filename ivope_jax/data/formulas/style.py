@@ -25,7 +25,7 @@ class Style:
             return columns
         if self.backend == "pandas":
             return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)))
-        return nw.from_dict(columns, backend=self.backend).to_native()
+        return nw.from_dict(columns, backend=import_module(self.backend)).to_native()
 
     def array(self, values: Any, name: str) -> Any:
         """Return a copy of one variable as a NumPy array or, if it is ordered, as a pandas categorical."""

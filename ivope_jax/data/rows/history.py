@@ -71,7 +71,7 @@ class History:
         unit = cluster or given.episode
         return History(
             rows=np.arange(len(given.reward))[rows.complete],
-            followed=1.0 * ~rows.cut_off,
+            followed=np.where(rows.cut_off, 0.0, 1.0),
             reward=given.reward.copy(),
             count=np.ones(len(given.reward)) if given.count is None else given.count,
             weight=given.weight,
@@ -121,10 +121,12 @@ class History:
     def centred(self, columns: Floats, previous: bool = False) -> Floats:
         """Return the columns at `rows`, or one step before those, less their means and zero where unknown."""
         chosen = self.links.preceding[self.rows] if previous and self.links else self.rows
-        values = np.where(chosen[:, None] < 0, np.nan, columns[chosen])
-        weight = self.mass[self.rows, None] * ~np.isnan(values)
-        values = np.nan_to_num(values)
-        return (values - ratio((weight * values).sum(axis=0), weight.sum(axis=0))) * (weight > 0)
+        values, mass = columns[chosen].astype(float, copy=False), self.mass[self.rows] * (chosen >= 0)
+        unknown = np.isnan(values) | (mass == 0)[:, None]
+        values[unknown] = 0
+        values -= ratio(mass @ values, mass @ ~unknown)
+        values[unknown] = 0
+        return values
 
     def test_uncorrelated(self, left: Floats, right: Floats) -> float:
         """Return the p-value for every product of a left and a right column having mean zero over `rows`."""
