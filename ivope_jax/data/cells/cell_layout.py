@@ -37,10 +37,6 @@ def cell_columns(tally: Tally, options: Options) -> dict[str, Any]:
     columns |= {"reward_mean": tally.mean, "reward_variance": ratio(tally.ssd, tally.count)}
     if tally.first is not None:
         columns["first_rows"] = (tally.squared.first_rows if tally.squared else tally.first).astype(np.int64)
-    if options.follows_episodes:
-        columns[FOLLOW_UP] = (
-            np.ones(size) if tally.followable is None else ratio(tally.followable, tally.count)
-        )
     columns |= weight_columns(tally)
     columns["incomplete_rows"] = np.where(np.arange(size) == 0, facts.incomplete, 0)
     by_episode = options.cluster_column == options.episode and options.cluster_buckets is None
@@ -56,7 +52,13 @@ def cell_columns(tally: Tally, options: Options) -> dict[str, Any]:
         "cells_version": TWO_WAY if "second_cluster" in keys else WEIGHTED if tally.squared else PLAIN,
     }
     columns |= positions | {name: np.full(size, x) for name, x in settings.items() if x is not None}
-    return columns | schema_columns(options, tally.settled_orders, size)
+    # Newer columns come last, so that tables can be appended by position to those that were stored.
+    columns |= schema_columns(options, tally.settled_orders, size)
+    if options.follows_episodes:
+        columns[FOLLOW_UP] = (
+            np.ones(size) if tally.followable is None else ratio(tally.followable, tally.count)
+        )
+    return columns
 
 
 def source_columns(options: Options) -> dict[str, Any]:

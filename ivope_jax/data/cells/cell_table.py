@@ -24,7 +24,7 @@ from .options import Options
 from .reading import tally_table
 from .settling import finish
 
-# A table has the lowest version that holds it, so that no release reads one whose meaning it lacks.
+# A table has the lowest version that holds it, so that no release misreads its weights or its clusters.
 PLAIN, WEIGHTED, TWO_WAY = VERSIONS = 1, 2, 3
 FOLLOW_UP = "follow_up_chance"
 _REQUIRED = ("cells_version", "count", "reward_mean", "reward_variance")

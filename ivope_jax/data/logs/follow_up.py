@@ -51,7 +51,14 @@ def follow_up_weights(tally: Tally, groups: Iterable[NDArray[np.intp]]) -> Float
     ends, censored = following.codes == following.ended, following.codes == following.blank
     chance = np.ones(len(ends)) if tally.followable is None else tally.followable / tally.count
     going = (chance > 0) & ~ends
-    strata = _strata(groups, tally.rows[going].sum(), chance > 0)
+    action, *state = groups
+
+    def fineness(group: NDArray[np.intp]) -> tuple[int, list[float]]:
+        """An order of the state's columns that owes nothing to how they were listed."""
+        sizes = np.trim_zeros(np.sort(np.bincount(group + 1, tally.rows)))
+        return len(sizes), sizes.tolist()
+
+    strata = _strata([action, *sorted(state, key=fineness)], tally.rows[going].sum(), chance > 0)
     relative = _ratio(tally.count * (going & ~censored), tally.count * going * chance, strata)
     # Endings alone would say that a stratum in which no continuing row was followed always ends.
     known = (chance > 0) & ~censored & (relative > 0)

@@ -127,3 +127,16 @@ def test_a_pair_whose_rows_are_all_censored_is_named():
     logs = STATED.assign(next_state=STATED.next_state.mask((STATED.state == 1) & (STATED.action == 1)))
     with pytest.raises(iv.NotIdentifiedError, match=r"\(1, 1\) are censored"):
         numbers(iv.fit(logs, **FINITE, next_state="next_state"))
+
+
+def test_the_order_of_the_state_columns_does_not_matter_in_thin_logs():
+    rng = np.random.default_rng(0)
+    logs = panel(rng, 150, vanishing=(0.1, 0.3))
+    logs = logs.assign(site=logs.user % 5, reward=logs.reward + logs.tier)
+    values = [
+        iv.fit(logs, state=state, **ROLES | {"instrument": [*state, "action"]})
+        .evaluate({"act": 1}, discount=0.9, start=iv.FIRST_STATES)
+        .value
+        for state in (["tier", "site"], ["site", "tier"])
+    ]
+    assert_allclose(*values, rtol=1e-10)
