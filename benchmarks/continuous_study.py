@@ -19,7 +19,7 @@ from scipy.stats import spearmanr
 
 import ivope_jax as iv
 from ivope_jax.data.formulas.variables import frame_of
-from ivope_jax.problems.estimates import Estimates
+from ivope_jax.problems.model_estimates import ModelEstimates
 
 from .network_features import train_features
 
@@ -80,11 +80,11 @@ def pendulum(logs: int = 40, irrelevant: int = 0) -> None:
             found, said = heard(lambda fit=fit: fit.evaluate(policies, **setting))  # type: ignore[misc]
             problem, quantities = found._estimates.problem, found._estimates.quantities
             if not irrelevant:
-                plain = Estimates(problem.naive, (), quantities)
+                plain = ModelEstimates(problem.naive, (), quantities)
                 naive.add(plain.value, plain.std_error, [])
         else:
             problem, said = fit._problem.adapted(policies, DISCOUNT, world.start, None), []
-            found = Estimates(problem, *problem.values(policies, DISCOUNT, world.start, None))
+            found = ModelEstimates(problem, *problem.values(policies, DISCOUNT, world.start, None))
             said += [TOO_FEW[1]] * (not problem.feature_map.growth.settled)
         ours.add(
             found.value,

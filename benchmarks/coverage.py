@@ -12,7 +12,7 @@ import numpy as np
 
 import ivope_jax as iv
 from ivope_jax.analyses.robust import accepts
-from ivope_jax.problems.estimates import Estimates
+from ivope_jax.problems.model_estimates import ModelEstimates
 from ivope_jax.simulate import World, bandit, low_rank, persistent_confounder, tabular
 
 REPLICATES = 320
@@ -83,7 +83,7 @@ def trial(case: Case, truth: np.ndarray, seed: int) -> dict[str, bool]:
     # Testing the truth alone says whether `robust_set` holds it, without the scan for the set's ends.
     rows = result._estimates
     found["robust"] = accepts(
-        Estimates(rows.problem, rows.names[:1], rows.quantities.select([0])), truth[:1], 0.95
+        ModelEstimates(rows.problem, rows.names[:1], rows.quantities.select([0])), truth[:1], 0.95
     )[0]
     return found
 

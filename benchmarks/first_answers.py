@@ -17,6 +17,8 @@ from .first_jobs import JOBS
 from .harness import print_machine
 
 RELEASE = "f7596d0"
+# The release answers these by a Markov model.
+RANDOMISED = ("push", "randomized")
 ROOT = Path(__file__).parents[1]
 
 
@@ -24,12 +26,21 @@ class Step(TypedDict):
     seconds: float
     gigabytes: float
     answers: list[float]
+    errors: list[float]
 
 
 def run(source: Path | str, job: str) -> dict[str, Step]:
     inherited = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
     command = [sys.executable, str(ROOT / "benchmarks/first_jobs.py"), job]
     return json.loads(subprocess.check_output(command, env=inherited | {"PYTHONPATH": str(source)}))
+
+
+def check(name: str, ours: Step, theirs: Step, same_estimator: bool) -> None:
+    """Another estimator must agree within two of its own standard errors."""
+    within = {"rtol": 1e-6} if same_estimator else {"rtol": 0.0, "atol": 2 * max(ours["errors"], default=0)}
+    np.testing.assert_allclose(ours["answers"], theirs["answers"], **within, err_msg=name)
+    if same_estimator:
+        np.testing.assert_allclose(ours["errors"], theirs["errors"], **within, err_msg=name)
 
 
 def show(name: str, ours: list[Step], theirs: list[Step]) -> None:
@@ -46,7 +57,7 @@ def main() -> None:
         for job in sys.argv[1:] or JOBS:
             ours, theirs = run(ROOT, job), run(folder, job)
             for name, step in ours.items():
-                np.testing.assert_allclose(step["answers"], theirs[name]["answers"], rtol=1e-6, err_msg=name)
+                check(name, step, theirs[name], same_estimator=job not in RANDOMISED)
                 show(name, [step], [theirs[name]])
             if len(ours) > 1:
                 show("all that follows the first answer", [*ours.values()][1:], [*theirs.values()][1:])

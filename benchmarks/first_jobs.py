@@ -1,6 +1,7 @@
 """An analyst's first questions, for `first_answers` to run in a fresh process under any release.
 
-Each job builds its logs, yields once when that is done, and then yields each step's name and answers.
+Each job builds its logs, yields once when that is done, and then yields each step's name, answers and
+standard errors.
 """
 
 import json
@@ -15,17 +16,19 @@ import numpy as np
 
 import ivope_jax as iv
 
-Steps = Iterator[tuple[str, list[float]]]
+Numbers = tuple[list[float], list[float]]
+Steps = Iterator[tuple[str, Numbers]]
+NOTHING: Numbers = [], []
 IMPORTED_LATE = ("formulaic", "optax", "scipy.linalg", "scipy.sparse", "scipy.special", "tabulate", "tqdm")
 
 
-def numbers(result: iv.Evaluation) -> list[float]:
-    return [*result.value, *result.std_error]
+def numbers(result: iv.Evaluation) -> Numbers:
+    return [*result.value], [*result.std_error]
 
 
 def push() -> Steps:
     logs = iv.simulate.push().episodes(5000, 8, seed=0)
-    yield "", []
+    yield "", NOTHING
     fit = iv.fit(
         logs,
         state=["tier", "habit"],
@@ -43,17 +46,19 @@ def push() -> Steps:
     str(gains.summary())
     yield "The README's example", numbers(gains)
     yield "then no horizon", numbers(fit.evaluate(policies, **setting))
-    yield "then both diagnostics", [fit.diagnostics().joint_f, *gains.diagnostics().first_stage_f]
+    fit.diagnostics(), gains.diagnostics()
+    yield "then both diagnostics", NOTHING
     gains.bootstrap()
-    yield "then the bootstrap", []
-    yield "then robust sets", [end for found in gains.robust_set().values() for end in found.intervals[0]]
-    yield "then optimize", [fit.optimize(horizon=8, **setting).curve.max()]
+    yield "then the bootstrap", NOTHING
+    ends = [end for found in gains.robust_set().values() for end in found.intervals[0]]
+    yield "then robust sets", (ends, [*gains.std_error])
+    yield "then optimize", ([fit.optimize(horizon=8, **setting).curve.max()], [*gains.std_error])
 
 
 def formula() -> Steps:
     world = iv.simulate.continuous()
     logs = world.episodes(2000, 10, seed=0)
-    yield "", []
+    yield "", NOTHING
     fit = iv.fit_formula(logs, features=world.features, **world.columns, episode="episode", time="time")
     rules = {"flat": 0.5, "rule": lambda rows: 0.3 * rows["state"]}
     gain = fit.evaluate(rules, discount=0.8, start=iv.FIRST_STATES).contrast("rule", "flat")
@@ -67,7 +72,7 @@ def absorbed() -> Steps:
     price = 5 + tax + demand + effect
     logs = {"shop": shop, "week": week, "tax": tax, "price": price, "stock": stock}
     logs["sales"] = 20 - price + stock + 2 * demand + effect
-    yield "", []
+    yield "", NOTHING
     design = {"features": "price + stock", "instrument": "tax + stock", "absorb": ["shop", "week"]}
     fit = iv.fit_formula(logs, **design, action="price", reward="sales", cluster="shop")
     gain = fit.evaluate({"dear": 6, "cheap": 4}, discount=0).contrast("dear", "cheap")
@@ -78,7 +83,7 @@ def absorbed() -> Steps:
 def randomized() -> Steps:
     world = iv.simulate.tabular(num_states=100)
     logs = world.episodes(100_000, 10, seed=0)
-    yield "", []
+    yield "", NOTHING
     roles = {"instrument": iv.randomized("nudge", probability=0.5), "episode": "episode", "time": "time"}
     result = iv.fit(logs, **world.columns | roles).evaluate({1: 1, 0: 0}, discount=0.8, start=iv.FIRST_STATES)
     yield "iv.randomized, S=100, 1e6 rows in 1e5 episodes", numbers(result.contrast(1, 0))
@@ -93,8 +98,13 @@ if __name__ == "__main__":
     steps, found = JOBS[sys.argv[1]](), {}
     next(steps)
     last = time.perf_counter()
-    for name, answers in steps:
+    for name, (answers, errors) in steps:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-        found[name] = {"seconds": time.perf_counter() - last, "gigabytes": peak, "answers": answers}
+        found[name] = {
+            "seconds": time.perf_counter() - last,
+            "gigabytes": peak,
+            "answers": answers,
+            "errors": errors,
+        }
         last = time.perf_counter()
     print(json.dumps(found))

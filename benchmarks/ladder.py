@@ -37,7 +37,10 @@ class Ladder:
     @property
     def columns(self) -> dict[str, Any]:
         roles = {name: name for name in ("action", "reward", "next_state", "episode", "time")}
-        return roles | {"state": ["state"], "instrument": iv.randomized("push", probability="push_chance")}
+        return roles | {
+            "state": ["state"],
+            "instrument": iv.randomized("push", probability="push_chance"),
+        }
 
     def _reward(self, state: Any, action: Any) -> Any:
         return state / (self.rungs - 1) + 0.5 * action
@@ -66,14 +69,25 @@ class Ladder:
             state = later
         return {name: np.column_stack([row[name] for row in rows]).ravel() for name in rows[0]}
 
-    def value(self, action: int, *, discount: float, start: Any) -> float:
-        """Return the value of one action from the first states. The type averages out of it."""
+    @property
+    def policies(self) -> dict[str, Any]:
+        return {"always": 1, "never": 0, "by state": lambda state: int(state[0] < self.rungs / 2)}
+
+    def value(self, policy: Any, *, discount: float, start: Any, horizon: int = 500) -> float:
+        """Return a policy's value from the first states, by following the law of the type and the state."""
         assert start is iv.FIRST_STATES
-        states = np.arange(self.rungs)
-        first, drawn = (
-            binom.pmf(states, self.rungs - 1, 0.5 + self.sorting * TYPES[:, None] - lower).mean(axis=0)
+        states, total = np.arange(self.rungs), 0.0
+        action = np.array([policy((state,)) if callable(policy) else policy for state in states])
+        down, up = (np.eye(self.rungs)[self._climb(states, way)] for way in (0, 1))
+        climbs = down + self._chance_up(action)[:, None] * (up - down)
+        visits, drawn = (
+            binom.pmf(states, self.rungs - 1, 0.5 + self.sorting * TYPES[:, None] - lower)
             for lower in (self.low_start, 0)
         )
-        down, up = (np.eye(self.rungs)[self._climb(states, way)] for way in (0, 1))
-        moves = RELAPSE * drawn + (1 - RELAPSE) * (down + self._chance_up(action) * (up - down))
-        return first @ np.linalg.solve(np.eye(self.rungs) - discount * moves, self._reward(states, action))
+        for _ in range(horizon):
+            visits = (1 - self.redraw) * visits + self.redraw * visits.mean(axis=0)
+            total += visits.mean(axis=0) @ self._reward(states, action)
+            visits = discount * (
+                RELAPSE * visits.sum(axis=1, keepdims=True) * drawn + (1 - RELAPSE) * visits @ climbs
+            )
+        return total

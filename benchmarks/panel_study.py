@@ -1,19 +1,17 @@
 """On panels of people who differ in lasting ways, do intervals cover, and do warnings come when they do not?
 
-Run with `python -m benchmarks.panel_study`. Every log goes through `iv.fit` and `evaluate`, once with the
-crossed instrument [state, nudge] and once with `iv.randomized`. The estimates are the value of always acting,
-and its contrast with never acting. Any warning counts.
+Run with `python -m benchmarks.panel_study`. Every log is fitted with the crossed instrument [state, nudge],
+which trusts the state. The estimates are the value of always acting, and its contrast with never acting. Any
+warning counts.
 """
 
 import argparse
 import warnings
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
-from tabulate import tabulate
 
 import ivope_jax as iv
 from ivope_jax.checks.contract import standing_warnings
@@ -57,68 +55,34 @@ CASES = [
 ]
 
 
-def analyse(case: Case, logs: Any, crossed: bool) -> list[iv.Evaluation]:
-    """Return the value and the contrast."""
-    columns, setting = case.world.columns, case.setting | {"start": iv.FIRST_STATES}
-    if crossed:
-        columns |= {"instrument": [*columns["state"], "push"]}
-    with warnings.catch_warnings(action="ignore", category=iv.IVOPEWarning):
-        result = iv.fit(logs, **columns).evaluate({"always": 1, "never": 0}, **setting)
-        return [result, result.contrast("always", "never")]
-
-
-def study(case: Case, runs: int, causes: Counter[str]) -> np.ndarray:
-    """Return (run, instrument, estimate, [covers, warns, width, F, error]), and count warnings by cause."""
-    always, never = (case.world.value(action, **case.setting, start=iv.FIRST_STATES) for action in (1, 0))
-    outcomes = []
+def study(case: Case, runs: int) -> np.ndarray:
+    """Return (run, estimate, [covers, warns])."""
+    setting, columns = case.setting | {"start": iv.FIRST_STATES}, case.world.columns
+    always, never = (case.world.value(action, **setting) for action in (1, 0))
+    columns, outcomes = columns | {"instrument": [*columns["state"], "push"]}, []
     for seed in range(runs):
-        logs = case.world.episodes(case.people, STEPS, seed=seed)
-        for crossed in (True, False):
-            for result, truth in zip(analyse(case, logs, crossed), (always, always - never), strict=True):
-                (low, high), estimates = result.conf_int()[0], result._estimates
-                warned, strength = bool(standing_warnings(estimates)), estimates.assessment.strength[0]
-                outcomes.append([low <= truth <= high, warned, high - low, strength, result.value[0] - truth])
-            found = estimates.findings | estimates.problem.findings
-            label = "crossed" if crossed else "randomised"
-            causes.update(f"{label} {name}" for name, finding in found.items() if finding.warnings)
+        with warnings.catch_warnings(action="ignore", category=iv.IVOPEWarning):
+            fit = iv.fit(case.world.episodes(case.people, STEPS, seed=seed), **columns)
+            values = fit.evaluate({"always": 1, "never": 0}, **setting)
+            for result, truth in ((values, always), (values.contrast("always", "never"), always - never)):
+                low, high = result.conf_int()[0]
+                outcomes.append([low <= truth <= high, bool(standing_warnings(result._estimates))])
     jax.clear_caches()
-    return np.reshape(outcomes, (runs, 2, 2, 5))
-
-
-def line(case: Case, outcomes: np.ndarray) -> list[str]:
-    shares, medians = outcomes.mean(axis=0), np.median(outcomes, axis=0)
-    pairs = [shares[instrument, :, column] for instrument in (0, 1) for column in (0, 1)]
-    return [
-        case.name,
-        f"{len(outcomes)} × {case.people:,}",
-        *(f"{100 * value:.1f} / {100 * contrast:.1f}" for value, contrast in pairs),
-        "{:.2f} / {:.2f}".format(*medians[1, :, 2] / medians[0, :, 2]),
-        "{:.0f} / {:.0f}".format(*medians[1, :, 3]),
-    ]
+    return np.reshape(outcomes, (runs, 2, 2))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, help="logs for each case, in place of its own number")
     parser.add_argument("only", nargs="*", help="run the cases whose names start with one of these")
-    options, lines = parser.parse_args(), []
+    options = parser.parse_args()
+    print("| World | Logs × people | Covers | Warns |")
     for case in (case for case in CASES if case.name.startswith(tuple(options.only) or "")):
-        causes: Counter[str] = Counter()
-        outcomes = study(case, options.runs or case.runs, causes)
-        lines.append(line(case, outcomes))
-        errors = outcomes[..., 4].mean(axis=0).round(3).tolist()
-        print(*lines[-1], f"mean errors {errors}", f"contrasts warn of {dict(causes)}", sep=" | ", flush=True)
-    header = [
-        "World",
-        "Logs × people",
-        "Crossed: covers",
-        "warns",
-        "Randomised: covers",
-        "warns",
-        "Width",
-        "F",
-    ]
-    print(tabulate(lines, header, tablefmt="github", disable_numparse=True))
+        runs = options.runs or case.runs
+        shares = (
+            f"{value:.1f} / {contrast:.1f}" for value, contrast in 100 * study(case, runs).mean(axis=0).T
+        )
+        print(f"| {case.name} | {runs} × {case.people:,} |", " | ".join(shares), "|", flush=True)
 
 
 if __name__ == "__main__":

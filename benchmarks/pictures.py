@@ -15,7 +15,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 def push() -> None:
     world = iv.simulate.push()
-    logs = world.episodes(5000, 8, seed=0)
+    logs = world.episodes(20_000, 8, seed=0)
     at = {"discount": 0.9, "horizon": 8, "start": iv.FIRST_STATES, "cost": {1: 2.3}}
     fit = iv.fit(logs, **world.columns)
     fits = {

@@ -12,10 +12,10 @@ import ivope_jax as iv
 def push() -> None:
     """Decide on a feature from a simulated experiment, where the truth is known."""
     world = iv.simulate.push()
-    logs = world.episodes(5000, 8, seed=0)
+    logs = world.episodes(20_000, 8, seed=0)
     setting: dict[str, Any] = {"discount": 0.9, "horizon": 8, "start": iv.FIRST_STATES, "cost": {1: 2.3}}
     print(
-        "A simulated app: 5,000 users over 8 weeks. A random weekly push prompts them to use a feature,\n"
+        "A simulated app: 20,000 users over 8 weeks. A random weekly push prompts them to use a feature,\n"
         "which costs 2.3 a time. Keen users, whom the logs do not mark, use it more and spend more.\n"
         "What would be gained for each user if everyone used it, against no one?\n",
         flush=True,

@@ -11,7 +11,7 @@ import ivope_jax as iv
 from ivope_jax.checks.contract import Finding, Skipped, check
 from ivope_jax.core.methods.contract import METHODS, Method, register
 from ivope_jax.core.methods.two_stage import TWO_STAGE
-from ivope_jax.problems.estimates import Estimates
+from ivope_jax.problems.model_estimates import ModelEstimates
 from ivope_jax.problems.problem import Problem
 
 WORLD = iv.simulate.tabular(num_levels=3)
@@ -81,7 +81,7 @@ def test_a_name_cannot_be_taken_twice():
             return Finding()
 
     with pytest.raises(ValueError, match="after the fit"):
-        check(Estimates, "fit")(evaluated)
+        check(ModelEstimates, "fit")(evaluated)
 
 
 @pytest.mark.slow
@@ -90,7 +90,7 @@ def test_new_checks_reach_warnings_reports_and_diagnostics():
     def short_logs(problem):
         return Finding(f"Only {problem.num_rows} rows.")
 
-    @check(Estimates, "evaluate")
+    @check(ModelEstimates, "evaluate")
     def best_row(estimates):
         return Finding(f"Too good: {estimates.named(estimates.value == estimates.value.max())}.")
 

@@ -14,7 +14,6 @@ from ..errors import InputError
 from ..problems.estimates import Estimates
 from ..report import plots
 from ..report.tables import Section
-from ..runtime.replicates import draw_replicates
 from .results import Analysis, written
 
 MOST_DRAWS = 2**27
@@ -68,7 +67,7 @@ class Bootstrap(Analysis):
 
     def _warnings(self) -> list[str]:
         found = []
-        clusters = self._estimates.problem.engine.num_clusters
+        clusters = self._estimates.num_clusters
         failed = np.where(np.isnan(self.value), 0, self.failed)
         if failed.any():
             cause = "a few clusters hold all the rows that identify it" if clusters else "it barely has one"
@@ -87,8 +86,7 @@ class Bootstrap(Analysis):
 
     def _sections(self) -> Sequence[Section]:
         estimates, error = self._estimates, self.std_error
-        clusters = estimates.problem.engine.num_clusters
-        refits = estimates.problem.engine.refits(estimates.quantities)
+        clusters, refits = estimates.num_clusters, estimates.refitted
         facts = {
             "Replicates": f"{len(self._draws):,}",
             "Resampled": f"{clusters:,} whole clusters" if clusters else "independent rows",
@@ -111,5 +109,4 @@ def bootstrap(estimates: Estimates, replicates: Any, seed: Any) -> Bootstrap:
         )
     if estimates.degrees_of_freedom == 0:
         raise InputError("One cluster cannot be resampled. Fit with a finer cluster=, or cluster=False.")
-    draws = draw_replicates(estimates.problem.engine, estimates.quantities, estimates.value, replicates, seed)
-    return Bootstrap(estimates, draws)._warned()
+    return Bootstrap(estimates, estimates.draws(replicates, seed))._warned()

@@ -12,7 +12,7 @@ from ..checks.validity import direct_transitions
 from ..core.values.bounds import bound_errors, value_bounds
 from ..errors import InputError
 from ..problems.cures import either, end_the_process, explain_unusable, uses_no_row
-from ..problems.estimates import Estimates
+from ..problems.model_estimates import ModelEstimates
 from ..report.tables import Section
 from .results import Analysis, written
 
@@ -23,7 +23,9 @@ class Bounds(Analysis):
     It comes from `Evaluation.bounds`. A row that is identified has chance 0, and its value at both ends.
     """
 
-    def __init__(self, estimates: Estimates, amounts: NDArray[np.float64]) -> None:
+    _estimates: ModelEstimates
+
+    def __init__(self, estimates: ModelEstimates, amounts: NDArray[np.float64]) -> None:
         super().__init__(estimates)
         engine, quantities = estimates.problem.engine, estimates.quantities
         self._amounts = amounts
@@ -105,7 +107,7 @@ def _checked_range(value_range: Any) -> NDArray[np.float64]:
     return amounts
 
 
-def bounds(estimates: Estimates, value_range: Any) -> Bounds:
+def bounds(estimates: ModelEstimates, value_range: Any) -> Bounds:
     amounts, problem = _checked_range(value_range), estimates.problem
     if not problem.features.tabular:
         raise InputError(

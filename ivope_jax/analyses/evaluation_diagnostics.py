@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from ..checks.transitions import TRANSITION_FIELDS
 from ..data.tables.columns import Floats
 from ..errors import InputError
 from ..problems.estimates import Estimates
+from ..problems.model_estimates import ModelEstimates
 from ..report.tables import MOST_ROWS, Reported, Section, number
 from .logged_return import describe_logged_return
 from .results import diagnostic_fields, other_skipped_checks
@@ -82,7 +84,9 @@ class EvaluationDiagnostics(Reported):
         estimates, row = self._estimates, self._estimates.row(name)
         if "coverage" in self.skipped:
             raise InputError(f"There is no visitation here, as {self.skipped['coverage']}.")
-        visits = np.array([term_visits(estimates, term) for term in estimates.quantities.terms[row]])
+        visits = np.array(
+            [term_visits(cast(ModelEstimates, estimates), term) for term in estimates.quantities.terms[row]]
+        )
         shares = visits / visits.sum(axis=(1, 2), keepdims=True)
         return np.tensordot(estimates.quantities.signs[row], shares, 1) + 0 * estimates.value[row]
 
@@ -126,13 +130,13 @@ class EvaluationDiagnostics(Reported):
             self._section(
                 "Strength and stability", facts, STABILITY_FIELDS, [*self.warnings, *self._remarks]
             ),
-            self._section(
-                "Theorem 4.1's ingredients",
-                {"Least eigenvalue of Σ̂": number(self.sigma_min)},
-                THEOREM_FIELDS,
-                [caution] * ("rate" not in self.skipped),
-            ),
         ]
+        if not math.isnan(self.sigma_min):
+            least, notes = (
+                {"Least eigenvalue of Σ̂": number(self.sigma_min)},
+                [caution] * ("rate" not in self.skipped),
+            )
+            sections.append(self._section("Theorem 4.1's ingredients", least, THEOREM_FIELDS, notes))
         if "transition_p_value" not in self.skipped:
             sections.append(
                 self._section("Direct against instrumented transitions", {}, TRANSITION_FIELDS, ())
@@ -150,6 +154,7 @@ def diagnose_estimates(estimates: Estimates) -> EvaluationDiagnostics:
         "names": np.fromiter(estimates.names, object),
         "allowed_range": (-math.inf, math.inf),
         "features_p_value": math.nan,
+        "sigma_min": math.nan,
     }
     return EvaluationDiagnostics(
         _estimates=estimates, **diagnostic_fields(EvaluationDiagnostics, found, defaults)

@@ -1,5 +1,6 @@
 """The action shares by instrument level, for `report.plots` to draw."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,16 @@ def plot_first_stage(problem: Problem, ax: Any = None) -> Any:
         "The first stage can be plotted only for finitely many actions and levels. See fit.diagnostics()."
     )
     cells = finite_map(problem, refusal).logs
-    if cells.basis is not None:
+    if (nudges := problem.nudges) is not None:
+        if not nudges.chances.size:
+            raise InputError(
+                "iv.randomized has a continuous nudge, with no levels to plot. See fit.diagnostics()."
+            )
+        drawn = nudges.drawn.take(cells.keys["level"].labels[cells.level])
+        free = drawn.codes < drawn.ended
+        keys = {role: key.take(free) for role, key in {**cells.keys, "level": drawn}.items()}
+        cells = replace(cells, keys=keys, count=cells.count[free], crossed=True)
+    elif cells.basis is not None:
         raise InputError(refusal)
     if not problem.instrumented:
         raise InputError("A fit with no instrument has no first stage to plot.")

@@ -150,7 +150,7 @@ def _largest_gaps(batch: Floats, row: int, weights: Floats) -> Floats:
 
 
 def _outnumber_clusters(estimates: Estimates, rows: int) -> bool:
-    return estimates.problem.two_way and rows > (estimates.degrees_of_freedom or 0)
+    return estimates.two_way and rows > (estimates.degrees_of_freedom or 0)
 
 
 def simultaneous_quantile(estimates: Estimates, level: Any) -> float:

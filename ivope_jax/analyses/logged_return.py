@@ -12,6 +12,7 @@ from ..data.rows.history import History
 from ..data.rows.two_way import clusters_among, variances
 from ..errors import InputError
 from ..problems.estimates import Estimates
+from ..problems.model_estimates import ModelEstimates
 from ..report.tables import Section, number
 
 LONGEST_HORIZON = 100
@@ -65,13 +66,15 @@ def _followed_rows(history: History) -> Iterator[NDArray[np.intp]]:
 def describe_logged_return(estimates: Estimates) -> list[Section]:
     """Return the comparison at the estimates' discount, or nothing if few episodes can be followed."""
     problem, discount = estimates.problem.gross, estimates.quantities.discount
+    if not isinstance(estimates, ModelEstimates):  # Its own value for the logging policy is this return.
+        return []
     if not (discount and problem.history and (observed := Returns.of(problem.history, discount))):
         return []
     try:
         _, logging = problem.values({0: as_logged()}, discount, FIRST_STATES, observed.horizon)
     except InputError:  # A formula fit may lack the actions of next rows.
         return []
-    model = Estimates(problem, (0,), logging)
+    model = ModelEstimates(problem, (0,), logging)
     sides = {
         "model": (model.value.item(), model.std_error.item()),
         "observed": (observed.mean, observed.std_error),

@@ -7,12 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..checks.contract import standing_warnings
-from ..core.uncertainty.influence import bias_per_delta
 from ..data.arguments import checked_level, checked_number
 from ..problems.estimates import Estimates
 from ..report import plots
 from ..report.tables import Section
-from ..runtime.scores import read_influences
 from .results import Analysis, written
 
 
@@ -78,5 +76,4 @@ class Sensitivity(Analysis):
 
 def sensitivity(estimates: Estimates, delta: Any, level: Any) -> Sensitivity:
     delta, level = checked_number("delta", delta), checked_level(level)
-    bias = read_influences(estimates.problem.engine, estimates.quantities, bias_per_delta)
-    return Sensitivity(estimates, bias + 0 * estimates.value, delta, level)
+    return Sensitivity(estimates, estimates.bias_per_delta(), delta, level)

@@ -1,7 +1,7 @@
 """The result of evaluating policies."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -23,6 +23,8 @@ from ..data.arguments import checked_choice
 from ..errors import InputError, warn
 from ..problems.estimates import Estimates
 from ..problems.finite import finite_map
+from ..problems.model_estimates import ModelEstimates
+from ..problems.observed.estimates import ObservedReturns
 from ..problems.problem import Names
 from ..report import plots
 from ..report.tables import Report, Reported, Section
@@ -140,7 +142,11 @@ class Evaluation(Reported):
 
         This is for tabular fits evaluated with `unidentified="nan"`.
         """
-        return bounds(self._estimates, value_range)
+        estimates = self._estimates
+        return bounds(
+            estimates.markov if isinstance(estimates, ObservedReturns) else cast(ModelEstimates, estimates),
+            value_range,
+        )
 
     def diagnostics(self) -> EvaluationDiagnostics:
         """Return the checks on each row: strength, bias, stability and coverage."""
@@ -151,15 +157,15 @@ class Evaluation(Reported):
         return rows_needed(self._estimates, half_width, level)
 
     def summary(self, level: float = 0.95) -> Report:
-        """Return the table of results as text, with the no-instrument estimates and any warnings.
+        """Return the table of results as text, with what it assumes and any warnings.
 
-        If a policy is `as_logged` and episodes are whole, it also sets the model's value for the logging
-        policy beside the observed return.
+        Beside the estimates are those with no instrument or, for corrected observed returns, those of the
+        Markov model. A model's value for `as_logged` is also set beside the observed return.
         """
         estimates = self._estimates
         shown = estimates.quantities.follows_logs and estimates.quantities.kind == "policy"
         beside = describe_logged_return(estimates) if shown else []
-        return Report._of(describe_estimates(estimates, level, naive=True), *beside)
+        return Report._of(describe_estimates(estimates, level, compared=True), *beside)
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """Return the columns name, value, std_error, low and high (95%) as a table.
@@ -176,17 +182,17 @@ class Evaluation(Reported):
         return nw.from_dict({"name": labels, **columns}, backend=library).to_native()
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the 95% intervals beside the no-instrument ones, and return the matplotlib axes."""
-        ours, naive = self._estimates, self._estimates.naive
-        beside = (None, None) if naive is ours else (naive.value, naive.interval(naive.quantile(0.95)))
+        """Draw the 95% intervals beside those that `summary` shows, and return the matplotlib axes."""
+        ours, beside = self._estimates, self._estimates.beside
+        others = beside and (beside[0], beside[1].value, beside[1].interval(beside[1].quantile(0.95)))
         label = "difference in value" if ours.quantities.kind == "contrast" else "value"
-        return plots.values(ours.names, ours.value, self.conf_int(), *beside, label=label, ax=ax)
+        return plots.values(ours.names, ours.value, self.conf_int(), others, label=label, ax=ax)
 
     def _sections(self) -> Sequence[Section]:
-        return [describe_estimates(self._estimates, 0.95, naive=False)]
+        return [describe_estimates(self._estimates, 0.95, compared=False)]
 
     def _derive(self, names: Names, quantities: Quantities) -> "Evaluation":
-        return Evaluation(Estimates(self._estimates.problem, names, quantities), self._warnings)
+        return Evaluation(ModelEstimates(self._estimates.problem, names, quantities), self._warnings)
 
     def _policy(self, name: Hashable) -> tuple[Quantities, int]:
         if self._estimates.quantities.kind != "policy":

@@ -1,13 +1,12 @@
 """Logs that have been read and fitted, ready for policies."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from ..analyses.descriptions import describe_fit, starting_from
+from ..analyses.descriptions import describe_fit
 from ..analyses.first_stage_plot import plot_first_stage
 from ..analyses.fit_diagnostics import FitDiagnostics, diagnose_fit
 from ..analyses.learning.learned import LearnedPolicy
@@ -16,11 +15,11 @@ from ..analyses.learning.settings import Settings
 from ..checks.contract import findings
 from ..core.summaries.summary import Summary
 from ..data.arguments import checked_choice, checked_horizon, checked_number
-from ..data.policies.logged import follows_logs
 from ..errors import InputError, NotIdentifiedError, listing, warn
-from ..problems.cures import end_the_process, explain_unusable, uses_no_row
 from ..problems.estimates import Estimates
+from ..problems.evaluating import evaluate
 from ..problems.finite import FiniteMap, finite_map
+from ..problems.model_estimates import ModelEstimates
 from ..problems.problem import Problem
 from ..report.tables import Reported, Section
 from .evaluation import Evaluation
@@ -96,10 +95,7 @@ class Fit(Reported):
         checked_choice("unidentified", unidentified, ("raise", "nan"))
         discount, horizon = checked_number("discount", discount, high=1), checked_horizon(horizon)
         start = self._problem.feature_map.read_start(start)
-        problem = self._problem.adapted(policies, discount, start, horizon)
-        names, quantities = problem.values(policies, discount, start, horizon)
-        quantities = replace(starting_from(quantities, start, problem), follows_logs=follows_logs(policies))
-        estimates = Estimates(problem.charging(cost, quantities), names, quantities)
+        estimates = evaluate(self._problem, policies, discount, start, horizon, cost)
         if unidentified == "raise":
             _require_values(estimates)
         return Evaluation(estimates)
@@ -110,7 +106,7 @@ class Fit(Reported):
 
     def coefficients(self) -> Evaluation:
         """Return ŵ, the coefficients of the mean reward on the features."""
-        return Evaluation(Estimates(self._problem, *self._problem.reward_coefficients()))
+        return Evaluation(ModelEstimates(self._problem, *self._problem.reward_coefficients()))
 
     def diagnostics(self) -> FitDiagnostics:
         """Return the checks on the instrument that no policy enters into."""
@@ -157,7 +153,7 @@ class Fit(Reported):
             finite = finite_map(self._problem, NEEDS_A_POLICY)
             if actions is not None:
                 raise InputError("actions= goes with policy=. In a finite fit, pass allowed=.")
-            return learn(self._problem.charging(cost), finite, settings, start, allowed)
+            return learn(self._problem, finite, settings, start, allowed, cost)
         if self._problem.features.finite:
             raise InputError(
                 "policy= is for formula and continuous fits. Leave it out: with finitely many states, "
@@ -203,17 +199,7 @@ def checked_fit(problem: Problem) -> Fit:
 
 def _require_values(estimates: Estimates) -> None:
     failed = np.flatnonzero(np.isnan(estimates.value))
-    if not len(failed):
-        return
-    row, names = failed[0], [estimates.names[row] for row in failed]
-    others = f" The same goes for {listing(names[1:])}." if names[1:] else ""
-    problem, quantities = estimates.problem, estimates.quantities
-    if uses_no_row(problem):
-        raise NotIdentifiedError(f"No policy's value is identified. {explain_unusable(problem)}")
-    if quantities.looks_ahead and not estimates.assessment.ends[row]:
-        raise NotIdentifiedError(
-            f"Under policy {names[0]!r} the fitted process never ends, so its rewards have no finite sum at "
-            f"discount={quantities.discount:g}. {end_the_process(problem)}{others}"
-        )
-    cause = f"{problem.explain(quantities, int(row))} {explain_unusable(problem)}".rstrip()
-    raise NotIdentifiedError(f"The value of policy {names[0]!r} is not identified: {cause}{others}")
+    if len(failed):
+        others = [estimates.names[row] for row in failed[1:]]
+        also = f" The same goes for {listing(others)}." if others else ""
+        raise NotIdentifiedError(estimates.explain(int(failed[0])) + also)

@@ -14,4 +14,5 @@ from . import (  # isort: skip  # noqa: F401
     outside_the_logs,
     transitions,
     error_rate,
+    observed,
 )

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import product
 from typing import Any, Literal, get_args
 
 from ..problems.estimates import Estimates
+from ..problems.model_estimates import ModelEstimates
 from ..problems.problem import Problem
 
 # When a check runs: as the logs are fitted, with every evaluation, or only when diagnostics are asked for.
@@ -79,7 +79,6 @@ class Check:
 
 
 CHECKS: dict[str, Check] = {}
-_POSSIBLE = set(product((Problem, Estimates), get_args(Occasion))) - {(Estimates, "fit")}
 
 
 def check(
@@ -89,7 +88,9 @@ def check(
 
     def register(rule: Callable[[Any], Finding | Skipped]) -> Check:
         name = rule.__name__
-        if (subject, occasion) not in _POSSIBLE:
+        if occasion not in get_args(Occasion) or not (
+            subject is Problem or (issubclass(subject, Estimates) and occasion != "fit")
+        ):
             raise ValueError("A check judges a Problem, or else Estimates on an occasion after the fit.")
         if name in CHECKS and CHECKS[name].rule.__module__ != rule.__module__:
             raise ValueError(f"There is already a check named {name!r}.")
@@ -112,17 +113,21 @@ def findings(problem: Problem, estimates: Estimates | None, *occasions: Occasion
     The diagnostics of a fit and those of its estimates are asked for apart, so only one kind is run, and only
     that kind's statistics are returned. Estimates also get the warnings that their fit has given.
     """
-    subjects, diagnosed = {Problem: problem.gross, Estimates: estimates}, Estimates if estimates else Problem
-    checks = [
-        one
-        for one in CHECKS.values()
-        if one.occasion in occasions
-        and (one.subject is diagnosed or (estimates and one.occasion != "diagnostics"))
-    ]
-    each = [one(subjects[one.subject]) for one in checks]
-    own = [found for one, found in zip(checks, each, strict=True) if one.subject is diagnosed]
+    each, own = [], []
+    for one in CHECKS.values():
+        if one.occasion not in occasions:
+            continue
+        if isinstance(estimates or problem, one.subject):
+            own.append(one(estimates or problem.gross))
+            each.append(own[-1])
+        # What is checked of a fit on each evaluation is its model, which observed returns do without.
+        elif one.subject is Problem and one.occasion in (
+            "fit",
+            *["evaluate"] * isinstance(estimates, ModelEstimates),
+        ):
+            each.append(one(problem.gross))
     return Finding(
-        *(warning for found in each for warning in found.warnings),
+        *dict.fromkeys(warning for found in each for warning in found.warnings),
         skipped={name: reason for found in own for name, reason in found.skipped.items()},
         remarks=(remark for found in own for remark in found.remarks),
         **{name: value for found in own for name, value in found.statistics.items()},

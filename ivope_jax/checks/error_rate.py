@@ -17,12 +17,12 @@ from ..core.summaries.summary import Summary
 from ..core.values.bellman import solve
 from ..core.values.horizon import Horizon, policy_at
 from ..data.tables.columns import Floats
-from ..problems.estimates import Estimates, for_each_distinct
+from ..problems.model_estimates import ModelEstimates, for_each_distinct
 from .contract import Finding, check
 
 
-@check(Estimates, "diagnostics", "coverage", "rate")
-def error_rate(estimates: Estimates) -> Finding:
+@check(ModelEstimates, "diagnostics", "coverage", "rate")
+def error_rate(estimates: ModelEstimates) -> Finding:
     """A contrast has its terms' worse coverage, and the sum of their rates."""
     problem, quantities, engine = estimates.problem, estimates.quantities, estimates.problem.engine
     sigma = engine.judge(spectrum, engine.estimator.summary, engine.estimator.features)
@@ -112,7 +112,7 @@ def mean_norm(visits: Float[Array, "S A"], norms: Float[Array, "S A"]) -> Array:
     return xp.where(positive > 0, positive * norms, 0).sum() / positive.sum()
 
 
-def term_visits(estimates: Estimates, term: int) -> Floats:
+def term_visits(estimates: ModelEstimates, term: int) -> Floats:
     """Return the discounted visits to each (s, a) behind one term of a finite problem."""
     engine, quantities = estimates.problem.engine, estimates.quantities
     policy, start = quantities.policies[quantities.owner[term]], quantities.start

@@ -4,8 +4,8 @@ import math
 
 from ..errors import listing
 from ..problems.cures import either
-from ..problems.estimates import Estimates
 from ..problems.misfit import LEVEL, misfit
+from ..problems.model_estimates import ModelEstimates
 from ..problems.problem import Problem
 from .contract import Finding, Skipped, check
 
@@ -16,8 +16,8 @@ def forced_assumptions(problem: Problem) -> Finding:
     return Finding(*problem.feature_map.assumptions)
 
 
-@check(Estimates, "evaluate")
-def unsettled_values(estimates: Estimates) -> Finding:
+@check(ModelEstimates, "evaluate")
+def unsettled_values(estimates: ModelEstimates) -> Finding:
     """Features that were still changing the values when they could grow no further."""
     if (growth := estimates.problem.feature_map.growth) is None:
         return Finding()
@@ -41,8 +41,8 @@ def unsettled_values(estimates: Estimates) -> Finding:
 _HARMLESS = "The features leave some misfit, but their last doubling did not move the values."
 
 
-@check(Estimates, "evaluate", "features_p_value")
-def too_few_features(estimates: Estimates) -> Finding | Skipped:
+@check(ModelEstimates, "evaluate", "features_p_value")
+def too_few_features(estimates: ModelEstimates) -> Finding | Skipped:
     """Features that cannot represent the action values give narrow intervals in the wrong place."""
     found = misfit(estimates)
     if found.skipped:

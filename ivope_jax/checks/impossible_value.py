@@ -10,8 +10,8 @@ from ..report.tables import number
 from .contract import Finding, Skipped, check
 
 
-def is_impossible(assessment: Assessment, allowed: Range | None, reward_range: Range) -> Mask:
-    excess, width = beyond(assessment, allowed, reward_range)
+def is_impossible(assessment: Assessment | Estimates, allowed: Range | None, reward_range: Range) -> Mask:
+    excess, width = beyond(assessment.value, allowed, reward_range)
     # Noise may carry a sound estimate a little past a bound that the truth is close to.
     return excess > np.minimum(3 * assessment.std_error, 0.05 * width) + 1e-8 * (
         np.abs(assessment.value) + width
@@ -22,10 +22,7 @@ def is_impossible(assessment: Assessment, allowed: Range | None, reward_range: R
 def impossible_value(estimates: Estimates) -> Finding | Skipped:
     if (allowed := estimates.allowed_range) is None:
         return Skipped("these rows are not values")
-    rows = (
-        is_impossible(estimates.assessment, allowed, estimates.problem.facts.reward_range)
-        & estimates.identified
-    )
+    rows = is_impossible(estimates, allowed, estimates.problem.facts.reward_range) & estimates.identified
     if not rows.any():
         return Finding(allowed_range=allowed)
     cause = "The instrument is too weak or not valid" if estimates.instrumented else "The rows are too few"

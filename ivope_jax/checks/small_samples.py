@@ -10,6 +10,7 @@ from ..data.rows.weights import ratio
 from ..data.tables.coding import Mask
 from ..problems.cures import either, fewer_coefficients
 from ..problems.estimates import Estimates
+from ..problems.model_estimates import ModelEstimates
 from ..problems.value_range import Range, beyond
 from .contract import Finding, check
 from .rows import FEW_CLUSTERS
@@ -18,8 +19,8 @@ from .strength import weak_rows
 MOST_LEVERAGE = 1 / 7
 
 
-@check(Estimates, "evaluate")
-def few_rows(estimates: Estimates) -> Finding:
+@check(ModelEstimates, "evaluate")
+def few_rows(estimates: ModelEstimates) -> Finding:
     """A standard error rests on a handful of rows or clusters, whose residuals hide much of their noise."""
     rows = (
         (np.asarray(estimates.assessment.mean_leverage) > MOST_LEVERAGE)
@@ -52,8 +53,8 @@ def few_rows(estimates: Estimates) -> Finding:
     )
 
 
-@check(Estimates, "evaluate")
-def small_subgroup(estimates: Estimates) -> Finding:
+@check(ModelEstimates, "evaluate")
+def small_subgroup(estimates: ModelEstimates) -> Finding:
     """A subgroup's start is counted from too few clusters or rows for its sampling error to be estimated."""
     size = estimates.quantities.start_size
     if size is None or size >= FEW_CLUSTERS:
@@ -103,8 +104,10 @@ def count_events(
     )
 
 
-def has_few_events(assessment: Assessment, events: float, allowed: Range | None, reward_range: Range) -> Mask:
-    excess, width = beyond(assessment, allowed, reward_range)
+def has_few_events(
+    assessment: Assessment | Estimates, events: float, allowed: Range | None, reward_range: Range
+) -> Mask:
+    excess, width = beyond(assessment.value, allowed, reward_range)
     # A rate that rests on k events lies √k standard errors from zero.
     near_bound = -excess <= math.sqrt(FEW_EVENTS) * np.asarray(assessment.std_error) + 1e-8 * width
     return (np.isfinite(assessment.value) & (events < FEW_EVENTS)) | (near_bound & (events < math.inf))
@@ -120,7 +123,7 @@ def rare_events(estimates: Estimates) -> Finding:
     if events == math.inf:
         return Finding()
     gross = estimates.gross
-    rows = has_few_events(gross.assessment, events, gross.allowed_range, reward_range) & gross.identified
+    rows = has_few_events(gross, events, gross.allowed_range, reward_range) & gross.identified
     if not rows.any():
         return Finding()
     others = f"rows worth {events:,.0f} of equal weight" if problem.weighted else f"{events:,.0f} of the rows"
@@ -138,8 +141,8 @@ LEAST_CHANGE = 2.0
 ENOUGH_WITHOUT_ENDING = 100
 
 
-@check(Estimates, "evaluate")
-def rare_endings(estimates: Estimates) -> Finding:
+@check(ModelEstimates, "evaluate")
+def rare_endings(estimates: ModelEstimates) -> Finding:
     """A value that rests on how soon episodes end, in logs that show only a few endings."""
     problem, quantities = estimates.problem, estimates.quantities
     if not (problem.facts.can_end and quantities.looks_ahead):
@@ -172,7 +175,7 @@ def rare_endings(estimates: Estimates) -> Finding:
 MOST_SHARE = 0.2
 
 
-def dominated_rows(estimates: Estimates) -> Mask:
+def dominated_rows(estimates: ModelEstimates) -> Mask:
     suspects = estimates.suspects(lambda bounds: bounds.largest_share > MOST_SHARE)
     if not (estimates.problem.engine.num_clusters and suspects.any()):
         return np.zeros_like(suspects)
@@ -180,8 +183,8 @@ def dominated_rows(estimates: Estimates) -> Mask:
     return suspects & (share > MOST_SHARE)
 
 
-@check(Estimates, "evaluate")
-def dominant_cluster(estimates: Estimates) -> Finding:
+@check(ModelEstimates, "evaluate")
+def dominant_cluster(estimates: ModelEstimates) -> Finding:
     """One cluster holds so much of the weight that the fit absorbs its shock, and no residual can show it."""
     assessment = estimates.assessment
     rows = dominated_rows(estimates) & ~weak_rows(estimates) & (assessment.mean_leverage <= MOST_LEVERAGE)

@@ -11,7 +11,7 @@ from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..errors import listing
 from ..problems.cures import either, fewer_coefficients, leave_rows_out, merge_states
-from ..problems.estimates import Estimates
+from ..problems.model_estimates import ModelEstimates
 from ..problems.problem import Problem
 from ..report.tables import number
 from .contract import Finding, Skipped, check
@@ -24,7 +24,7 @@ JACKKNIFE_CUTOFF = 4.14
 THIN_LEVEL = 30
 # With iv.randomized, an estimate's F is low whenever actions move the state only a little. The standard error
 # then grows to match, and the harm that remains is the bias of spare columns. A few do none. For some more,
-# `many_levels` can measure it, unless F is very low. `benchmarks/panel_study.py` has the evidence.
+# `many_levels` can measure it, unless F is very low.
 HARMLESS_SPARE_NUDGES = 16
 MOST_SPARE_NUDGES = 30
 MEASURABLE_F = 3.0
@@ -39,7 +39,7 @@ def is_weak(strength: Floats, method: Method, surplus_levels: float) -> Mask:
     return (strength < WEAK_F) & (method.biased_by_thin_levels | ~strong_together(strength, surplus_levels))
 
 
-def weak_rows(estimates: Estimates) -> Mask:
+def weak_rows(estimates: ModelEstimates) -> Mask:
     strength, problem = np.asarray(estimates.assessment.strength), estimates.problem
     rows = (strength < WEAK_F) & estimates.identified & problem.instrumented
     if not rows.any():
@@ -63,8 +63,8 @@ def levels_in_words(problem: Problem) -> str:
     return f"{levels:,} levels" if each >= THIN_LEVEL else f"{levels:,} thin levels ({each:.2g} rows each)"
 
 
-@check(Estimates, "evaluate", "first_stage_f", needs_instrument=True)
-def weak_instrument(estimates: Estimates) -> Finding:
+@check(ModelEstimates, "evaluate", "first_stage_f", needs_instrument=True)
+def weak_instrument(estimates: ModelEstimates) -> Finding:
     """The instrument hardly moves the combination of features that an estimate rests on."""
     problem, strength, rows = (
         estimates.problem,
@@ -130,8 +130,8 @@ def is_biased(assessment: Assessment, method: Method) -> Mask:
     return method.biased_by_thin_levels & (np.abs(relative_bias(assessment)) > MOST_BIAS)
 
 
-@check(Estimates, "evaluate", "relative_bias", needs_instrument=True)
-def many_levels(estimates: Estimates) -> Finding | Skipped:
+@check(ModelEstimates, "evaluate", "relative_bias", needs_instrument=True)
+def many_levels(estimates: ModelEstimates) -> Finding | Skipped:
     """Many levels for the instrument's strength pull an estimate towards the confounded answer."""
     problem, bias = estimates.problem, relative_bias(estimates.assessment)
     if not problem.method.biased_by_thin_levels:

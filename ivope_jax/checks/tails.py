@@ -6,7 +6,7 @@ from ..core.statistics.assessment import Assessment
 from ..core.statistics.concentration import TAIL, Concentration, ConcentrationBounds
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
-from ..problems.estimates import Estimates
+from ..problems.model_estimates import ModelEstimates
 from ..problems.reward_shape import RewardShape
 from .contract import Finding, check
 from .small_samples import MOST_LEVERAGE, dominated_rows, rare_endings, rare_events
@@ -83,8 +83,8 @@ def is_heavy(
     return heavy & lopsided & (assessment.std_error > 1e-10 * np.abs(assessment.value))
 
 
-@check(Estimates, "evaluate")
-def heavy_tails(estimates: Estimates) -> Finding:
+@check(ModelEstimates, "evaluate")
+def heavy_tails(estimates: ModelEstimates) -> Finding:
     """A few extreme rows or clusters carry the variance, so the interval misses what the logs have yet to
     see.
 
@@ -129,8 +129,8 @@ def is_pulled(assessment: Assessment, shape: Concentration, rewards: RewardShape
     return (np.abs(bias) > MOST_WEIGHTING_BIAS * assessment.std_error) & rewards.within_noise(noise)
 
 
-@check(Estimates, "evaluate", needs_instrument=True)
-def skewed_weights(estimates: Estimates) -> Finding:
+@check(ModelEstimates, "evaluate", needs_instrument=True)
+def skewed_weights(estimates: ModelEstimates) -> Finding:
     """Skewed rewards bias a method that weights levels by variances that then move with their means."""
     if estimates.problem.method.follows_theorem:  # Its weights owe nothing to the rewards.
         return Finding()

@@ -17,12 +17,12 @@ from ..core.uncertainty.influence import differentiate, variance
 from ..core.values.horizon import Horizon
 from ..core.values.quantity import Quantity
 from ..problems.cures import either, fewer_coefficients, merge_states
-from ..problems.estimates import Estimates
+from ..problems.model_estimates import ModelEstimates
 from .contract import SIGNIFICANCE, Finding, Skipped, check
 from .validity import direct_transitions, instrumented_transitions
 
 
-def steadier_transitions(estimates: Estimates, first: str) -> str:
+def steadier_transitions(estimates: ModelEstimates, first: str) -> str:
     problem = estimates.problem
     return either(first, merge_states(problem) or fewer_coefficients(problem), direct_transitions(estimates))
 
@@ -31,8 +31,8 @@ def is_unstable(radius: Any) -> Any:
     return radius >= 1 + 1e-9
 
 
-@check(Estimates, "diagnostics", "spectral_radius")
-def unstable_transitions(estimates: Estimates) -> Finding | Skipped:
+@check(ModelEstimates, "diagnostics", "spectral_radius")
+def unstable_transitions(estimates: ModelEstimates) -> Finding | Skipped:
     """The spectral radius of γÂ is one or more, so the fitted process diverges."""
     if not estimates.quantities.looks_ahead:
         return Finding(spectral_radius=0 * np.abs(estimates.value))
@@ -51,8 +51,8 @@ def unstable_transitions(estimates: Estimates) -> Finding | Skipped:
 MOST_AMPLIFICATION = 2.0
 
 
-@check(Estimates, "diagnostics", "amplification")
-def amplified_errors(estimates: Estimates) -> Finding:
+@check(ModelEstimates, "diagnostics", "amplification")
+def amplified_errors(estimates: ModelEstimates) -> Finding:
     """Negative fitted transition probabilities magnify errors more than any true process could."""
     if not estimates.quantities.looks_ahead:
         return Finding(amplification=1 + 0 * estimates.value)
@@ -72,8 +72,8 @@ def amplified_errors(estimates: Estimates) -> Finding:
 TRANSITION_FIELDS = ("transition_difference", "transition_std_error", "transition_p_value")
 
 
-@check(Estimates, "diagnostics", *TRANSITION_FIELDS)
-def confounded_transitions(estimates: Estimates) -> Finding | Skipped:
+@check(ModelEstimates, "diagnostics", *TRANSITION_FIELDS)
+def confounded_transitions(estimates: ModelEstimates) -> Finding | Skipped:
     """Test direct transitions against instrumented ones, which differ if the transitions are confounded."""
     from scipy.special import ndtr, stdtr
 

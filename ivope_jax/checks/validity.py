@@ -5,8 +5,8 @@ import math
 from ..core.statistics.hansen import hansen
 from ..errors import listing
 from ..problems.cures import either, trust_the_randomisation
-from ..problems.estimates import Estimates
 from ..problems.misfit import misfit
+from ..problems.model_estimates import ModelEstimates
 from ..problems.problem import Problem
 from ..problems.residual_tests import PERIOD_COLUMNS
 from .contract import AUTOMATIC_LEVEL, SIGNIFICANCE, Finding, Skipped, check
@@ -79,7 +79,7 @@ def _rejection(problem: Problem, p_value: float) -> str:
     )
 
 
-def direct_transitions(estimates: Estimates) -> str:
+def direct_transitions(estimates: ModelEstimates) -> str:
     """Offer direct transitions, unless the fit has them or this test rejects the state that they trust."""
     problem, history = estimates.problem, estimates.problem.history
     if not (problem.instrumented and problem.method.instruments_transitions):
@@ -90,7 +90,7 @@ def direct_transitions(estimates: Estimates) -> str:
     return 'fit with transitions="direct" if only rewards are confounded'
 
 
-def instrumented_transitions(estimates: Estimates) -> str:
+def instrumented_transitions(estimates: ModelEstimates) -> str:
     """Tell a fit with direct transitions to give them up, and its method too if that needs them."""
     problem, method = estimates.problem, estimates.problem.method.with_instrumented_transitions()
     refused = method.refusal(problem.engine.source.summary, problem.features) or (
@@ -99,8 +99,8 @@ def instrumented_transitions(estimates: Estimates) -> str:
     return 'Fit with transitions="instrumented"' + (' and method="two_stage".' if refused else ".")
 
 
-@check(Estimates, "evaluate")
-def lasting_confounder(estimates: Estimates) -> Finding:
+@check(ModelEstimates, "evaluate")
+def lasting_confounder(estimates: ModelEstimates) -> Finding:
     """The history test: with a fresh confounder and a Markov state, the whole past is a valid instrument."""
     problem, history = estimates.problem, estimates.problem.history
     if not (problem.instrumented and estimates.quantities.looks_ahead):
@@ -134,8 +134,8 @@ def lasting_confounder(estimates: Estimates) -> Finding:
     )
 
 
-@check(Estimates, "evaluate")
-def drifting_instrument(estimates: Estimates) -> Finding:
+@check(ModelEstimates, "evaluate")
+def drifting_instrument(estimates: ModelEstimates) -> Finding:
     """The instrument's rate changes with the calendar while rewards do, so the calendar confounds it."""
     problem, history = estimates.problem, estimates.problem.history
     if not problem.instrumented or (history and history.nudges):

@@ -72,7 +72,7 @@ def find_departures(estimates: Estimates, region: LoggedRegion) -> list[Departur
     found = list(_of_start(policies.openings[owners[0]].states, region)) if _is_given(estimates) else []
     for owner in read:
         found += _of_actions(estimates, owner, region)
-    for owner in np.sort(owners[:MOST_SOLVES]) if quantities.looks_ahead else ():
+    for owner in np.sort(owners[:MOST_SOLVES]) if quantities.looks_ahead and estimates.by_model else ():
         found += _of_visits(estimates, owner, frames, region)
     return found
 

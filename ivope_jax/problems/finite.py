@@ -21,9 +21,10 @@ from ..core.summaries.summary import Summary
 from ..core.values.horizon import policy_at
 from ..data.cells.to_core import placed_in, to_summary, without_instrument
 from ..data.logs.logs import Labels, Logs
+from ..data.policies.action_terms import ActionTerms, TableTerms
 from ..data.policies.costs import Cost, finite_cost
 from ..data.policies.labels import shown_labels
-from ..data.policies.logged import follows_logs, logged_shares, tabulate_logged
+from ..data.policies.logged import follows_logs, keeping_forced, logged_shares, tabulate_logged
 from ..data.policies.policies import policy_tables
 from ..data.policies.start import (
     Subgroup,
@@ -132,6 +133,9 @@ class FiniteMap(FeatureMap):
         logs, summary, logged = self.logs, problem.engine.source.summary, None
         policies, changes = tabulate_logged(policies, logs) if follows_logs(policies) else (policies, [])
         names, tables = policy_tables(policies, *self.labels, horizon)
+        changes = [np.broadcast_to(x, tables.shape[1:] + tables.shape[-1:]) for x in changes]
+        if logs.forced is not None:
+            tables, changes = keeping_forced(tables, changes, logs)
         chances, first = self.start_chances(start, discount), tables[:, 0] if tables.ndim == 4 else tables
         if is_counted(start):
             rows = placed_in(summary, counted_rows(start, logs.start_rows), logs, self.features.tabular)
@@ -147,11 +151,14 @@ class FiniteMap(FeatureMap):
             horizon=horizon,
             start=chances,
             logged_starts=logged,
-            from_logged=[np.broadcast_to(x, tables.shape[1:] + tables.shape[-1:]) for x in changes] or None,
+            from_logged=changes or None,
         )
 
     def read_cost(self, cost: object, quantities: Quantities | None) -> Cost:
         return finite_cost(cost, *self.labels, self.features.array)
+
+    def action_terms(self, rows: NDArray[np.intp], step: NDArray[np.intp], cost: Cost | None) -> ActionTerms:
+        return TableTerms.of(self.logs, self.features.array, rows, step, cost)
 
     def state_values(self, quantities: Quantities, row: int) -> tuple[Names, Quantities]:
         first = policy_at(quantities.policy(row), 0)

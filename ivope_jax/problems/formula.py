@@ -17,11 +17,13 @@ from ..core.statistics import f_statistics
 from ..core.summaries.rows import RowSummary
 from ..core.summaries.summary import Summary
 from ..core.uncertainty.starts import LoggedStarts
+from ..data.formulas.action_terms import RowTerms
 from ..data.formulas.costs import formula_cost
 from ..data.formulas.design import Design
 from ..data.formulas.expectations import NextFeatures, RowFeatures, read_policies
 from ..data.formulas.factor_codes import Factor
 from ..data.formulas.fixed_effects import FixedEffects
+from ..data.formulas.forced import Forced
 from ..data.formulas.frames import DistinctRows, Frames
 from ..data.formulas.region import LoggedRegion
 from ..data.formulas.richer_instrument import RicherInstrument
@@ -32,6 +34,7 @@ from ..data.matrices import layout
 from ..data.matrices.conditioning import FEW_DIGITS, Conditioning, condition, conditioned_basis
 from ..data.matrices.layout import HostMatrix
 from ..data.matrices.padding import padded, padded_size
+from ..data.policies.action_terms import ActionTerms
 from ..data.policies.costs import Cost
 from ..data.policies.logged import follows_logs
 from ..data.policies.start import counted_rows, counts_first_states, is_counted
@@ -163,12 +166,23 @@ class FormulaMap(FeatureMap):
     def start_states(self, start: object, discount: float, with_actions: bool = False) -> DistinctRows:
         return start_states(start, self.frames, self.specification.state, discount, with_actions)
 
+    def opening(
+        self, start: object, discount: float, with_actions: bool
+    ) -> tuple[DistinctRows, Forced | None]:
+        """Return the start's states, and where a policy has no say in them."""
+        with_actions |= self.frames.logs.forced is not None and is_counted(start)
+        states = self.start_states(start, discount, with_actions)
+        return states, Forced.at_start(self.frames, self.specification.actions, states, start)
+
+    def action_terms(self, rows: NDArray[np.intp], step: NDArray[np.intp], cost: Cost | None) -> ActionTerms:
+        return RowTerms.of(self.rows, self.frames, rows, step, cost)
+
     def read_policies(
         self, problem: Problem, policies: Any, discount: float, start: object, horizon: int | None
     ) -> tuple[Names, Quantities]:
-        states = self.start_states(start, discount, follows_logs(policies, first_step=True))
+        states, forced = self.opening(start, discount, follows_logs(policies, first_step=True))
         following, at_start, targets = read_policies(
-            policies, self.rows, self.frames, states, horizon, looks_ahead(discount, horizon)
+            policies, self.rows, self.frames, states, horizon, looks_ahead(discount, horizon), forced
         )
         logged = (
             self._logged_starts(problem.engine.source.summary, states, start) if is_counted(start) else None

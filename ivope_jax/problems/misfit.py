@@ -20,7 +20,8 @@ from ..data.rows.weights import for_each_cell
 from ..data.tables.columns import Floats
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities
-from .estimates import Estimates, spread_over
+from .estimates import spread_over
+from .model_estimates import ModelEstimates
 from .problem import Problem
 
 LEVEL = 0.005
@@ -81,7 +82,7 @@ class Misfit:
         return tuple(dict.fromkeys(name for group in groups for name in group))
 
 
-def misfit(estimates: Estimates) -> Misfit:
+def misfit(estimates: ModelEstimates) -> Misfit:
     """Test the features under the policies that have a value."""
     owners = estimates.owners(estimates.identified & np.isfinite(estimates.value))
     return misfit_under(estimates.problem, estimates.quantities, owners)

@@ -15,9 +15,12 @@ from ..core.statistics.assessment import rows_dropped
 from ..core.statistics.f_statistics import FStatistics
 from ..core.summaries.summary import Summary
 from ..data.logs.logs import Logs
+from ..data.policies.action_terms import ActionTerms
 from ..data.policies.costs import Cost
 from ..data.rows.facts import Facts
 from ..data.rows.history import History
+from ..data.rows.nudges import Nudges
+from ..data.rows.two_way import clusters_among, each_way
 from ..errors import InputError
 from ..runtime import programs
 from ..runtime.engine import Engine
@@ -95,6 +98,10 @@ class Problem:
         return self.logs.history
 
     @property
+    def nudges(self) -> Nudges | None:
+        return self.history.nudges if self.history else None
+
+    @property
     def has_next_states(self) -> bool:
         return "next_state" in self.logs.keys
 
@@ -155,6 +162,29 @@ class Problem:
             return 0
         return round(float(self.engine.run(rows_dropped, self.engine.estimator) or 0))
 
+    @property
+    def description(self) -> dict[str, object]:
+        """Lines for reports, on the method and the rows."""
+        source, summary = self.engine.source, self.engine.source.summary
+        ways = each_way(summary.cluster, summary.ways)
+        clusters = " × ".join(f"{clusters_among(way, None):,}" for way in ways)
+        estimator = source.method.label if self.instrumented else "no instrument"
+        estimator += f", ridge {source.ridge:g}" * bool(source.ridge)
+        rows = f"{self.num_rows:,}, " + (f"in {clusters} clusters" if clusters else "taken as independent")
+        rows += ", in two ways" * self.two_way
+        rows += f"; {self.logs.kept_censored:,} censored and kept" * bool(self.logs.kept_censored)
+        reasons = {**self.facts.left_out, "alone in their instrument level": self.unusable_rows}
+        lines: dict[str, object] = {
+            "Estimator": estimator,
+            "Rows": rows,
+            "Effective rows, by their weights": f"{self.effective_rows:,.0f}" * self.weighted,
+            "Rows left out": "; ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count),
+            "Rows whose action no policy changes": ""
+            if self.logs.forced is None
+            else f"{np.average(self.logs.forced, weights=self.logs.count):.1%}",
+        }
+        return {name: line for name, line in lines.items() if line}
+
     @cached_property
     def num_levels(self) -> int:
         """The instrument's levels in use, or the rank of its basis: the trace of its projection."""
@@ -180,9 +210,8 @@ class Problem:
     @property
     def follows_nudges(self) -> bool:
         """Whether the instrument holds earlier random nudges, which move only some mixes of states."""
-        history = self.history
-        in_panel = history is not None and history.nudges is not None and history.links is not None
-        return in_panel and self.instrumented and self.spare_levels > 0
+        in_panel = self.history is not None and self.history.links is not None and self.has_next_states
+        return in_panel and self.nudges is not None and self.instrumented and self.spare_levels > 0
 
     def first_stage_rows(self) -> tuple[Summary, Features]:
         """Return what a first stage that serves every policy is judged on.
@@ -235,6 +264,16 @@ class Problem:
         self.engine.require_short_enough(horizon)
         if horizon and horizon > 1 and self.has_next_states and not self.method.takes_horizon:
             raise InputError(self.method.horizon_refusal)
+        if (
+            looks_ahead(discount, horizon)
+            and not self.has_next_states
+            and "next_state" in self.logs.start_keys
+        ):
+            cause = (
+                f"discount={discount} needs to know what followed each row, but every row is censored: none "
+                "has a next state. Check time= for gaps, log a further step, or evaluate with discount=0."
+            )
+            raise InputError(" ".join([cause, *self.facts.warnings]))
         if looks_ahead(discount, horizon) and not self.has_next_states:
             raise InputError(
                 f"discount={discount} needs to know what followed each row. Fit with next_state=, or with "
@@ -320,6 +359,10 @@ class FeatureMap(ABC):
     @abstractmethod
     def read_cost(self, cost: object, quantities: Quantities | None) -> Cost:
         """Read the user's cost, and refuse it unless the features give it wherever these policies go."""
+
+    @abstractmethod
+    def action_terms(self, rows: NDArray[np.intp], step: NDArray[np.intp], cost: Cost | None) -> ActionTerms:
+        """Describe the actions in some rows of a randomised experiment's table, given in order of step."""
 
     @abstractmethod
     def any_policy(self) -> Any:

@@ -1,11 +1,13 @@
 """Tests of the Bellman residual against the previous step and against the calendar, from one pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.statistics.orthogonality import residual_moments
+from ..data.matrices.padding import padded, padded_size
 from ..data.rows.history import wald_p_value
 from ..data.rows.two_way import variance_for_test
 from .problem import Problem
@@ -66,3 +68,20 @@ def residual_tests(problem: Problem, discount: float) -> ResidualTests:
         state_z=float(z[state].max(initial=0)),
         calendar=p_value(periods),
     )
+
+
+def carry_over_p_value(problem: Problem) -> float:
+    """Test the reward's residual, in the fit on `iv.randomized`, against the sum of all earlier nudges."""
+    history, logs, engine = problem.history, problem.logs, problem.engine
+    assert history is not None and history.nudges is not None and history.unit is not None
+    rows = logs.keys["level"].labels[logs.level]
+    earlier = history.sums_so_far(history.nudges.centred[:, :ACTION_COLUMNS])[rows]
+    summary = replace(engine.estimator.summary, followed=None)
+    if summary.cluster is None:
+        unit: Any = padded(np.unique(history.unit[rows], return_inverse=True)[1], "edge")
+        summary = summary.clustered_by(unit, padded_size(int(unit.max()) + 1))
+    policy = problem.feature_map.any_policy() if problem.features.finite else None
+    arguments = summary, engine.estimator.features, policy, padded(earlier).T, 0.0
+    sums, sizes = engine.judge(residual_moments, *arguments)
+    sizes = np.where(sizes > 1e-20 * (np.asarray(summary.total) ** 2).sum(), sizes, 0)
+    return wald_p_value(sums.sum(axis=1), *variance_for_test(sums, logs.ways), sizes)

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
 
-from ..core.statistics.assessment import Assessment
 from ..data.logs.logs import Logs
 from ..data.tables.columns import Floats
 
@@ -83,8 +83,8 @@ def _longest_episode(cells: Logs) -> float:
     return math.inf
 
 
-def beyond(assessment: Assessment, allowed: Range | None, reward_range: Range) -> tuple[Floats, float]:
+def beyond(value: Floats | Array, allowed: Range | None, reward_range: Range) -> tuple[Floats, float]:
     """Return how far each estimate lies outside the allowed range, and a width to judge that by."""
     low, high = allowed or (-math.inf, math.inf)
     width = high - low if math.isfinite(high - low) else reward_range[1] - reward_range[0]
-    return np.maximum(low - assessment.value, assessment.value - high), width
+    return np.maximum(low - value, value - high), width

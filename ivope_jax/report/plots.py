@@ -57,19 +57,18 @@ def values(
     names: Sequence[object],
     value: ArrayLike,
     interval: ArrayLike,
-    naive: ArrayLike | None = None,
-    naive_interval: ArrayLike | None = None,
+    others: tuple[str, ArrayLike, ArrayLike] | None = None,
     *,
     label: str = "value",
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Plot estimates with their (P, 2) intervals, beside those with no instrument if they are given."""
+    """Plot estimates with their (P, 2) intervals, beside any others: a name, values and intervals."""
     ax = axes_for(ax, len(names))
-    shift = 0.0 if naive is None else 0.15
+    shift = 0.0 if others is None else 0.15
     ours = _intervals(ax, value, interval, -shift, color=COLOURS[0], marker="o", zorder=3)
-    if naive is not None:
-        theirs = _intervals(ax, naive, naive_interval, shift, color=COLOURS[1], marker="s", fillstyle="none")
-        legend(ax, [ours, theirs], ["with the instrument", "no instrument"])
+    if others is not None:
+        theirs = _intervals(ax, *others[1:], shift, color=COLOURS[1], marker="s", fillstyle="none")
+        legend(ax, [ours, theirs], ["estimate", others[0]])
     return _finish_rows(ax, names, value, label)
 
 

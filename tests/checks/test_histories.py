@@ -118,11 +118,11 @@ def test_direct_transitions_give_up_the_randomisation():
 
 
 @pytest.mark.slow
-def test_selective_churn_draws_a_warning_on_levels_and_not_on_contrasts():
+def test_selective_churn_draws_a_warning_on_the_markov_models_levels_and_contrasts():
     levels = unchecked(fitted(logs_of(4300, selective_churn=0.05))[0], 0.8, iv.FIRST_STATES)
-    assert "use result.contrast" in selective_endings(levels).warnings[0]
+    assert "even contrasts" in selective_endings(levels).warnings[0]
     contrast = replace(levels, names=("b - a",), quantities=levels.quantities.contrast([1], 0))
-    assert not selective_endings(contrast).warnings
+    assert selective_endings(contrast).warnings
 
 
 @pytest.mark.parametrize("selective_churn", [0, 0.02])

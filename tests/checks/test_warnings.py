@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ivope_jax as iv
-from ivope_jax.problems.estimates import Estimates
+from ivope_jax.problems.model_estimates import ModelEstimates
 
 BANDIT = {"action": "action", "instrument": "nudge", "reward": "reward"}
 
@@ -116,7 +116,9 @@ def allowed(next_state, reward, discount, horizon=None, contrast=False):
     logs = {name: np.array(column) for name, column in logs.items()} | {"zero": np.zeros(3, int)}
     problem = iv.fit(logs, action="zero", instrument=["state", "zero"], **columns)._problem
     names, quantities = problem.values({"a": 0, "b": 0}, discount, 0, horizon)
-    return Estimates(problem, names, quantities.contrast([0], 1) if contrast else quantities).allowed_range
+    return ModelEstimates(
+        problem, names, quantities.contrast([0], 1) if contrast else quantities
+    ).allowed_range
 
 
 @pytest.mark.parametrize(

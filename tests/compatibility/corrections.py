@@ -1,11 +1,17 @@
 """The right values of results that have changed since a release, worked out in NumPy from the rows."""
 
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from by_hand import for_each, push_table, with_a_tail
+from scipy import stats
+
+import ivope_jax as iv
 
 from .calls_16a9079 import TABULAR, cut_off_episodes, stuck_nudge
+from .calls_f7596d0 import CONTINUOUS, PUSH
 
 DISCOUNT = 0.9
 EPISODES, POLICIES = pd.DataFrame(cut_off_episodes()[0]), np.array(list(TABULAR.policies.values()))
@@ -81,7 +87,69 @@ def amplification_under_a_ridge():
     return [fitted / true]
 
 
+def estimates(values, scores):
+    return {"value": values, "std_error": np.linalg.norm(scores, axis=1), "cov": (scores @ scores.T).ravel()}
+
+
+@cache
+def observed_returns(case):
+    """f7596d0 valued randomised panels by a Markov model."""
+    world = iv.simulate.push(selective_churn=0.1) if case == "selective churn" else PUSH
+    logs = pd.DataFrame(world.episodes(5000, 8, seed=0))
+    chance = {
+        "estimated chances": lambda logs: logs.groupby(["tier", "habit", "week"]).push.transform("mean"),
+        "wrong chances": lambda logs: 0.5 + 0 * logs.push,
+    }.get(case)
+    table, states = push_table(
+        logs[logs.tier == "plus"] if case == "subgroup" else logs,
+        "push" if "action" in case else "use",
+        chance,
+    )
+    cost = 2.3 * (case in ("values", "gains"))
+    values, scores = for_each(table, states[:, states.any(axis=0)], (None, 1, 0), 0.9, 8, cost)
+    if case != "gains":
+        return estimates(values, scores)
+    gains = estimates(values[1:] - values[0], scores[1:] - scores[0])
+    law = stats.t(4999, gains["value"], gains["std_error"])
+    return gains | {
+        "interval": np.transpose(law.interval(0.95)).ravel(),
+        "p": 2 * np.minimum(law.cdf(0), law.sf(0)),
+    }
+
+
+@cache
+def observed_returns_with_a_tail():
+    return estimates(*with_a_tail(pd.DataFrame(CONTINUOUS.episodes(400, 6, seed=6))))
+
+
+def entry(results, name):
+    return lambda: results()[name]
+
+
+BOTH = ("value", "std_error")
+README = {"values": (*BOTH, "cov"), "gains": (*BOTH, "interval", "p"), "subgroup": BOTH}
+DESIGNS = ("the nudge is the action", "estimated chances", "wrong chances", "selective churn")
+RANDOMISED = {
+    **{
+        f"readme/{case}/{x}": entry(partial(observed_returns, case), x)
+        for case in README
+        for x in README[case]
+    },
+    **{
+        f"randomized_designs/{case}/{x}": entry(partial(observed_returns, case), x)
+        for case in DESIGNS
+        for x in BOTH
+    },
+    **{f"randomized_formula/{x}": entry(observed_returns_with_a_tail, x) for x in BOTH},
+}
+# These judged the Markov model.
+NO_LONGER_FIRED = {
+    "randomized_designs/wrong chances/fired": {"overidentification"},
+    "randomized_designs/selective churn/fired": {"selective_endings"},
+}
+
 CORRECTED = {
+    **RANDOMISED,
     "episodes/first states/std_error": errors_from_first_states,
     "episodes/kept/value": lambda: kept(np.ones(600)),
     "episodes/kept/std_error": lambda: clustered_errors(kept, 600),

@@ -8,7 +8,6 @@ import numpy as np
 
 import ivope_jax as iv
 from ivope_jax.checks.contract import CHECKS
-from ivope_jax.problems.estimates import Estimates
 
 HERE = Path(__file__).parent
 
@@ -50,12 +49,10 @@ def estimates(result):
 def fired(result):
     """Return the checks whose warnings the result prints, by their names in the manual."""
     text, own = " ".join(str(result).split()), result._estimates
-    return {
-        name
-        for name, check in CHECKS.items()
-        if check.occasion != "diagnostics"
-        and any(x in text for x in check(own if check.subject is Estimates else own.problem.gross).warnings)
-    }
+    found = own.problem.gross.findings | own.findings
+    found |= own.by_model.findings if own.by_model else {}
+    printed = {name for name, one in found.items() if any(x in text for x in one.warnings)}
+    return {name for name in printed - {"markov_tail"} if CHECKS[name].occasion != "diagnostics"}
 
 
 def judged(result):

@@ -9,7 +9,7 @@ import pytest
 import ivope_jax as iv
 
 from . import calls_16a9079, calls_f7596d0
-from .corrections import CORRECTED
+from .corrections import CORRECTED, NO_LONGER_FIRED, RANDOMISED
 from .recording import HERE
 
 pytestmark = pytest.mark.release
@@ -27,6 +27,11 @@ TOLERANCES = {
     "/search/": {"rtol": 1e-4},
     # So do learned features. Between versions of JAX, the release's own values move by 2e-4.
     "continuous/learned/": {"rtol": 2e-3},
+    # These 400 episodes are shrunk a little, and their reference is not.
+    "randomized_formula/v": {"rtol": 1e-3},
+    "randomized_formula/s": {"rtol": 1e-2},
+    # A trace of shrinkage settles what no row determines.
+    **{name: {"rtol": 1e-5} for name in RANDOMISED},
 }
 
 
@@ -37,7 +42,7 @@ def test_public_calls_give_the_released_results(release, call):
     assert set(found) == {name for name in released if name.startswith(f"{call}/")}
     for name, values in found.items():
         if name.endswith("/fired"):
-            assert values == released[name], name
+            assert set(values) == set(released[name]) - NO_LONGER_FIRED.get(name, set()), name
             continue
         expected = np.array(CORRECTED[name]() if name in CORRECTED else released[name])
         # An entry that is zero but for round-off is judged against its neighbours.

@@ -125,9 +125,10 @@ def test_a_subgroup_needs_first_rows_and_names(fit):
 
 
 @pytest.mark.slow
-def test_under_a_randomisation_only_a_fixed_column_picks_out_people():
+def test_in_the_markov_model_only_a_fixed_column_picks_out_people():
     world = iv.simulate.push()
-    fit = iv.fit(world.episodes(600, 4), **world.columns)
+    nudge = iv.randomized("push", probability="push_chance", markov=True)
+    fit = iv.fit(world.episodes(600, 4), **world.columns | {"instrument": nudge})
     fixed, moving = (
         fit.evaluate({"1": 1}, discount=0, start=start).summary()
         for start in ({"tier": "plus"}, {"habit": 2})

@@ -25,7 +25,7 @@ def test_every_plot_is_drawn(name):
         names, value, interval = range(rows), column[1 : rows + 1], column[: 2 * rows].reshape(rows, 2)
         plots.draws(names, np.tile(column[:, None], rows), value, ax=next(axes))
         plots.sensitivity(names, value, interval, np.abs(value), 0.5 * (rows == 1), ax=next(axes))
-    plots.values(names, value, interval, value, interval, ax=next(axes))
+    plots.values(names, value, interval, ("other", value, interval), ax=next(axes))
     plots.first_stage(names, "ab", np.abs(interval), ax=next(axes))
     plots.learning_curve(column, ax=next(axes))
     for ax in figure.axes:

@@ -25,7 +25,7 @@ def draw(kind, names, ax=None):
     value[1] = np.nan
     interval = value[:, None] + [-1, 1]
     if kind == "values":
-        return plots.values(names, value, interval, value + 1, interval + 1, label=AWKWARD, ax=ax)
+        return plots.values(names, value, interval, ("other", value + 1, interval + 1), label=AWKWARD, ax=ax)
     if kind == "first_stage":
         return plots.first_stage(names, names, np.full((len(names),) * 2, 1 / len(names)), ax=ax)
     if kind == "draws":

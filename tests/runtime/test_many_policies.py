@@ -72,7 +72,8 @@ def test_tables_by_level_give_the_same_assessment(options, setting, contrast):
 
 def randomized_panel():
     world = iv.simulate.push()
-    fit = iv.fit(world.episodes(700, 8, seed=0), **world.columns)
+    nudge = iv.randomized("push", probability="push_chance", markov=True)
+    fit = iv.fit(world.episodes(700, 8, seed=0), **world.columns | {"instrument": nudge})
     return fit, {0: iv.as_logged(), 1: 1}, {"horizon": 8, "cost": {1: 2.3}}
 
 

@@ -119,7 +119,7 @@ def test_the_next_question_compiles_nothing():
 
 
 @pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
-def test_one_program_serves_the_readmes_example_and_all_that_is_read_from_it():
+def test_one_program_for_each_estimate_serves_the_readmes_example_and_all_that_is_read_from_it():
     world, compilations = iv.simulate.push(), []
     logs, policies = world.episodes(700, 8, seed=0), {"today": iv.as_logged(), "everyone": 1, "no one": 0}
 
@@ -132,11 +132,17 @@ def test_one_program_serves_the_readmes_example_and_all_that_is_read_from_it():
         fit = iv.fit(logs, **world.columns)
         result = fit.evaluate(policies, discount=0.9, horizon=8, start=iv.FIRST_STATES, cost={1: 2.3})
         gains = result.contrast(["everyone", "no one"], "today")
-        gains.summary(), result.summary(), result.cov(), result.best(), result.sensitivity(0.1)
-        fit.diagnostics(), gains.diagnostics()
+        result.cov(), result.best(), result.sensitivity(0.1), result.bootstrap(20), gains.robust_set()
+        (
+            fit.diagnostics(),
+            gains.diagnostics(),
+            fit.evaluate({1: 1}, discount=0.5, horizon=6, start=iv.FIRST_STATES),
+        )
+        assert len(compilations) == 1
+        gains.summary(), result.summary()
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
-    assert len(compilations) == 1
+    assert len(compilations) == 2
 
 
 def test_a_program_runs_outside_the_callers_mesh_even_within_a_transformation():

@@ -5,6 +5,7 @@ from functools import cache, cached_property
 from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.tree_util import Partial
@@ -12,24 +13,31 @@ from jax.tree_util import Partial
 from ...core.learning import rules
 from ...core.learning.ascent import Ascent
 from ...core.learning.coordinates import climb_evenly
+from ...core.learning.goals import Goal, ModelGoal
 from ...core.learning.optimize import climb
-from ...data.formulas.choices import Chooser
+from ...data.formulas.action_terms import RowTerms
+from ...data.formulas.choices import Choice, Chooser
+from ...data.formulas.forced import Forced
 from ...data.formulas.frames import DistinctRows
 from ...data.formulas.probe_states import ProbeStates
-from ...data.formulas.variables import stack
+from ...data.formulas.variables import stack, take
+from ...data.matrices.layout import dense
 from ...data.matrices.padding import padded
 from ...data.policies.parametric import Parametric
 from ...data.tables.tables import located
 from ...errors import InputError, NotIdentifiedError, listing, warn
 from ...problems.estimates import Estimates
+from ...problems.evaluating import evaluate
 from ...problems.formula import FormulaMap
+from ...problems.observed.corrections import Study
+from ...problems.observed.estimates import ObservedReturns
 from ...problems.problem import Problem
 from ...runtime.quantities import looks_ahead
-from ..descriptions import starting_from
 from .action_set import ActionSet, first_policy
 from .clipping import MOSTLY_CLIPPED, edge_of_range, moved_into_range
 from .learned import LearnedPolicy
 from .learned_rule import LearnedRule
+from .observed import return_goal
 from .report import describe_parameters, describe_search, warn_of_search
 from .settings import Settings
 
@@ -161,52 +169,80 @@ class _Task:
 
     def estimates(self, policy: Parametric) -> Estimates:
         """Evaluate a policy as `Fit.evaluate` does."""
-        problem = self.problem.adapted({"learned": policy}, *self.setting)
-        names, quantities = problem.values({"learned": policy}, *self.setting)
-        quantities = starting_from(quantities, self.start, problem)
-        return Estimates(problem.charging(self.cost, quantities), names, quantities)
+        return evaluate(self.problem, {"learned": policy}, *self.setting, self.cost)
 
     def search(self, first: Parametric, choices: ActionSet) -> Ascent:
-        settings, opening = self.settings, self.opening
+        settings = self.settings
         problem = self.problem.adapted({"first": first}, *self.setting)
-        features, frames = cast(FormulaMap, problem.feature_map).rows, self.formula.frames
+        if self.cost is not None:  # The features must represent it for every action that the search may take.
+            each = problem.values({label: label for label in choices.labels}, *self.setting)[1]
+            problem = problem.charging(self.cost, each)
+        with located("The actions that the search chooses among, which actions= can change"):
+            goal = self.goal(problem, first, choices)
+        few = sum(leaf.size for leaf in jax.tree.leaves(first._free)) <= MOST_FOR_LBFGS
+        options = {"optimizer": settings.optimizer or _default_optimizer(few), "steps": settings.steps}
+        # A user's optimiser has a step size in the parameters' own units.
+        if few and settings.optimizer is None:
+            rule = choices.outputs(first, self.states), choices.knots
+            return problem.engine.run(climb_evenly, goal, first._free, *rule, **options)  # type: ignore[no-any-return]
+        return problem.engine.run(climb, goal, first._free, **options)  # type: ignore[no-any-return]
+
+    def goal(self, problem: Problem, first: Parametric, choices: ActionSet) -> Goal:
+        settings, features = self.settings, cast(FormulaMap, problem.feature_map).rows
+        frames, (opening, forced) = (
+            self.formula.frames,
+            self.formula.opening(self.start, settings.discount, False),
+        )
         chooser = Chooser(frames, features.actions)
-        actions = [chooser.ask(label, opening.frame, "actions=")[0].action for label in choices.labels]
+        actions = [chooser.ask(label, self.opening.frame, "actions=")[0].action for label in choices.labels]
 
         def mixed(mixing: Partial, states: pd.DataFrame) -> Partial:
             return Partial(rules.mixed, mixing, choices.outputs(first, states), choices.knots)
 
-        with located("The actions that the search chooses among, which actions= can change"):
-            start = mixed(features.mean_features(opening.frame, opening.count, actions), opening.frame)
+        def after_cells() -> Partial:
             if self.arrivals is None:
-                apply = Partial(rules.constant, problem.feature_map.any_policy())
-            else:
-                at_arrivals = mixed(features.mixing(self.arrivals, actions), self.arrivals)
-                apply = Partial(rules.after_rows, at_arrivals, padded(frames.successor, "edge"))
-        if self.cost is not None:  # The features must represent it for every action that the search may take.
-            each = problem.values({label: label for label in choices.labels}, *self.setting)[1]
-            problem = problem.charging(self.cost, each)
-        few = sum(leaf.size for leaf in jax.tree.leaves(first._free)) <= MOST_FOR_LBFGS
-        task: Any = (apply, first._free, settings.discount, start, settings.pessimism)
-        # A user's optimiser has a step size in the parameters' own units.
-        if evenly := few and settings.optimizer is None:
-            task = (choices.outputs(first, self.states), choices.knots, *task)
-        return problem.engine.run(
-            climb_evenly if evenly else climb,
-            problem.engine.factored(settings.discount, settings.horizon),
-            *task,
-            horizon=settings.horizon,
-            optimizer=settings.optimizer or _default_optimizer(few),
-            steps=settings.steps,
-            solves=settings.steps,
+                return Partial(rules.constant, problem.feature_map.any_policy())
+            at_arrivals = mixed(features.mixing(self.arrivals, actions), self.arrivals)
+            apply = Partial(rules.after_rows, at_arrivals, padded(frames.successor, "edge"))
+            if (later := Forced.after_cells(frames, features.actions)) is None:
+                return apply
+            going, chance = frames.successor >= 0, np.zeros((len(frames.successor), 1))
+            kept = np.zeros((len(going), features.policy_width))
+            states = take(self.arrivals, frames.successor[going])
+            kept[going], chance[going, 0] = dense(features.following(states, (later.action,))), later.chance
+            return Partial(rules.where_free, padded(1 - chance, "edge"), padded(chance * kept, "edge"), apply)
+
+        example = self.estimates(first) if problem.nudges else None
+        if isinstance(example, ObservedReturns):
+            study = Study.of(problem, self.start, example.quantities)
+            terms = cast(RowTerms, study.design.terms)
+            states = terms.distinct_states()
+            table = np.stack([terms.under(states.frame, (Choice(x, np.ones(1)),)) for x in actions], axis=1)
+            later = after_cells() if study.episodes.has_tail else None
+            weights = mixed(Partial(jnp.asarray), states.frame)
+            return return_goal(study, states.kinds, table, weights, later, settings.pessimism)
+
+        share, states = opening.count / opening.count.sum(), opening.frame[list(self.opening.frame)]
+        free = share * (1 - forced.chance) if forced else share
+        start = mixed(features.mean_features(states, free, actions), states)
+        if forced:
+            kept = (share - free) @ features.expected(states, (forced.action,))
+            start = Partial(rules.where_free, free.sum(), kept, start)
+        return ModelGoal(
+            estimator=problem.engine.factored(settings.discount, settings.horizon),
+            apply=after_cells(),
+            start=start,
+            discount=settings.discount,
+            pessimism=settings.pessimism,
+            horizon=problem.engine.loop(settings.horizon, settings.steps),
         )
 
     def no_beginning(self, first: Parametric) -> ValueError:
         estimates = self.estimates(first)
         if not np.isfinite(estimates.value + estimates.std_error)[0]:
-            cause = estimates.problem.explain(estimates.quantities, 0)
+            cause = replace(estimates, names=("first",)).explain(0)
             return NotIdentifiedError(
-                f"The search cannot begin, since the first policy has no value: {cause}"
+                f"The search cannot begin, since the first policy has no value. {cause}"
             )
         return NotIdentifiedError(
             "The search cannot begin: under the first policy the fitted process is unstable, or the gradient "

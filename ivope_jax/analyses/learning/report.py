@@ -45,7 +45,7 @@ def warn_of_search(estimates: Estimates, ascent: Ascent) -> None:
 
 
 def describe_search(estimates: Estimates, pessimism: float, ascent: Ascent) -> Section:
-    section = describe_estimates(estimates, 0.95, naive=False)
+    section = describe_estimates(estimates, 0.95, compared=False)
     error = float(estimates.std_error[0])
     outcome = "converged" if ascent.converged else "stopped early" if ascent.blocked else "not converged"
     facts = {

@@ -1,7 +1,8 @@
 """Learning a policy from a fit: a softmax over the viable actions, begun at the logging policy."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +10,29 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from ...core.learning import rules
 from ...core.learning.ascent import Ascent
+from ...core.learning.goals import Goal, ModelGoal
 from ...core.learning.optimize import climb
 from ...core.statistics.stability import amplification, amplification_limit
+from ...data.policies.action_terms import TableTerms
 from ...data.policies.allowed import allowed_table
 from ...data.policies.labels import action_columns, state_columns
+from ...data.policies.logged import logged_shares
+from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
 from ...errors import NotIdentifiedError
 from ...problems.estimates import Estimates
+from ...problems.evaluating import evaluate
 from ...problems.finite import FiniteMap
+from ...problems.model_estimates import ModelEstimates
+from ...problems.observed.estimates import ObservedReturns
 from ...problems.problem import Problem
 from ...runtime import programs
-from ..descriptions import starting_from
 from .action_masks import ActionMasks, action_masks, never_ends
 from .learned import LearnedPolicy
 from .learned_table import LearnedTable
+from .observed import return_goal, supported_pairs
 from .report import describe_policy, describe_search, warn_of_search
 from .settings import Settings
 
@@ -32,16 +41,18 @@ RESTARTS, MOST_ENTRIES_FOR_RESTARTS = 4, 2**17
 NEGLIGIBLE_PROBABILITY = 0.005
 
 
-def learn(problem: Problem, finite: FiniteMap, settings: Settings, start: Any, allowed: Any) -> LearnedPolicy:
+def learn(
+    problem: Problem, finite: FiniteMap, settings: Settings, start: Any, allowed: Any, cost: object
+) -> LearnedPolicy:
     """Do the work of `Fit.optimize`, without `policy=`."""
     discount, horizon, pessimism = settings.discount, settings.horizon, settings.pessimism
-    rng = np.random.default_rng(settings.seed)
-    cells, (states, actions) = problem.logs, finite.labels
-    start = problem.feature_map.read_start(start)
-    problem.require_evaluable(discount, horizon)
-    task = _Task(problem, discount, finite.start_chances(start, discount), horizon, pessimism)
-    masks = action_masks(problem, allowed_table(allowed, states, actions), task.start, discount, horizon)
+    rng, cells, start = np.random.default_rng(settings.seed), problem.logs, finite.read_start(start)
 
+    def estimates_of(policies: Floats) -> Estimates:
+        return evaluate(problem, policies, discount, start, horizon, cost)
+
+    task = _Task(estimates_of(finite.any_policy()[None]), estimates_of, pessimism)
+    masks = task.masks(allowed_table(allowed, *finite.labels))
     counts = np.zeros(masks.allowed.shape)
     np.add.at(counts, (cells.state, cells.action), cells.count)
     # One imaginary row in each state lets every action begin with some chance.
@@ -51,8 +62,7 @@ def learn(problem: Problem, finite: FiniteMap, settings: Settings, start: Any, a
     ascent, policy = task.search(logging, masks, limit, settings.optimizer, settings.steps, rng)
     policy = task.tidied(policy, masks, limit)
 
-    _, quantities = problem.values(policy[None], discount, start, horizon)
-    estimates = Estimates(problem, ("learned",), starting_from(quantities, start, problem))
+    estimates = evaluate(problem, {"learned": policy}, discount, start, horizon, cost)
     warn_of_search(estimates, ascent)
     return LearnedTable(
         converged=bool(ascent.converged),
@@ -81,21 +91,65 @@ def _softmax(logging: Array, open_states: Array, shifts: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class _Task:
-    """What is to be maximised."""
+    """What is to be maximised: estimates like the `example`."""
 
-    problem: Problem
-    discount: float
-    start: Floats
-    horizon: int | None
+    example: Estimates
+    estimates_of: Callable[[Floats], Estimates]
     pessimism: float
 
-    def estimates(self, policies: Floats, names: tuple[str, ...]) -> Estimates:
-        quantities = self.problem.values(policies, self.discount, self.start, self.horizon)[1]
-        return Estimates(self.problem, names, quantities)
+    @property
+    def problem(self) -> Problem:
+        return self.example.problem
+
+    @property
+    def discount(self) -> float:
+        return self.example.quantities.discount
+
+    @property
+    def horizon(self) -> int | None:
+        return self.example.quantities.horizon
+
+    @property
+    def uses_model(self) -> bool:
+        return not isinstance(self.example, ObservedReturns) or self.example.study.episodes.has_tail
+
+    def estimates(self, policies: Floats) -> Estimates:
+        """The model's search takes the start as known."""
+        found = self.estimates_of(policies)
+        known = found.quantities.taken_as_known() if isinstance(found, ModelEstimates) else None
+        return replace(found, quantities=known) if known else found
+
+    def masks(self, allowed: Mask) -> ActionMasks:
+        masks, start = ActionMasks(allowed, allowed, allowed), self.example.quantities.start
+        if self.uses_model:
+            masks = action_masks(self.problem, allowed, start, self.discount, self.horizon)
+        if not isinstance(self.example, ObservedReturns):
+            return masks
+        seen = supported_pairs(self.example.study, cast(TableTerms, self.example.study.design.terms))
+        return ActionMasks(allowed, masks.identified & seen, masks.viable & seen)
 
     def amplification(self, policy: Floats) -> float:
+        if not self.uses_model:
+            return 1.0
         engine = self.problem.engine
         return float(engine.judge(amplification, engine.model, policy, self.discount, horizon=self.horizon))
+
+    def goal(self, weights: Partial, steps: int) -> Goal:
+        example, engine, apply = self.example, self.problem.engine, weights
+        if self.problem.logs.forced is not None:
+            free, forced = np.hsplit(logged_shares(self.problem.logs, forced_apart=True), 2)
+            apply = Partial(rules.where_free, free.sum(axis=1, keepdims=True), forced, weights)
+        if isinstance(example, ObservedReturns):
+            terms = cast(TableTerms, example.study.design.terms)
+            return return_goal(example.study, terms.state, terms.table, weights, apply, self.pessimism)
+        return ModelGoal(
+            estimator=engine.factored(self.discount, self.horizon),
+            apply=apply,
+            start=example.quantities.start,
+            discount=self.discount,
+            pessimism=self.pessimism,
+            horizon=engine.loop(self.horizon, steps),
+        )
 
     def limit(self, logging: Floats) -> float:
         return float(programs.on_host(amplification_limit, self.amplification(logging), self.discount))
@@ -110,20 +164,18 @@ class _Task:
         rng: np.random.Generator,
     ) -> tuple[Ascent, Floats]:
         """Climb from the logging policy and from some near it, and keep the best."""
-        estimator = self.problem.engine.factored(self.discount, self.horizon)
         apply = Partial(_softmax, logging, masks.open_states)
+        goal = self.goal(apply, steps)
 
         def climb_from(shifts: Floats) -> tuple[Ascent, Floats]:
-            task = (apply, shifts, self.discount, self.start, self.pessimism)
-            ascent = self.problem.engine.run(
-                climb, estimator, *task, horizon=self.horizon, optimizer=optimizer, steps=steps, solves=steps
-            )
+            ascent = self.problem.engine.run(climb, goal, shifts, optimizer=optimizer, steps=steps)
             return ascent, programs.run(_softmax, *apply.args, ascent.params)
 
         best, policy = climb_from(np.zeros_like(logging))
         if np.isnan(best.objective):
             raise self.no_beginning(logging)
-        largest = max(np.size(leaf) for leaf in jax.tree.leaves((estimator, self.problem.engine.model)))
+        model = self.problem.engine.model if self.uses_model else None
+        largest = max(np.size(leaf) for leaf in jax.tree.leaves((goal, model)))
         for _ in range(RESTARTS - 1 if largest <= MOST_ENTRIES_FOR_RESTARTS else 0):
             other, other_policy = climb_from(0.5 * rng.standard_normal(logging.shape))
             # A restart must do clearly better, so that ties and round-off leave the result alone.
@@ -133,15 +185,15 @@ class _Task:
         return best, policy
 
     def no_beginning(self, logging: Floats) -> NotIdentifiedError:
-        estimates = self.estimates(logging[None], ("logging",))
-        if self.discount == 1 and not estimates.assessment.ends[0]:
+        estimates = self.estimates(logging[None])
+        if self.discount == 1 and _never_ends(estimates, 0):
             return never_ends(self.problem, "Under the logging policy, where the search begins")
         cause = (
-            "the fitted process is unstable. Lower the discount, use fewer features or add a ridge."
+            "The fitted process is unstable. Lower the discount, use fewer features or add a ridge."
             if np.isfinite(estimates.value + estimates.std_error)[0]
-            else self.problem.explain(estimates.quantities, 0)
+            else replace(estimates, names=("logging",)).explain(0)
         )
-        return NotIdentifiedError(f"The search cannot begin, since even for the logging policy {cause}")
+        return NotIdentifiedError(f"The search cannot begin, even at the logging policy. {cause}")
 
     def tidied(self, policy: Floats, masks: ActionMasks, limit: float) -> Floats:
         """Remove the traces of other actions that a softmax leaves, unless they are worth something."""
@@ -149,8 +201,8 @@ class _Task:
         floor = np.minimum(NEGLIGIBLE_PROBABILITY, policy.max(axis=1, keepdims=True))
         tidy = np.stack([greedy, _normalized(policy * (policy >= floor)), policy])
         tidy = np.where(masks.open_states[:, None], tidy, policy)
-        estimates = self.estimates(tidy, ("greedy", "trimmed", "as found"))
-        if self.discount == 1 and not estimates.assessment.ends[1]:
+        estimates = self.estimates(tidy)
+        if self.discount == 1 and _never_ends(estimates, 1):
             raise never_ends(self.problem, "Under the best policy")
         objective = estimates.value - self.pessimism * estimates.std_error
         slack = 1e-3 * estimates.std_error[2] + 1e-12 * abs(objective[2])
@@ -158,3 +210,7 @@ class _Task:
             if objective[row] >= objective[2] - slack and self.amplification(tidy[row]) < limit:
                 return tidy[row]
         return policy
+
+
+def _never_ends(estimates: Estimates, row: int) -> bool:
+    return isinstance(model := estimates.by_model, ModelEstimates) and not model.assessment.ends[row]

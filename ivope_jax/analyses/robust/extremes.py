@@ -9,7 +9,9 @@ each cell: for a part that is constant within it, and for one that is proportion
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,7 +56,7 @@ class Refit:
         return float(radius * np.linalg.norm(self.gradient) - side * np.vdot(self.gradient, self.delta))
 
 
-def _weight(delta: Floats | Array) -> tuple[Floats, Floats]:
+def weight_at(delta: Floats | Array) -> tuple[Floats, Floats]:
     """Return 1 + δ and its slope, bent smoothly below ¼ so that no cell empties and loses identification."""
     bent = -1 / (16 * np.minimum(delta, -0.75) + 8)
     return np.where(delta > -0.75, 1 + delta, bent), 16 * bent**2
@@ -62,28 +64,35 @@ def _weight(delta: Floats | Array) -> tuple[Floats, Floats]:
 
 def _reweighted(summary: Any, delta: Any) -> Summary:
     if summary.cluster is not None:
-        return summary.rescaled(_weight(delta)[0][summary.cluster])
-    return summary.perturbed(_weight(divide(delta[0], safe_sqrt(summary.effective_rows)))[0], delta[1])
+        return summary.rescaled(weight_at(delta)[0][summary.cluster])
+    return summary.perturbed(weight_at(divide(delta[0], safe_sqrt(summary.effective_rows)))[0], delta[1])
 
 
 def _gradient(logged: Any, logs: Summary, delta: Any, offset: Floats, slope: Floats) -> Floats:
     """Carry the influence function on the `_reweighted` logs back to δ."""
     if logged.cluster is not None:
-        return _weight(delta)[1] * logged.by_cluster(logged.count * offset) / logs.num_rows
+        return weight_at(delta)[1] * logged.by_cluster(logged.count * offset) / logs.num_rows
     per_row = divide(1, safe_sqrt(logged.effective_rows))
     by_weight = logged.count * logged.shifted(offset + slope * (logged.mean - logs.mean), slope)
-    parts = _weight(delta[0] * per_row)[1] * per_row * by_weight, slope * safe_sqrt(logged.squared.ssd)
+    parts = weight_at(delta[0] * per_row)[1] * per_row * by_weight, slope * safe_sqrt(logged.squared.ssd)
     return np.stack(parts) / logs.num_rows
 
 
-def estimate_range(engine: Engine, row: Quantities, radius: float) -> tuple[float, float] | None:
+def model_range(engine: Engine, row: Quantities, radius: float) -> tuple[float, float] | None:
+    """Return the `estimate_range` of a row that comes from the fitted model."""
+    summary = engine.source.summary
+    zero = np.zeros((2, *summary.count.shape) if summary.cluster is None else summary.num_clusters)
+    return estimate_range(partial(Refit.at, engine=engine, row=row), zero, radius)
+
+
+def estimate_range(
+    refit: Callable[[Floats], Refit], zero: Floats, radius: float
+) -> tuple[float, float] | None:
     """Return the least and the greatest estimate over ‖δ‖ ≤ radius, found by Frank-Wolfe steps.
 
     There are none if either search ran away, met logs that give no answer, or did not converge.
     """
-    summary = engine.source.summary
-    zero = np.zeros((2, *summary.count.shape) if summary.cluster is None else summary.num_clusters)
-    logged = Refit.at(zero, engine, row)
+    logged = refit(zero)
 
     def end(side: int) -> float:
         best, stride = logged, 1.0
@@ -94,7 +103,7 @@ def estimate_range(engine: Engine, row: Quantities, radius: float) -> tuple[floa
             if promise <= PRECISION * gain + best.round_off:
                 return best.value + side * promise
             towards = side * radius * best.gradient / np.linalg.norm(best.gradient)
-            trial = Refit.at(best.delta + stride * (towards - best.delta), engine, row)
+            trial = refit(best.delta + stride * (towards - best.delta))
             if side * trial.value <= side * best.value:
                 stride /= 3
             else:  # So is a NaN, which stops the search.

@@ -7,7 +7,7 @@ import numpy as np
 from ...checks.rows import FEW_CLUSTERS
 from ...data.tables.columns import Floats
 from ...errors import InputError
-from ...problems.estimates import Estimates
+from ...problems.model_estimates import ModelEstimates
 from . import variance
 from .canonical import CanonicalForm, canonical_form
 from .confidence_set import NOT_DETERMINED, WHOLE_LINE, Note, Pieces
@@ -18,7 +18,12 @@ LEAST_EXPECTED_EVENTS = 5
 
 
 def inversion(
-    estimates: Estimates, policies: list[Any], targets: Floats, level: float, homoskedastic: bool, note: Note
+    estimates: ModelEstimates,
+    policies: list[Any],
+    targets: Floats,
+    level: float,
+    homoskedastic: bool,
+    note: Note,
 ) -> Pieces | Search:
     """Return the set if it has a closed form, or else the search for it."""
     if homoskedastic and len(policies) > 1:

@@ -21,34 +21,34 @@ from ...core.summaries.summary import Summary
 from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
 from ...errors import InputError, listing
-from ...problems.estimates import Estimates
+from ...problems.model_estimates import ModelEstimates
 from ...problems.problem import StrengthTable
 from ...runtime.quantities import Quantities
 from ...runtime.scores import Scored
 from .allowance import bias_allowance, biased_quantile
 from .confidence_set import NOT_DETERMINED, WHOLE_LINE, Note, Pieces
-from .extremes import estimate_range
+from .extremes import model_range
 
 LEAST_CLUSTERS = 10
 
 
-def _by_two_stage(estimates: Estimates) -> Estimates:
+def _by_two_stage(estimates: ModelEstimates) -> ModelEstimates:
     problem, source = estimates.problem, estimates.problem.engine.source
     if source.method is TWO_STAGE and not source.ridge:
         return estimates
     engine = replace(problem.engine, source=replace(source, method=TWO_STAGE, ridge=np.float64(0)))
-    return Estimates(replace(problem, engine=engine), estimates.names, estimates.quantities)
+    return ModelEstimates(replace(problem, engine=engine), estimates.names, estimates.quantities)
 
 
 @dataclass(frozen=True, eq=False)
 class Reweighting:
     """What the rows of some estimates share. Their start and their policies are taken as known."""
 
-    original: Estimates
+    original: ModelEstimates
     level: float
 
     @cached_property
-    def estimates(self) -> Estimates:
+    def estimates(self) -> ModelEstimates:
         return _by_two_stage(self.original)
 
     @cached_property
@@ -133,7 +133,7 @@ class ReweightedRow:
         strong = clusters >= LEAST_CLUSTERS and self._strength >= WEAK_F and not self._silent.any()
         return strong and not any(self._doubts())
 
-    def _radius(self) -> float:
+    def radius(self) -> float:
         estimates, level, bias = self.shared.estimates, self.shared.level, 0.0
         if self.spare:
             # With a horizon the measured bias is rough, since it reads only the first step's residual.
@@ -150,7 +150,7 @@ class ReweightedRow:
     def pieces(self, note: Note) -> Pieces:
         """Return one interval, or else the whole line."""
         engine = self.shared.estimates.problem.engine
-        _count_clusters(engine.num_clusters, note)
+        count_clusters(engine.num_clusters, note)
         if math.isnan(self._strength):
             note(NOT_DETERMINED)
             return WHOLE_LINE
@@ -158,9 +158,9 @@ class ReweightedRow:
             if self._strength >= WEAK_F:
                 note(self._explain_silence())
             return WHOLE_LINE
-        if not math.isfinite(radius := self._radius()):
+        if not math.isfinite(radius := self.radius()):
             return WHOLE_LINE
-        if (ends := estimate_range(engine, self._quantity, radius)) is None:
+        if (ends := model_range(engine, self._quantity, radius)) is None:
             return WHOLE_LINE
         for doubt in self._doubts():
             note(doubt)
@@ -177,7 +177,7 @@ class ReweightedRow:
         )
 
 
-def _count_clusters(clusters: int | None, note: Note) -> None:
+def count_clusters(clusters: int | None, note: Note) -> None:
     if clusters is None or clusters >= FEW_CLUSTERS:
         return
     if clusters < LEAST_CLUSTERS:

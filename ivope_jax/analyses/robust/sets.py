@@ -1,8 +1,8 @@
 """Which route each row's robust set takes, and the error of what was counted from the logs."""
 
 from collections import defaultdict
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,9 +11,12 @@ from ...core.uncertainty.resampling import require_one_way
 from ...data.arguments import checked_level
 from ...errors import InputError, listing, warn
 from ...problems.estimates import Estimates
+from ...problems.model_estimates import ModelEstimates
+from ...problems.observed.estimates import ObservedReturns
 from ...runtime.progress import in_progress
 from .confidence_set import NOT_DETERMINED, WHOLE_LINE, ConfidenceSet, Note, Pieces, widened
 from .inversion import inversion
+from .observed import ReweightedReturns
 from .regression import targets_by_policy
 from .reweighted import ReweightedRow, Reweighting
 from .search import MANY_STARTS, Search
@@ -24,19 +27,15 @@ HINTS = np.array([-8, -4, -2.5, -1.5, 1.5, 2.5, 4, 8])
 
 def robust_sets(estimates: Estimates, level: Any, homoskedastic: bool) -> dict[Hashable, ConfidenceSet]:
     """Return each row's set, and warn once of each doubt."""
-    level, known = _checked(estimates, level, homoskedastic), _taken_as_known(estimates)
+    level = _checked(estimates, level, homoskedastic)
     notes: dict[str, dict[Hashable, None]] = defaultdict(dict)
-    sets, margins = {}, _start_margins(estimates, known, level) * (not homoskedastic)
-    reweighting = Reweighting(known, level)
+    sets, pieces_of = {}, _route(estimates, level, homoskedastic)
     for row, name in enumerate(in_progress("Robust sets", estimates.names)):
 
         def note(message: str, name: Hashable = name) -> None:
             notes[message][name] = None
 
-        test = _test(reweighting, row, homoskedastic, note)
-        hints = estimates.value[row] + HINTS * estimates.std_error[row]
-        pieces = test.pieces(hints) if isinstance(test, Search) else test
-        sets[name] = ConfidenceSet(widened(pieces, estimates.value[row], margins[row]))
+        sets[name] = ConfidenceSet(pieces_of(row, note))
         if not sets[name].intervals:
             note(
                 "no value fits all the instrument's levels, so the set is empty. Either the instrument is "
@@ -47,8 +46,29 @@ def robust_sets(estimates: Estimates, level: Any, homoskedastic: bool) -> dict[H
     return sets
 
 
+def _route(estimates: Estimates, level: float, homoskedastic: bool) -> Callable[[int, Note], Pieces]:
+    if isinstance(estimates, ObservedReturns) and not homoskedastic:
+        return ReweightedReturns(estimates, level).pieces
+    # The classical set takes effects to be alike, as the model does.
+    model = estimates.markov if isinstance(estimates, ObservedReturns) else cast(ModelEstimates, estimates)
+    known = _taken_as_known(model)
+    margins, reweighting = (
+        _start_margins(model, known, level) * (not homoskedastic),
+        Reweighting(known, level),
+    )
+
+    def pieces(row: int, note: Note) -> Pieces:
+        test = _test(reweighting, row, homoskedastic, note)
+        hints = model.value[row] + HINTS * model.std_error[row]
+        return widened(
+            test.pieces(hints) if isinstance(test, Search) else test, model.value[row], margins[row]
+        )
+
+    return pieces
+
+
 def accepts(
-    estimates: Estimates, values: ArrayLike, level: float = 0.95, homoskedastic: bool = False
+    estimates: ModelEstimates, values: ArrayLike, level: float = 0.95, homoskedastic: bool = False
 ) -> NDArray[np.bool_]:
     """Say whether each row's set holds one value, for a known start and without a search for its ends."""
     reweighting = Reweighting(_taken_as_known(estimates), _checked(estimates, level, homoskedastic))
@@ -62,12 +82,12 @@ def accepts(
     return np.array([holds(*pair) for pair in enumerate(np.broadcast_to(values, len(estimates.names)))])
 
 
-def _taken_as_known(estimates: Estimates) -> Estimates:
+def _taken_as_known(estimates: ModelEstimates) -> ModelEstimates:
     quantities = estimates.quantities.taken_as_known()
-    return estimates if quantities is None else Estimates(estimates.problem, estimates.names, quantities)
+    return estimates if quantities is None else ModelEstimates(estimates.problem, estimates.names, quantities)
 
 
-def _start_margins(estimates: Estimates, known: Estimates, level: float) -> NDArray[np.float64]:
+def _start_margins(estimates: ModelEstimates, known: ModelEstimates, level: float) -> NDArray[np.float64]:
     """Return the half-width that the error of a start, or a policy, counted from the logs adds."""
     return estimates.quantile(level) * np.sqrt(np.fmax(estimates.std_error**2 - known.std_error**2, 0))
 

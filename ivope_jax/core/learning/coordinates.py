@@ -13,11 +13,10 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
-from ..methods.estimator import Estimator
 from ..numerics import lapack
 from ..numerics.arithmetic import matmul, tolerance
-from .ascent import Ascent
-from .optimize import climb
+from .ascent import Ascent, ascend
+from .goals import Goal
 
 Function = Callable[[Any], Any]
 
@@ -27,15 +26,7 @@ SHARE_OF_RANGE = 0.1
 
 
 def climb_evenly(
-    estimator: Estimator,
-    rule: Function,
-    knots: Array | None,
-    apply: Function,
-    params: Any,
-    discount: Array,
-    start: Function,
-    pessimism: Array,
-    **options: Any,
+    goal: Goal, params: Any, rule: Function, knots: Array | None, *, optimizer: Any, steps: int
 ) -> Ascent:
     """`climb`, given also the rule's outputs in the states: probabilities, or actions among some `knots`."""
     first, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf, float), params))
@@ -47,13 +38,15 @@ def climb_evenly(
             jnp.log(jnp.maximum(found, 1e-30)) if knots is None else found / (SHARE_OF_RANGE * jnp.ptp(knots))
         )
 
-    steps = _unit_steps(jax.jacfwd(outputs)(first))
+    axes = _unit_steps(jax.jacfwd(outputs)(first))
 
     def at(point: Array) -> Any:
-        return unravel(first + matmul(steps, point))
+        return unravel(first + matmul(axes, point))
 
-    task = (lambda x: apply(at(x)), jnp.zeros_like(first), discount, lambda x: start(at(x)), pessimism)
-    ascent = climb(estimator, *task, **options)
+    height, danger, limit, unit = goal.objective()
+    ascent = ascend(
+        lambda x: height(at(x)), lambda x: danger(at(x)), limit, 0 * first, optimizer, steps, unit
+    )
     return replace(ascent, params=at(ascent.params))
 
 

@@ -5,26 +5,18 @@ from typing import Any
 
 import chex
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from ..features.contract import Features
 from ..methods.contract import Method
 from ..methods.estimator import Estimator, choose_method
-from ..numerics.arithmetic import as_float, safe_sqrt
+from ..numerics.arithmetic import as_float
 from ..numerics.records import jit
-from ..statistics.stability import amplification, amplification_limit, weight_length
-from ..summaries.summary import Summary, pool
-from ..uncertainty.evaluate import estimate
-from ..uncertainty.linearisation import for_variances
+from ..summaries.summary import Summary
 from ..values.horizon import Horizon
-from ..values.quantity import Quantity
 from .ascent import Ascent, ascend
-
-# A search on covering features may put so many times the first policy's weight on the rows' errors.
-MOST_WEIGHT_GROWTH = 8
+from .goals import Goal, ModelGoal
 
 
 def optimize(
@@ -95,55 +87,18 @@ def _optimize(
     optimizer: Any,
     steps: int,
 ) -> Ascent:
+    apply, params, discount, start, pessimism = arguments
     estimator = Estimator.of(summary, features, ridge, method)
-    return climb(estimator, *arguments, horizon=Horizon.exact(horizon), optimizer=optimizer, steps=steps)
+    setting = {"discount": discount, "pessimism": pessimism, "horizon": Horizon.exact(horizon)}
+    goal = ModelGoal(estimator=estimator, apply=apply, start=start, **setting)
+    return climb(goal, params, optimizer=optimizer, steps=steps)
 
 
-def climb(
-    estimator: Estimator,
-    apply: Callable[[Any], Any],
-    params: Any,
-    discount: ArrayLike,
-    start: Any,
-    pessimism: ArrayLike,
-    *,
-    horizon: Horizon | None,
-    optimizer: Any,
-    steps: int,
-) -> Ascent:
+def climb(goal: Goal, params: Any, *, optimizer: Any, steps: int) -> Ascent:
     """Do the work of `optimize`."""
     import optax
 
-    summary, features, gamma = estimator.summary, estimator.features, as_float(discount)
-    linear = for_variances(estimator, gamma, horizon)
-
-    def quantity(params: Any) -> Quantity:
-        return Quantity.value_of(
-            features, apply(params), start(params) if callable(start) else start, horizon
-        )
-
-    def objective(params: Any) -> Array:
-        found = estimate(linear, quantity(params))
-        return found.value - as_float(pessimism) * found.std_error
-
-    def magnification(params: Any) -> Array:
-        value = quantity(params)
-        policy, target = jax.tree.map(lambda terms: terms[0], (value.policies, value.targets))
-        if features.covering:
-            return weight_length(linear.model, policy, target, gamma, horizon)
-        return amplification(linear.model, policy, gamma, horizon)
-
-    def limit(first: Array) -> Array:
-        return MOST_WEIGHT_GROWTH * first if features.covering else amplification_limit(first, gamma)
-
     # The gradients are exact, so their signs suffice; and signs do not fade as a softmax saturates.
     optimizer = optax.rprop(0.1, max_step_size=0.5) if optimizer is None else optimizer
-    params = jax.tree.map(as_float, params)
-    return ascend(objective, magnification, limit, params, optimizer, steps, unit=_reward_spread(summary))
-
-
-def _reward_spread(summary: Summary) -> Array:
-    count, total, ssd = pool((summary.count, summary.total, summary.ssd), jnp.sum, lambda pooled: pooled)
-    # Constant rewards have only round-off for a spread.
-    spread = jnp.maximum(safe_sqrt(ssd / count), 1e-6 * jnp.abs(total / count))
-    return lax.stop_gradient(jnp.where(spread > 0, spread, 1))
+    objective, danger, limit, unit = goal.objective()
+    return ascend(objective, danger, limit, jax.tree.map(as_float, params), optimizer, steps, unit)

@@ -31,6 +31,11 @@ def after_rows(at_states: Function, successor: Int[Array, " n"], params: Any) ->
     return jnp.where(successor[:, None] >= 0, at_states(params)[successor], 0)
 
 
+def where_free(free: Array, forced: Array, function: Function, params: Any) -> Array:
+    """Give the policy its share of the steps, and add the part that is forced."""
+    return free * function(params) + forced
+
+
 def constant(policy: Any, params: Any) -> Any:
     return policy
 

@@ -22,6 +22,8 @@ class FiniteSummary(Summary):
 
     num_states: int = static()
     num_actions: int = static()
+    # If given, one in the cells where every policy keeps the logged action.
+    forced: Array | None = None
 
     @property
     def discrete(self) -> bool:

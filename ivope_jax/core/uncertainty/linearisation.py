@@ -24,7 +24,7 @@ from ..values.quantity import Quantity, over_terms
 from . import theorem
 from .by_level import IndependentRows, LevelInfluence, LevelTables, by_pair, in_lanes
 from .influence import Influence, centred, differentiate, variance
-from .logged_actions import influence_by_pair, recounted
+from .logged_actions import at_logged, influence_by_pair, recounted
 from .starts import LoggedStarts
 
 # Less work, in cells × terms, would not repay the time that `LevelTables` take to compile and to add up.
@@ -97,7 +97,9 @@ class ByTheorem(Linearisation):
         offset = f + terms.first_stage.sum(axis=0)
         if quantity.from_logged is not None:
             summary = cast(FiniteSummary, self.summary)
-            offset += summary.at_pairs(influence_by_pair(quantity, summary, self.model, self.discount, None))
+            offset += at_logged(
+                summary, influence_by_pair(quantity, summary, self.model, self.discount, None)
+            )
         return solutions, centred(self.summary, offset, terms.slope.sum(axis=0))
 
 

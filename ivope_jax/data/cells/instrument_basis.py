@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import InputError, listing
 from ..rows.nudges import Nudges
-from ..rows.screening import Screened
+from ..rows.screening import Blanks, Columns, Screened
 from ..tables.coding import Coded
 from ..tables.columns import read_numbers
 
@@ -27,6 +27,10 @@ class InstrumentBasis:
     def instruments(self) -> tuple[str, ...]:
         """Those of its columns that move the action."""
         return self.columns
+
+    def excusing(self, blanks: Blanks, table: Columns) -> Blanks:
+        """Return the missing values, less any that it can do without."""
+        return blanks
 
     def matrix(self, rows: Screened, state: Coded) -> Any:
         """Return ψ for every row of the table, dense or SciPy sparse. Incomplete rows are not read."""

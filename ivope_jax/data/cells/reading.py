@@ -42,7 +42,8 @@ def tally_table(
     """
     logs = Columns.read(table, options, pooled)
     coded = _read_labels(logs, options, whole)
-    rows = logs.screen({name: column.missing() for name, column in coded.items()})
+    blanks = {name: column.missing() for name, column in coded.items()}
+    rows = logs.screen(options.basis.excusing(blanks, logs) if options.basis else blanks)
     keys = _keys(coded, rows, options)
     reader = Reader(rows, *options.basis.build(rows, keys["state"], coded)) if options.basis else Reader(rows)
     names = options.basis.instruments if options.basis else options.instrument_columns

@@ -46,6 +46,7 @@ def to_summary(cells: Logs, features: Features, in_order: bool = False) -> Finit
 
         basis = Basis(rows=conditioned_basis(cells.basis[cells.level], cells.count)[0])
         keys: dict[str, Any] = {"pair": padded(pair, "edge"), "next_state": padded(next_state, "edge")}
+        keys["forced"] = None if cells.forced is None else padded(cells.forced)
         return CellList(**sizes, **keys, instrument=basis, **cells.moments())
 
     level, strata, per_stratum = _levels(cells, features.tabular)

@@ -22,6 +22,7 @@ from ..policies.parametric import parametric_of, unstacked
 from ..policies.policies import ByStep
 from ..tables.tables import located
 from .choices import Answers, Choice, Chooser
+from .forced import Forced
 from .frames import DistinctRows, Frames
 from .variables import stack
 
@@ -97,8 +98,7 @@ def _for_each(
     layout.check_size(len(actions) * len(states) * width, "The features of every action in every state")
     tables = np.empty((len(states), len(actions), width))
     for place, action in enumerate(actions):
-        matrix = build(states, (Choice(action, np.ones(1)),))
-        tables[:, place] = matrix.toarray() if sparse.issparse(matrix) else matrix
+        tables[:, place] = layout.dense(build(states, (Choice(action, np.ones(1)),)))
     return tables
 
 
@@ -186,7 +186,13 @@ class StartFeatures(Sequence[Any]):
 
 
 def read_policies(
-    policies: Any, features: RowFeatures, rows: Frames, start: DistinctRows, horizon: int | None, future: bool
+    policies: Any,
+    features: RowFeatures,
+    rows: Frames,
+    start: DistinctRows,
+    horizon: int | None,
+    future: bool,
+    forced_at_start: Forced | None = None,
 ) -> tuple[NextFeatures, StartFeatures, NDArray[np.float64]]:
     """Ask each policy once. Return its features at the next states and the start, and the latter's mean."""
     policies = unstacked(policies)
@@ -229,9 +235,14 @@ def read_policies(
         following = Answers(arrivals, tuple(choice.at(later) for choice in choices), rows.successor)
         return tuple(choice.at(opening) for choice in choices), (following,)
 
+    forced = None if arrivals is None else Forced.after_cells(rows, features.actions)
     plans, targets, openings, kept, slots = [], [], [], [], 1
     for name, policy in policies.items():
         first, following = plan(policy, f"Policy {name!r}")
+        first = forced_at_start.among(first) if forced_at_start else first
+        if forced:
+            kept_to = {answers: forced.after(answers) for answers in following if answers}
+            following = tuple(answers and kept_to[answers] for answers in following)
         with located(f"Policy {name!r}, at the start"):
             expected = features.expected(start.frame, first)
         targets.append(start.count / start.count.sum() @ expected)

@@ -45,4 +45,7 @@ def randomized_basis(
         for column in columns
     ]
     powers = 3 if specification.curved else 1
-    return specification.randomized.basis(rows, matrix, matrix[:, steady], powers)
+    action = frame[list(specification.actions)]
+    arms = all(frame[name].dtype != float for name in action)
+    actions = len(action.dropna().drop_duplicates()) if arms else 0
+    return specification.randomized.basis(rows, matrix, matrix[:, steady], powers, actions)

@@ -65,6 +65,7 @@ def read_formula_logs(table: Table, specification: Specification) -> Frames:
         for name in (specification.randomized.columns if specification.randomized else ())
     }
     blanks = {name: column.missing() for name, column in drawn.items()}
+    blanks = dict(specification.randomized.excusing(blanks, given)) if specification.randomized else blanks
     screened = given.screen(
         blanks | {name: pd.isna(column) for name, column in (by_column | columns).items()}
     )

@@ -95,6 +95,8 @@ class Logs:
             tally, keys = tally.take(kept), {role: key.take(kept) for role, key in keys.items()}
             keys["level"] = keys["level"].compact()
             place, ways = clusters_in_fit_first(cluster, ways, kept) if cluster else (None, None)
+        if not drops and followed is not None and not followed.any():  # The rewards can still be fitted.
+            del keys["next_state"]
         codes = None if place is None else place[kept].astype(np.int32, copy=False)
         facts = tally.facts.settled(
             roles,
@@ -118,7 +120,7 @@ class Logs:
             mean=tally.mean,
             ssd=tally.ssd,
             weights=weights,
-            followed=None if drops else followed,
+            followed=None if drops or "next_state" not in keys else followed,
             start_rows=_start_rows(every, in_fit[:-1] if place is None else place),
             start_keys=every.keys,
             basis=None if tally.basis is None else tally.basis[keys["level"].labels],
@@ -185,6 +187,19 @@ class Logs:
             if self.followed is None
             else RowCount.of(self.count, self.weights, self.keys["next_state"].missing()).rows
         )
+
+    @property
+    def start_cell_rows(self) -> NDArray[np.intp]:
+        """With `iv.randomized`, each cell is a row of the table. These are those of the `start_rows`."""
+        return np.asarray(self.start_keys["level"].labels[self.start_keys["level"].codes])
+
+    @cached_property
+    def forced(self) -> Floats | None:
+        """One in the cells where every policy keeps the logged action, if there are any."""
+        if self.history is None or self.history.nudges is None:
+            return None
+        free = self.history.nudges.free[self.keys["level"].labels[self.level]]
+        return None if free.all() else np.where(free, 0.0, 1.0)
 
     @property
     def transition_cells(self) -> NDArray[np.intp]:

@@ -21,6 +21,10 @@ HostMatrix: TypeAlias = NDArray[np.float64] | sparse.csr_array
 LARGEST_MATRIX = 2**29
 
 
+def dense(matrix: HostMatrix) -> NDArray[np.float64]:
+    return matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
+
+
 def slots_needed(matrix: HostMatrix) -> int:
     """Return the most entries that any row holds."""
     return (
@@ -46,7 +50,7 @@ def to_core(matrix: HostMatrix, slots: int | None) -> Any:
     rows, width = matrix.shape
     check_size(rows * (slots or width), "One matrix of rows by terms")
     if slots is None:
-        return padded(matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix, "edge")
+        return padded(dense(matrix), "edge")
     matrix = sparse.csr_array(matrix)
     filled = np.arange(slots) < np.diff(matrix.indptr)[:, None]
     columns: Any = np.zeros((rows, slots), np.int32)

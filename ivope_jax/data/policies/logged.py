@@ -1,7 +1,8 @@
 """The policy that does as the logs did, and its table in a finite fit."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -59,14 +60,31 @@ def follows_logs(policies: Any, first_step: bool = False) -> bool:
     return any(isinstance(step, AsLogged) for step in steps)
 
 
-def logged_shares(cells: Logs) -> Floats:
-    """Return π̂(a|s). A state that has no rows takes the shares of all the rows."""
-    shape = len(cells.states), len(cells.actions)
-    count = np.bincount(cells.state * shape[1] + cells.action, cells.count, shape[0] * shape[1]).reshape(
-        shape
-    )
+def logged_shares(cells: Logs, forced_apart: bool = False) -> Floats:
+    """Return π̂(a|s), with any forced actions after the others. A state without rows takes those of all."""
+    action, shape = cells.action, (len(cells.states), len(cells.actions) * (1 + forced_apart))
+    if forced_apart and cells.forced is not None:
+        action = action + len(cells.actions) * cells.forced.astype(np.int32)
+    count = np.bincount(cells.state * shape[1] + action, cells.count, shape[0] * shape[1]).reshape(shape)
     count[~count.any(axis=1)] = count.sum(axis=0)
     return count / count.sum(axis=1, keepdims=True)
+
+
+def given_logged(table: Floats, changes: Floats | None) -> Floats:
+    """Return the chance of each action, given the state and the logged action, in a free row."""
+    regardless = np.broadcast_to(table[..., None, :], table.shape + table.shape[-1:])
+    if changes is None:
+        return regardless
+    changes = changes[..., : table.shape[-1], :]
+    return np.where(changes.any(axis=-1, keepdims=True), changes, regardless)
+
+
+def keeping_forced(tables: Floats, changes: Sequence[Floats], cells: Logs) -> tuple[Floats, list[Floats]]:
+    """Do the same as `tabulate_logged` for policies that, in forced rows, follow the logs."""
+    chosen = [given_logged(table, change) for table, change in zip_longest(tables, changes)]
+    kept = np.broadcast_to(np.eye(tables.shape[-1]), chosen[0].shape)
+    both, shares = [np.concatenate([free, kept], axis=-2) for free in chosen], logged_shares(cells, True)
+    return np.array([np.einsum("...sab,sa->...sb", change, shares) for change in both]), both
 
 
 def tabulate_logged(policies: Mapping[Any, Any], cells: Logs) -> tuple[dict[Any, Any], list[Floats]]:

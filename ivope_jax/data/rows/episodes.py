@@ -22,6 +22,7 @@ class Links:
         following: The row of the episode's next step, or -1 at its end and before a gap.
         preceding: The row of its previous step, or -1.
         first: Whether the row is the earliest of its episode.
+        head: That earliest row, or -1 for a row that is linked to nothing.
         latest: Whether the row is at the last step that any episode reaches, or at the last time logged.
         time: A code that orders the times, or -1 for a row that is linked to nothing.
         step: A code that orders the steps since the episode began, or -1 likewise.
@@ -33,6 +34,7 @@ class Links:
     following: NDArray[np.int64]
     preceding: NDArray[np.int64]
     first: Mask
+    head: NDArray[np.int64]
     latest: Mask
     time: NDArray[np.int64]
     step: NDArray[np.int64]
@@ -115,17 +117,18 @@ def link(episode: Coded, clock: Clock, terminal: Mask | None = None, skipped: Ma
     following, preceding = np.full((2, len(known)), -1)
     following[before], preceding[after] = after, before
     first, latest = np.zeros((2, len(known)), bool)
-    when, steps = np.full((2, len(known)), -1)
+    when, steps, head = np.full((3, len(known)), -1)
     if len(rows):
         starts = np.flatnonzero(np.concatenate([[True], ~same]))
-        step = position - np.repeat(position[starts], np.diff(starts, append=len(rows)))
-        first[rows[starts]] = True
+        opening = np.repeat(starts, np.diff(starts, append=len(rows)))
+        step, head[rows], first[rows[starts]] = position - position[opening], rows[opening], True
         when[rows], steps[rows] = ticks.codes[rows], encode(step).codes
         latest[rows[(step == step.max()) | (tick == tick.max())]] = True
     return Links(
         following=following,
         preceding=preceding,
         first=first,
+        head=head,
         latest=latest,
         time=when,
         step=steps,

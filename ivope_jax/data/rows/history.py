@@ -106,6 +106,28 @@ class History:
     def has_earlier_rows(self) -> bool:
         return self.links is not None and bool((self.links.preceding >= 0).any())
 
+    @cached_property
+    def nudge_is_action(self) -> bool:
+        """Whether each level of a random nudge always comes with the same action."""
+        if self.nudges is None:
+            return False
+        rows = self.rows[self.nudges.free[self.rows]]
+        level, action = self.nudges.drawn.codes[rows], self.action.values[rows]
+        example = np.zeros(self.nudges.drawn.size)
+        example[level] = action
+        # A continuous nudge has a level for each row, so there the two must also be in one order.
+        alike = self.nudges.chances.size or (np.diff(action[np.argsort(level)]) >= 0).all()
+        return bool(alike and (example[level] == action).all())
+
+    def sums_so_far(self, columns: Floats) -> Floats:
+        """Add up some columns over the complete rows that come before each in its episode."""
+        sums = np.zeros(columns.shape)
+        if (links := self.links) is not None:
+            order = self.rows[np.lexsort([links.step[self.rows], links.head[self.rows]])]
+            before = np.cumsum(columns[order], axis=0) - columns[order]
+            sums[order] = before - before[np.searchsorted(links.head[order], links.head[order])]
+        return sums
+
     def contrasts(self, variables: Sequence[Variable], most: int, by_reward: bool = True) -> Floats:
         """Return at most so many columns in all, which stand for some variables."""
         order = self.reward if by_reward else None

@@ -8,13 +8,14 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from jax.sharding import Mesh
 
-from ...errors import InputError
+from ...errors import InputError, listing
 from ..cells.options import Options
 from ..cells.reading import tally_table
 from ..cells.settling import finish
 from ..logs.logs import Logs
 from ..logs.tally import Tally, merge_tallies
-from ..tables.tables import as_lazy, as_table, collected, located, open_table, python_values
+from ..tables.selecting import select_columns
+from ..tables.tables import as_lazy, as_table, collected, located, open_table, python_values, require_columns
 from .agreement import TypeWatch
 from .lazy import tally_lazy
 from .processes import gather
@@ -33,6 +34,9 @@ def read_cells(data: Any, options: Options, mesh: Mesh | None = None) -> Logs:
             with located(f"In process {process}"):
                 types.check(share, f"process {process}")
         return finish(merge_tallies(shares), options)
+    if options.basis and (lazy := as_lazy(data)) is not None:  # It is computed row by row.
+        require_columns(_needed(options), tuple(lazy.columns))
+        data = collected(select_columns(lazy, _needed(options))).native
     return finish(tally_logs(data, options, mesh), options)
 
 
@@ -41,7 +45,9 @@ def tally_logs(data: Any, options: Options, mesh: Mesh | None = None, whole: boo
     if options.basis and not (whole and as_table(data)):
         raise InputError(
             "This instrument is computed row by row, so it needs all the logs in one table in memory, and "
-            "has no cell table. Load the logs whole, and pass them to iv.fit."
+            f"has no cell table. Keep the columns {listing(_needed(options), 30)}, join the parts, as "
+            "pandas.concat or polars.concat does, and pass that to iv.fit in one process. If it is too "
+            "large, keep a random sample of whole episodes."
         )
     if is_stream(data):
         return tally_stream(data, options, mesh)
@@ -53,6 +59,10 @@ def tally_logs(data: Any, options: Options, mesh: Mesh | None = None, whole: boo
             tally, orders={name: [x.categories] for name, x in types.items() if isinstance(x, nw.Enum)}
         )
     return tally_table(open_table(data), options, whole=whole, mesh=mesh)
+
+
+def _needed(options: Options) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*options.columns, options.reward)))
 
 
 def gather_cell_tables(table: Any, mesh: Mesh | None) -> Any:

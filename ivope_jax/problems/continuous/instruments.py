@@ -129,7 +129,7 @@ class Instruments:
         constant = (
             terms if len(steady) == len(needs.columns) else everywhere(self._bumps(steady, full // 2)[0])
         )
-        basis, nudges = randomized.crossed(nudges, history.links, terms, constant)
+        basis, nudges = randomized.crossed(nudges, history.links, history.reward, terms, constant)
         return conditioned_basis(basis[kept].toarray(), frames.cells.count)[0], replace(
             history, nudges=nudges
         )

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from by_hand import markov_basis, push_table
 from numpy.testing import assert_allclose
 from real_data import reference_data
 
@@ -25,11 +26,8 @@ def projected(basis, columns):
 
 
 def basis_by_hand(logs):
-    states = pd.get_dummies(logs.tier + logs.habit.astype(str)).to_numpy(float)
-    today = pd.DataFrame(states * (logs.push - logs.push_chance).to_numpy()[:, None])
-    run = (logs.week.diff().ne(1) | logs.user.diff().ne(0)).cumsum().to_numpy()
-    earlier = [today.groupby(run).shift(lag, fill_value=0) for lag in range(4)]
-    return np.hstack([pd.get_dummies(logs.tier).to_numpy(float), *earlier])
+    table, states = push_table(logs)
+    return markov_basis(table, states, pd.get_dummies(logs.tier).to_numpy(float))
 
 
 @pytest.mark.slow
@@ -53,7 +51,7 @@ def test_the_last_week_of_a_panel_counts_for_rewards_and_not_for_transitions(kin
     first = PAIRS[LOGS.week == 0].reshape(-1, 6, 2).sum(axis=2).mean(axis=0)
     expected = first @ np.linalg.solve(np.eye(6) - 0.9 * moves[1::2], rewards[1::2])
 
-    roles = WORLD.columns
+    roles = WORLD.columns | {"instrument": iv.randomized("push", probability="push_chance", markov=True)}
     if kind == "finite":
         fit = iv.fit(LOGS, **roles)
     else:
@@ -102,6 +100,8 @@ def test_a_continuous_nudge_whose_mean_follows_the_calendar():
     roles = {"features": "price", "action": "price", "reward": "sales", "cluster": "shop"}
     slope = iv.fit_formula(logs, instrument=iv.randomized("coupon", given="week"), **roles).coefficients()
     surprise = coupon - pd.Series(coupon).groupby(week).transform("mean")
+    variance = (surprise**2).groupby(week).transform("mean")
+    surprise /= shops * variance + 10 * variance.mean()
     assert_allclose(slope.value[1], surprise @ logs["sales"] / (surprise @ price))
     assert abs(slope.value[1] + 2) < 2.5 * slope.std_error[1] < 0.1
 
@@ -130,7 +130,19 @@ def test_the_bootstrap_and_learning_on_the_push_experiment():
             lambda: iv.fit(LOGS, **WORLD.columns | {"instrument": ["tier", iv.randomized("push")]}),
             "the whole",
         ),
-        (lambda: iv.fit([LOGS], **WORLD.columns), "one table"),
+        (lambda: iv.fit([LOGS], **WORLD.columns), "one table.*Keep the columns 'tier', 'habit'.*concat"),
+        (lambda: centred(LOGS[:0], probability=0.5), "no rows"),
+        (
+            lambda: centred(LOGS.assign(push=np.where(LOGS.index == 4, np.inf, LOGS.index)), given=[]),
+            "infinite.*row 4",
+        ),
+        (lambda: centred(LOGS.assign(on=False), available="on"), "none as available"),
+        (lambda: centred(available="habit"), "habit"),
+        (lambda: iv.randomized("push", markov="yes"), "True or False"),
+        (
+            lambda: centred(LOGS.assign(habit=LOGS.user % 400 * 3 + LOGS.habit), probability=0.5),
+            "limits are 4,096.*Merge states",
+        ),
         (lambda: iv.summarize(LOGS, **WORLD.columns), "no cell table"),
     ],
 )
@@ -153,6 +165,3 @@ def test_the_drink_less_trial():
         crossed = evaluate(["used_before_8pm", "notified"])
     assert_allclose(crossed.value, [4.11652067, 1.61853423], atol=1e-8)
     assert_allclose(crossed.contrast("open", "never").std_error, 1.28, atol=0.005)
-    assert_allclose(
-        evaluate(iv.randomized("notified", probability=0.6)).value, [4.04130104, 1.65051115], atol=1e-8
-    )

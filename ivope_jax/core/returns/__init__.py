@@ -1,0 +1,1 @@
+"""A policy's value in a randomised experiment, from the returns that were observed."""

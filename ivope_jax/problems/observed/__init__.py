@@ -1,0 +1,1 @@
+"""Estimates that correct a randomised experiment's observed returns."""
