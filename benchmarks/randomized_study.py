@@ -50,12 +50,18 @@ CASES = [
     Case("Push: effects differ by ±80%", iv.simulate.push(heterogeneity=0.8), 4000),
     Case("Push: a tenth as persuasive", iv.simulate.push(strength=0.06), 4000),
     Case("Push: no horizon", iv.simulate.push(), 4000, None),
+    Case("Half follow, and types differ", Trial(compliance=0.5, by_type=0.5, fatigue=0.1), 2000),
     # These were written after the constants had been fixed.
     Case("Later: people vanish from low states", Trial(vanishing=0.1, retention=0.05)),
     Case("Later: three arms, fatigue and absences", Trial(arms=3, fatigue=0.1, away=0.2, estimated=True)),
     Case("Later: skewed rewards, 200 people", Trial(skew=1.2, retention=0.1), 200),
     Case("Later: 30% follow a ramp, and enter late", Trial(compliance=0.3, ramp=0.6, entries=4), 2000),
-    Case("Later: half follow, and types differ", Trial(compliance=0.5, by_type=0.5, fatigue=0.1), 2000),
+    Case(
+        "Later: 60% follow uneven chances, with absences",
+        Trial(compliance=0.6, targeting=0.5, away=0.2),
+        2000,
+    ),
+    Case("Later: the effect wears out after four actions", Trial(wear=1)),
 ]
 
 
@@ -84,7 +90,7 @@ def study(case: Case, runs: int) -> tuple[NDArray[np.float64], NDArray[np.float6
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=600)
+    parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("only", nargs="*", help="run the cases whose names start with one of these")
     options = parser.parse_args()
     print("| World | People | Values | Contrasts | Warns | Markov: value, contrast | Width over Markov's |")

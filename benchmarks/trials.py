@@ -25,6 +25,7 @@ class Trial:
         fading: The share of the action's effect that is lost at each step.
         ramp: How much the nudge's chance rises from the first step to the last.
         fatigue: How much each earlier action lowers the reward, and the next action's effect.
+        wear: How much lower the effect is once a person has had four actions.
         targeting: How much likelier a light person is to be nudged. Only the chance is logged.
         by_type: How much more the action does for a light person, and less for a heavy one.
         by_state: The same for odd and even states.
@@ -42,6 +43,7 @@ class Trial:
     fading: float = 0.0
     ramp: float = 0.0
     fatigue: float = 0.0
+    wear: float = 0.0
     targeting: float = 0.0
     by_type: float = 0.0
     by_state: float = 0.0
@@ -93,7 +95,7 @@ class Trial:
     ) -> Table:
         heavy, top = rng.random(count) < 0.5, self.states - 1
         state, present = rng.binomial(top, 0.4 + 0.2 * heavy), np.ones(count, bool)
-        tiredness, acted, rows = np.zeros(count), np.zeros(count, bool), []
+        tiredness, acted, rows = np.zeros(count), np.zeros(count, bool), list[Table]()
         for step in range(steps):
             reach, drawn, follows, inclined, climbs, leaves = rng.random((6, count))
             available = reach >= self.away * (1 + acted)
@@ -106,6 +108,7 @@ class Trial:
             acted, dose = action > 0, np.sqrt(action / (self.arms - 1))
             effect = 0.5 + self.by_type * (1 - 2 * heavy) + self.by_state * (2 * (state % 2) - 1)
             effect = effect * (1 - self.fading) ** step - self.fatigue * tiredness
+            effect -= self.wear * (sum(row["action"] > 0 for row in rows) >= 4)
             reward = 1 + 2 * heavy + state / top + dose * effect - self.fatigue * tiredness
             reward = reward * rng.lognormal(-(self.skew**2) / 2, self.skew, count) + rng.normal(size=count)
             terminal = leaves < np.where(heavy, 0.03, 0.15 - self.retention * dose) * (self.retention > 0)

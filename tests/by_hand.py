@@ -49,18 +49,10 @@ def two_stage(basis, features, weight, outcome):
 
 
 def modifiers(table, terms):
-    """The state's terms, the chance, the last action's surprise and the sum of the surprises before that."""
-    distinct = np.unique(terms, axis=0)
-    ridge = np.eye(terms.shape[1] + 1)
-    ridge[:-1, :-1] = terms.shape[1] * distinct.T @ distinct / len(distinct)
-    chance = table.chance - table.chance.mean()
-    known, action = (
-        np.column_stack([terms, chance / (chance.std(ddof=0) or 1)]),
-        table.action - table.action.mean(),
-    )
-    surprise = action - known @ np.linalg.solve(known.T @ known + 20 * ridge, known.T @ action)
-    last = surprise.groupby(table.episode).shift(fill_value=0)
-    return np.column_stack([known, last, last.groupby(table.episode).cumsum() - last])
+    """The state's terms, the chance, the last centred nudge and the sum of those before it."""
+    centred = table.nudge * np.where(table.chance > 0, table.chance * (1 - table.chance), 1)
+    last = (centred - centred.mean()).groupby(table.episode).shift(fill_value=0)
+    return np.column_stack([terms, table.chance, last, last.groupby(table.episode).cumsum() - last])
 
 
 def independent(matrix):

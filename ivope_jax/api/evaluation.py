@@ -118,7 +118,7 @@ class Evaluation(Reported):
         return best(self._estimates, level)
 
     def bootstrap(self, replicates: int = 1000, seed: int = 0) -> Bootstrap:
-        """Refit both stages on resampled logs, taking whole clusters if there are any."""
+        """Resample whole clusters, if there are any. Each replicate refits, or reweights the scores."""
         return bootstrap(self._estimates, replicates, seed)
 
     def robust_set(

@@ -4,8 +4,8 @@ import numpy as np
 
 from ..problems.observed.estimates import ObservedReturns
 from . import features, randomisation, strength, transitions, validity
-from .contract import Finding, check
-from .rows import FEW_CLUSTERS, few_clusters
+from .contract import AUTOMATIC_LEVEL, Finding, check
+from .rows import FEW_CLUSTERS, dropped_from_model, few_clusters
 from .small_samples import MOST_LEVERAGE, MOST_SHARE, rare_endings, rare_events
 from .strength import WEAK_F
 from .tails import LEAST_TAIL_SHARE, MOST_SKEWNESS, MOST_WEIGHT_SKEWNESS, falls_slowly
@@ -54,6 +54,31 @@ def few_episodes(estimates: ObservedReturns) -> Finding:
 
 
 @check(ObservedReturns, "evaluate")
+def split_episodes(estimates: ObservedReturns) -> Finding:
+    """An episode's return lies in no one period, so it cannot be clustered by period."""
+    if not estimates.study.clustering.ignores_a_way:
+        return Finding()
+    return Finding(
+        "Most episodes cross the clusters of a column in cluster=, so these standard errors ignore it. They "
+        "are for the logged periods, and leave out how other periods might differ. To cluster by period, "
+        "evaluate at discount=0, or pass markov=True to iv.randomized."
+    )
+
+
+@check(ObservedReturns, "evaluate")
+def spare_nudges(estimates: ObservedReturns) -> Finding:
+    """The nudge has more levels than the action has terms, and they disagree."""
+    study = estimates.study
+    if (p_value := study.spare_p_value) >= AUTOMATIC_LEVEL:
+        return Finding()
+    return Finding(
+        f"The nudge's levels disagree about what the action does (p = {p_value:.2g}). The features miss a "
+        "curve in the action, the nudge acts on the reward directly, or effects differ between those whom "
+        "different levels move. Give the action more terms, such as one for each of its levels."
+    )
+
+
+@check(ObservedReturns, "evaluate")
 def heavy_returns(estimates: ObservedReturns) -> Finding:
     """As `heavy_tails`, for the scores of whole episodes."""
     judged, units = estimates.judged, estimates.num_clusters or estimates.study.episodes.rows.shape[1]
@@ -81,7 +106,7 @@ def markov_tail(estimates: ObservedReturns) -> Finding:
     if share >= MATERIAL_TAIL:
         of_tail = (
             *(strength.weak_instrument, strength.many_levels, rare_endings, validity.lasting_confounder),
-            *(randomisation.selective_endings, randomisation.carry_over),
+            *(randomisation.selective_endings, randomisation.carry_over, dropped_from_model),
             *(features.unsettled_values, features.too_few_features),
         )
         doubts = [validity.overidentification(problem), *(one(estimates.by_model) for one in of_tail)]

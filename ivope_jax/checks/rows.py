@@ -3,6 +3,7 @@
 from ..data.rows.missing import in_rows
 from ..data.rows.screening import LARGEST_REWARD
 from ..errors import InputError
+from ..problems.model_estimates import ModelEstimates
 from ..problems.problem import Problem
 from .contract import AUTOMATIC_LEVEL, Finding, check
 
@@ -36,6 +37,16 @@ MOST_DROPPED = 0.05
 @check(Problem, "fit")
 def dropped_censoring(problem: Problem) -> Finding:
     """Dropping censored rows biases values, unless they are like the rows that stay."""
+    return Finding() if problem.nudges else _of_dropping(problem)
+
+
+@check(ModelEstimates, "evaluate")
+def dropped_from_model(estimates: ModelEstimates) -> Finding:
+    """The same for `iv.randomized`, whose observed returns count those rows."""
+    return _of_dropping(estimates.problem.gross) if estimates.problem.nudges else Finding()
+
+
+def _of_dropping(problem: Problem) -> Finding:
     facts = problem.facts
     share = facts.dropped and facts.dropped_weight / (facts.dropped_weight + problem.effective_rows)
     of = " of the weight" * problem.weighted

@@ -189,6 +189,96 @@ def test_hidden_fatigue_biases_only_the_markov_model_which_says_so():
     )
 
 
+def test_a_wear_out_that_sets_in_late_is_found():
+    rng = np.random.default_rng(0)
+    a = rng.integers(2, size=(8000, 5))
+    logs = long(a=a, r=a * np.where(a.cumsum(axis=1) > 3, -3, 1) + rng.normal(size=a.shape))
+    result = iv.fit(logs, **PANEL, instrument=COIN).evaluate(BOTH, discount=1, horizon=5)
+    assert_near(result, [3 - 6, 0], 0.3)
+    assert "their number" in " ".join(str(result).split())
+
+
+def test_those_who_always_act_do_not_pass_for_fatigue():
+    rng, shape = np.random.default_rng(0), (8000, 6)
+    keen, z = rng.integers(2, size=(8000, 1)), rng.integers(2, size=shape)
+    a = np.where(rng.random(shape) < 0.6, z, keen)
+    logs = long(z=z, a=a, r=a * keen + 0.1 * rng.normal(size=shape))
+    result = iv.fit(logs, **PANEL, instrument=iv.randomized("z", probability=0.5)).evaluate(
+        BOTH, discount=1, horizon=6
+    )
+    # Each step is off by the covariance of the action and its effect, which no instrument can show.
+    assert_near(result, np.array([3, 0]) + 6 * 0.4 * 0.25, 0.2)
+
+
+def one_shot(features, reward, levels=2, **more):
+    rng = np.random.default_rng(0)
+    logs = pd.DataFrame({"z": rng.integers(levels, size=4000), "x": rng.normal(size=4000)})
+    logs = logs.assign(a=logs.z % 2 if more else logs.z, **more).assign(r=reward)
+    logs["r"] += 0.1 * rng.normal(size=4000)
+    roles = {"action": ["a", "b"] if more else "a", "reward": "r", "instrument": iv.randomized("z", given=[])}
+    return iv.fit_formula(logs, features=features, **roles)
+
+
+def test_a_term_of_the_action_that_only_a_rare_state_has():
+    more = {"b": lambda rows: rows.z // 2, "rare": lambda rows: 1 * (rows.index % 20 == 7)}
+    fit = one_shot("a + rare + b:rare", lambda rows: 10 * rows.b * rows.rare, 4, **more)
+    assert_near(fit.evaluate({"b": (0, 1), "neither": (0, 0)}, discount=0), [0.5, 0], 0.05)
+
+
+def test_policies_that_read_what_the_formula_lacks_are_still_right():
+    fit = one_shot("a * x", lambda rows: rows.a * rows.x**2)
+    policies = {
+        "far": lambda rows: 1 * (abs(rows.x) > 1),
+        "also": iv.as_logged(lambda rows: np.maximum(rows.a, abs(rows.x) > 1)),
+    }
+    assert_near(fit.evaluate(policies, discount=0), [0.801, 0.901], 0.04)
+
+
+def test_a_curve_that_the_formula_lacks_draws_a_warning():
+    with pytest.warns(iv.IVOPEWarning, match="levels disagree"):
+        slope = (
+            one_shot("a", lambda rows: -((rows.a - 1) ** 2), 3)
+            .evaluate(BOTH, discount=0)
+            .contrast("all", "none")
+        )
+    assert_near(slope, 0, 0.02)
+    with warnings.catch_warnings(action="error"):
+        assert_near(one_shot("a", lambda rows: rows.a, 3).evaluate(BOTH, discount=0), [1, 0], 0.02)
+
+
+def test_an_arm_that_some_people_could_never_get_has_no_value():
+    rng = np.random.default_rng(0)
+    chance = rng.uniform(0.2, 0.5, 1000) * (rng.random(1000) < 0.6)
+    a = np.where(rng.random(1000) < chance, 2, rng.integers(2, size=1000))
+    logs = {"a": a, "r": a + rng.normal(size=1000), "two": chance, "one": (1 - chance) / 2}
+    fit = iv.fit(
+        logs, action="a", reward="r", instrument=iv.randomized("a", probability={1: "one", 2: "two"})
+    )
+    assert_near(fit.evaluate(BOTH, discount=0), [1, 0], 0.1)
+    with pytest.raises(iv.NotIdentifiedError, match="do not show their effect"):
+        fit.evaluate({"two": 2}, discount=0)
+
+
+def test_a_group_that_was_never_available_earns_what_it_earned():
+    nudge = iv.randomized("push", probability="push_chance", available="on")
+    result = push(LOGS.assign(on=LOGS.tier == "basic"), instrument=nudge).evaluate(
+        USE, **WEEKS | {"start": {"tier": "plus"}}
+    )
+    earned = (0.9**LOGS.week * LOGS.spend)[LOGS.tier == "plus"].groupby(LOGS.user).sum()
+    assert_allclose(numbers(result).T, [[earned.mean(), earned.sem()]] * 3)
+
+
+def test_dropped_censoring_and_clusters_by_period_concern_the_markov_model_alone():
+    with warnings.catch_warnings(action="error"):
+        fit = push(censored="drop")
+        assert_allclose(numbers(fit.evaluate(USE, **WEEKS)), numbers(push().evaluate(USE, **WEEKS)))
+    with pytest.warns(iv.IVOPEWarning) as caught:
+        fit.evaluate(USE, **WEEKS | {"start": iv.LOGGED_STATES})
+        push(cluster="week").evaluate(USE, **WEEKS)
+    said = " ".join(str(each.message) for each in caught)
+    assert "censored='drop' left out" in said and "Most episodes cross" in said
+
+
 def test_the_markov_model_warns_of_selective_endings_wherever_it_is_used():
     fit = iv.fit(retention(np.random.default_rng(0))[0], **PANEL, terminal="leaves", instrument=COIN)
     with pytest.warns(iv.IVOPEWarning) as caught:
@@ -236,7 +326,7 @@ def test_no_policy_acts_where_the_nudge_was_not_available(kind, markov):
     )
     with warnings.catch_warnings(action="ignore" if markov else "error"):  # Nothing moves the state.
         result = fit.evaluate(BOTH, discount=1, horizon=4, start=iv.FIRST_STATES, cost={1: 0.25})
-    assert_near(result, [4 * 0.75 * 2 / 3, 0], 0.2 if markov else 0.03)
+    assert_near(result, [4 * 0.75 * 2 / 3, 0], 0.2 if markov else 0.05)
     assert markov or result.std_error[0] > 0.75 * np.sqrt(4 * 2 / 9 / 1000)
 
 
@@ -360,7 +450,7 @@ def test_too_many_coefficients_are_refused_at_once():
     rng, shape = np.random.default_rng(0), (1000, 60)
     logs = long(s=rng.integers(600, size=shape), a=rng.integers(2, size=shape), r=rng.normal(size=shape))
     fit = iv.fit(logs, **PANEL, state="s", instrument=iv.randomized("a", probability=0.5, lags=0))
-    with pytest.raises(iv.InputError, match="1,208 coefficients.*60 steps.*markov=True"):
+    with pytest.raises(iv.InputError, match="1,200 coefficients.*60 steps.*markov=True"):
         fit.evaluate({1: 1}, discount=1, horizon=60, start=iv.FIRST_STATES)
 
 

@@ -28,6 +28,7 @@ def return_goal(
         "state": design.laid_out(state),
         "terms": (table[0, :, :-1] - design.centre) @ design.whitening,
         "cost": table[:, :, -1],
+        "expected": design.laid_out(design.expected),
         "logged_cost": design.laid_out(design.terms.logged[:, -1]),
     }
     tail = later if study.episodes.has_tail else None

@@ -83,6 +83,7 @@ class ReturnGoal(Goal):
     Attributes:
         weights: Gives those from the parameters, and `later` the policy as any tail takes it.
         terms: Each action's g.
+        expected: Roughly the mean of the logged g, given the past.
         logged_cost: That of each row's own action.
     """
 
@@ -92,6 +93,7 @@ class ReturnGoal(Goal):
     state: Int[Array, "T N"]
     terms: Float[Array, "K k"]
     cost: Float[Array, "S K"]
+    expected: Float[Array, "T k N"]
     logged_cost: Float[Array, "T N"]
     pessimism: ArrayLike
 
@@ -103,7 +105,7 @@ class ReturnGoal(Goal):
             weights, term = self.weights(params), None
             cost = jnp.where(panel.free, (weights * self.cost).sum(axis=1)[self.state], self.logged_cost)
             action = matmul(weights, self.terms)[self.state].swapaxes(1, 2)
-            plan = Plan.of(panel, action, cost, reacts=jnp.zeros(len(cost)))
+            plan = Plan.of(panel, action, action - self.expected, cost)
             if linear and later:
                 targets = jnp.zeros((1, linear.model.features.width))
                 term = Quantity(policies=later(params)[None], targets=targets, signs=jnp.ones(1))

@@ -33,7 +33,6 @@ class Panel:
         followed: Whether it went on, and its sequel is known. None if that is so of all that went on.
         free: Whether a policy may change the action.
         action: g(a), with mean zero and unit covariance.
-        expected: Roughly its mean given the past, up to a constant for each step.
         nudge: Z, which has mean zero given the past, and is scaled so that the mean of Z gᵀ is the identity.
         modifiers: f, which begins with a constant. It was known before the nudge was drawn.
     """
@@ -44,7 +43,6 @@ class Panel:
     followed: Float[Array, "T N"] | None
     free: Float[Array, "T N"]
     action: Float[Array, "T k N"]
-    expected: Float[Array, "T k N"]
     nudge: Float[Array, "T k N"]
     modifiers: Matrix
 
@@ -79,10 +77,9 @@ class Plan:
     cost: Float[Array, "T N"]
 
     @staticmethod
-    def of(panel: Panel, action: Array, cost: Array, reacts: Float[Array, " T"]) -> "Plan":
-        """Take a policy's mean g, and the steps at which its choice depends on the logged action."""
+    def of(panel: Panel, action: Array, foreseen: Array, cost: Array) -> "Plan":
+        """Take a policy's mean g, and a forecast of its shift that may be off by a constant at each step."""
         weight, shift = (panel.weight * panel.free)[:, None], panel.free[:, None] * (action - panel.action)
-        foreseen = (1 - reacts)[:, None, None] * (action - panel.expected)
         rest = divide((weight * (shift - foreseen)).sum(axis=2), weight.sum(axis=2))
         return Plan(shift=shift, aim=foreseen + rest[:, :, None], cost=cost)
 

@@ -74,7 +74,7 @@ def penalties(panel: Panel, whitener: Float[Array, "q p"]) -> Penalties:
 def inverses(panel: Panel, whitener: Float[Array, "q p"], added: Penalties) -> Inverses:
     """Invert each step's matrices, with the `penalties` added."""
     k = panel.action.shape[1]
-    first_stage = lapack.solve(pooled_first_stage(panel), xp.eye(k))
+    first_stage = lapack.solve(pooled_first_stage(panel) + xp.eye(k) * ~panel.nudge.any(), xp.eye(k))
     # Coefficients run over the regressors and then f. Effects were laid out the other way round.
     by_effect = einsum("jl,qp->jqpl", xp.eye(k), whitener[:, :-1]).reshape(k * len(whitener), -1)
     change = _side_by_side(whitener, by_effect)

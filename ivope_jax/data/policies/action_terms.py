@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +16,19 @@ from ..tables.columns import Floats
 from .costs import Cost
 from .logged import given_logged
 
-# A policy's mean g and, in a last column, its cost in each row; and the steps at which it reads the logged
-# action. It is worked out when called for, since the rows of many policies would not fit in memory.
-Chosen = Callable[[], tuple[Floats, Mask]]
+
+class Chosen(NamedTuple):
+    """What a policy does in each row.
+
+    Attributes:
+        terms: Its mean g and, in a last column, its cost.
+        reacts: The steps at which it reads the logged action.
+        typical_shift: There, how much it changes those terms, averaged over the actions that it might read.
+    """
+
+    terms: Floats
+    reacts: Mask
+    typical_shift: Floats
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,8 +47,11 @@ class ActionTerms(ABC):
         """g and the cost of each row's own action."""
 
     @abstractmethod
-    def ask(self, policies: Mapping[object, object], quantities: Quantities) -> list[Chosen]:
-        """Find what the user's policies do, given them as `Problem.values` read them too."""
+    def ask(self, policies: Mapping[object, object], quantities: Quantities) -> list[Callable[[], Chosen]]:
+        """Find what the user's policies do, given them as `Problem.values` read them too.
+
+        Each one's rows are worked out when called for, since those of many would not fit in memory.
+        """
 
     @abstractmethod
     def describe(self, row: int) -> str:
@@ -81,15 +95,17 @@ class TableTerms(ActionTerms):
     def logged(self) -> Floats:
         return self.table[self.state, self.action]
 
-    def ask(self, policies: Mapping[object, object], quantities: Quantities) -> list[Chosen]:
+    def ask(self, policies: Mapping[object, object], quantities: Quantities) -> list[Callable[[], Chosen]]:
         changes = quantities.from_logged or [None] * len(quantities.policies)
         return [partial(self._chosen, *pair) for pair in zip(quantities.policies, changes, strict=True)]
 
-    def _chosen(self, policy: Floats, changes: Floats | None) -> tuple[Floats, Mask]:
+    def _chosen(self, policy: Floats, changes: Floats | None) -> Chosen:
         steps, chances = self.step[-1] + 1, given_logged(policy, changes)
         chances = chances[:steps] if policy.ndim == 3 else chances[None]
         means, reacts = chances @ self.table, np.ptp(chances, axis=2).any(axis=(1, 2))
-        return means[self.step % len(means), self.state, self.action], np.resize(reacts, steps)
+        shares = np.bincount(self.action, minlength=self.table.shape[1]) / len(self.action)
+        step, shift = self.step % len(means), shares @ (means - self.table)
+        return Chosen(means[step, self.state, self.action], np.resize(reacts, steps), shift[step, self.state])
 
     def describe(self, row: int) -> str:
         return "" if self.logs.states == (None,) else f"state {self.logs.states[self.state[row]]!r}"

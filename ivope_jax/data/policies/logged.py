@@ -28,10 +28,12 @@ class AsLogged:
 
 
 def as_logged(change: Callable[[Any], Any] | None = None) -> AsLogged:
-    """Make today's policy: the logged actions given the state, pooled over all times.
+    """Make today's policy: it does as the logs did.
 
-    Standard errors include the error of estimating it. In a formula fit it reads the logged action of each
-    next row, so above discount 0 it needs `episode=` and `time=`, and it starts from logged states only.
+    Corrected observed returns keep each row's own action. A fitted model takes the logged actions given the
+    state, pooled over all times, and its standard errors include the error of that. In a formula fit it
+    reads the logged action of each next row, so above discount 0 it needs `episode=` and `time=`, and it
+    starts from logged states only.
 
     Args:
         change: Maps a table of states and logged actions to new actions, or to `{action: probabilities}`.

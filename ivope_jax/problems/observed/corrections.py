@@ -1,5 +1,6 @@
 """An experiment, prepared for one start, discount and horizon, and the policies that it has valued."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import itemgetter
@@ -101,6 +102,10 @@ class Study:
         return Clustering.of(self.problem, self.episodes, self.design.shape[1])
 
     @cached_property
+    def spare_p_value(self) -> float:
+        return self.design.spare_p_value(np.asarray(self.clustering.units.of_episode))
+
+    @cached_property
     def support(self) -> Support:
         return Support.of(self.design)
 
@@ -150,12 +155,12 @@ class Corrections:
 
     study: Study
     quantities: Quantities
-    choices: list[Chosen]
+    choices: list[Callable[[], Chosen]]
     _found: dict[int, Valued] = field(default_factory=dict, init=False)
 
     def arguments(self, policy: int) -> tuple[Plan, Quantity | None]:
         """Return what `estimate` takes of a policy."""
-        return self.study.design.plan(*self.choices[policy]()), self._later(policy)
+        return self.study.design.plan(self.choices[policy]()), self._later(policy)
 
     def _later(self, policy: int) -> Quantity | None:
         if not self.study.episodes.has_tail:
@@ -168,14 +173,14 @@ class Corrections:
         )
         return replace(term, policies=policies, from_logged=changes)  # type: ignore[no-any-return]
 
-    def gap(self, chosen: Floats) -> int | None:
-        return self.study.support.gap(chosen, self.study.shares[0])
+    def gap(self, chosen: Chosen) -> int | None:
+        return self.study.support.gap(chosen.terms, self.study.shares[0])
 
     def __getitem__(self, policy: int) -> Valued:
         study, kept = self.study, self._found.pop(policy, None)
         if kept is None:
-            chosen, reacts = self.choices[policy]()
-            plan = study.design.plan(chosen, reacts)
+            chosen = self.choices[policy]()
+            plan = study.design.plan(chosen)
             found = study.problem.engine.run(estimate, study.experiment, plan, self._later(policy))
             solution, *through_model = found.tail or (None, 0.0, 0.0)
             value = found.value if self.gap(chosen) is None else np.nan

@@ -1,7 +1,7 @@
 """From an experiment's rows to the core's panel: g(a), the instrument Z, and the modifiers f."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, cast
@@ -14,21 +14,26 @@ from scipy import linalg, sparse
 from ...core.returns.correction import Panel, Plan
 from ...core.returns.shrinkage import LEAST_F, TRACE
 from ...data.matrices import layout
-from ...data.matrices.conditioning import condition, orthonormalising
+from ...data.matrices.conditioning import orthonormalising
 from ...data.matrices.padding import padded_size
-from ...data.policies.action_terms import ActionTerms
-from ...data.rows.history import History
+from ...data.policies.action_terms import ActionTerms, Chosen
+from ...data.rows.history import History, wald_p_value
+from ...data.rows.two_way import variance_for_test
 from ...data.rows.weights import ratio
 from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
 from ...errors import InputError
 from ...runtime import programs
 from .episodes import Episodes, MarkovNeeded
+from .modifiers import Modifiers, before, chance_terms, count_dummies, mean_so_far, standardised
 
 # Of one step's regression, and of the inverses of all the steps.
 MOST_COEFFICIENTS, MOST_ENTRIES = 2**12, 2**26
 # Steps are padded to a multiple of this, so that nearby horizons share a program.
 STEPS_AT_ONCE = 8
+# Dummies for the number of earlier nudges widen intervals much, so the logs must call for them at this level.
+COUNT_LEVEL = 0.005
+MOST_TESTED = 32
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,7 +43,9 @@ class Design:
     Attributes:
         weight: Within each step they add up to its effective number of rows.
         action: g = (the terms − `centre`) `whitening`, which has unit covariance in the free rows.
-        whitener: For f, as `penalties` takes it.
+        spare: The nudge's contrasts that do not move g.
+        modifying: f, beside which the `control` modifies no effect.
+        by_count: Whether f has dummies for the number of earlier nudges.
         charged: Whether the costs count.
     """
 
@@ -52,8 +59,10 @@ class Design:
     action: Floats
     expected: Floats
     nudge: Floats
-    modifiers: sparse.csr_array
-    whitener: Floats
+    spare: Floats
+    modifying: Modifiers
+    control: Floats
+    by_count: bool = False
     charged: bool = True
 
     @staticmethod
@@ -61,35 +70,28 @@ class Design:
         """Raises `MarkovNeeded`."""
         nudges, rows, step = history.nudges, episodes.rows[episodes.rows >= 0], terms.step
         assert nudges is not None and nudges.terms is not None
-        mass, free, scaled = history.mass[rows], nudges.free[rows], nudges.scaled[rows]
+        mass, free, centred = history.mass[rows], nudges.free[rows], nudges.centred[rows]
         weight = mass * (np.bincount(step, mass) / np.bincount(step, mass**2 / history.count[rows]))[step]
-        randomised = weight * scaled.any(axis=1)
-        if not randomised.any():
+        chosen, randomised, logged = weight * free, weight * centred.any(axis=1), terms.logged[:, :-1]
+        if free.any() and not randomised.any():
             raise MarkovNeeded("none of the rows that the start leads to was randomised")
 
-        chosen, logged = weight * free, terms.logged[:, :-1]
-        chances, state = _varying(nudges.chances[rows], randomised), sparse.csr_array(nudges.terms[rows])
-        state, earlier = state[:, np.unique(state.indices)], min(len(episodes.rows) - 1, 2)
-        centre = logged[free.argmax()] + chosen @ (logged - logged[free.argmax()]) / chosen.sum()
-        whitening = orthonormalising((logged - centre).T * chosen @ (logged - centre) / chosen.sum())
-        k = whitening.shape[1]
-        _refuse_oversized(2 + state.shape[1] + chances.shape[1] + earlier * k, k, len(episodes.rows))
-        state, whitener = _state_terms(state)
-        known = sparse.csr_array(sparse.hstack([state, chances], format="csr"))
-        whitener = linalg.block_diag(whitener, np.eye(chances.shape[1]))
+        state, steps = sparse.csr_array(nudges.terms[rows]), len(episodes.rows)
+        state = state[:, np.unique(state.indices)]
+        _refuse_oversized(state.shape[1], 1, steps)
+        known = Modifiers.of_state(state).beside(chance_terms(nudges, rows, randomised))
+        centre = logged[free.argmax()] + ratio(chosen @ (logged - logged[free.argmax()]), chosen.sum())
+        # Where nothing is free, one idle term keeps the shapes.
+        whitening = _choices(logged - centre, known, chosen) if free.any() else np.zeros((len(centre), 1))
+        action = nudge = spare = (logged - centre) @ whitening
+        if free.any():
+            nudge, spare = _instruments(nudges.scaled[rows], centred, action, randomised)
 
-        # Where states have arms of their own, which set is on offer is no choice, and has no effect to find.
-        action = (logged - centre) @ whitening
-        left = action - _regressed(action, known, whitener, chosen, TRACE)
-        spread, axes = np.linalg.eigh(left.T * chosen @ left / chosen.sum())
-        whitening, action = whitening @ axes[:, spread > 1e-9], action @ axes[:, spread > 1e-9]
-        moved, k = scaled.T * randomised @ action / randomised.sum(), action.shape[1]
-        if not k or np.linalg.matrix_rank(moved, tol=1e-9 * np.abs(scaled).max()) < k:
-            raise MarkovNeeded("the nudge's levels alone cannot tell the actions' effects apart")
-
-        expected = _regressed(action, known, whitener, chosen, LEAST_F)
-        past = [*_earlier_actions(episodes, (action - expected) * free[:, None]), _mean_so_far(history, rows)]
-        return Design(
+        # Earlier actions may change this one's effect, and a policy changes them all at once. Only their
+        # random part is free of whatever else makes people act.
+        prompted = standardised(centred @ np.linalg.lstsq(centred, action)[0], randomised)
+        modifiers = known.beside(*before(episodes, prompted)[: steps - 1])
+        design = Design(
             episodes=episodes,
             terms=terms,
             reward=history.reward[rows],
@@ -98,11 +100,59 @@ class Design:
             centre=centre,
             whitening=whitening,
             action=action,
-            expected=expected,
-            nudge=scaled @ np.linalg.pinv(moved).T,
-            modifiers=sparse.csr_array(sparse.hstack([known, np.column_stack(past)], format="csr")),
-            whitener=linalg.block_diag(whitener, np.eye(earlier * k + 1)),
+            expected=known.fitted(action, chosen, LEAST_F),
+            nudge=nudge,
+            spare=spare,
+            modifying=modifiers,
+            control=mean_so_far(history, rows),
         )
+        counts = count_dummies(episodes, nudges, rows)
+        if counts.shape[1] > 2 and design._effects_vary_with(counts) < COUNT_LEVEL:
+            design = replace(design, modifying=modifiers.beside(counts), by_count=True)
+        _refuse_oversized(1 + design.modifying.matrix.shape[1], action.shape[1], steps)
+        return design
+
+    @cached_property
+    def _with_control(self) -> Modifiers:
+        return self.modifying.beside(self.control)
+
+    @property
+    def modifiers(self) -> sparse.csr_array:
+        """f, and last the control."""
+        return self._with_control.matrix
+
+    @property
+    def whitener(self) -> Floats:
+        return self._with_control.whitener
+
+    def _unexplained(self, columns: Floats) -> Floats:
+        """Return what f and the control leave of some columns, at each step."""
+        fitted = [self._with_control.fitted(columns, self.weight, TRACE, rows) for rows in self.by_step]
+        return columns - np.vstack(fitted)
+
+    def p_value(self, left: Floats, right: Floats, unit: NDArray[np.intp]) -> float:
+        """Test that each product of a left and a right column has mean zero, given each episode's unit."""
+        unit = unit[self.places[1]]
+        sums = np.array([np.bincount(unit, self.weight * x * y) for x in left.T for y in right.T])
+        return wald_p_value(sums.sum(axis=1), *variance_for_test(sums, None))
+
+    def _effects_vary_with(self, columns: Floats) -> float:
+        """Test whether the nudge's effect on the sum of the later rewards has a part that f lacks."""
+        later = self.laid_out(self.reward - self.reward.mean())[::-1].cumsum(axis=0)[::-1][self.places]
+        outcome, *rest = self._unexplained(np.column_stack([later, columns])).T
+        beyond = np.where(np.abs(rest) > 1e-6, rest, 0).T
+        return self.p_value(self.nudge[:, :3] * outcome[:, None], beyond, np.arange(self.shape[1]))
+
+    def spare_p_value(self, unit: NDArray[np.intp]) -> float:
+        """Test that the nudge's levels agree on what the action does to the reward, if any are spare."""
+        if not self.spare.any():
+            return 1.0
+        reward, *action = self._unexplained(np.column_stack([self.reward, self.action])).T
+        weighted, terms = self.nudge.T * self.weight, np.transpose(action)
+        residual = reward - terms @ np.linalg.lstsq(weighted @ terms, weighted @ reward)[0]
+        if np.abs(residual).max() <= 1e-6 * np.ptp(self.reward):
+            return 1.0
+        return self.p_value(self.spare[:, :MOST_TESTED], residual[:, None], unit)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -150,7 +200,6 @@ class Design:
         }
         arrays |= {
             "action": self.action,
-            "expected": self.expected,
             "nudge": self.nudge,
             "followed": episodes.followed[self.places],
         }
@@ -159,13 +208,18 @@ class Design:
             fields["followed"] = None
         return cast(Panel, programs.shared_with_device(Panel(**fields, modifiers=by_step)))
 
-    def plan(self, chosen: Floats, reacts: Mask) -> Plan:
-        """Lay out what a policy has `Chosen`."""
-        logged = self.terms.logged
-        action = self.laid_out(self.action + (chosen - logged)[:, :-1] @ self.whitening)
-        cost = self.laid_out(self.charged * np.where(self.free, chosen[:, -1], logged[:, -1]))
-        steps = np.pad(1.0 * reacts, (0, self.shape[0] - len(reacts)))
-        return cast(Plan, programs.on_host(Plan.of, self.panel, action, cost, steps))
+    def plan(self, chosen: Chosen) -> Plan:
+        logged, terms = self.terms.logged, chosen.terms
+        action = self.action + (terms - logged)[:, :-1] @ self.whitening
+        foreseen = np.where(
+            chosen.reacts[self.terms.step, None],
+            chosen.typical_shift[:, :-1] @ self.whitening,
+            action - self.expected,
+        )
+        cost = self.charged * np.where(self.free, terms[:, -1], logged[:, -1])
+        return cast(
+            Plan, programs.on_host(Plan.of, self.panel, *map(self.laid_out, (action, foreseen, cost)))
+        )
 
 
 def _refuse_oversized(modifiers: int, effects: int, steps: int) -> None:
@@ -180,47 +234,21 @@ def _refuse_oversized(modifiers: int, effects: int, steps: int) -> None:
         )
 
 
-def _state_terms(terms: sparse.csr_array) -> tuple[sparse.csr_array, Floats]:
-    """Put a constant first. Also return the change that gives one row in each state the identity."""
-    length, width = terms.shape
-    terms = condition(terms, np.ones(length), np.arange(width)).apply(terms)
-    terms = sparse.csr_array(sparse.hstack([np.ones((length, 1)), terms], format="csr"))
-    mixed = terms @ np.random.default_rng(0).normal(size=1 + width)
-    distinct = terms[np.unique(mixed, return_index=True)[1]]
-    change = orthonormalising((distinct.T @ distinct).toarray() / distinct.shape[0])
-    return terms, change / np.sqrt(change.shape[1])
+def _choices(logged: Floats, known: Modifiers, weight: Floats) -> Floats:
+    """Return the change that gives centred terms unit covariance, less any direction that f determines.
 
-
-def _varying(chances: Floats, weight: Floats) -> Floats:
-    """Standardise the chances that differ between randomised rows. They may tell who gains more."""
-    chances = chances[:, np.ptp(chances[weight > 0], axis=0) > 1e-9]
-    centred = (chances - np.average(chances, 0, weight)) * (weight > 0)[:, None] if chances.size else chances
-    return np.asarray(centred / np.sqrt(weight @ centred**2 / weight.sum()))
-
-
-def _regressed(
-    action: Floats, terms: sparse.csr_array, whitener: Floats, weight: Floats, ridge: float
-) -> Floats:
-    """Predict g over all the steps. A ridge keeps each row out of its own prediction."""
-    weighted = sparse.diags_array(weight) @ terms
-    gram = whitener.T @ (weighted.T @ terms).toarray() @ whitener + ridge * np.eye(whitener.shape[1])
-    return np.asarray(terms @ (whitener @ np.linalg.solve(gram, whitener.T @ (weighted.T @ action))))
-
-
-def _earlier_actions(episodes: Episodes, action: Floats) -> list[Floats]:
-    """Return the last action's surprise, and the sum of those before it.
-
-    They may change this one's effect, as in fatigue. A policy changes them all at once, so a correction that
-    left that out would be biased.
+    Where states have arms of their own, which set is on offer is no choice, and has no effect to find.
     """
-    present = episodes.rows >= 0
-    padding = np.zeros((2 + len(present), present.shape[1], action.shape[1]))
-    padding[2:][present] = action
-    return [padding[1:-1][present], padding[:-2].cumsum(axis=0)[present]][: len(present) - 1]
+    whitening = orthonormalising(ratio(logged.T * weight @ logged, weight.sum()))
+    left = logged @ whitening - known.fitted(logged @ whitening, weight, TRACE)
+    spread, axes = np.linalg.eigh(ratio(left.T * weight @ left, weight.sum()))
+    return np.asarray(whitening @ axes[:, spread > 1e-9])
 
 
-def _mean_so_far(history: History, rows: NDArray[np.intp]) -> Floats:
-    """Return the standardised mean of each row's earlier rewards, which predicts much of a return."""
-    rewards = history.reward[history.rows]
-    standard = ratio(history.reward - rewards.mean(), rewards.std())
-    return ratio(*history.sums_so_far(np.column_stack([standard, np.ones(len(standard))]))[rows].T)
+def _instruments(scaled: Floats, centred: Floats, action: Floats, weight: Floats) -> tuple[Floats, Floats]:
+    """Return Z, which counts the nudge's levels alike, and the contrasts of those that do not move g."""
+    moved, k = scaled.T * weight @ action / weight.sum(), action.shape[1]
+    if not k or np.linalg.matrix_rank(moved, tol=1e-9 * np.abs(scaled).max()) < k:
+        raise MarkovNeeded("the nudge's levels alone cannot tell the actions' effects apart")
+    response = np.linalg.lstsq(scaled.T * weight @ centred / weight.sum(), moved)[0]
+    return scaled @ response @ np.linalg.inv(moved.T @ response), scaled @ linalg.null_space(moved.T)

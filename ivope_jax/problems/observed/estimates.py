@@ -187,12 +187,21 @@ class ObservedReturns(Estimates):
         episodes, assumed = study.episodes, ["the nudge was randomised as stated"]
         facts["Estimator"] = "observed returns, corrected for each action that the policy would change"
         count = f"{history.count[episodes.rows[0]].sum():,.0f} {'rows' if episodes.pooled else 'episodes'}"
+        if self.problem.facts.dropped:
+            facts["Rows left out of the Markov model"] = facts.pop("Rows left out")
         facts["Values are for"] = f"the logged people in the logged periods: {count}"
         if self.num_clusters != self.problem.engine.num_clusters:
             facts["Values are for"] += f", in {self.num_clusters:,} clusters"  # type: ignore[operator]
         if not history.nudge_is_action:
             assumed.append("it acts through the action alone")
             assumed.append("those who ignore it would gain as much as those who follow it")
+        if study.steps > 2:
+            through = "number" if study.design.by_count else "sum, linearly"
+            assumed.append(
+                f"earlier nudges change an effect through the state, the last one and their {through}"
+            )
+        if study.design.spare.any():
+            assumed.append("the action acts as the features say")
         if lost := int((episodes.going & ~episodes.followed).sum()):
             assumed.append(f"the {lost:,} episodes that are cut off would have gone on as the others did")
         if episodes.has_tail:
@@ -241,7 +250,7 @@ class ObservedReturns(Estimates):
     def explain(self, row: int) -> str:
         study, policy = self.study, int(self.quantities.terms[row, 0])
         opening = f"The value of policy {self.names[row]!r} is not identified: "
-        if (gap := self.corrections.gap(self.corrections.choices[policy]()[0])) is None:
+        if (gap := self.corrections.gap(self.corrections.choices[policy]())) is None:
             assert self.by_model is not None
             rest = replace(
                 self.by_model,

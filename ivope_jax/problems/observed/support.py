@@ -63,7 +63,7 @@ class Support:
         # Terms of the action that are redundant in the logs need not be so for a policy.
         logged = design.terms.logged[:, :-1] - design.centre
         mix = rng.normal(size=logged.shape[1]) / np.where(logged.any(axis=0), np.abs(logged).max(axis=0), 1)
-        redundant = mix - design.whitening @ (design.action.T * weight @ (logged @ mix)) / weight.sum()
+        redundant = mix - design.whitening @ (design.action.T * weight @ (logged @ mix)) / (weight.sum() or 1)
         return Support(design, never @ design.whitening.T + redundant, unseen)
 
     def lacking(self, chosen: Floats) -> tuple[Mask, Mask]:

@@ -18,11 +18,13 @@ class Clustering:
     """Attributes:
     of_row: The unit of each row of the table.
     count: The clusters among the episodes that start, or None if those are independent.
+    ignores_a_way: Whether most episodes cross some clusters that the user named.
     """
 
     units: Units
     of_row: NDArray[np.intp]
     count: int | None
+    ignores_a_way: bool
 
     @staticmethod
     def of(problem: Problem, episodes: Episodes, length: int) -> "Clustering":
@@ -47,4 +49,4 @@ class Clustering:
         else:
             scale *= np.sqrt(count / (count - 1)) if count > 1 else np.nan
         units = Units(of_episode=np.pad(codes[first], (0, length - len(first))), scale=scale, ways=two)  # type: ignore[arg-type]
-        return Clustering(units, codes, count)
+        return Clustering(units, codes, count, len(kept) < len(ways))
