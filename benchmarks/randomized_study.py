@@ -29,6 +29,11 @@ class Case:
     people: int = 1000
     horizon: int | None = STEPS
 
+    @property
+    def runs(self) -> int:
+        """The small worlds in which the nudge is the action are quick."""
+        return 1500 if self in CASES[:8] else 400
+
 
 CASES = [
     Case("Selective retention", Trial(retention=0.1)),
@@ -51,11 +56,11 @@ CASES = [
     Case("Push: a tenth as persuasive", iv.simulate.push(strength=0.06), 4000),
     Case("Push: no horizon", iv.simulate.push(), 4000, None),
     Case("Half follow, and types differ", Trial(compliance=0.5, by_type=0.5, fatigue=0.1), 2000),
-    # These were written after the constants had been fixed.
+    Case("Only 30% follow a ramp, and enter late", Trial(compliance=0.3, ramp=0.6, entries=4), 2000),
+    # No part of the method was chosen with these in view.
     Case("Later: people vanish from low states", Trial(vanishing=0.1, retention=0.05)),
     Case("Later: three arms, fatigue and absences", Trial(arms=3, fatigue=0.1, away=0.2, estimated=True)),
     Case("Later: skewed rewards, 200 people", Trial(skew=1.2, retention=0.1), 200),
-    Case("Later: 30% follow a ramp, and enter late", Trial(compliance=0.3, ramp=0.6, entries=4), 2000),
     Case(
         "Later: 60% follow uneven chances, with absences",
         Trial(compliance=0.6, targeting=0.5, away=0.2),
@@ -90,21 +95,26 @@ def study(case: Case, runs: int) -> tuple[NDArray[np.float64], NDArray[np.float6
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=500)
+    parser.add_argument("--runs", type=int, help="logs for each case, in place of its own number")
     parser.add_argument("only", nargs="*", help="run the cases whose names start with one of these")
     options = parser.parse_args()
-    print("| World | People | Values | Contrasts | Warns | Markov: value, contrast | Width over Markov's |")
+    print("| World | Logs × people | Values | Contrasts | Warns | Markov: value, contrast | Ratio | Width |")
     for case in (case for case in CASES if case.name.startswith(tuple(options.only) or "")):
-        default, markov, warned = study(case, options.runs)
+        default, markov, warned = study(case, runs := options.runs or case.runs)
         covers, widths = 100 * default[:, 0].mean(axis=0), np.nanmedian(default[:, 1], axis=0)
         cells = (
             ", ".join(f"{share:.1f}" for share in covers[:3]),
             ", ".join(f"{share:.1f}" for share in covers[3:]),
-            f"{100 * warned / options.runs:.0f}",
+            f"{100 * warned / runs:.0f}",
             "{:.0f}, {:.0f}".format(*100 * markov[:, 0, ::3].mean(axis=0)),
             "{:.2f}, {:.2f}".format(*(widths / np.nanmedian(markov[:, 1], axis=0))[::3]),
         )
-        print(f"| {case.name} | {case.people:,} |", " | ".join(cells), f"| {widths[3]:.3g}", flush=True)
+        print(
+            f"| {case.name} | {runs:,} × {case.people:,} |",
+            " | ".join(cells),
+            f"| {widths[3]:.3g} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

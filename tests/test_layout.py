@@ -63,7 +63,7 @@ before = dict(jax.config.values)
 import ivope_jax
 assert {name: jax.config.values[name] for name in before} == before
 assert not jax._src.xla_bridge.backends_are_initialized()
-heavy = {"optax", "matplotlib", "pandas", "polars", "pyarrow", "formulaic", "scipy.stats", "tqdm"}
+heavy = {"optax", "matplotlib", "pandas", "polars", "pyarrow", "formulaic", "scipy.sparse", "tqdm"}
 assert not heavy & set(sys.modules), heavy & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True, cwd=PACKAGE.parent)

@@ -8,6 +8,7 @@ from ..data.policies.start import LoggedStart, Subgroup, is_placed
 from ..runtime.quantities import Quantities
 from .estimates import Estimates
 from .model_estimates import ModelEstimates
+from .observed.estimates import ObservedReturns
 from .problem import Problem
 
 
@@ -24,7 +25,6 @@ def evaluate(
     # Other fits are spared SciPy's import.
     from .observed.corrections import Corrections, Study
     from .observed.episodes import MarkovNeeded
-    from .observed.estimates import ObservedReturns
 
     try:
         study = Study.of(model.problem, start, quantities)

@@ -22,6 +22,15 @@ MOST_JOINT_ROWS = 2**14
 GRID_BATCH = 32
 
 
+def require_few_rows(rows: int) -> None:
+    if rows > MOST_JOINT_ROWS:
+        raise InputError(
+            f"cov(), best() and simultaneous bands compare every pair of rows, and take up to "
+            f"{MOST_JOINT_ROWS:,}; this has {rows:,}. Choose a shortlist on part of the "
+            "logs (see iv.split), and evaluate it on the rest."
+        )
+
+
 def covariance(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
     """Return the covariance. That of two-way clusters is its `psd_projection`."""
     ways, variances = engine.source.summary.ways, np.empty(len(quantities))
@@ -52,12 +61,7 @@ def _products(
     engine: Engine, quantities: Quantities, from_scores: Callable[[slice, Any], Any] | None = None
 ) -> NDArray[np.float64]:
     """Return the symmetric part of L Rᵀ, for factors that are built a block of rows at a time."""
-    if len(quantities) > MOST_JOINT_ROWS:
-        raise InputError(
-            f"cov(), best() and simultaneous bands compare every pair of rows, and take up to "
-            f"{MOST_JOINT_ROWS:,}; this has {len(quantities):,}. Choose a shortlist on part of the "
-            "logs (see iv.split), and evaluate it on the rest."
-        )
+    require_few_rows(len(quantities))
     known, starts = quantities.from_logged is None, quantities.logged_starts
     on_grid = known and grid_factor_length(engine.source, quantities.horizon)
 

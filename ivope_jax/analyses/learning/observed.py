@@ -1,21 +1,20 @@
 """What a search needs to maximise a randomised experiment's corrected returns."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.learning.goals import ReturnGoal
-from ...data.policies.action_terms import TableTerms
-from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
-from ...problems.observed.corrections import Study
-from ...problems.observed.support import MOST_UNSEEN
+
+if TYPE_CHECKING:
+    from ...problems.observed.corrections import Study
 
 
 def return_goal(
-    study: Study,
+    study: "Study",
     state: NDArray[np.intp],
     table: Floats,
     weights: Callable[[Any], Any],
@@ -33,15 +32,3 @@ def return_goal(
     }
     tail = later if study.episodes.has_tail else None
     return ReturnGoal(experiment=study.experiment, weights=weights, later=tail, pessimism=pessimism, **arrays)
-
-
-def supported_pairs(study: Study, terms: TableTerms) -> Mask:
-    """Say for each state and action whether a policy may choose it there, and the logs show its effect."""
-    design, (states, actions) = study.design, terms.table.shape[:2]
-    weight = design.weight * design.free
-    total, found = np.bincount(terms.state, weight, states), []
-    for action in range(actions):
-        lacking = study.support.lacking(terms.table[terms.state, action])
-        never, unseen = (np.bincount(terms.state, weight * rows, states) for rows in lacking)
-        found.append((never == 0) & (unseen < MOST_UNSEEN * total))
-    return np.column_stack(found)

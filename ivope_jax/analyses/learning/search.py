@@ -32,7 +32,7 @@ from ...runtime import programs
 from .action_masks import ActionMasks, action_masks, never_ends
 from .learned import LearnedPolicy
 from .learned_table import LearnedTable
-from .observed import return_goal, supported_pairs
+from .observed import return_goal
 from .report import describe_policy, describe_search, warn_of_search
 from .settings import Settings
 
@@ -125,7 +125,7 @@ class _Task:
             masks = action_masks(self.problem, allowed, start, self.discount, self.horizon)
         if not isinstance(self.example, ObservedReturns):
             return masks
-        seen = supported_pairs(self.example.study, cast(TableTerms, self.example.study.design.terms))
+        seen = self.example.study.support.pairs()
         return ActionMasks(allowed, masks.identified & seen, masks.viable & seen)
 
     def amplification(self, policy: Floats) -> float:

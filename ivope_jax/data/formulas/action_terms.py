@@ -28,9 +28,11 @@ TRIED_ACTIONS, TYPICAL_ACTIONS = 64, 8
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RowTerms(ActionTerms):
-    """Attributes:
-    frame: The rows' states and actions.
-    held: Rows whose state is held, each with the features that vary with the action there.
+    """For states and actions that are rows of a table.
+
+    Attributes:
+        frame: The rows' states and actions.
+        held: Rows whose state is held, each with the features that vary with the action there.
     """
 
     features: RowFeatures
@@ -97,7 +99,7 @@ class RowTerms(ActionTerms):
                 order[np.searchsorted(shares[order].cumsum(), middles)],
                 0 * middles + 1 / TYPICAL_ACTIONS,
             )
-        for action, share in zip(tried, shares, strict=True):
+        for action, share in zip(tried.tolist(), shares, strict=True):
             frame = states.frame.join(_repeated(actions.frame, action, len(states.frame)))
             both = self._chooser.as_logged(policy, frame, who), Choice.logged(frame, names)
             found.append(

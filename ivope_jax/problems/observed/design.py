@@ -25,7 +25,7 @@ from ...data.tables.columns import Floats
 from ...errors import InputError
 from ...runtime import programs
 from .episodes import Episodes, MarkovNeeded
-from .modifiers import Modifiers, before, chance_terms, count_dummies, mean_so_far, standardised
+from .modifiers import Modifiers, before, chance_terms, count_dummies, mean_so_far, prompted_part
 
 # Of one step's regression, and of the inverses of all the steps.
 MOST_COEFFICIENTS, MOST_ENTRIES = 2**12, 2**26
@@ -43,6 +43,7 @@ class Design:
     Attributes:
         weight: Within each step they add up to its effective number of rows.
         action: g = (the terms − `centre`) `whitening`, which has unit covariance in the free rows.
+        expected: Roughly its mean, given the state and the chances.
         spare: The nudge's contrasts that do not move g.
         modifying: f, beside which the `control` modifies no effect.
         by_count: Whether f has dummies for the number of earlier nudges.
@@ -89,7 +90,8 @@ class Design:
 
         # Earlier actions may change this one's effect, and a policy changes them all at once. Only their
         # random part is free of whatever else makes people act.
-        prompted = standardised(centred @ np.linalg.lstsq(centred, action)[0], randomised)
+        expected = known.fitted(action, chosen, LEAST_F)
+        prompted = prompted_part(action - expected, centred, randomised)
         modifiers = known.beside(*before(episodes, prompted)[: steps - 1])
         design = Design(
             episodes=episodes,
@@ -100,7 +102,7 @@ class Design:
             centre=centre,
             whitening=whitening,
             action=action,
-            expected=known.fitted(action, chosen, LEAST_F),
+            expected=expected,
             nudge=nudge,
             spare=spare,
             modifying=modifiers,
@@ -130,10 +132,10 @@ class Design:
         fitted = [self._with_control.fitted(columns, self.weight, TRACE, rows) for rows in self.by_step]
         return columns - np.vstack(fitted)
 
-    def p_value(self, left: Floats, right: Floats, unit: NDArray[np.intp]) -> float:
+    def _p_value(self, left: Floats, right: Floats, unit: NDArray[np.intp]) -> float:
         """Test that each product of a left and a right column has mean zero, given each episode's unit."""
         unit = unit[self.places[1]]
-        sums = np.array([np.bincount(unit, self.weight * x * y) for x in left.T for y in right.T])
+        sums = np.array([np.bincount(unit, self.weight * x * y) for x in left.T for y in right.T], float)
         return wald_p_value(sums.sum(axis=1), *variance_for_test(sums, None))
 
     def _effects_vary_with(self, columns: Floats) -> float:
@@ -141,7 +143,7 @@ class Design:
         later = self.laid_out(self.reward - self.reward.mean())[::-1].cumsum(axis=0)[::-1][self.places]
         outcome, *rest = self._unexplained(np.column_stack([later, columns])).T
         beyond = np.where(np.abs(rest) > 1e-6, rest, 0).T
-        return self.p_value(self.nudge[:, :3] * outcome[:, None], beyond, np.arange(self.shape[1]))
+        return self._p_value(self.nudge[:, :3] * outcome[:, None], beyond, np.arange(self.shape[1]))
 
     def spare_p_value(self, unit: NDArray[np.intp]) -> float:
         """Test that the nudge's levels agree on what the action does to the reward, if any are spare."""
@@ -152,7 +154,7 @@ class Design:
         residual = reward - terms @ np.linalg.lstsq(weighted @ terms, weighted @ reward)[0]
         if np.abs(residual).max() <= 1e-6 * np.ptp(self.reward):
             return 1.0
-        return self.p_value(self.spare[:, :MOST_TESTED], residual[:, None], unit)
+        return self._p_value(self.spare[:, :MOST_TESTED], residual[:, None], unit)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -3,107 +3,60 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, cast
 
 import jax
 import numpy as np
 from jax import Array
 
 from ...core.returns.experiment import Units
-from ...core.statistics.concentration import TAIL
 from ...core.summaries.two_way import TwoWay
 from ...core.uncertainty.influence import Influence, scores
-from ...data.rows.weights import ratio
 from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
 from ...runtime import programs
+from ...runtime.covariance import require_few_rows
 from ...runtime.progress import in_progress
 from ...runtime.scores import Scored
 from ..estimates import Estimates
 from ..model_estimates import ModelEstimates
 from ..problem import Names
-from .corrections import Corrections, Linear, Study
+from .judging import Judged, judge
+
+if TYPE_CHECKING:  # Other fits are spared SciPy's import.
+    from .corrections import Corrections, Linear, Study
 
 # Bootstrap weights are drawn for so many replicates × units at a time.
 DRAWN_AT_ONCE = 2**22
 
 
-class Judged(NamedTuple):
-    """Each row's estimate, and the numbers by which to judge it.
-
-    Attributes:
-        identified: Whether any tail needs no ridge.
-        strength: The first-stage F of the combination of effects that it rests on.
-        leverage: The mean share that a unit has of its step's squared weights, and `largest_share` the most
-            that one has of all.
-        lopsidedness: The skewness of the units' weights, times √n: 0 for an even contrast.
-        skewness: That of the scores, and `extremes` their greatest sizes over the standard error.
-    """
-
-    value: Floats
-    std_error: Floats
-    identified: Mask
-    strength: Floats
-    leverage: Floats
-    largest_share: Floats
-    lopsidedness: Floats
-    skewness: Floats
-    extremes: Floats
-
-
 @dataclass(frozen=True, eq=False)
 class ObservedReturns(Estimates):
-    """Attributes:
-    markov: The same rows by the Markov model, which are worked out only if they are asked for.
-    """
+    """`markov` is the same rows by the Markov model, which are worked out only if they are asked for."""
 
-    corrections: Corrections
+    corrections: "Corrections"
     markov: ModelEstimates
 
     @property
-    def study(self) -> Study:
+    def study(self) -> "Study":
         return self.corrections.study
 
-    def row_results(self) -> Iterator[Linear]:
+    def row_results(self) -> Iterator["Linear"]:
         """Yield the sum of each row's terms."""
         for terms, signs in zip(self.quantities.terms, self.quantities.signs, strict=True):
             yield self.corrections.signed_sum(terms, signs)
 
     @cached_property
     def judged(self) -> Judged:
-        pairs = zip(
-            in_progress("Evaluating", self.quantities.terms.tolist()), self.row_results(), strict=True
-        )
-        return Judged(*map(np.array, zip(*(self._judge(*pair) for pair in pairs), strict=True)))
-
-    def _judge(self, terms: Sequence[int], found: Linear) -> tuple[object, ...]:
-        design, units, missing = self.study.design, self.study.clustering.units, 0 * found.value
-        error = np.sqrt(programs.on_host(Units.variance, units, found.scores)) + missing
-        tails = (self.corrections[int(term)].tail for term in terms)
-        identified = np.isfinite(found.value) and all(tail.identified for tail in tails if tail)
-
-        lean = np.vstack(
-            [design.modifiers[rows] @ x.T for rows, x in zip(design.by_step, found.adjoint, strict=True)]
-        )
-        moved = design.weight * (lean * design.nudge).sum(axis=1) * (lean * design.action).sum(axis=1)
-        assert self.problem.history is not None
-        count = self.problem.history.count[self.study.episodes.rows[design.places]]
-        exact = self.problem.history.nudge_is_action or not moved.any()
-        strength = np.inf if exact else moved.sum() ** 2 / (moved**2 / count).sum()
-
-        unit, size = np.asarray(units.of_episode), len(units.scale)
-        each = np.ones(size) if self.num_clusters else np.asarray(units.scale) ** 2
-        squares = np.array([np.bincount(unit, step**2, size) for step in found.slopes]) * each
-        leverage = ratio(ratio(squares**2 @ each, squares.sum(axis=1)).sum(), squares.sum())
-        weights = np.bincount(unit, found.slopes.sum(axis=0), size)
-        lopsidedness = (ratio(weights, np.linalg.norm(weights)) ** 3).sum() * np.sqrt(
-            np.count_nonzero(weights)
-        )
-        sizes = ratio(found.scores, np.linalg.norm(found.scores)) * np.sqrt(each)
-        extremes = -np.sort(np.partition(-np.abs(sizes), TAIL)[:TAIL])
-        largest = ratio((squares.sum(axis=0) * each).max(), squares.sum())
-        shape = leverage, largest, lopsidedness, (sizes**3 / each).sum(), extremes
-        return found.value, error, identified, strength + missing, *shape
+        found = []
+        for place in in_progress("Evaluating", range(len(self.names))):
+            policies, signs = self.quantities.terms[place], self.quantities.signs[place]
+            row, tails = (
+                self.corrections.signed_sum(policies, signs),
+                (self.corrections[x].tail for x in policies.tolist()),
+            )
+            found.append(judge(self.study, row, all(tail.identified for tail in tails if tail)))
+        return Judged(*map(np.array, zip(*found, strict=True)))
 
     @property
     def value(self) -> Floats:
@@ -132,6 +85,7 @@ class ObservedReturns(Estimates):
 
     @cached_property
     def covariance(self) -> Floats:  # type: ignore[override]
+        require_few_rows(len(self.names))
         matrix = programs.on_host(Units.products, self.study.clustering.units, self._scores)
         return np.asarray((matrix + matrix.T) / 2 + 0 * np.add.outer(self.value, self.value))
 
@@ -152,10 +106,11 @@ class ObservedReturns(Estimates):
     def gross(self) -> "ObservedReturns":  # type: ignore[override]
         if not self.problem.cost:
             return self
-        design, problem = self.study.design, self.problem.gross
-        study = replace(self.study, problem=problem, design=replace(design, charged=False))
-        corrections = Corrections(study, self.corrections.quantities, self.corrections.choices)
-        return replace(self, problem=problem, corrections=corrections, markov=self.markov.gross)
+        study = replace(
+            self.study, problem=self.problem.gross, design=replace(self.study.design, charged=False)
+        )
+        corrections = replace(self.corrections, study=study)
+        return replace(self, problem=study.problem, corrections=corrections, markov=self.markov.gross)
 
     @cached_property
     def by_model(self) -> ModelEstimates | None:  # type: ignore[override]
@@ -189,9 +144,9 @@ class ObservedReturns(Estimates):
         count = f"{history.count[episodes.rows[0]].sum():,.0f} {'rows' if episodes.pooled else 'episodes'}"
         if self.problem.facts.dropped:
             facts["Rows left out of the Markov model"] = facts.pop("Rows left out")
-        facts["Values are for"] = f"the logged people in the logged periods: {count}"
         if self.num_clusters != self.problem.engine.num_clusters:
-            facts["Values are for"] += f", in {self.num_clusters:,} clusters"  # type: ignore[operator]
+            count += f", in {self.num_clusters:,} clusters"
+        facts["Values are for"] = f"the logged people in the logged periods: {count}"
         if not history.nudge_is_action:
             assumed.append("it acts through the action alone")
             assumed.append("those who ignore it would gain as much as those who follow it")
@@ -211,14 +166,14 @@ class ObservedReturns(Estimates):
             assumed.append(
                 "in that part, people in a state respond alike and the state carries all later effects"
             )
-        return facts | {"Assumes": "; ".join(assumed)} | self.problem.feature_map.learned_features
+        return facts | {"Assumes": ";\n    ".join(assumed)} | self.problem.feature_map.learned_features
 
     @property
     def refitted(self) -> bool:
         return False
 
     def draws(self, replicates: int, seed: int) -> Floats:
-        """Give each unit a Poisson count, or for many independent rows the normal law of their sum."""
+        """Give each cluster, or each independent row, a Poisson count."""
         rng, each, units = np.random.default_rng(seed), self._scores, self.study.clustering.units
         rows = np.ones(each.shape[1]) if self.num_clusters else np.asarray(units.scale) ** -2.0
         size, parts = max(DRAWN_AT_ONCE // len(rows), 1), []

@@ -19,9 +19,7 @@ MOST_COUNTED = 12
 
 @dataclass(frozen=True, eq=False)
 class Modifiers:
-    """Attributes:
-    whitener: Turns the matrix into coordinates where one row in each state gives the identity.
-    """
+    """The `whitener` turns the matrix into coordinates where one row in each state gives the identity."""
 
     matrix: sparse.csr_array
     whitener: Floats
@@ -69,6 +67,17 @@ def chance_terms(nudges: Nudges, rows: NDArray[np.intp], randomised: Floats) -> 
     return standardised(np.hstack([chances, possible]) if nudges.stated else chances, randomised)
 
 
+def prompted_part(surprise: Floats, centred: Floats, weight: Floats) -> Floats:
+    """Return the part of g's surprise that the centred nudges explain, scaled by how far it can be trusted.
+
+    A policy's effect through it is extrapolated from a share R² of the action, at every step again. So with a
+    spread of R³ it is shrunk away until the logs are large enough for that noise not to build up.
+    """
+    prompted = centred @ np.linalg.lstsq(centred, surprise)[0]
+    explained = ratio(weight @ (prompted**2).sum(axis=1), weight @ (surprise**2).sum(axis=1))
+    return np.asarray(standardised(prompted, weight) * explained**1.5)
+
+
 def before(episodes: Episodes, values: Floats) -> tuple[Floats, Floats]:
     """Return some columns at each row's last step, and their sums over the steps before that."""
     present = episodes.rows >= 0
@@ -80,7 +89,7 @@ def before(episodes: Episodes, values: Floats) -> tuple[Floats, Floats]:
 def count_dummies(episodes: Episodes, nudges: Nudges, rows: NDArray[np.intp]) -> Floats:
     """Return dummies for the number of earlier nudges off the first level, if there are levels."""
     nudged = (nudges.centred[rows] > 0).any(axis=1, keepdims=True) & bool(nudges.chances.size)
-    count = np.add(*before(episodes, 1.0 * nudged))
+    count = np.add(*before(episodes, nudged.astype(float)))
     return np.asarray(1.0 * (count == np.arange(min(count.max(), MOST_COUNTED) + 1)))
 
 

@@ -5,11 +5,13 @@ missing by chance. It is not where the action never happens.
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
 from ...core.returns.shrinkage import LEAST_F, first_stage_noise
+from ...data.policies.action_terms import TableTerms
 from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
 from ...runtime import programs
@@ -80,3 +82,13 @@ class Support:
             return int(never.argmax())
         share = shares @ (np.bincount(step, weight * unseen) / np.bincount(step, weight))
         return int(unseen.argmax()) if share > MOST_UNSEEN else None
+
+    def pairs(self) -> Mask:
+        """Say for each finite state and action whether it can be chosen, and the logs show its effect."""
+        terms, weight = cast(TableTerms, self.design.terms), self.design.weight * self.design.free
+        (states, actions), found = terms.table.shape[:2], []
+        for action in range(actions):
+            lacking = self.lacking(terms.table[terms.state, action])
+            never, unseen = (np.bincount(terms.state, weight * rows, states) for rows in lacking)
+            found.append((never == 0) & (unseen < MOST_UNSEEN * np.bincount(terms.state, weight, states)))
+        return np.column_stack(found)

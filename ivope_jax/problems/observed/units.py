@@ -15,10 +15,12 @@ from .episodes import Episodes
 
 @dataclass(frozen=True, eq=False)
 class Clustering:
-    """Attributes:
-    of_row: The unit of each row of the table.
-    count: The clusters among the episodes that start, or None if those are independent.
-    ignores_a_way: Whether most episodes cross some clusters that the user named.
+    """The core's units, and what the host needs of them.
+
+    Attributes:
+        of_row: The unit of each row of the table.
+        count: The clusters among the episodes that start, or None if those are independent.
+        ignores_a_way: Whether most episodes cross some clusters that the user named.
     """
 
     units: Units
