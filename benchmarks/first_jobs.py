@@ -50,8 +50,8 @@ def push() -> Steps:
     yield "then both diagnostics", NOTHING
     gains.bootstrap()
     yield "then the bootstrap", NOTHING
-    ends = [end for found in gains.robust_set().values() for end in found.intervals[0]]
-    yield "then robust sets", (ends, [*gains.std_error])
+    middles = [sum(found.intervals[0]) / 2 for found in gains.robust_set().values()]
+    yield "then robust sets", (middles, [*gains.std_error])
     yield "then optimize", ([fit.optimize(horizon=8, **setting).curve.max()], [*gains.std_error])
 
 

@@ -60,6 +60,13 @@ def independent(matrix):
     return axes[:, sizes > 1e-9 * sizes[0]]
 
 
+def forecast(table, terms):
+    basis, reward = independent(np.column_stack([terms, table.chance])), table.reward
+    both = table.assign(seen=reward, expected=basis @ (basis.T @ reward))[["seen", "expected"]]
+    past = (both.groupby(table.episode).cumsum() - both).div(table.time, axis=0).fillna(0).to_numpy()
+    return past @ np.linalg.lstsq(np.hstack([past, basis])[table.time > 0], reward[table.time > 0])[0][:2]
+
+
 def corrected(table, terms, chosen, discount, steps, cost=0.0, ending=None):
     """Return the value and each episode's score, for a policy's mean action in each row.
 
@@ -67,8 +74,7 @@ def corrected(table, terms, chosen, discount, steps, cost=0.0, ending=None):
     """
     within = (table.time < steps).to_numpy()
     table, chosen = table[within], np.broadcast_to(chosen, len(within))[within]
-    terms, earned = modifiers(table, terms[within]), table.groupby("episode").reward.cumsum() - table.reward
-    so_far = (earned / table.time).fillna(0).to_numpy()
+    terms, so_far = modifiers(table, terms[within]), forecast(table, terms[within])
     episode = np.unique(table.episode, return_inverse=True)[1]
 
     def value(change):

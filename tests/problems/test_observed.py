@@ -542,7 +542,7 @@ def test_the_first_stage_is_plotted_by_state_and_nudge():
 
 
 @quiet
-def test_drink_less_whose_effect_fades():
+def test_drink_less_whose_effect_fades(monkeypatch):
     roles = {
         "state": "used_before_8pm",
         "action": "notified",
@@ -554,7 +554,12 @@ def test_drink_less_whose_effect_fades():
     fit = iv.fit(
         reference_data("drinkless.csv"), **roles, instrument=iv.randomized("notified", probability=0.6)
     )
-    gain = fit.evaluate(BOTH, discount=0.9, horizon=29, start=iv.FIRST_STATES).contrast("all", "none")
+    month = {"discount": 0.9, "horizon": 29, "start": iv.FIRST_STATES}
+    gain = fit.evaluate(BOTH, **month).contrast("all", "none")
+    assert abs(gain.value - 1.83) < 0.39 and "their number" in str(gain.summary())
+    # The reference does not let the effect depend on the number of earlier notifications, as these logs ask.
+    monkeypatch.setattr("ivope_jax.problems.observed.design.COUNT_LEVEL", 0)
+    gain = fit.evaluate(BOTH, **month).contrast("all", "none")
     assert abs(gain.value - 1.83) < 0.39 and abs(gain.std_error - 0.39) < 0.05
     first_day = fit.evaluate(BOTH, discount=0, start=iv.FIRST_STATES).contrast("all", "none")
     assert_allclose(first_day.value, 0.22, atol=0.02)

@@ -25,7 +25,7 @@ from ...data.tables.columns import Floats
 from ...errors import InputError
 from ...runtime import programs
 from .episodes import Episodes, MarkovNeeded
-from .modifiers import Modifiers, before, chance_terms, count_dummies, mean_so_far, prompted_part
+from .modifiers import Modifiers, before, chance_terms, count_dummies, forecast, prompted_part
 
 # Of one step's regression, and of the inverses of all the steps.
 MOST_COEFFICIENTS, MOST_ENTRIES = 2**12, 2**26
@@ -106,7 +106,7 @@ class Design:
             nudge=nudge,
             spare=spare,
             modifying=modifiers,
-            control=mean_so_far(history, rows),
+            control=forecast(history, rows, known, weight),
         )
         counts = count_dummies(episodes, nudges, rows)
         if counts.shape[1] > 2 and design._effects_vary_with(counts) < COUNT_LEVEL:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
+from ...core.returns.shrinkage import TRACE
 from ...data.matrices.conditioning import condition, orthonormalising
 from ...data.rows.history import History
 from ...data.rows.nudges import Nudges
@@ -93,8 +94,17 @@ def count_dummies(episodes: Episodes, nudges: Nudges, rows: NDArray[np.intp]) ->
     return np.asarray(1.0 * (count == np.arange(min(count.max(), MOST_COUNTED) + 1)))
 
 
-def mean_so_far(history: History, rows: NDArray[np.intp]) -> Floats:
-    """Return the standardised mean of each row's earlier rewards, which predicts much of a return."""
+def forecast(history: History, rows: NDArray[np.intp], known: Modifiers, weight: Floats) -> Floats:
+    """Return what a person's past adds to the state's forecast of the reward, with unit spread.
+
+    It is a regression on two means so far: of the rewards, and of what their states led one to expect.
+    """
     rewards = history.reward[history.rows]
     standard = ratio(history.reward - rewards.mean(), rewards.std())
-    return ratio(*history.sums_so_far(np.column_stack([standard, np.ones(len(standard))]))[rows].T)
+    each = np.column_stack([standard, np.zeros_like(standard), np.ones_like(standard)])
+    each[rows, 1:2] = known.fitted(standard[rows, None], weight, TRACE)
+    sums = history.sums_so_far(each)[rows]
+    past, weight = ratio(sums[:, :2], sums[:, 2:]), weight * (sums[:, 2] > 0)
+    news = past - known.fitted(past, weight, TRACE)
+    combined = past @ np.linalg.lstsq(news.T * weight @ news, news.T * weight @ standard[rows], rcond=1e-9)[0]
+    return ratio(combined, combined.std())
