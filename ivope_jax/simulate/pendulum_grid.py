@@ -7,12 +7,14 @@ whatever the policy, so it interpolates well.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
 from .process import Floats
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 TICK, TOP_SPEED, SPEED_NOISE = 0.05, 8.0, 0.3
 # From a mean beyond this, the next speed is all but surely clipped.
@@ -20,7 +22,7 @@ TOP_MEAN = 10.0
 TOLERANCE = 1e-4
 
 # The mean reward in each of some states, and the matrix that looks their futures up.
-Step = tuple[Floats, sparse.csr_array]
+Step = tuple[Floats, "csr_array"]
 
 
 def mean_reward(angle: Floats, speed: Floats, torque: Floats) -> Floats:
@@ -44,9 +46,11 @@ def _cubic(position: Floats) -> tuple[Any, Floats]:
     return below.astype(np.intp)[:, None] + np.arange(-1, 3), np.stack([*weights, 1 - sum(weights)], axis=1)
 
 
-def _by_rows(columns: Any, weights: Floats, width: int) -> sparse.csr_array:
+def _by_rows(columns: Any, weights: Floats, width: int) -> "csr_array":
+    from scipy.sparse import csr_array  # Importing the package is spared this.
+
     starts = np.arange(0, columns.size + 1, columns.shape[1])
-    return sparse.csr_array((weights.ravel(), columns.ravel(), starts), (len(columns), width))
+    return csr_array((weights.ravel(), columns.ravel(), starts), (len(columns), width))
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class PendulumGrid:
         return (angle + np.pi) * self.num_angles / (2 * np.pi) - 0.5
 
     @cached_property
-    def _turn(self) -> sparse.csr_array:
+    def _turn(self) -> "csr_array":
         """Look up the state reached from each angle at each new speed."""
         angle, speed = self.states
         places, weights = _cubic(self._position(angle + TICK * speed))
