@@ -77,7 +77,7 @@ def study(case: Case, runs: int) -> tuple[NDArray[np.float64], NDArray[np.float6
     truth, (always, never, rule) = np.r_[truth, truth[[0, 2]] - truth[1]], world.policies
 
     def judged(*estimates: Any) -> NDArray[np.float64]:
-        low, high = np.vstack([rows.interval(rows.quantile(0.95)) for rows in estimates]).T
+        low, high = np.vstack([rows.interval(0.95) for rows in estimates]).T
         return np.array([(low <= truth) & (truth <= high), high - low])
 
     default, markov, warned = [], [], 0

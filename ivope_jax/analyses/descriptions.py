@@ -29,7 +29,7 @@ def describe_estimates(estimates: Estimates, level: float, compared: bool) -> Se
     facts |= {"Start": quantities.origin} if quantities.origin else {}
     facts |= {"Cost taken from each reward": problem.cost.words} if problem.cost else {}
     header = [quantities.kind, "value", "std. error", f"{100 * level:g}% low", "high"]
-    columns = [estimates.value, estimates.std_error, *estimates.interval(estimates.quantile(level)).T]
+    columns = [estimates.value, estimates.std_error, *estimates.interval(level).T]
     if compared and (beside := estimates.beside):
         header += [beside[0], "its std. error"]
         columns += [beside[1].value, beside[1].std_error]

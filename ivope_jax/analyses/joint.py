@@ -153,6 +153,14 @@ def _outnumber_clusters(estimates: Estimates, rows: int) -> bool:
     return estimates.two_way and rows > (estimates.degrees_of_freedom or 0)
 
 
+def simultaneous_level(estimates: Estimates, level: Any) -> float:
+    """Return the level at which each row's interval must be drawn, for all to cover together."""
+    from scipy.special import ndtr, stdtr
+
+    multiple, freedom = simultaneous_quantile(estimates, level), estimates.degrees_of_freedom
+    return float(1 - 2 * (stdtr(freedom, -multiple) if freedom else ndtr(-multiple)))
+
+
 def simultaneous_quantile(estimates: Estimates, level: Any) -> float:
     """Return the multiple of the standard errors at which all the rows' intervals cover together."""
     pointwise = estimates.quantile(level)

@@ -62,7 +62,7 @@ class Sensitivity(Analysis):
 
     @property
     def _usual(self) -> NDArray[np.float64]:
-        return self._estimates.interval(self._estimates.quantile(self._level))
+        return self._estimates.interval(self._level)
 
     def _sections(self) -> Sequence[Section]:
         estimates = self._estimates

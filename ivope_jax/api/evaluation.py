@@ -11,13 +11,12 @@ from ..analyses.bootstrap import Bootstrap, bootstrap
 from ..analyses.bounds import Bounds, bounds
 from ..analyses.descriptions import describe_estimates
 from ..analyses.evaluation_diagnostics import EvaluationDiagnostics, diagnose_estimates
-from ..analyses.joint import best, simultaneous_quantile
+from ..analyses.joint import best, simultaneous_level
 from ..analyses.logged_return import describe_logged_return
 from ..analyses.planning import rows_needed
 from ..analyses.robust.confidence_set import ConfidenceSet
 from ..analyses.robust.sets import robust_sets
 from ..analyses.sensitivity import Sensitivity, sensitivity
-from ..analyses.significance import p_values
 from ..checks.contract import findings
 from ..data.arguments import checked_choice
 from ..errors import InputError, warn
@@ -66,23 +65,23 @@ class Evaluation(Reported):
 
         Each row is tested by itself. To compare policies, read it on a `contrast`.
         """
-        return p_values(self._estimates)
+        return self._estimates.law.p_value()
 
     def cov(self) -> NDArray[np.float64]:
         """Return the covariance matrix of the estimates."""
         return self._estimates.covariance.copy()
 
     def conf_int(self, level: float = 0.95, simultaneous: bool = False) -> NDArray[np.float64]:
-        """Return (low, high) for each row, from the normal law, or from t if there are clusters.
+        """Return (low, high) for each row. It is wider where a few rows or clusters carry the variance.
+
+        With skewed noise it reaches further on one side.
 
         Args:
             level: The coverage.
             simultaneous: Cover all the rows at once, with a sup-t band.
         """
         estimates = self._estimates
-        return estimates.interval(
-            simultaneous_quantile(estimates, level) if simultaneous else estimates.quantile(level)
-        )
+        return estimates.interval(simultaneous_level(estimates, level) if simultaneous else level)
 
     def contrast(self, a: Hashable | list[Hashable], b: Hashable) -> "Evaluation":
         """Return row `a` minus row `b`. `a` may be a list of names."""
@@ -184,7 +183,7 @@ class Evaluation(Reported):
     def plot(self, ax: Any = None) -> Any:
         """Draw the 95% intervals beside those that `summary` shows, and return the matplotlib axes."""
         ours, beside = self._estimates, self._estimates.beside
-        others = beside and (beside[0], beside[1].value, beside[1].interval(beside[1].quantile(0.95)))
+        others = beside and (beside[0], beside[1].value, beside[1].interval(0.95))
         label = "difference in value" if ours.quantities.kind == "contrast" else "value"
         return plots.values(ours.names, ours.value, self.conf_int(), others, label=label, ax=ax)
 

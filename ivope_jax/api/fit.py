@@ -6,7 +6,6 @@ from typing import Any
 from jax.sharding import Mesh
 
 from ..core.methods.contract import Method
-from ..core.methods.estimator import choose_method
 from ..data.arguments import checked_number
 from ..data.cells.cell_table import read_cell_table
 from ..data.cells.features import finite_features
@@ -14,6 +13,7 @@ from ..data.cells.options import Options
 from ..data.logs.logs import Logs
 from ..data.sources.reading import gather_cell_tables, read_cells
 from ..data.tables.devices import flat_mesh
+from ..problems.choice import read_method, with_chosen_method
 from ..problems.finite import finite_problem
 from .fitted import Fit, checked_fit
 
@@ -35,7 +35,7 @@ def fit(
     states: Sequence[Hashable] | None = None,
     actions: Sequence[Hashable] | None = None,
     features: Any = None,
-    method: str = "two_stage",
+    method: str = "auto",
     transitions: str = "instrumented",
     ridge: float = 0.0,
     missing: str = "raise",
@@ -69,7 +69,9 @@ def fit(
         actions: The same for actions.
         features: None for one feature per (state, action); a function `f(state, action)` of labels that
             returns a vector; or an (S, A, d) array.
-        method: "two_stage" (the paper's), "jackknife" or "efficient".
+        method: "auto" takes "two_stage", the paper's estimator, where the instrument is strong for its number
+            of levels, and otherwise "shrunk", a jackknife that also widens weak directions. There are also
+            "jackknife" and "efficient".
         transitions: "instrumented", or "direct" if only the rewards are confounded.
         ridge: λ in (Σ̂ + λI)⁻¹. Above zero, a value that is not identified is given, with a warning.
         missing: "raise" or "drop", for rows with a missing value.
@@ -81,7 +83,7 @@ def fit(
     Raises:
         InputError: The data or an argument cannot be used.
     """
-    chosen, ridge = choose_method(method, transitions), checked_number("ridge", ridge)
+    chosen, ridge = read_method(method, transitions), checked_number("ridge", ridge)
     options = Options(
         action=action,
         instrument=instrument,
@@ -108,7 +110,7 @@ def fit_cells(
     table: Any,
     *,
     features: Any = None,
-    method: str = "two_stage",
+    method: str = "auto",
     transitions: str = "instrumented",
     ridge: float = 0.0,
     states: Sequence[Hashable] | None = None,
@@ -132,7 +134,7 @@ def fit_cells(
     Raises:
         InputError: The table or an argument cannot be used.
     """
-    chosen, ridge, mesh = choose_method(method, transitions), checked_number("ridge", ridge), flat_mesh(mesh)
+    chosen, ridge, mesh = read_method(method, transitions), checked_number("ridge", ridge), flat_mesh(mesh)
     logs, options = read_cell_table(
         gather_cell_tables(table, mesh), states=states, actions=actions, censored=censored
     )
@@ -140,4 +142,5 @@ def fit_cells(
 
 
 def _fit(logs: Logs, options: Options, features: Any, method: Method, ridge: float, mesh: Mesh | None) -> Fit:
-    return checked_fit(finite_problem(logs, finite_features(features, logs, options), method, ridge, mesh))
+    problem = finite_problem(logs, finite_features(features, logs, options), method, ridge, mesh)
+    return checked_fit(with_chosen_method(problem))

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ..core.methods.estimator import choose_method
 from ..data.arguments import checked_number
 from ..errors import InputError
+from ..problems.choice import read_method
 from .fitted import Fit, checked_fit
 
 
@@ -25,7 +25,7 @@ def fit_continuous(
     cluster: Any = None,
     count: str | None = None,
     weight: str | None = None,
-    method: str = "two_stage",
+    method: str = "auto",
     transitions: str = "instrumented",
     ridge: float = 0.0,
     missing: str = "raise",
@@ -70,7 +70,7 @@ def fit_continuous(
         raise ImportError("fit_continuous needs the formula extra: formulaic and cloudpickle.") from error
     from ..problems.continuous.reading import read_continuous_logs
 
-    chosen, ridge = choose_method(method, transitions), checked_number("ridge", ridge)
+    chosen, ridge = read_method(method, transitions), checked_number("ridge", ridge)
     if not callable(features) and not (isinstance(features, str) and features == "auto"):
         raise InputError(
             'features= is "auto" or a JAX function of a state and an action. Formulas go to iv.fit_formula.'

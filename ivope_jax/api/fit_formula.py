@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..core.methods.estimator import choose_method
 from ..data.arguments import checked_number
+from ..problems.choice import read_method, with_chosen_method
 from .fitted import Fit, checked_fit
 
 
@@ -22,7 +22,7 @@ def fit_formula(
     cluster: Any = None,
     count: str | None = None,
     weight: str | None = None,
-    method: str = "two_stage",
+    method: str = "auto",
     transitions: str = "instrumented",
     ridge: float = 0.0,
     missing: str = "raise",
@@ -80,7 +80,7 @@ def fit_formula(
     from ..data.formulas.sources import open_logs
     from ..data.formulas.specification import Specification
 
-    chosen, ridge = choose_method(method, transitions), checked_number("ridge", ridge)
+    chosen, ridge = read_method(method, transitions), checked_number("ridge", ridge)
     columns, load = open_logs(data)
     specification = Specification.of(
         columns,
@@ -102,5 +102,6 @@ def fit_formula(
         absorb=absorb,
     )
     rows = read_formula_logs(load(specification.columns), specification)
-    fitted = absorbed_problem if specification.absorbed else formula_problem
-    return checked_fit(fitted(specification, rows, chosen, ridge))
+    if specification.absorbed:
+        return checked_fit(absorbed_problem(specification, rows, chosen, ridge))
+    return checked_fit(with_chosen_method(formula_problem(specification, rows, chosen, ridge)))

@@ -57,7 +57,7 @@ class Fit(Reported):
     @property
     def num_rows(self) -> int:
         """The number of rows used, with `count` applied, and without those of `weight` zero."""
-        return self._problem.num_rows
+        return self._problem.num_rows - self._problem.exact_rows
 
     def evaluate(
         self,

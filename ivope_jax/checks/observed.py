@@ -6,9 +6,9 @@ from ..problems.observed.estimates import ObservedReturns
 from . import features, randomisation, strength, transitions, validity
 from .contract import AUTOMATIC_LEVEL, Finding, check
 from .rows import FEW_CLUSTERS, dropped_from_model, few_clusters
-from .small_samples import MOST_LEVERAGE, MOST_SHARE, rare_endings, rare_events
+from .small_samples import MOST_LEVERAGE, rare_endings, rare_events
 from .strength import WEAK_F
-from .tails import LEAST_TAIL_SHARE, MOST_SKEWNESS, MOST_WEIGHT_SKEWNESS, falls_slowly
+from .tails import LEAST_TAIL_SHARE, MOST_WEIGHT_SKEWNESS, falls_slowly
 from .uneven_weights import uneven_weights
 
 # The Markov model is checked if it values this share of the discounted steps.
@@ -43,7 +43,7 @@ def few_episodes(estimates: ObservedReturns) -> Finding:
             f"{FEW_CLUSTERS}, standard errors are unreliable and tend to be too small. Take a larger "
             "subgroup."
         )
-    rows = (judged.leverage > MOST_LEVERAGE) | (judged.largest_share > MOST_SHARE)
+    rows = judged.leverage > MOST_LEVERAGE
     if not (rows := rows & estimates.identified & (judged.strength >= WEAK_F)).any():
         return Finding()
     return Finding(
@@ -83,9 +83,7 @@ def heavy_returns(estimates: ObservedReturns) -> Finding:
     """As `heavy_tails`, for the scores of whole episodes."""
     judged, units = estimates.judged, estimates.num_clusters or estimates.study.episodes.rows.shape[1]
     slow = falls_slowly(judged.extremes, units) & ((judged.extremes**2).sum(axis=1) > LEAST_TAIL_SHARE)
-    rows = (slow | (np.abs(judged.skewness) > MOST_SKEWNESS)) & (
-        np.abs(judged.lopsidedness) > MOST_WEIGHT_SKEWNESS
-    )
+    rows = slow & (np.abs(judged.lopsidedness) > MOST_WEIGHT_SKEWNESS)
     rows &= (judged.strength >= WEAK_F) & (judged.std_error > 1e-10 * np.abs(judged.value))
     others = few_episodes(estimates), rare_events(estimates), uneven_weights(estimates.problem.gross)
     if not rows.any() or any(found.warnings for found in others):

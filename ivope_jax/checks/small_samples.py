@@ -16,40 +16,28 @@ from .contract import Finding, check
 from .rows import FEW_CLUSTERS
 from .strength import weak_rows
 
-MOST_LEVERAGE = 1 / 7
+# Residuals hide about 1 / k of the variance if k rows or clusters stand behind each coefficient. Intervals allow
+# for that, which works down to about two. Methods that make no such allowance need about seven.
+MOST_HIDDEN, MOST_LEVERAGE = 0.6, 1 / 7
 
 
 @check(ModelEstimates, "evaluate")
 def few_rows(estimates: ModelEstimates) -> Finding:
-    """A standard error rests on a handful of rows or clusters, whose residuals hide much of their noise."""
-    rows = (
-        (np.asarray(estimates.assessment.mean_leverage) > MOST_LEVERAGE)
-        & estimates.identified
-        & ~weak_rows(estimates)
-    )
+    """An estimate rests on one or two rows or clusters, whose noise no residual can show."""
+    rows = (estimates.hidden_share > MOST_HIDDEN) & estimates.identified & ~weak_rows(estimates)
     if not rows.any():
         return Finding()
-    effects = estimates.problem.feature_map.fixed_effects
-    if effects and effects.of_clusters:
-        return Finding(
-            f"The standard error of {estimates.named(rows)} is probably too small, perhaps many times "
-            f"over. With {effects.of_clusters} the clusters have fixed effects of their own, whose "
-            "noise neither clustered errors nor the bootstrap can show. They usually cancel in a "
-            "contrast between policies. Otherwise fit with cluster=False, if the effects are all that "
-            "rows have in common."
-        )
-    cure = either("merge rare states or actions", fewer_coefficients(estimates.problem))
-    cure = "The bootstrap is no better. Merge rare categories, or use fewer terms." if effects else cure
-    if estimates.problem.engine.source.summary.absorbed is not None:
-        return Finding(
-            f"The standard error of {estimates.named(rows)} is probably too small: absorbed effects with few "
-            "rows each hide part of the noise, or it rests on a handful of rows. For a contrast or a "
-            "coefficient, cluster by the finest effect."
-        )
-    units = "clusters" if estimates.problem.engine.num_clusters else "rows"
+    problem, effects = estimates.problem, estimates.problem.feature_map.fixed_effects
+    if effects and effects.in_clusters:
+        cure = "Evaluate a policy from a start in those levels, which allows for the noise of their effects."
+    elif effects:
+        cure = "Merge rare categories, or use fewer terms."
+    else:
+        cure = either("merge rare states or actions", fewer_coefficients(problem))
     return Finding(
-        f"The standard error of {estimates.named(rows)} rests on only a handful of {units}, and is "
-        f"probably too small. {cure}"
+        f"{estimates.named(rows)}: most of the weight lies on one or two "
+        f"{'clusters' if problem.engine.num_clusters else 'rows'}, whose noise the fit absorbs. So the interval "
+        f"may be far too narrow. {cure}"
     )
 
 
@@ -169,31 +157,4 @@ def rare_endings(estimates: ModelEstimates) -> Finding:
         f"with one more. Gather more rows, or look less far ahead with a lower discount{nearer}."
         + " If episodes cannot end, leave out the terminal column."
         * (not endings)
-    )
-
-
-MOST_SHARE = 0.2
-
-
-def dominated_rows(estimates: ModelEstimates) -> Mask:
-    suspects = estimates.suspects(lambda bounds: bounds.largest_share > MOST_SHARE)
-    if not (estimates.problem.engine.num_clusters and suspects.any()):
-        return np.zeros_like(suspects)
-    share = np.asarray(estimates.concentration(suspects).largest_cluster)
-    return suspects & (share > MOST_SHARE)
-
-
-@check(ModelEstimates, "evaluate")
-def dominant_cluster(estimates: ModelEstimates) -> Finding:
-    """One cluster holds so much of the weight that the fit absorbs its shock, and no residual can show it."""
-    assessment = estimates.assessment
-    rows = dominated_rows(estimates) & ~weak_rows(estimates) & (assessment.mean_leverage <= MOST_LEVERAGE)
-    if not rows.any() or (estimates.problem.engine.num_clusters or 0) < FEW_CLUSTERS:
-        return Finding()
-    return Finding(
-        f"One cluster holds {'up to ' * int(rows.sum() > 1)}"
-        f"{estimates.concentration(rows).largest_cluster[rows].max():.0%} of the weight in "
-        f"{estimates.named(rows)}. The fit absorbs that cluster's own shock, so the standard error is "
-        "probably too small, and the bootstrap is no better. Evaluate it apart from the others, or split it "
-        "if its parts are independent."
     )

@@ -3,13 +3,13 @@
 import numpy as np
 
 from ..core.statistics.assessment import Assessment
-from ..core.statistics.concentration import TAIL, Concentration, ConcentrationBounds
+from ..core.statistics.concentration import BOUNDS_MARGIN, TAIL, Concentration, ConcentrationBounds
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..problems.model_estimates import ModelEstimates
 from ..problems.reward_shape import RewardShape
 from .contract import Finding, check
-from .small_samples import MOST_LEVERAGE, dominated_rows, rare_endings, rare_events
+from .small_samples import MOST_LEVERAGE, rare_endings, rare_events
 from .strength import weak_rows
 from .uneven_weights import uneven_weights
 
@@ -25,12 +25,9 @@ LEAST_TAIL_SHARE = 0.3
 MOST_ROW_SHARE = 0.7
 # Cells show nothing of the tail but its end, so less must do.
 MOST_ROW_SHARE_IN_CELLS = 0.5
-MOST_SKEWNESS = 0.75
 # Beyond either of these, misses on one side do not make up for those on the other.
 MOST_WEIGHT_SKEWNESS = 0.5
 MOST_IMBALANCE = 0.98
-# The bounds have the noise of the whole influence, which may be well above that of its leading term.
-BOUNDS_MARGIN = 10
 
 
 def falls_slowly(tail: Floats, units: float) -> Mask:
@@ -57,9 +54,7 @@ def has_reward_tail(rewards: RewardShape, noise: Floats) -> Mask:
 
 def may_be_heavy(bounds: ConcentrationBounds, rewards: RewardShape, clusters: int | None) -> Mask:
     """Rule out the rows that `is_heavy` would clear."""
-    share = np.asarray(bounds.largest_share)
-    # The skewness is at most three times the root of the largest share.
-    uneven = TAIL * share > LEAST_TAIL_SHARE if clusters else 9 * share > MOST_SKEWNESS**2
+    uneven = bool(clusters) & (TAIL * np.asarray(bounds.largest_share) > LEAST_TAIL_SHARE)
     return uneven | has_reward_tail(rewards, np.asarray(bounds.residual_squares) / BOUNDS_MARGIN)
 
 
@@ -72,7 +67,6 @@ def is_heavy(
         & rewards.within_noise(noise)
         & (shape.reward_share > LEAST_TAIL_SHARE)
     )
-    heavy |= np.abs(shape.skewness) > MOST_SKEWNESS
     if clusters:
         sizes = np.asarray(shape.cluster_tail)
         heavy |= falls_slowly(sizes, clusters) & ((sizes**2).sum(axis=-1) > LEAST_TAIL_SHARE)
@@ -97,7 +91,7 @@ def heavy_tails(estimates: ModelEstimates) -> Finding:
         return Finding()
     rows = suspects & is_heavy(assessment, estimates.concentration(suspects), rewards, clusters)
     # These other causes also leave the variance to a few, and have cures of their own.
-    rows &= ~weak_rows(estimates) & ~dominated_rows(estimates) & (assessment.mean_leverage <= MOST_LEVERAGE)
+    rows &= ~weak_rows(estimates) & (assessment.mean_leverage <= MOST_LEVERAGE)
     if not rows.any() or rare_events(estimates).warnings or rare_endings(estimates).warnings:
         return Finding()
     if uneven_weights(estimates.problem.gross).warnings:

@@ -128,6 +128,8 @@ class Model:
     # Whether the ridge gives an answer for what is not identified.
     regularised: Array
     support: Support
+    # What takes the place of `inverse` in the scores, if that is another matrix.
+    widened: Float[Array, "B k k"] | None = None
     # If given, Bellman equations are solved by iteration, and Â is not formed.
     preconditioner: Preconditioner | None = None
     series: Series = static(default=neumann_series)
@@ -144,6 +146,11 @@ class Model:
         """Return the model as it stands, never to be fitted again for a policy."""
         return Model(**{field.name: getattr(self, field.name) for field in fields(Model)})
 
+    @property
+    def response(self) -> Float[Array, "B k k"]:
+        """The derivative of ŵ in τ̂, as the scores take it. In the paper's estimator it is (Σ̂ + λI)⁻¹."""
+        return self.inverse if self.widened is None else self.widened
+
     def precondition(self, vector: Float[Array, " d"]) -> Float[Array, " d"]:
-        """Return (Σ̂ + λI)⁻¹ vector."""
-        return einsum("bj,bjk->bk", vector.reshape(self.span.scale.shape), self.inverse).ravel()
+        """Return the `response` times a vector."""
+        return einsum("bj,bjk->bk", vector.reshape(self.span.scale.shape), self.response).ravel()

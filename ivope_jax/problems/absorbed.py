@@ -13,6 +13,8 @@ from ..core.absorption.starts import AbsorbedStarts, restarted
 from ..core.features.contract import Features
 from ..core.instruments.basis import Basis
 from ..core.methods.contract import Method
+from ..core.methods.jackknife.absorbed import MOST_CROSSED_LEVELS
+from ..core.methods.shrunk import Shrunk
 from ..core.methods.two_stage import TWO_STAGE
 from ..core.summaries.summary import Summary
 from ..core.uncertainty.starts import LoggedStarts
@@ -20,15 +22,17 @@ from ..data.formulas import factor_codes
 from ..data.formulas.factor_codes import Factor
 from ..data.formulas.frames import DistinctRows, Frames
 from ..data.formulas.specification import Specification
-from ..data.formulas.variables import determines, distinct_rows, stack, take
+from ..data.formulas.variables import distinct_rows, stack, take
 from ..data.logs.logs import Logs
 from ..data.matrices.layout import HostMatrix
 from ..data.matrices.padding import padded
-from ..data.rows.two_way import each_way
+from ..data.rows.two_way import clusters_among
 from ..data.tables.tables import located
 from ..errors import InputError, NotIdentifiedError, listing
-from ..runtime.absorbing import absorbing
+from ..runtime.absorbing import absorbing, is_cheap
+from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities
+from .choice import with_chosen_method
 from .formula import FormulaMap, formula_problem
 from .problem import Names, Problem
 
@@ -43,16 +47,38 @@ def absorbed_problem(specification: Specification, frames: Frames, method: Metho
     named = [Factor.of(columns, cells) for columns in specification.absorbed]
     plain = formula_problem(replace(specification, instrument=terms), frames, TWO_STAGE, ridge, effects=named)
     effects = factor_codes.needed(named)
-    nested = [
-        x for x in effects if any(determines(x.codes, way) for way in each_way(logs.cluster, logs.ways))
-    ]
-    dummies = map(factor_codes.to_core, (effects, factor_codes.needed(levels), nested[:1]))
-    source = plain.engine.source
-    source = replace(source, summary=replace(source.summary, has_next=plain.has_next_states), method=method)
+    instruments = factor_codes.needed(levels)
     fields: dict[str, Any] = vars(plain.feature_map) | {"specification": specification}
     feature_map = AbsorbedMap(**fields, effects=tuple(effects))
-    return replace(
-        plain, engine=replace(plain.engine, source=absorbing(source, *dummies)), feature_map=feature_map
+    assert feature_map.fixed_effects is not None
+    dummies = (
+        factor_codes.to_core(effects),
+        factor_codes.to_core(instruments),
+        feature_map.fixed_effects.in_clusters,
+    )
+    crossed = sum(sorted(factor.levels for factor in (*effects, *instruments))[:-1])
+    source = plain.engine.source
+    source = replace(source, summary=replace(source.summary, has_next=plain.has_next_states))
+
+    def absorbed(method: Method, exactly: bool) -> Engine:
+        found = absorbing(replace(source, method=method), *dummies, crossed, exactly)
+        assert found.summary.absorbed is not None
+        informative = ~np.asarray(found.summary.absorbed.exact)[: len(logs.count)]
+        return Engine(
+            found, None if logs.cluster is None else clusters_among(logs.cluster[informative], logs.ways)
+        )
+
+    # Rough leverages serve to choose the method. One that takes rows' own parts out then needs exact ones.
+    leaves_out = not method.biased_by_thin_levels and not isinstance(
+        method.with_instrumented_transitions(), Shrunk
+    )
+    problem = with_chosen_method(replace(plain, engine=absorbed(method, leaves_out), feature_map=feature_map))
+    if leaves_out or problem.method.biased_by_thin_levels or not instruments or crossed > MOST_CROSSED_LEVELS:
+        return problem
+    return (
+        problem
+        if is_cheap(dummies[0].beside(dummies[1]))
+        else replace(problem, engine=absorbed(problem.method, True))
     )
 
 

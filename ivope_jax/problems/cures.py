@@ -1,14 +1,6 @@
 """Cures that several messages offer. Each is empty for a fit that has it already, or would refuse it."""
 
-from dataclasses import replace
-
-from ..core.methods.contract import thin_level_method
-from ..core.methods.direct import Direct
-from ..core.statistics.assessment import rows_dropped
 from .problem import Problem
-
-# A method that loses more of the rows than this answers another question, or none.
-MOST_UNUSABLE = 0.5
 
 
 def either(*cures: str) -> str:
@@ -52,13 +44,8 @@ def tell_states_apart(problem: Problem) -> str:
 
 
 def leave_rows_out(problem: Problem) -> str:
-    """Offer a method that thin levels do not bias."""
-    engine, method = problem.engine, thin_level_method().for_logs(problem.engine.source.summary)
-    method = method if problem.method.instruments_transitions else Direct.of(method)
-    if method.refusal(engine.source.summary, problem.features):
-        return ""
-    lost = engine.num_clusters and engine.run(rows_dropped, replace(engine.estimator, method=method))
-    return "" if (lost or 0) > MOST_UNUSABLE * problem.num_rows else f'fit with method="{method.name}"'
+    """Offer the default method, which thin levels do not bias, to a fit that has turned it down."""
+    return "" if problem.chosen_since or problem.nudges else 'fit with method="auto"'
 
 
 def explain_unusable(problem: Problem) -> str:

@@ -14,6 +14,7 @@ from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..errors import InputError, listing
 from ..runtime.quantities import Quantities
+from .intervals import SamplingLaw
 from .problem import Names, Problem
 from .value_range import Range
 
@@ -40,6 +41,10 @@ class Estimates(ABC):
     @property
     @abstractmethod
     def std_error(self) -> Floats: ...
+
+    @property
+    @abstractmethod
+    def law(self) -> SamplingLaw: ...
 
     @property
     @abstractmethod
@@ -131,15 +136,16 @@ class Estimates(ABC):
 
     @property
     def degrees_of_freedom(self) -> int | None:
-        """Those of the t distribution that intervals use; None for the normal."""
+        """Those of even clusters with normal noise; None for independent rows."""
         return None if self.num_clusters is None else self.num_clusters - 1
 
     def quantile(self, level: float) -> float:
-        """Return the multiple of a standard error that gives a two-sided interval."""
+        """Return the multiple of a standard error that would then give a two-sided interval."""
         return upper_quantile((1 - checked_level(level)) / 2, self.degrees_of_freedom)
 
-    def interval(self, multiple: float) -> NDArray[np.float64]:
-        return self.value[:, None] + multiple * self.std_error[:, None] * np.array([-1.0, 1.0])
+    def interval(self, level: float) -> Floats:
+        """Return each row's (low, high)."""
+        return self.law.interval((1 - checked_level(level)) / 2)
 
     @cached_property
     def _rows(self) -> dict[Hashable, int]:

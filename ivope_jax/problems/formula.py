@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.absorption.hidden_noise import HiddenNoise
 from ..core.features.contract import Features
 from ..core.features.per_row import PerRow
 from ..core.instruments.basis import Basis
@@ -195,7 +196,7 @@ class FormulaMap(FeatureMap):
             discount=discount,
             horizon=horizon,
             start=targets,
-            logged_starts=logged,
+            logged_starts=logged or self._hidden_noise(problem.engine.source.summary, states),
             start_policies=at_start if logged else None,
         )
 
@@ -205,6 +206,16 @@ class FormulaMap(FeatureMap):
             state_of_rows(states, self.frames, start),
         )
         return rows.to_core(summary, state, padded_size(len(states.count)), counts_first_states(start))
+
+    def _hidden_noise(self, summary: Summary, states: DistinctRows) -> HiddenNoise | None:
+        in_clusters = self.fixed_effects.in_clusters if self.fixed_effects else None
+        exact: Any = summary.absorbed.exact if summary.absorbed else np.zeros(len(summary.count), bool)
+        if in_clusters is None and not exact.any():
+            return None
+        chance: Any = states.count / states.count.sum()
+        return HiddenNoise(
+            chance=chance, shared=0, num_units=2 * len(exact), in_clusters=in_clusters, exact=exact
+        )
 
     def read_cost(self, cost: object, quantities: Quantities | None) -> Cost:
         assert quantities is not None and isinstance(quantities.policies, NextFeatures)

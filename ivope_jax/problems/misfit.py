@@ -168,7 +168,7 @@ def _cells(engine: Engine) -> tuple[NDArray[np.intp], bool]:
     if len(cells) <= MOST_CELLS:
         return cells, False
     if engine.num_clusters and summary.ways is None:
-        cluster, order = np.asarray(summary.cluster)[cells], rng.permutation(engine.num_clusters)
+        cluster, order = np.asarray(summary.cluster)[cells], rng.permutation(int(np.max(summary.cluster)) + 1)
         whole = order[np.bincount(cluster)[order].cumsum() <= MOST_CELLS]
         if len(whole) >= ENOUGH_CLUSTERS:
             return cells[np.isin(cluster, whole)], True
@@ -183,7 +183,12 @@ def _plain_engine(engine: Engine, cells: NDArray[np.intp], sampled: bool) -> tup
     """Return the two-stage fit with no ridge to the rows that were followed, and their weights."""
     source: Any = engine.source
     summary, features, clusters = source.summary, source.features, engine.num_clusters
-    if source.follows_theorem(None) and not source.ridge and not sampled:
+    if (
+        source.follows_theorem(None)
+        and source.method.biased_by_thin_levels
+        and not source.ridge
+        and not sampled
+    ):
         return engine, np.ones(len(summary.count))
     if sampled:
         cluster, ways, weights = None, None, for_each_cell(summary.weights, lambda values: values[cells])

@@ -12,21 +12,30 @@ from jax import Array
 from numpy.typing import NDArray
 
 from ..core.statistics.assessment import Assessment
-from ..core.statistics.concentration import Concentration, ConcentrationBounds
+from ..core.statistics.concentration import BOUNDS_MARGIN, Concentration, ConcentrationBounds
 from ..core.summaries.summary import Summary
 from ..core.summaries.two_way import TwoWay
 from ..core.uncertainty.influence import bias_per_delta
+from ..data.rows.weights import ratio
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..runtime import programs
-from ..runtime.batched import assess_in_batches
+from ..runtime.batched import assess_in_batches, scores_in_batches
 from ..runtime.covariance import covariance, floored_covariance
 from ..runtime.replicates import draw_replicates
 from ..runtime.scores import Answers, Scored, are_few, read_influences
+from . import score_powers
 from .cures import end_the_process, explain_unusable, uses_no_row
 from .estimates import Estimates
+from .intervals import SamplingLaw
 from .problem import Names
 from .residual_tests import ResidualTests, residual_tests
+
+# No interval is widened by more than this share of hidden variance would ask.
+MOST_HIDDEN = 0.9
+# The skewness is at most the root of one unit's share of the variance. Below this it moves an interval by 1% at most.
+NEGLIGIBLE_SHARE = 1e-3
+SCORES_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +114,42 @@ class ModelEstimates(Estimates):
     @property
     def identified(self) -> Mask:
         return np.asarray(self._answers.identified)
+
+    @cached_property
+    def law(self) -> SamplingLaw:  # type: ignore[override]
+        units = self.num_clusters or self.problem.num_rows
+        # Intervals allow already for what two coefficients hide.
+        hidden = np.clip(self.hidden_share - 2 / units, 0, MOST_HIDDEN)
+        return SamplingLaw.of(self.value, self.std_error / np.sqrt(1 - hidden), *self._score_powers(), units)
+
+    @property
+    def hidden_share(self) -> Floats:
+        """The share of the variance that neither the residuals nor the start's scores show."""
+        effects, absorbed = (
+            self.problem.feature_map.fixed_effects,
+            self.problem.engine.source.summary.absorbed,
+        )
+        shown = effects and effects.in_clusters and self.quantities.logged_starts and not absorbed
+        return np.asarray(self.assessment.mean_leverage) * (not shown)
+
+    def _score_powers(self) -> Floats:
+        """Of many terms, they are left at zero where no unit has enough of the variance to matter."""
+        problem, engine = self.problem, self.problem.engine
+        if self.scored is not None:
+            return score_powers.of_fit(problem, self._scores)
+        known, powers = self.assessment.concentration, np.zeros((2, len(self.names)))
+        share = np.asarray(known.largest_share)
+        if not self.num_clusters:
+            share = share + ratio(
+                BOUNDS_MARGIN * problem.reward_shape.furthest**2, np.asarray(known.residual_squares)
+            )
+        rows = np.flatnonzero((share > NEGLIGIBLE_SHARE) & np.isfinite(self.value))
+        length = max(SCORES_AT_ONCE // engine.score_entries, 1)
+        for some in (rows[first : first + length] for first in range(0, len(rows), length)):
+            powers[:, some] = score_powers.of_fit(
+                problem, scores_in_batches(engine, self.quantities.select(some))
+            )
+        return powers
 
     @property
     def residual_tests(self) -> ResidualTests:

@@ -80,6 +80,7 @@ class Problem:
     Attributes:
         instrumented: False for the naive fit.
         cost: What has been taken from the rewards of `before_cost`, if anything.
+        chosen_since: Why `method="auto"` chose the estimator, if it did.
     """
 
     engine: Engine
@@ -88,6 +89,7 @@ class Problem:
     instrumented: bool = True
     cost: Cost | None = None
     before_cost: "Problem | None" = None
+    chosen_since: str | None = None
 
     @property
     def facts(self) -> Facts:
@@ -133,6 +135,12 @@ class Problem:
         return round(float(self.engine.source.summary.logged_rows.sum()))
 
     @property
+    def exact_rows(self) -> int:
+        """Those that absorbed effects fit exactly. They tell of nothing but their own effects."""
+        absorbed = self.engine.source.summary.absorbed
+        return 0 if absorbed is None else int(absorbed.exact.sum())
+
+    @property
     def effective_rows(self) -> float:
         """Kish's (Σw)² / Σw², to which the weights add up. Without weights, the number of rows."""
         return float(self.engine.source.summary.count.sum())
@@ -167,15 +175,20 @@ class Problem:
         """Lines for reports, on the method and the rows."""
         source, summary = self.engine.source, self.engine.source.summary
         ways = each_way(summary.cluster, summary.ways)
-        clusters = " × ".join(f"{clusters_among(way, None):,}" for way in ways)
+        counted = ~summary.absorbed.exact & (summary.count > 0) if summary.absorbed else slice(None)
+        clusters = " × ".join(f"{clusters_among(way[counted], None):,}" for way in ways)
         estimator = source.method.label if self.instrumented else "no instrument"
         estimator += f", ridge {source.ridge:g}" * bool(source.ridge)
-        rows = f"{self.num_rows:,}, " + (f"in {clusters} clusters" if clusters else "taken as independent")
+        rows = f"{self.num_rows - self.exact_rows:,}, " + (
+            f"in {clusters} clusters" if clusters else "taken as independent"
+        )
         rows += ", in two ways" * self.two_way
         rows += f"; {self.logs.kept_censored:,} censored and kept" * bool(self.logs.kept_censored)
-        reasons = {**self.facts.left_out, "alone in their instrument level": self.unusable_rows}
+        reasons = {**self.facts.left_out, "fitted exactly by their effects": self.exact_rows}
+        reasons["alone in their instrument level"] = max(self.unusable_rows - self.exact_rows, 0)
         lines: dict[str, object] = {
             "Estimator": estimator,
+            "Chosen since": self.instrumented and self.chosen_since,
             "Rows": rows,
             "Effective rows, by their weights": f"{self.effective_rows:,.0f}" * self.weighted,
             "Rows left out": "; ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count),

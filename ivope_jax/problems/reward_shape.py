@@ -38,6 +38,10 @@ class RewardShape:
         """The heavier side."""
         return max(self.low, self.high, key=lambda side: float(side @ side))
 
+    @property
+    def furthest(self) -> float:
+        return float(max(self.low[0], self.high[0]))
+
     def within_noise(self, residual_squares: Floats) -> Mask:
         """Say where the tail can be part of the noise, and not explained or in states that do not matter."""
         typical = self.tail[2:]

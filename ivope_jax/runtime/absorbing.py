@@ -16,12 +16,15 @@ from ..core.absorption.projection import Absorption
 from ..core.instruments.basis import Basis
 from ..core.instruments.levels import Levels
 from ..core.methods.estimator import Estimator
+from ..core.statistics.leverage import fits_itself
 from ..errors import InputError
 from . import programs, threads
 from .progress import progress
 
 # Beyond this many levels of the largest factor times those of the others, checks go by rough leverages.
 CHEAP_TABLE = 2**18
+# A row that its effects all but fit is not trusted to show more than ten times its residual's square.
+MOST_LEVERAGE = 0.9
 # Each thread holds a few vectors as long as the logs.
 MOST_THREADS = 4
 # Fewer rows are projected in NumPy before a program would have compiled.
@@ -29,7 +32,12 @@ MOST_HOST_ROWS = 2**17
 
 
 def absorbing(
-    plain: Estimator, effects: Dummies, levels: Dummies | None, in_clusters: Dummies | None
+    plain: Estimator,
+    effects: Dummies,
+    levels: Dummies | None,
+    in_clusters: Dummies | None,
+    crossed_levels: int,
+    exactly: bool,
 ) -> Estimator:
     """Project the effects out of logs whose features and basis are arrays that begin with the intercept.
 
@@ -37,13 +45,15 @@ def absorbing(
         plain: The estimator without them, with NumPy leaves.
         effects: Their factors.
         levels: Those of the instrument that its basis lacks.
-        in_clusters: As in `Absorbed`.
+        in_clusters: Those of the effects whose levels each lie within one cluster.
+        crossed_levels: As in `Absorbed`.
+        exactly: Whether to find exact leverages, however long that takes.
     """
     summary: Any = plain.summary
     logged, basis, count = plain.features.array, summary.instrument.rows, summary.count
     every = effects if levels is None else effects.beside(levels)
     absorbed = Absorbed(
-        reward=count, leverage=count, in_clusters=in_clusters, crossed_levels=every.others.width
+        reward=count, leverage=count, exact=count, inflation=count, crossed_levels=crossed_levels
     )
     method = plain.method.for_logs(replace(summary, absorbed=absorbed))
     # A replicate that kept these projections would be no refit.
@@ -61,7 +71,7 @@ def absorbing(
     rows[:, 1:] += count @ logged[:, 1:] / count.sum()
 
     def leverage(dummies: Dummies) -> Any:
-        exact = not method.biased_by_thin_levels or dummies.sizes[0] * dummies.others.width <= CHEAP_TABLE
+        exact = exactly or is_cheap(dummies)
         with progress("Fitting"):
             return _runner(count)(Dummies.leverage if exact else Dummies.rough_leverage, dummies, count)
 
@@ -76,13 +86,38 @@ def absorbing(
             finest=finest,
             beyond_effects=leverage(every) - of_effects,
         )
-    absorbed = replace(absorbed, reward=reward - own, leverage=of_effects)
+    whole = summary.row_weight * (of_effects + 1 / count.sum())
+    exact = (fits_itself(whole) & (count > 0)) | _singletons(effects, summary.effective_rows)
+    # Sums by cluster lose nothing to the effects that lie within them, and have a correction for the intercept.
+    across = summary.row_weight * of_effects
+    if in_clusters is not None:
+        across = (
+            0 * across
+            if in_clusters.width == effects.width
+            else whole - summary.row_weight * leverage(in_clusters)
+        )
+    inflation = 1 / np.sqrt(1 - np.where(exact | (count == 0), 0, np.clip(across, 0, MOST_LEVERAGE)))
+    absorbed = replace(absorbed, reward=reward - own, leverage=of_effects, exact=exact, inflation=inflation)
     return replace(
         plain,
         summary=replace(summary, total=count * own, instrument=instrument, absorbed=absorbed),
         features=AbsorbedFeatures(rows=rows, logged=logged, absorption=absorption),
         method=method,
     )
+
+
+def is_cheap(dummies: Dummies) -> bool:
+    return dummies.sizes[0] * dummies.others.width <= CHEAP_TABLE
+
+
+def _singletons(effects: Dummies, rows: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Find the rows that are alone in a level, or are left so once such rows are set aside."""
+    left = rows
+    while (
+        alone := np.any([np.bincount(x, left)[x] < 1 + 1e-9 for x in effects.codes], axis=0) & (left > 0)
+    ).any():
+        left = np.where(alone, 0, left)
+    return left < rows
 
 
 def _runner(count: NDArray[np.float64] | Array) -> Callable[..., Any]:

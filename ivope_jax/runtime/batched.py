@@ -16,8 +16,9 @@ from ..core.statistics.level_forms import assess_by_level, scores_by_level
 from ..core.uncertainty.batches import affordable_lanes
 from ..core.uncertainty.influence import Influence, scores
 from ..core.uncertainty.linearisation import FEW_TERMS, by_level
-from ..core.uncertainty.starts import start_scores
+from ..core.uncertainty.starts import StartError, start_scores
 from ..core.values.identification import FullSupport
+from . import programs
 from .engine import IN_FLIGHT, Engine
 from .quantities import Quantities
 
@@ -52,6 +53,16 @@ def influences_in_batches(
 def start_scores_in_batches(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
     estimator, model = _fitted(engine, quantities)
     return engine.map(start_scores, quantities, estimator.starts, estimator.summary, model)
+
+
+def scores_in_batches(engine: Engine, quantities: Quantities) -> NDArray[np.float64]:
+    """Return those of the fit and of any start together."""
+    of_fit, starts = influences_in_batches(engine, quantities), quantities.logged_starts
+    if starts is None:
+        return of_fit
+    return np.asarray(
+        programs.on_host(StartError.joined, starts, start_scores_in_batches(engine, quantities), of_fit)
+    )
 
 
 def _fitted(engine: Engine, quantities: Quantities) -> tuple[Estimator, Model]:

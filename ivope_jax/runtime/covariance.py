@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..core.summaries.two_way import TwoWay, psd_projection, with_eigenvalue_floor
 from ..core.uncertainty.grid_covariance import covariance_factors, grid_factor_length
-from ..core.uncertainty.starts import LoggedStarts
+from ..core.uncertainty.starts import StartError
 from ..errors import InputError
 from . import programs
 from .batched import influences_in_batches, start_scores_in_batches
@@ -81,10 +81,8 @@ def _products(
         if starts is None:
             return left, right
         added = start_scores_in_batches(engine, chosen)
-        joined = programs.on_host(LoggedStarts.joined, starts, added, left)
-        return joined, joined if left is right else programs.on_host(
-            LoggedStarts.joined, starts, added, right
-        )
+        joined = programs.on_host(StartError.joined, starts, added, left)
+        return joined, joined if left is right else programs.on_host(StartError.joined, starts, added, right)
 
     def factors(rows: slice) -> tuple[NDArray[np.float64], ...]:
         return with_starts(rows) if from_scores is None else from_scores(rows, with_starts(rows)[0])

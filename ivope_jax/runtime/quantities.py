@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.uncertainty.starts import LoggedStarts
+from ..core.uncertainty.starts import StartError
 from ..core.values.quantity import Quantity
 
 Kind = Literal["policy", "state", "action", "coefficient", "contrast"]
@@ -27,7 +27,7 @@ class Quantities:
         terms: For each row, the indices of its terms.
         signs: Their signs.
         start: The start in the problem's own form, for rows that are policies' values.
-        logged_starts: The rows that it was counted from, if it was.
+        logged_starts: Its error, if it was counted from the logs or holds effects whose noise the fit hides.
         start_policies: As in `Quantity`, for each policy.
         from_logged: As in `Quantity`, for each policy.
         follows_logs: Whether any policy is `as_logged`.
@@ -46,7 +46,7 @@ class Quantities:
     discount: float
     horizon: int | None
     start: Any = None
-    logged_starts: LoggedStarts | None = None
+    logged_starts: StartError | None = None
     start_policies: Sequence[Any] | None = None
     from_logged: Sequence[Any] | None = None
     follows_logs: bool = False

@@ -23,7 +23,7 @@ from ..core.statistics.assessment import Assessment, influences, judge
 from ..core.statistics.leverage import Leverage
 from ..core.summaries.summary import Summary
 from ..core.uncertainty.influence import Influence, scores
-from ..core.uncertainty.starts import LoggedStarts
+from ..core.uncertainty.starts import StartError
 from ..core.values.bellman import Solution
 from ..core.values.horizon import Horizon
 from ..core.values.quantity import Quantity
@@ -98,7 +98,7 @@ class Scored:
         if self.of_start is None:
             return of_fit
         of_start = quantities.added(self.of_start, self.terms)
-        return programs.on_host(LoggedStarts.joined, quantities.logged_starts, of_start, of_fit)
+        return programs.on_host(StartError.joined, quantities.logged_starts, of_start, of_fit)
 
     def _solutions(self, quantities: Quantities) -> Solution:
         return jax.tree.map(itemgetter(np.searchsorted(self.terms, quantities.terms)), self.solutions)
@@ -166,7 +166,7 @@ def _read_each(summary: Summary, offsets: Array, slopes: Array, read: Callable[[
 
 
 def _start_scores(
-    starts: LoggedStarts,
+    starts: StartError,
     summary: Summary,
     model: Model,
     batch: Quantity,

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...checks.rows import FEW_CLUSTERS
-from ...checks.small_samples import MOST_LEVERAGE, dominated_rows, rare_events
+from ...checks.small_samples import MOST_LEVERAGE, rare_events
 from ...checks.strength import WEAK_F, relative_bias
 from ...checks.validity import overidentification
 from ...core.methods.two_stage import TWO_STAGE
@@ -119,7 +119,7 @@ class ReweightedRow:
             yield "rewards are rare events, so the set may be too small. Merge states or log more rows."
         many_clusters = (estimates.problem.engine.num_clusters or 0) >= FEW_CLUSTERS
         if estimates.assessment.mean_leverage[row] > MOST_LEVERAGE or (
-            many_clusters and dominated_rows(estimates)[row]
+            many_clusters and estimates.law.degrees_of_freedom[row] < LEAST_CLUSTERS / 2
         ):
             yield (
                 "this rests on a handful of rows or clusters, or on the clusters' own fixed effects. The fit "

@@ -122,6 +122,10 @@ class Features(ABC):
         """Return V = Φπθ."""
         return times(self.under(policy), coefficients)
 
+    def moments(self, summary: Summary, groups: Array) -> Float[Array, " d"]:
+        """Return Φᵀx."""
+        return transposed_times(self.matrix(summary), groups)
+
     def next_features(self, policy: Any, weights: Array) -> Float[Array, " d"]:
         """Return Φπᵀ weights, for weights on the next states."""
         return transposed_times(self.under(policy), weights)
@@ -171,6 +175,9 @@ class FiniteFeatures(Features):
 
     def at(self, summary: FiniteSummary, coefficients: Array) -> Array:
         return summary.at_pairs(self.action_values(coefficients))
+
+    def moments(self, summary: Summary, groups: Array) -> Array:
+        return self.weighted_by(cast(FiniteSummary, summary).by_pair(groups).reshape(1, -1))[0]
 
     def uninstrumented(self, summary: Summary) -> Summary:
         return cast(FiniteSummary, summary).by_pairs()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import TypeVar
 
 from jax import Array
 
@@ -93,16 +94,12 @@ class Method(ABC):
 
 
 METHODS: dict[str, Method] = {}
+Kind = TypeVar("Kind", bound=Method)
 
 
-def register(method: Method) -> Method:
+def register(method: Kind) -> Kind:
     """Make a method available as `method=` in every kind of fit."""
     if type(METHODS.get(method.name, method)).__module__ != type(method).__module__:
         raise ValueError(f"There is already a method named {method.name!r}.")
     METHODS[method.name] = method
     return method
-
-
-def thin_level_method() -> Method:
-    """Return a method which thin levels do not bias, for messages to advise."""
-    return next(method for method in METHODS.values() if not method.biased_by_thin_levels)

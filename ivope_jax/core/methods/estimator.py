@@ -1,5 +1,6 @@
 """From the arguments of a fit to a method, and from a summary to a model."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -20,12 +21,12 @@ from .direct import Direct
 TRANSITIONS = ("instrumented", "direct")
 
 
-def choose_method(method: Any, transitions: Any) -> Method:
+def choose_method(method: Any, transitions: Any, methods: Mapping[str, Method] = METHODS) -> Method:
     """Return the method that `method=` and `transitions=` name."""
-    for argument, given, choices in (("method", method, METHODS), ("transitions", transitions, TRANSITIONS)):
+    for argument, given, choices in (("method", method, methods), ("transitions", transitions, TRANSITIONS)):
         if not isinstance(given, str) or given not in choices:
             raise InputError(f"{argument} must be one of {listing(choices)}; got {given!r}.")
-    return Direct.of(METHODS[method]) if transitions == "direct" else METHODS[method]
+    return Direct.of(methods[method]) if transitions == "direct" else methods[method]
 
 
 @record
@@ -33,7 +34,7 @@ class Estimator:
     """Logs, and how to fit them.
 
     Attributes:
-        starts: A `LoggedStarts`, if the start of the values was counted from these logs.
+        starts: A `StartError`, if the start of the values has one.
         factors: The method's, for each of the `regressions`. With them only first derivatives are right.
         complete: Whether the logs are known to determine every value that will be asked for.
     """
@@ -108,9 +109,9 @@ def fit(
             (n, d) array or a `feature_function`.
         ridge: λ in (Σ̂ + λI)⁻¹. Above zero, values that are not identified are given, shrunk towards zero,
             unless λ is lost in the round-off of Σ̂.
-        method: "two_stage", the paper's estimator; "jackknife", for many thinly filled instrument levels; or
-            "efficient", two-step GMM, for noise that differs between levels. The derivatives of an efficient
-            fit take its weights as fixed.
+        method: "two_stage", the paper's estimator; "shrunk" or "jackknife", for thinly filled instrument
+            levels; or "efficient", two-step GMM, for noise that differs between levels. The derivatives of a
+            shrunk or efficient fit are those behind its standard errors, and take its weights as fixed.
         transitions: "instrumented", or "direct" if only the reward is confounded.
 
     Raises:

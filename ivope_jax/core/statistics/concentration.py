@@ -4,7 +4,6 @@ Every method is judged by the leading term of the two-stage influence function: 
 times its Bellman residual. That takes no further derivative, and no method's weights can hide a tail from it.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -23,6 +22,8 @@ from .leverage import Leverage
 
 # A tail is this many of the most extreme rows or clusters.
 TAIL = 30
+# Bounds have the noise of the whole influence, which may be so many times that of its leading term.
+BOUNDS_MARGIN = 10
 
 
 @record
@@ -30,24 +31,21 @@ class Concentration:
     """The shape of one estimate's influence u, over the rows or else the clusters.
 
     Attributes:
-        skewness: Σu³ / (Σu²)^1.5, which is ±1 / √k if k like rows carry all the variance. It lacks the skew
-            of the rewards within a cell.
+        largest_share: The most of the variance that one cluster has, or one row at its cell's mean reward.
         residual_squares: The sum of squares over all rows of a noise that would give the estimate's variance.
         reward_share: The variance that the rewards alone would give in independent rows, over the whole.
         weight_skewness: That of the weights, times √n: 1 or more for a value, 0 for an even contrast.
         imbalance: The share of the variance that has positive weight, less the share that has negative.
         weighting_bias: What the method's estimated weights cause, per unit of E e³ / E e².
-        largest_cluster: The greatest share that one cluster has of the squared weights.
         cluster_tail: The greatest |u| in falling order, over √Σu². Empty for independent rows.
     """
 
-    skewness: Array
+    largest_share: Array
     residual_squares: Array
     reward_share: Array
     weight_skewness: Array
     imbalance: Array
     weighting_bias: Array
-    largest_cluster: Array
     cluster_tail: Array
 
 
@@ -56,7 +54,7 @@ class ConcentrationBounds:
     """What `LevelTables` show of the `Concentration`, at next to no cost.
 
     Attributes:
-        largest_share: A bound on one unit's share of the variance, and one cluster's of the squared weights.
+        largest_share: A bound on that of `Concentration`.
         residual_squares: As in `Concentration`.
     """
 
@@ -70,10 +68,8 @@ def concentration(
     """Describe the sum of some terms, given the solution and the signed adjoint regressor of each."""
     ways = estimator.summary.each_way()
     first, *others = (_one_way(way, estimator.method, model, leverage, solutions, regressors) for way in ways)
-    for other in others:  # The way that gives the greater variance counts, and the largest cluster of either.
-        largest = xp.maximum(first.largest_cluster, other.largest_cluster)
+    for other in others:  # The way that gives the greater variance counts.
         first = jax.tree.map(partial(xp.where, first.residual_squares > other.residual_squares), first, other)
-        first = replace(first, largest_cluster=largest)
     return first
 
 
@@ -86,15 +82,15 @@ def _one_way(
     fitted = vmap(lambda theta: model.features.at(summary, theta))(solutions.coefficients)
     total_weight = (squared_count * weight**2).sum()
 
-    largest, tail = xp.zeros(()), xp.zeros(0)
     if summary.cluster is None:
         units, unit_weight = count / summary.row_weight, summary.row_weight * weight
-        squares, cubes = _row_moments(summary, weights, fitted, solutions.next_values)
+        mean = summary.shifted(summary.residuals(weights, fitted, solutions.next_values), weight)
+        squares = summary.by_group(summary.squared.count * mean**2 + weight**2 * summary.squared.ssd)
+        largest, tail = xp.where(summary.count > 0, (summary.row_weight * mean) ** 2, 0).max(), xp.zeros(0)
     else:
         sums = summary.by_cluster(summary.count * summary.residuals(weights, fitted, solutions.next_values))
         units, unit_weight = as_float(summary.cluster_rows > 0), summary.by_cluster(count * weight)
-        squares, cubes = sums**2, _standard_cubes(sums, (sums**2).sum()).sum()
-        largest = divide(summary.by_cluster(squared_count * weight**2).max(), total_weight)
+        squares, largest = sums**2, (sums**2).max()
         # XLA selects without a full sort only in 32 bits.
         sizes = divide(xp.abs(sums), safe_sqrt(squares.sum())).astype(xp.float32)
         tail = lax.top_k(sizes, min(TAIL, len(sizes)))[0]
@@ -103,14 +99,13 @@ def _one_way(
     variance, trust = squares.sum(), method.trust_in_variances(summary, model)
     weight_skewness = (units * _standard_cubes(unit_weight, (units * unit_weight**2).sum())).sum()
     return Concentration(
-        skewness=cubes,
+        largest_share=divide(largest, variance),
         residual_squares=summary.num_rows * divide(variance, total_weight),
         reward_share=divide((weight**2 * reward_squares).sum(), variance),
         weight_skewness=weight_skewness * xp.sqrt(units.sum()),
         imbalance=divide((xp.sign(unit_weight) * squares).sum(), variance),
         weighting_bias=-(count * weight * trust * (leverage.first - leverage.second)).sum()
         / summary.num_rows,
-        largest_cluster=largest,
         cluster_tail=tail,
     )
 
@@ -127,13 +122,3 @@ def _reward_squares(summary: Summary) -> Array:
         summary, divide(summary.by_group(summary.total), summary.group_count)
     )
     return ssd + count * (divide(total, count) - explained) ** 2
-
-
-def _row_moments(summary: Summary, weights: Array, fitted: Array, next_values: Array) -> tuple[Array, Array]:
-    """Return Σu² by group, and the skewness."""
-    weight = weights.sum(axis=0)
-    mean = summary.shifted(summary.residuals(weights, fitted, next_values), weight)
-    count, within = summary.squared.count, weight**2 * summary.squared.ssd
-    squares, typical = count * mean**2 + within, summary.row_weight * mean
-    cubes = divide(typical, safe_sqrt(squares.sum())) * divide(squares + 2 * within, squares.sum())
-    return summary.by_group(squares), cubes.sum()

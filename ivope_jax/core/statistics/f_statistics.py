@@ -42,11 +42,13 @@ class CanonicalVariates:
 
     Attributes:
         directions: Their coefficients, in columns.
-        exogenous: Whether the instrument explains all of one.
-        endogenous: Whether it does not. A combination that is zero in every row is neither.
+        explained: The share of each that the instrument explains.
+        exogenous: Whether that is all.
+        endogenous: Whether it is not. A combination that is zero in every row is neither.
     """
 
     directions: Float[Array, "B k k"]
+    explained: Float[Array, "B k"]
     exogenous: Bool[Array, "B k"]
     endogenous: Bool[Array, "B k"]
 
@@ -67,6 +69,7 @@ class CanonicalVariates:
         endogenous = explained < 1 - round_off
         return CanonicalVariates(
             directions=directions,
+            explained=explained,
             exogenous=~endogenous & (explained < 1.5),
             endogenous=endogenous,
         )

@@ -41,7 +41,6 @@ class LevelForms:
     Attributes:
         squares: Those of the `SumsOfSquares`, and then of Σ w² fitted².
         with_rewards: The coefficients of x in the bias, from the rewards; likewise from γV̂ and from −Q̂.
-        largest_cluster: The greatest Σw² of any cluster.
     """
 
     squares: Float[Array, "6 B k k"]
@@ -49,7 +48,6 @@ class LevelForms:
     with_values: Float[Array, "B k S+1"]
     with_fitted: Float[Array, "B k k"]
     spare_rows: Array
-    largest_cluster: Array
 
     @staticmethod
     def of(summary: FiniteSummary, model: Model) -> "LevelForms":
@@ -82,14 +80,12 @@ class LevelForms:
             )
 
         forms, rewards, values, fitted = lax.map(row, jnp.eye(size))
-        clusters = [way.cluster_rows.max() for way in summary.squared.each_way() if way.cluster is not None]
         return LevelForms(
             squares=jnp.moveaxis(forms, 0, 2),
             with_rewards=rewards.T,
             with_values=values.swapaxes(0, 1),
             with_fitted=fitted.swapaxes(0, 1),
             spare_rows=spare_rows(summary, leverage),
-            largest_cluster=jnp.max(jnp.array([0.0, *clusters])),
         )
 
     def quadratic(self, x: Float[Array, "B k P"]) -> Float[Array, "6 P"]:
@@ -139,11 +135,9 @@ def assess_by_level(
             by_pair(model, summary, x) if _in_pairs(summary, model) else x[:, None] for x in coefficients
         )
         *squares, weights = forms.quadratic(add_up(x))
-        share = jnp.maximum(
-            divide(largest, variance), divide(forms.largest_cluster * (h.slope**2).max(axis=0), weights)
-        )
         bounds = ConcentrationBounds(
-            largest_share=share, residual_squares=tables.margins.count.sum() ** 3 * divide(variance, weights)
+            largest_share=divide(largest, variance),
+            residual_squares=tables.margins.count.sum() ** 3 * divide(variance, weights),
         )
         bias = forms.bias(x, fitted, values)
         return Assessment.of(

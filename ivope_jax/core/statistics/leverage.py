@@ -15,15 +15,17 @@ from .. import equations
 from ..instruments.contract import Gram
 from ..instruments.levels import levels_of
 from ..model import Model
-from ..numerics.arithmetic import divide, einsum, pooled_by
-from ..numerics.backend import on_host, xp
-from ..numerics.matrices import SparseRows, grouped_cross
+from ..numerics.arithmetic import divide, einsum, matmul, pooled_by, safe_sqrt
+from ..numerics.backend import lax, on_host, xp
+from ..numerics.matrices import SparseRows, cross, grouped_cross, row_products
 from ..numerics.records import record
 from ..numerics.rows import Matrix
 from ..summaries.summary import Summary
 
 # In (Σ̂ + κΩ)⁻¹, with Ω the features' unexplained moment, a large κ leaves only the exogenous directions.
 EXOGENOUS_ONLY = 1e4
+# Beyond so many clusters × columns of a basis, the shrunk jackknife leaves out single rows.
+LARGEST_CLUSTER_TABLE = 2**26
 
 
 def fits_itself(leverage: Array) -> Array:
@@ -33,6 +35,10 @@ def fits_itself(leverage: Array) -> Array:
 @record
 class OwnCluster:
     """The terms that pair rows of one cluster. This base is for independent rows, where there are none."""
+
+    def own_part(self, summary: Summary, regressor: Array, diagonal: Array) -> Array:
+        """Return Dx, where D is the own-cluster blocks of P beyond the exogenous features."""
+        return diagonal * regressor
 
     def noise(self, summary: Summary, residual_sums: Array) -> Array:
         """Return what they add to xᵀPx, by group or in all, given the sums of x's first-stage residuals."""
@@ -56,15 +62,17 @@ class OwnClusterByLevel(OwnCluster):
         cluster_stratum: Likewise for (cluster, stratum).
         rows: The number of rows in the cell's (cluster, level), in units of its own rows' weight.
         alone: Whether those are all the rows of the level.
-        first: Stage one's leverage, raised to undo the shrinkage of those rows' residuals.
-        exogenous: Likewise, the part of it that is due to exogenous features.
-        surplus: Likewise, the part of it that stage two does not share.
+        inflation: What undoes the shrinkage of those rows' residuals.
+        first: Stage one's leverage.
+        exogenous: The part of it that is due to exogenous features.
+        surplus: The part of it that stage two does not share.
     """
 
     cluster_level: Int[Array, " cells"]
     cluster_stratum: Int[Array, " cells"]
     rows: Array
     alone: Array
+    inflation: Array
     first: Array
     exogenous: Array
     surplus: Array
@@ -76,7 +84,6 @@ class OwnClusterByLevel(OwnCluster):
         cluster_level = levels.within(summary.cluster)
         rows = pooled_by(summary.count, cluster_level)
         alone = fits_itself(rows * first)
-        inflation = 1 / xp.where(alone, 1, 1 - rows * first)
         # Summing within a (cluster, stratum) can take out only one exogenous regressor, the stratum's
         # constant. Any others still count as noise, which understates F and so errs on the safe side.
         exogenous = exogenous / xp.maximum(levels.stratum_totals(summary.count * exogenous), 1)
@@ -85,18 +92,28 @@ class OwnClusterByLevel(OwnCluster):
             cluster_stratum=levels.within(summary.cluster, by_stratum=True),
             rows=rows / summary.row_weight,
             alone=alone,
-            first=first * inflation,
-            exogenous=exogenous * inflation,
-            surplus=(first - second) * inflation,
+            inflation=1 / xp.where(alone, 1, 1 - rows * first),
+            first=first,
+            exogenous=exogenous,
+            surplus=first - second,
         )
 
+    def own_part(self, summary: Summary, regressor: Array, diagonal: Array) -> Array:
+        # Levels and strata only approximate P̃ beside other exogenous features. This makes its diagonal exact.
+        scale = safe_sqrt(divide(diagonal, summary.row_weight * (self.first - self.exogenous)))
+        sums, root = summary.count * scale * regressor, xp.sqrt(self.exogenous)
+        own = self.first * pooled_by(sums, self.cluster_level)
+        return scale * (own - root * pooled_by(root * sums, self.cluster_stratum))
+
     def noise(self, summary: Summary, residual_sums: Array) -> Array:
-        common = residual_sums * xp.sqrt(self.exogenous)
-        own = self.first * residual_sums * pooled_by(residual_sums, self.cluster_level)
+        common = residual_sums * xp.sqrt(self.inflation * self.exogenous)
+        own = self.inflation * self.first * residual_sums * pooled_by(residual_sums, self.cluster_level)
         return own - common * pooled_by(common, self.cluster_stratum)
 
     def bias(self, summary: Summary, residual_sums: Array, error_sums: Array, by_rows: Array) -> Array:
-        by_clusters = self.surplus * error_sums * pooled_by(residual_sums, self.cluster_level)
+        by_clusters = (
+            self.inflation * self.surplus * error_sums * pooled_by(residual_sums, self.cluster_level)
+        )
         return xp.where(self.alone, by_rows, by_clusters).sum()
 
     def hidden(self, summary: Summary, fitted: Array, second: Array) -> Array:
@@ -136,6 +153,13 @@ class OwnClusterOnBasis(OwnCluster):
         form = _within_clusters if on_host() else sequential_vmap(_within_clusters)
         return form(summary.cluster_dummies, summary.instrument.matrix, middle, *sides)
 
+    def own_part(self, summary: Summary, regressor: Array, diagonal: Array) -> Array:
+        basis = summary.instrument.matrix
+        if summary.num_clusters * basis.shape[1] > LARGEST_CLUSTER_TABLE:
+            return super().own_part(summary, regressor, diagonal)
+        sums = cross(summary.cluster_dummies, summary.count * regressor, basis)
+        return row_products(basis, matmul(sums, self.excluded), summary.cluster)
+
     def noise(self, summary: Summary, residual_sums: Array) -> Array:
         return self._form(summary, self.excluded, residual_sums)
 
@@ -156,6 +180,9 @@ class OwnClustersInTwoWays(OwnCluster):
 
     def _each(self, summary: Summary) -> list[tuple[int, Summary, OwnCluster]]:
         return [(*way, part) for way, part in zip(summary.signed_ways(), self.parts, strict=True)]
+
+    def own_part(self, summary: Summary, regressor: Array, diagonal: Array) -> Any:
+        return sum(sign * own.own_part(way, regressor, diagonal) for sign, way, own in self._each(summary))
 
     def noise(self, summary: Summary, residual_sums: Array) -> Any:
         return sum(sign * own.noise(way, residual_sums) for sign, way, own in self._each(summary))
@@ -189,6 +216,21 @@ class Leverage:
     def whole(self) -> Array:
         """On the instrument and the absorbed effects, by which first-stage residuals shrink."""
         return self.first + self.absorbed
+
+    def own_part(self, summary: Summary, regressor: Array, by_rows: Array | bool) -> Array:
+        """Return Dx, in which each row gets the part of its fitted value that is its own, or its cluster's.
+
+        x must be net of the exogenous features, and D is raised for the noise that those took from it.
+        """
+        controls = self.exogenous + self.absorbed
+        diagonal = xp.maximum(self.first - self.exogenous, 0) / xp.where(
+            fits_itself(controls), 1, 1 - controls
+        )
+        return lax.cond(
+            by_rows,
+            lambda: diagonal * regressor,
+            lambda: self.clusters.own_part(summary, regressor, diagonal),
+        )
 
     @staticmethod
     def of(summary: Summary, model: Model) -> "Leverage":

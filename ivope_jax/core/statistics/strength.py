@@ -58,15 +58,12 @@ class SumsOfSquares(NamedTuple):
             _residual(regressor, fitted, leverage),
             xp.maximum(leverage.first - leverage.exogenous, 0),
         )
-        hidden = leverage.clusters.hidden(summary, fitted, leverage.second)
-        if summary.absorbed is not None:
-            hidden = hidden + summary.absorbed.hidden(summary.count, summary.row_weight, fitted)
         return SumsOfSquares(
             signal=add(count * fitted**2),
             unexplained=add(count * (regressor - fitted) ** 2),
             noise=add(count * excluded * _inflation(leverage) * residual**2),
             cluster_noise=add(leverage.clusters.noise(summary, count * residual)),
-            hidden=hidden,
+            hidden=leverage.clusters.hidden(summary, fitted, leverage.second),
         )
 
     def first_stage_f(self, spare_rows: Array) -> Array:
@@ -83,7 +80,7 @@ class SumsOfSquares(NamedTuple):
         """The share of the estimate's variance that residuals hide, since rows help to fit themselves.
 
         It is about one over the number of rows, or clusters, behind each coefficient that matters. What comes
-        of the clusters' own fixed effects is hidden entirely.
+        of columns for the clusters' own effects is hidden entirely.
         """
         return divide(self.hidden, self.signal)
 

@@ -74,6 +74,10 @@ class FiniteSummary(Summary):
         """Add up the cells of each (z, s'). The last s' is the ending."""
 
     @abstractmethod
+    def next_states_by_block(self, groups: Array, blocks: int) -> Float[Array, "B S"]:
+        """Add up a variable over the rows that go to each next state, in each stratum or else in all."""
+
+    @abstractmethod
     def table_sums(self, count: Array, table: Float[Array, "pairs k"]) -> Float[Array, "Z k"]:
         """Return Ψᵀ diag(count) table[pair]."""
 
@@ -126,6 +130,11 @@ class CellList(FiniteSummary):
 
     def by_level_and_next(self, cells: Array) -> Array:
         return self.instrument.tabulate(cells, self.next_state, self.grid_shape[2])
+
+    def next_states_by_block(self, groups: Array, blocks: int) -> Array:
+        states = self.num_states
+        place = self.pair // self.num_actions % blocks * states + xp.minimum(self.next_state, states - 1)
+        return segment_sum(self.continuing * groups, place, blocks * states).reshape(blocks, states)
 
     def table_sums(self, count: Array, table: Array) -> Array:
         return self.instrument.table_sums(count, table, self.pair)

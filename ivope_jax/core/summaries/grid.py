@@ -24,6 +24,10 @@ class Grid(FiniteSummary):
     def _shape_by_stratum(self) -> tuple[int, int, int]:
         return self.instrument.strata, self.instrument.per_stratum, self.pairs_per_level
 
+    @property
+    def num_groups(self) -> int:
+        return self.count.shape[0] * self.count.shape[1]
+
     def by_group(self, cells: Array) -> Array:
         return cells.sum(axis=2, keepdims=True)
 
@@ -49,6 +53,10 @@ class Grid(FiniteSummary):
 
     def by_level_and_next(self, cells: Array) -> Array:
         return cells.sum(axis=1)
+
+    def next_states_by_block(self, groups: Array, blocks: int) -> Array:
+        cells = self.count.reshape(blocks, -1, self.count.shape[2])
+        return matmul(groups.reshape(blocks, 1, -1), cells)[:, 0, :-1]
 
     def arrivals(self) -> Float[Array, "Z S+1"]:
         """Count each level's rows by next state."""

@@ -84,6 +84,10 @@ class Summary(ABC):
         return self.by_group(self.count)
 
     @property
+    def num_groups(self) -> int:
+        return self.count.size
+
+    @property
     def row_weight(self) -> Any:
         """The sampling weight of each cell's typical row. Weighted cells are their own groups."""
         return 1.0 if self.weights is None else self.weights.typical
@@ -120,8 +124,9 @@ class Summary(ABC):
 
     @property
     def clusters_in_use(self) -> Array:
-        """Of two ways, the number in that which has fewer."""
-        rows = [self.cluster_rows] if self.ways is None else self.ways.totals(self.cluster_rows)
+        """Of two ways, the number in that which has fewer. Rows that are fitted exactly do not count."""
+        crossed = self.by_cluster(self.count * ~self.absorbed.exact) if self.absorbed else self.cluster_rows
+        rows = [crossed] if self.ways is None else self.ways.totals(crossed)
         return xp.stack([(way > 0).sum() for way in rows]).min()
 
     @property

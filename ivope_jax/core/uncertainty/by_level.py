@@ -245,7 +245,7 @@ def in_lanes(
     occupancy, theta, values = stored(
         (occupancy.reshape(len(theta), *model.span.scale.shape, -1), theta, values)
     )
-    return stored(blockwise(model.inverse.mT, occupancy).reshape(theta.shape)), theta, values
+    return stored(blockwise(model.response.mT, occupancy).reshape(theta.shape)), theta, values
 
 
 def by_pair(

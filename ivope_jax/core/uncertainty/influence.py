@@ -88,12 +88,20 @@ def differentiate(
 
 def scores(influence: Influence) -> Array:
     """Return a vector for one number's influence, from which `Summary.products` gives covariances."""
-    summary = influence.summary
+    summary, influence = influence.summary, _inflated(influence)
     if summary.cluster is None:
         squared, offset = summary.squared, summary.shifted(influence.offset, influence.slope)
         parts = [safe_sqrt(squared.count) * offset, safe_sqrt(squared.ssd) * influence.slope]
         return xp.concatenate([part.ravel() for part in parts]) / summary.num_rows
     return summary.by_cluster(score_scale(summary) * summary.count * influence.offset)
+
+
+def _inflated(influence: Influence) -> Influence:
+    if (absorbed := influence.summary.absorbed) is None:
+        return influence
+    return replace(
+        influence, offset=absorbed.inflation * influence.offset, slope=absorbed.inflation * influence.slope
+    )
 
 
 def score_scale(summary: Summary) -> Array:
@@ -107,6 +115,7 @@ def variance(influence: Influence) -> Array:
     summary = influence.summary
     if summary.cluster is not None:
         return summary.variance(scores(influence))
+    influence = _inflated(influence)
     return summary.row_squares(influence.offset, influence.slope).sum() / summary.num_rows**2
 
 

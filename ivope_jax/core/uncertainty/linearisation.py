@@ -25,7 +25,7 @@ from . import theorem
 from .by_level import IndependentRows, LevelInfluence, LevelTables, by_pair, in_lanes
 from .influence import Influence, centred, differentiate, variance
 from .logged_actions import at_logged, influence_by_pair, recounted
-from .starts import LoggedStarts
+from .starts import StartError
 
 # Less work, in cells × terms, would not repay the time that `LevelTables` take to compile and to add up.
 FEW_TERMS, WORK_WORTH_TABLES = 16, 2**22
@@ -39,7 +39,7 @@ class Linearisation(ABC):
     model: Model
     discount: Array
     horizon: Horizon | None
-    starts: LoggedStarts | None
+    starts: StartError | None
 
     @abstractmethod
     def influence(self, quantity: Quantity) -> tuple[Solution, Influence]:

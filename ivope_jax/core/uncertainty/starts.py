@@ -3,6 +3,8 @@
 A value is Σ p̂(s) V̂(s), so each row that was counted adds V̂(s) − value to the influence function.
 """
 
+from abc import ABC, abstractmethod
+
 import jax
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
@@ -21,8 +23,8 @@ from .resampling import linearised_errors
 
 
 @record
-class LoggedStarts:
-    """The counted rows, as a list of (state, unit, weight).
+class StartError(ABC):
+    """What a start adds to the scores of the fit.
 
     The first `shared` units are the entries of an influence function's `scores`, with which their noise is
     correlated. The others are independent of the fit.
@@ -32,11 +34,41 @@ class LoggedStarts:
     """
 
     chance: Float[Array, " m"]
+    shared: int = static()
+    num_units: int = static()
+
+    @abstractmethod
+    def scores_in(
+        self,
+        summary: Summary,
+        model: Model,
+        quantity: Quantity,
+        theta: Array,
+        discount: Array,
+        horizon: Horizon | None,
+    ) -> Float[Array, " units"]:
+        """Return those of a quantity in a fitted model, given each term's θ."""
+
+    def variance(self, own: Float[Array, " units"], fit: Influence) -> Array:
+        """Return the variance that the start's `own` scores and the fit give together."""
+        if not self.shared:
+            return variance(fit) + (own**2).sum()
+        return fit.summary.variance(self.joined(own, scores(fit)))
+
+    def joined(self, own: Float[Array, "... units"], of_fit: Float[Array, "... m"]) -> Array:
+        """Return the scores of the start and the fit together."""
+        if not self.shared:
+            return xp.concatenate([of_fit, own], axis=-1)
+        return xp.concatenate([of_fit + own[..., : self.shared], own[..., self.shared :]], axis=-1)
+
+
+@record
+class LoggedStarts(StartError):
+    """The counted rows, as a list of (state, unit, weight)."""
+
     state: Int[Array, " entries"]
     unit: Int[Array, " entries"]
     weight: Float[Array, " entries"]
-    shared: int = static()
-    num_units: int = static()
 
     def scores(
         self,
@@ -68,24 +100,11 @@ class LoggedStarts:
         discount: Array,
         horizon: Horizon | None,
     ) -> Float[Array, " units"]:
-        """Return the `scores` of a quantity in a fitted model."""
         return self.scores(model.features, quantity, theta)
-
-    def variance(self, own: Float[Array, " units"], fit: Influence) -> Array:
-        """Return the variance that the start's `own` scores and the fit give together."""
-        if not self.shared:
-            return variance(fit) + (own**2).sum()
-        return fit.summary.variance(self.joined(own, scores(fit)))
-
-    def joined(self, own: Float[Array, "... units"], of_fit: Float[Array, "... m"]) -> Array:
-        """Return the scores of the start and the fit together."""
-        if not self.shared:
-            return xp.concatenate([of_fit, own], axis=-1)
-        return xp.concatenate([of_fit + own[..., : self.shared], own[..., self.shared :]], axis=-1)
 
 
 def start_scores(
-    starts: LoggedStarts,
+    starts: StartError,
     summary: Summary,
     model: Model,
     batch: Quantity,

@@ -85,9 +85,14 @@ def placed_in(summary: Summary, rows: StartRows, cells: Logs, tabular: bool) -> 
         return replace(rows, place=None)
     if not isinstance(summary, Grid):
         return rows
+    return replace(
+        rows, place=np.where(rows.place < 0, -1, places_on_grid(summary, cells, tabular)[rows.place])
+    )
+
+
+def places_on_grid(grid: Grid, cells: Logs, tabular: bool) -> NDArray[np.int64]:
     groups = _groups(cells, *_levels(cells, tabular)[:2])
-    places = groups * summary.count.shape[2] + (0 if cells.next_state is None else cells.next_state)
-    return replace(rows, place=np.where(rows.place < 0, -1, places[rows.place]))
+    return groups * grid.count.shape[2] + (0 if cells.next_state is None else cells.next_state)
 
 
 def _on_grid(cells: Logs, place: NDArray[Any], shape: tuple[int, ...]) -> dict[str, Any]:

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ...core.absorption.dummies import Dummies
 from ..rows.two_way import each_way
 from .design import Design
-from .factor_codes import Factor
+from .factor_codes import Factor, needed, to_core
 from .frames import Frames
 from .specification import Specification
 from .variables import determines, distinct_rows, stack, take
@@ -27,14 +28,14 @@ class FixedEffects:
     """The terms that are made of categories alone, and those that are absorbed.
 
     Attributes:
-        of_clusters: The term of the features that gives the clusters effects of their own, if any.
+        in_clusters: The effects in the features whose levels each lie within one cluster, if any.
         in_instrument: For each such term of the instrument that reads only the state: the columns that it
             reads, and the group of every cell.
         state: The state columns that the instrument reads, now or at a lag.
     """
 
     frames: Frames
-    of_clusters: str | None
+    in_clusters: Dummies | None
     in_instrument: dict[str, tuple[set[str], Codes]]
     state: tuple[str, ...]
 
@@ -46,12 +47,15 @@ class FixedEffects:
         instrument: Design,
         absorbed: Sequence[Factor],
     ) -> "FixedEffects":
-        state, own = set(specification.state), None
+        state, own = set(specification.state), []
         in_both = [(f"absorb={x.name!r}", (set(x.columns), x.codes)) for x in absorbed]
         if clusters := each_way(frames.logs.cluster, frames.logs.ways):
             effects = chain(in_both, _categorical_terms(features, frames, state))
-            owned = (term for term, (_, groups) in effects if any(determines(groups, x) for x in clusters))
-            own = next(owned, None)
+            own = [
+                Factor(tuple(columns), groups.astype(np.int32), int(groups.max()) + 1)
+                for _, (columns, groups) in effects
+                if any(determines(groups, way) for way in clusters)
+            ]
         used = () if specification.randomized else specification.roles.instrument_columns
         used += tuple(name for factor in absorbed for name in factor.columns)
         terms = (
@@ -59,7 +63,9 @@ class FixedEffects:
             if (frames.successor >= 0).any()
             else {}
         )
-        return FixedEffects(frames, own, terms, tuple(name for name in specification.state if name in used))
+        return FixedEffects(
+            frames, to_core(needed(own)), terms, tuple(name for name in specification.state if name in used)
+        )
 
     @property
     def steps(self) -> float:

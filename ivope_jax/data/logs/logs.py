@@ -172,6 +172,18 @@ class Logs:
         """Of two ways, the number in that which has fewer."""
         return count_clusters(self.cluster, self.ways)
 
+    @cached_property
+    def standard_moments(self) -> tuple[Floats, Floats]:
+        """Each cell's Σuᵖ⁻ʲvʲ for p = 3 and 4, with j on the first axis. Only independent rows have them.
+
+        u is a row's weight w, and v is w times its reward's deviation from the mean under w². Both are scaled
+        so that their squares add up to one in the cell, and v is zero where the rewards are all alike.
+        """
+        rows, zero = self.count / (self.weights.typical if self.weights else 1), 0 * self.count
+        return np.array([1 + zero, zero, 1 + zero, zero]) / np.sqrt(rows), np.array(
+            [1 + zero, zero, 1 + zero, zero, 3 + zero]
+        ) / rows
+
     @property
     def endings(self) -> RowCount:
         following = self.keys.get("next_state")

@@ -14,6 +14,7 @@ from ...data.formulas.region import LoggedRegion
 from ...errors import listing
 from ...runtime.quantities import Quantities
 from ...runtime.scores import has_value
+from ..choice import with_chosen_method
 from ..cures import tell_states_apart
 from ..formula import FormulaMap, logged_region, per_row_problem
 from ..problem import Growth, Problem
@@ -192,4 +193,6 @@ def _fitted(sieve: Sieve, size: Size, method: Method, ridge: float, region: Logg
 
 def _problem(feature_map: ContinuousMap, arrays: Arrays, method: Method, ridge: float) -> Problem:
     logs = replace(feature_map.frames.logs, history=arrays.history)
-    return per_row_problem(logs, feature_map, arrays.features, arrays.instrument, method, ridge)
+    return with_chosen_method(
+        per_row_problem(logs, feature_map, arrays.features, arrays.instrument, method, ridge)
+    )

@@ -19,6 +19,7 @@ from ...runtime.covariance import require_few_rows
 from ...runtime.progress import in_progress
 from ...runtime.scores import Scored
 from ..estimates import Estimates
+from ..intervals import SamplingLaw
 from ..model_estimates import ModelEstimates
 from ..problem import Names
 from .judging import Judged, judge
@@ -65,6 +66,12 @@ class ObservedReturns(Estimates):
     @property
     def std_error(self) -> Floats:
         return self.judged.std_error
+
+    @property
+    def law(self) -> SamplingLaw:
+        assert self.problem.history is not None
+        rows = self.problem.history.count[self.study.episodes.rows[0]].sum()
+        return SamplingLaw.of(self.value, self.std_error, *self.judged.powers.T, self.num_clusters or rows)
 
     @property
     def identified(self) -> Mask:

@@ -10,6 +10,7 @@ from ...data.rows.weights import ratio
 from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
 from ...runtime import programs
+from .. import score_powers
 
 if TYPE_CHECKING:
     from .corrections import Linear, Study
@@ -21,10 +22,9 @@ class Judged(NamedTuple):
     Attributes:
         identified: Whether any tail needs no ridge.
         strength: The first-stage F of the combination of effects that it rests on.
-        leverage: The mean share that a unit has of its step's squared weights, and `largest_share` the most
-            that one has of all.
+        leverage: The mean share that a unit has of its step's squared weights.
         lopsidedness: The skewness of the units' weights, times √n: 0 for an even contrast.
-        skewness: That of the scores, and `extremes` their greatest sizes over the standard error.
+        powers: The `score_powers`, and `extremes` the greatest scores over the standard error.
     """
 
     value: Floats
@@ -32,9 +32,8 @@ class Judged(NamedTuple):
     identified: Mask
     strength: Floats
     leverage: Floats
-    largest_share: Floats
     lopsidedness: Floats
-    skewness: Floats
+    powers: Floats
     extremes: Floats
 
 
@@ -53,9 +52,8 @@ def judge(study: "Study", row: "Linear", without_ridge: bool) -> tuple[object, .
         np.isfinite(row.value) and without_ridge,
         _strength(study, row) + missing,
         ratio(ratio(squares**2 @ share, squares.sum(axis=1)).sum(), squares.sum()),
-        ratio((squares.sum(axis=0) * share).max(), squares.sum()),
         (ratio(weights, np.linalg.norm(weights)) ** 3).sum() * np.sqrt(np.count_nonzero(weights)),
-        (sizes**3 / share).sum(),
+        score_powers.of_clusters(np.nan_to_num(row.scores)[None], units.ways, 1 / share)[:, 0],
         -np.sort(np.partition(-np.abs(sizes), TAIL)[:TAIL]),
     )
 

@@ -134,8 +134,8 @@ class AbsorbedJackknife(Method):
             return None
         return (
             f"method={self.name!r} needs each row's exact leverage. Beside their largest factor, absorb= and "
-            f"instrument= have about {levels:,} levels, and the limit is {MOST_CROSSED_LEVELS:,}. Merge "
-            "levels, fit parts of the logs that share none apart, or use method='two_stage'."
+            f"instrument= have {levels:,} levels, and the limit is {MOST_CROSSED_LEVELS:,}. Merge "
+            "levels, fit parts of the logs that share none apart, or use method='auto'."
         )
 
 
