@@ -12,6 +12,7 @@ from ..tables.coding import Coded, rank
 from .cell_table import FOLLOW_UP, PLAIN, TWO_WAY, WEIGHTED
 from .options import Options
 from .schema import schema_columns
+from .shape_columns import shape_columns
 from .weight_columns import weight_columns
 
 _ANSWERS = {True: "yes", False: "no", None: "unknown"}
@@ -58,7 +59,7 @@ def cell_columns(tally: Tally, options: Options) -> dict[str, Any]:
         columns[FOLLOW_UP] = (
             np.ones(size) if tally.followable is None else ratio(tally.followable, tally.count)
         )
-    return columns
+    return columns | shape_columns(tally)
 
 
 def source_columns(options: Options) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from . import schema, weight_columns
 from .options import Options
 from .reading import tally_table
 from .settling import finish
+from .shape_columns import read_shape, shape_names
 
 # A table has the lowest version that holds it, so that no release misreads its weights or its clusters.
 PLAIN, WEIGHTED, TWO_WAY = VERSIONS = 1, 2, 3
@@ -74,6 +75,8 @@ def read_cell_table(
     if options.weight is not None:
         squared, first_weight = weight_columns.read_squared_weights(partial(_numbers, cells), cells.names)
         pooled = replace(pooled, squared=squared, first=first_weight)
+    if options.cluster is None:
+        pooled = replace(pooled, shape=read_shape(cells, count, variance, pooled.squared))
     own = {"state": () if bandit else names_in(options.state), "action": names_in(options.action)}
     names, orders = schema.read_schema(cells, own)
     with located("In the cell table"):
@@ -149,11 +152,13 @@ def _known_columns(table: Table) -> Table:
         )
     version = _version(table.column(table.names[spelt.index("cells_version")]))
     weighted = version == WEIGHTED or (version == TWO_WAY and weight_columns.WEIGHT in spelt)
-    two_ways = ("cluster", "second_cluster") * (version == TWO_WAY)
+    # Older tables, as from SQL, may have a second way without the version that announces it.
+    two_ways = ("cluster", "second_cluster") * (version == TWO_WAY or "second_cluster" in spelt)
+    optional = (*_OPTIONAL, *shape_names(weighted))
     known = {
         lower: name
         for lower, name in zip(spelt, table.names, strict=True)
-        if lower in (*_REQUIRED, *_OPTIONAL, "action", *two_ways, *weight_columns.ALL * weighted)
+        if lower in (*_REQUIRED, *optional, "action", *two_ways, *weight_columns.ALL * weighted)
         or _PART.fullmatch(lower)
     }
     require_columns(known, spelt)
@@ -164,7 +169,7 @@ def _known_columns(table: Table) -> Table:
         require_columns((*weight_columns.REQUIRED, *of_first_rows, "reward_min", "reward_max"), spelt)
     require_columns(_REQUIRED + two_ways + (() if "action_1" in known else ("action",)), spelt)
     for name in set(spelt) - set(known):
-        if close := get_close_matches(name, sorted(set(_OPTIONAL) - set(known)), n=1, cutoff=0.8):
+        if close := get_close_matches(name, sorted(set(optional) - set(known)), n=1, cutoff=0.8):
             raise InputError(
                 f"The cell table's column {name!r} has no role. Rename it {close[0]!r}, or drop it."
             )

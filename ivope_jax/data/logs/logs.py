@@ -20,6 +20,7 @@ from ..rows.two_way import count_clusters, crossing
 from ..rows.weights import RowCount, for_each_cell, ratio
 from ..tables.coding import Coded
 from ..tables.columns import Floats
+from ..tables.shapes import moments_of
 from .follow_up import follow_up_weights
 from .tally import Tally
 
@@ -43,6 +44,7 @@ class Logs:
         count: Rows in the cell, at least one.
         mean: Their mean reward.
         ssd: The sum of their rewards' squared deviations from that mean.
+        shape: Their higher moments, as in `tables/shapes.py`, if the rows are independent.
         weights: None if all rows weigh the same. Otherwise each counts by its weight, here and below.
         followed: With kept censored rows, each cell's weight in the fit of the transitions.
         start_rows: The cells before censoring, whose keys are `start_keys`.
@@ -60,6 +62,7 @@ class Logs:
     count: Floats
     mean: Floats
     ssd: Floats
+    shape: Floats | None
     weights: Weights | None
     followed: Floats | None
     start_rows: StartRows
@@ -119,6 +122,7 @@ class Logs:
             count=tally.count if weights else tally.rows,
             mean=tally.mean,
             ssd=tally.ssd,
+            shape=tally.shape,
             weights=weights,
             followed=None if drops or "next_state" not in keys else followed,
             start_rows=_start_rows(every, in_fit[:-1] if place is None else place),
@@ -179,10 +183,14 @@ class Logs:
         u is a row's weight w, and v is w times its reward's deviation from the mean under w². Both are scaled
         so that their squares add up to one in the cell, and v is zero where the rewards are all alike.
         """
-        rows, zero = self.count / (self.weights.typical if self.weights else 1), 0 * self.count
-        return np.array([1 + zero, zero, 1 + zero, zero]) / np.sqrt(rows), np.array(
-            [1 + zero, zero, 1 + zero, zero, 3 + zero]
-        ) / rows
+        assert self.shape is not None
+        rows = self.count * np.asarray(self.weights.rows) if self.weights else self.count
+        varies = (np.asarray(self.weights.spread) if self.weights else self.ssd) > 0
+        sums = {p: np.zeros((p + 1, len(rows))) for p in (3, 4)}
+        scales = {3: 1 / np.sqrt(rows), 4: 1 / rows}
+        for (p, j), mean in moments_of(self.shape).items():
+            np.multiply(mean, scales[p], out=sums[p][j], where=varies if j else True)
+        return sums[3], sums[4]
 
     @property
     def endings(self) -> RowCount:
@@ -235,6 +243,7 @@ class Logs:
             count=history.mass[rows],
             mean=history.reward[rows],
             ssd=np.zeros(len(rows)),
+            shape=None,
             followed=None,
         )
 

@@ -95,6 +95,11 @@ class Reader:
         if history or keep_rows:
             cell_of_row = np.full(len(given.reward), -1)
             cell_of_row[kept] = np.arange(len(reward))
+        shape = None
+        if not self.unit_keys:
+            shape = (
+                pooled.shape[:, kept] if pooled and pooled.shape is not None else np.empty((0, len(reward)))
+            )
         tally = Tally(
             keys={
                 role: Coded(key.codes[kept], key.labels, key.marked and role == "next_state")
@@ -106,6 +111,7 @@ class Reader:
             first=_product(first, weight if pooled else mass),  # A group's own are counted already.
             followable=_product(chance, mass),
             squared=squared,
+            shape=shape,
             facts=with_losses(facts, rows, instruments, keys.get("state"), nudges),
             basis=self.basis,
             history=history,

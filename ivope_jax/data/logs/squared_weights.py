@@ -11,6 +11,7 @@ from ...core.summaries.weights import Weights
 from ..rows.weights import cell_weights, ratio
 from ..tables.columns import Floats
 from ..tables.grouping import pool
+from ..tables.shapes import Sums
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,6 +51,10 @@ class SquaredWeights:
     @property
     def _arrays(self) -> dict[str, Any]:
         return {name: values for name, values in vars(self).items() if name != "unit"}
+
+    @property
+    def sums(self) -> Sums:
+        return Sums(self.rows, self.mean, self.ssd, self.squares)
 
     def take(self, cells: Any) -> "SquaredWeights":
         return replace(self, **{name: values[cells] for name, values in self._arrays.items()})

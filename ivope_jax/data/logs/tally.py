@@ -17,6 +17,7 @@ from ..tables.coding import Coded, align
 from ..tables.columns import Floats
 from ..tables.grouping import group, membership, pool
 from ..tables.orders import Order
+from ..tables.shapes import Sums, entries, pool_shapes
 from .squared_weights import SquaredWeights
 
 
@@ -33,6 +34,7 @@ class Tally:
         first: How many of them begin an episode. None without episodes.
         followable: The sum of their `chance_of_follow_up`, if there is one.
         squared: None without weights. With them, each row counts by its weight in the five above.
+        shape: The higher moments of `tables/shapes.py`. None for clustered rows, which need none.
         basis: If the instrument is one, its rows, whose numbers are the labels of "level".
         cell_of_row: For each row of the table its cell, or -1, where the rows are needed again.
         orders: For each ordered state or action column, the orders that parts of the logs declare.
@@ -46,6 +48,7 @@ class Tally:
     first: Floats | None
     facts: Facts
     squared: SquaredWeights | None = None
+    shape: Floats | None = None
     basis: Any = None
     followable: Floats | None = None
     history: History | None = None
@@ -64,6 +67,10 @@ class Tally:
     @property
     def weights(self) -> Weights | None:
         return self.squared.in_core(self.count, self.mean) if self.squared else None
+
+    @property
+    def _sums(self) -> Sums:
+        return self.squared.sums if self.squared else Sums(self.count, self.mean, self.ssd)
 
     def _shares(self, change: Callable[[Floats], Floats]) -> dict[str, Any]:
         """Change those parts of the count that it has."""
@@ -91,20 +98,29 @@ class Tally:
     def grouped(self, mesh: Mesh | None = None) -> "Tally":
         """Pool the cells that have the same keys, and put them in order. Rows may have no count or ssd."""
         columns, more = list(self.keys.values()), self._shares(np.asarray)
+        shape = self.shape
         if not more and self.squared is None and self.cell_of_row is None:
-            codes, (count, mean, ssd) = group(columns, self.mean, self.count, self.ssd, mesh)
+            codes, count, mean, ssd, shape = group(columns, self._sums, shape, mesh)
         else:
             codes, cell = membership(columns)
             count, mean, ssd = pool(cell, self.count, self.mean, self.ssd)
             more = self._shares(lambda share: np.asarray(np.bincount(cell, share), float))
-            more["squared"] = self.squared and self.squared.pooled(cell)
+            squared = more["squared"] = self.squared and self.squared.pooled(cell)
             more["cell_of_row"] = None if self.cell_of_row is None else np.append(cell, -1)[self.cell_of_row]
+            if shape is not None:
+                shape = pool_shapes(
+                    cell, shape, self._sums, squared.sums if squared else Sums(count, mean, ssd)
+                )
         keys = {role: replace(key, codes=x) for (role, key), x in zip(self.keys.items(), codes, strict=True)}
-        return replace(self, keys=keys, count=count, mean=mean, ssd=ssd, **more)
+        return replace(self, keys=keys, count=count, mean=mean, ssd=ssd, shape=shape, **more)
 
     def distinct(self, mesh: Mesh | None = None) -> "Tally":
         """Group checked rows, or cells, and keep only the labels in use."""
-        tally = self.grouped(mesh) if len(self.mean) else replace(self, count=self.mean, ssd=self.mean)
+        if len(self.mean):
+            tally = self.grouped(mesh)
+        else:
+            shape = None if self.shape is None else np.empty((len(entries(self.squared is not None)), 0))
+            tally = replace(self, count=self.mean, ssd=self.mean, shape=shape)
         return replace(tally, keys={role: key.compact() for role, key in tally.keys.items()})
 
     def take(self, cells: Any) -> "Tally":
@@ -116,6 +132,7 @@ class Tally:
             mean=self.mean[cells],
             ssd=self.ssd[cells],
             squared=self.squared and self.squared.take(cells),
+            shape=None if self.shape is None else self.shape[:, cells],
             **self._shares(lambda share: share[cells]),
         )
 
@@ -158,6 +175,8 @@ def merge_tallies(tallies: Sequence[Tally]) -> Tally:
         name: tuple(dict.fromkeys(order for tally in tallies for order in tally.orders.get(name, ())))
         for name in dict.fromkeys(name for tally in tallies for name in tally.orders)
     }
+    shapes = [tally.shape for tally in tallies if tally.shape is not None]
     return Tally(
-        keys=keys, count=count, mean=mean, ssd=ssd, first=None, facts=facts, squared=squared, orders=orders
-    ).distinct()
+        keys=keys, count=count, mean=mean, ssd=ssd, first=None, facts=facts, squared=squared, orders=orders,
+        shape=np.hstack(shapes) if shapes else None,
+    ).distinct()  # fmt: skip

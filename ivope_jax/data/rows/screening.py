@@ -48,6 +48,7 @@ class Pooled:
         rows: Its size, which any `count=` column multiplies.
         first: How many of its rows begin an episode, or their weight in units of the group's mean weight.
         squared: With weights, their moments in those units. `mean` and `variance` are then weighted.
+        shape: Its higher moments, as in `tables/shapes.py`, if the rows are independent.
         chance: Its mean `chance_of_follow_up`.
         lagged: Instrument columns in which a blank is the level "no earlier row".
         remedy: How to leave out incomplete rows, if not with `missing=`.
@@ -59,6 +60,7 @@ class Pooled:
     rows: Floats | None = None
     first: Floats | None = None
     squared: Any = None
+    shape: Floats | None = None
     chance: Floats | None = None
     lagged: tuple[str, ...] = ()
     remedy: str | None = None

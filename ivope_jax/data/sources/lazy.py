@@ -1,35 +1,30 @@
-"""Tally a lazy frame by running the group-by in its own engine."""
+"""Tally a lazy frame in one scan: in its own engine where that is exact and safe, and else in batches."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from ..cells import limits
 from ..cells.options import Options
 from ..cells.reading import tally_table
 from ..logs.tally import Tally
 from ..rows.screening import LARGEST_REWARD, Pooled
-from ..tables.columns import read_labels, read_numbers
+from ..tables.columns import read_numbers
 from ..tables.orders import collect_in_order
 from ..tables.selecting import select_as, select_columns
-from ..tables.tables import Table, collected, open_table, require_columns
+from ..tables.tables import Table, open_table
 from .streaming import tally_stream, without_time
 
-_PROBE_ROWS = 10_000
 _BATCH_ROWS = 1_000_000
 
 
 def tally_lazy(frame: "nw.LazyFrame[Any]", options: Options, whole: bool = True) -> Tally:
     """Group by the raw columns in the engine, then check the groups as if they were rows."""
-    require_columns(options.required_columns + options.label_columns, tuple(frame.columns))
     options = without_time(options)
-    if options.cluster_buckets is not None or options.weight is not None:
-        # No engine shares our hash or has a weighted variance, and grouping by the cluster or the weight
-        # would return about as many cells as rows.
-        return tally_stream(_batches(select_columns(frame, [*options.columns, options.reward])), options)
-    _probe(frame, options)
+    frame = select_columns(frame, [*options.columns, options.reward])
+    if not _engine_can_group(frame, options):
+        return tally_stream(_batches(frame), options, numbered=False)
 
     keys = {f"key{index}": name for index, name in enumerate(options.columns)}
     groups = _grouped(select_as(frame, keys | {"reward": options.reward}), list(keys))
@@ -71,25 +66,28 @@ def _grouped(frame: "nw.LazyFrame[Any]", keys: Sequence[str]) -> "nw.LazyFrame[A
     )
 
 
-def _probe(frame: "nw.LazyFrame[Any]", options: Options) -> None:
-    """Refuse text rewards, which the engine would parse, and continuous columns, which would not shrink."""
+def _engine_can_group(frame: "nw.LazyFrame[Any]", options: Options) -> bool:
+    """Decide from the schema alone, since a look at the rows would use up a source that can be read once."""
     schema = frame.collect_schema()
-    if not (schema[options.reward].is_numeric() or schema[options.reward] == nw.Boolean):
-        head = select_as(frame, {"reward": options.reward}).drop_nulls().head(_PROBE_ROWS)
-        read_numbers(collected(head).column("reward"), options.reward)
-    floats = [
-        name
-        for name in options.label_columns
-        if schema[name].is_float() and name not in options.declared_columns
-    ]
-    if floats and options.count is None:
-        table = collected(select_columns(frame, floats).head(_PROBE_ROWS))
-        for name in floats:
-            limits.check_part(read_labels(table.column(name), name), name)
+    undeclared = set(options.label_columns) - set(options.declared_columns)
+    return (
+        # Independent rows need third and fourth moments, which cancel or overflow in the engines.
+        options.cluster_column is not None
+        # None shares our hash or has a weighted variance.
+        and options.cluster_buckets is None
+        and options.weight is None
+        # They would parse text, and fill the memory with the groups of a continuous column.
+        and (schema[options.reward].is_numeric() or schema[options.reward] == nw.Boolean)
+        and not any(schema[name].is_float() for name in undeclared)
+    )
 
 
-def _batches(frame: "nw.LazyFrame[Any]") -> Iterable[Any]:
-    native = frame.to_native()
-    if frame.implementation.is_polars():
-        return native.collect_batches(chunk_size=_BATCH_ROWS)
-    return native.to_arrow_reader(_BATCH_ROWS)
+def _batches(frame: "nw.LazyFrame[Any]") -> Iterator[Any]:
+    """Yield at least one table, so that an empty frame is known for one."""
+    native, polars = frame.to_native(), frame.implementation.is_polars()
+    batches = (
+        native.collect_batches(chunk_size=_BATCH_ROWS) if polars else native.to_arrow_reader(_BATCH_ROWS)
+    )
+    first = next(iter(batches), None)
+    yield {name: np.empty(0) for name in frame.columns} if first is None else first
+    yield from batches

@@ -1,6 +1,7 @@
 """Tally a stream of tables, holding one chunk and the cells at a time."""
 
 from collections.abc import Iterable, Sized
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -32,16 +33,19 @@ def without_time(options: Options) -> Options:
     return replace(options, time=None)
 
 
-def tally_stream(chunks: Iterable[Any], options: Options, mesh: Mesh | None = None) -> Tally:
-    """Read each chunk once."""
+def tally_stream(
+    chunks: Iterable[Any], options: Options, mesh: Mesh | None = None, numbered: bool = True
+) -> Tally:
+    """Read each chunk once. If the user did not make the chunks, they are not `numbered` in messages."""
     options = without_time(options)
     tallies: list[Tally] = []
     types = TypeWatch(options)
     total, rows = len(chunks) if isinstance(chunks, Sized) else None, 0
     with progress("Reading logs", total, " chunks") as bar:
         for number, chunk in enumerate(chunks):
-            with located(f"In chunk {number:,} (counting from 0)"):
-                tallies.append(tally_table(collected(chunk), options, whole=False, mesh=mesh))
+            with located(f"In chunk {number:,} (counting from 0)") if numbered else nullcontext():
+                table = replace(collected(chunk), numbered=numbered)
+                tallies.append(tally_table(table, options, whole=False, mesh=mesh))
                 types.check(tallies[-1], f"chunk {number:,}")
                 rows += int(tallies[-1].rows.sum())
                 # Merging only once the new cells outnumber the old keeps the total work linear.

@@ -32,9 +32,9 @@ def flat_mesh(mesh: Any) -> Mesh | None:
 
 
 def sum_on_devices(
-    mesh: Mesh, keys: Sequence[Coded], reward: NDArray[np.float64], centre: float
-) -> NDArray[np.float64]:
-    """Return the sums of 1, reward − centre and its square in each cell of the keys' grid, as (3, cells).
+    mesh: Mesh, keys: Sequence[Coded], reward: NDArray[np.float64], centre: float, most: int
+) -> list[NDArray[np.float64]]:
+    """Return the sums over each cell of the keys' grid of (reward − centre)ᵖ, for p from 0 to 2 or 4.
 
     The rows go to this process's devices in chunks of one length, so that new row counts compile nothing.
     """
@@ -43,7 +43,7 @@ def sum_on_devices(
     varying = [key for key in keys if key.size > 1] or keys[:1]
     sizes, columns = tuple(key.size for key in varying), [*(key.codes for key in varying), reward]
     # Spare rows go to an extra cell.
-    tables = [np.zeros(math.prod(sizes) + 1, dtype) for dtype in (np.uint32, np.float64, np.float64)]
+    tables = [np.zeros(math.prod(sizes) + 1, dtype) for dtype in (np.uint32, *[np.float64] * most)]
     for start in range(0, len(reward), step):
         rows = min(step, len(reward) - start)
         chunk = programs.to_device(
@@ -52,12 +52,13 @@ def sum_on_devices(
         # Prepare one chunk while the last one runs, but never queue up more.
         jax.block_until_ready(tables)
         tables = programs.launch(_add_chunk, tables, chunk, rows, centre, sizes=sizes, in_place=True)
-    return np.array([table[:-1] for table in jax.device_get(tables)])
+    return [np.array(table[:-1], float) for table in jax.device_get(tables)]
 
 
 def _add_chunk(
     tables: list[Array], chunk: list[Array], rows: Array, centre: Array, sizes: tuple[int, ...]
 ) -> list[Array]:
     key, moments = keyed_moments(sizes, tuple(chunk[:-1]), chunk[-1] - centre, None)
+    moments += [moments[2] * power for power in moments[1 : len(tables) - 2]]
     key = jnp.where(jnp.arange(len(key)) < rows, key, math.prod(sizes))
     return add_to_cells(tables, key, [x.astype(to.dtype) for x, to in zip(moments, tables, strict=True)])

@@ -1,11 +1,10 @@
 """Group rows by integer keys: on a grid when that is small, and by sorting when it is not."""
 
 import math
-import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
@@ -16,15 +15,24 @@ from ...runtime.threads import Item, Result
 from .coding import Coded
 from .columns import Floats
 from .devices import sum_on_devices
+from .shapes import Sums, pool_shapes
 
 _CORES = min(os.cpu_count() or 1, 8)
 _BLOCK_ROWS = 2**16
 _LARGEST_GRID = 2**22
 _ROWS_WORTH_THREADS = 2**18
+# With less of its squares about a common centre left as variance, a cell's kurtosis is off by over 1e-8.
+_LEAST_VARIANCE = 1e-4
 
 
-# The codes of the occupied groups in the order of their keys, and the count, mean and ssd of their rewards.
-Groups = tuple[list[NDArray[np.int32]], tuple[Floats, Floats, Floats]]
+class Groups(NamedTuple):
+    """The occupied groups in the order of their keys, and the moments of their rewards."""
+
+    codes: list[NDArray[np.int32]]
+    rows: Floats
+    mean: Floats
+    ssd: Floats
+    shape: Floats | None
 
 
 def in_threads_if_long(work: Callable[[Item], Result], items: Sequence[Item], rows: int) -> Iterator[Result]:
@@ -32,15 +40,12 @@ def in_threads_if_long(work: Callable[[Item], Result], items: Sequence[Item], ro
     return threads.in_threads(work, items, _CORES if rows >= _ROWS_WORTH_THREADS else 1)
 
 
-def group(
-    keys: Sequence[Coded], reward: Floats, count: Floats | None, ssd: Floats | None, mesh: Mesh | None = None
-) -> Groups:
-    """Pool rows, or groups of rows, that agree in all keys."""
+def group(keys: Sequence[Coded], parts: Sums, shape: Floats | None, mesh: Mesh | None = None) -> Groups:
+    """Pool unweighted rows, or groups of rows, that agree in all keys. Shapes are pooled if given."""
     size = math.prod(key.size for key in keys)
-    on_grid = count is None and size <= min(2 * len(reward) + 4096, _LARGEST_GRID)
-    return (_group_on_grid(keys, reward, size, mesh) if on_grid else None) or _group_by_sorting(
-        keys, reward, count, ssd
-    )
+    on_grid = parts.rows is None and size <= min(2 * len(parts.mean) + 4096, _LARGEST_GRID)
+    groups = _group_on_grid(keys, parts.mean, size, shape is not None, mesh) if on_grid else None
+    return groups or _group_by_sorting(keys, parts, shape)
 
 
 def membership(keys: Sequence[Coded]) -> tuple[list[NDArray[np.int32]], NDArray[np.intp]]:
@@ -69,26 +74,34 @@ def pool(
     return size, centre, squares if ssd is None else squares + np.bincount(member, ssd)
 
 
-def _sum_on_host(keys: Sequence[Coded], reward: Floats, centre: float, size: int) -> Floats:
-    """Return the sums of 1, reward − centre and its square over each cell of the keys' grid, as (3, size)."""
-    # Each block pays for a grid of its own, so blocks are long. A core reuses its buffers for all of them.
+def _sum_on_host(keys: Sequence[Coded], reward: Floats, centre: float, size: int, most: int) -> list[Floats]:
+    """Return the sums over each cell of the keys' grid of (reward − centre)ᵖ, for p from 0 to 2 or 4."""
+    # Each core pays for a grid of its own, and reuses its buffers for all its blocks.
     cores = min(_CORES, max(len(reward) // max(_ROWS_WORTH_THREADS // 2, size), 1))
     share = -(-len(reward) // cores)
     step = min(max(_BLOCK_ROWS, size), share)
 
-    def sums_from(begin: int) -> Floats:
-        totals, cells, values = np.zeros((3, size)), np.empty(step, np.int64), np.empty(step)
+    def sums_from(begin: int) -> list[Floats]:
+        # Finding a cell is what takes time, so two powers travel as one complex number.
+        count, pairs = np.zeros(size), np.zeros((most // 2, size), complex)
+        cells, values = np.empty(step, np.int64), np.empty(step, complex)
         end = min(begin + share, len(reward))
         for start in range(begin, end, step):
             rows = slice(start, min(start + step, end))
-            cell = _pack(keys, rows, cells[: rows.stop - start])
-            totals[0] += np.bincount(cell, minlength=size)
-            centred = np.subtract(reward[rows], centre, out=values[: len(cell)])
-            totals[1] += np.bincount(cell, centred, size)
-            totals[2] += np.bincount(cell, np.square(centred, out=centred), size)
-        return totals
+            cell, pair = _pack(keys, rows, cells[: rows.stop - start]), values[: rows.stop - start]
+            np.add.at(count, cell, 1.0)
+            np.square(np.subtract(reward[rows], centre, out=pair.real), out=pair.imag)
+            np.add.at(pairs[0], cell, pair)
+            if most == 4:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    np.multiply(pair.real, pair.imag, out=pair.real)
+                    np.square(pair.imag, out=pair.imag)
+                    np.add.at(pairs[1], cell, pair)
+        return [count, *(part for pair in pairs for part in (pair.real, pair.imag))]
 
-    return reduce(operator.iadd, in_threads_if_long(sums_from, range(0, len(reward), share), len(reward)))
+    shares = in_threads_if_long(sums_from, range(0, len(reward), share), len(reward))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return reduce(lambda sums, more: list(map(np.add, sums, more, sums)), shares)
 
 
 def sort_rows(keys: Sequence[Coded]) -> tuple[NDArray[np.int64], list[tuple[list[Coded], NDArray[np.int64]]]]:
@@ -119,21 +132,61 @@ def sort_rows(keys: Sequence[Coded]) -> tuple[NDArray[np.int64], list[tuple[list
     return order, list(zip(words, packed, strict=True))
 
 
-def _group_on_grid(keys: Sequence[Coded], reward: Floats, size: int, mesh: Mesh | None) -> Groups | None:
+def _group_on_grid(
+    keys: Sequence[Coded], reward: Floats, size: int, shaped: bool, mesh: Mesh | None
+) -> Groups | None:
     """Return None if the cells' means lie so far apart that one centre cancels their variances away."""
     sample = np.sort(reward[:: len(reward) // 256 + 1])
-    centre = sample[len(sample) // 2]
+    centre, most = sample[len(sample) // 2], 4 if shaped else 2
     if mesh is not None:
-        totals = sum_on_devices(mesh, keys, reward, centre)
+        totals = sum_on_devices(mesh, keys, reward, centre, most)
     else:
-        totals = _sum_on_host(keys, reward, centre, size)
+        totals = _sum_on_host(keys, reward, centre, size, most)
     occupied = np.flatnonzero(totals[0] > 0)
-    count, total, squares = totals if len(occupied) == size else totals.take(occupied, axis=1)
+    count, total, squares, *higher = totals if len(occupied) == size else (x[occupied] for x in totals)
     shift = total / count
-    ssd = np.subtract(squares, np.multiply(total, shift, out=total), out=total)
+    ssd = squares - np.multiply(total, shift, out=total)
     if np.maximum(ssd, 0, out=ssd).sum() < 1e-5 * squares.sum():
         return None
-    return _unpack(keys, occupied), (count, np.add(shift, centre, out=squares), ssd)
+    shape = _shape_from_sums(count, shift, ssd, *higher) if shaped else None
+    groups = Groups(_unpack(keys, occupied), count, np.add(shift, centre, out=shift), ssd, shape)
+    if shape is not None:
+        # Cells whose higher powers cancel, overflow or underflow are done again, about their own means.
+        doubtful = (
+            (ssd < _LEAST_VARIANCE * squares) | (squares > 1e150) | ((squares < 1e-140) & (squares > 0))
+        )
+        if len(cells := np.flatnonzero(doubtful & (count > 1))):
+            rows = _rows_in(keys, occupied[cells], size)
+            again = _group_by_sorting(
+                [key.take(rows) for key in keys], Sums(None, reward[rows], None), np.empty((0, len(rows)))
+            )
+            groups.mean[cells], ssd[cells], shape[:, cells] = again.mean, again.ssd, again.shape
+    return groups
+
+
+def _shape_from_sums(count: Floats, shift: Floats, ssd: Floats, cubes: Floats, fourths: Floats) -> Floats:
+    """Return the skewness and kurtosis, given sums of powers about the mean less `shift`."""
+    shape = np.empty((2, len(count)))
+    for start in range(0, len(count), _BLOCK_ROWS // 8):
+        cells = slice(start, start + _BLOCK_ROWS // 8)
+        n, mean, second = count[cells], shift[cells], ssd[cells]
+        with np.errstate(all="ignore"):
+            offset = n * mean * mean
+            third = cubes[cells] - mean * (3 * second + offset)
+            fourth = fourths[cells] - mean * (4 * third + mean * (6 * second + offset))
+            precision = n / second
+            shape[:, cells] = third * np.sqrt(precision) / second, fourth * precision / second
+    shape[:, np.flatnonzero(ssd == 0)] = 0
+    return shape
+
+
+def _rows_in(keys: Sequence[Coded], cells: NDArray[np.intp], size: int) -> NDArray[np.intp]:
+    chosen = np.zeros(size, bool)
+    chosen[cells] = True
+    starts = range(0, len(keys[0].codes), _BLOCK_ROWS)
+    return np.flatnonzero(
+        np.concatenate([chosen.take(_pack(keys, slice(x, x + _BLOCK_ROWS))) for x in starts])
+    )
 
 
 def _sorted_groups(keys: Sequence[Coded]) -> tuple[Any, Any, list[NDArray[np.int32]], Any]:
@@ -151,29 +204,31 @@ def _sorted_groups(keys: Sequence[Coded]) -> tuple[Any, Any, list[NDArray[np.int
     return order, starts, codes, member
 
 
-def _group_by_sorting(
-    keys: Sequence[Coded], reward: Floats, count: Floats | None, ssd: Floats | None
-) -> Groups:
+def _group_by_sorting(keys: Sequence[Coded], parts: Sums, shape: Floats | None) -> Groups:
     order, starts, codes, member = _sorted_groups(keys)
+    weight, ssd = (None if x is None else x[order] for x in (parts.rows, parts.ssd))
 
     def total(values: Floats) -> Floats:
         return np.bincount(member, values)  # type: ignore[return-value]
 
     # Each group is centred on one of its own rewards, so nothing cancels.
-    centred = reward[order]
+    centred = parts.mean[order]
     centre = centred[starts]
     centred -= centre[member]
-    weight = None if count is None else count[order]
     weighted = centred if weight is None else weight * centred
     rows = np.diff(starts, append=len(order)).astype(np.float64) if weight is None else total(weight)
     sums = total(weighted)
-    spread = total(np.multiply(weighted, centred, out=centred))
+    spread = total(np.multiply(weighted, centred, out=centred if shape is None else None))
     shift = sums / rows
     spread -= np.multiply(sums, shift, out=sums)
     np.maximum(spread, 0, out=spread)
     if ssd is not None:
-        spread += total(ssd[order])
-    return codes, (rows, centre + shift, spread)
+        spread += total(ssd)
+    if shape is not None:
+        shape = pool_shapes(
+            member, shape.take(order, axis=1), Sums(weight, centred, ssd), Sums(rows, shift, spread)
+        )
+    return Groups(codes, rows, centre + shift, spread, shape)
 
 
 def _pack(keys: Sequence[Coded], rows: slice, out: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
