@@ -116,18 +116,18 @@ def study(design: Design, seeds: range) -> list[Case]:
                     warned,
                     result.value[0] - truth,
                     paper.value[0] - truth,
-                    (high - low) / 2,
+                    (high - low) / np.ptp(paper.conf_int()[0]),
                     reach,
                 ]
             )
     weakest_f, cases = np.median(np.nan_to_num(strengths, nan=0, posinf=1e9), axis=0).min(), []
     for name, runs in zip(("value", "contrast"), np.reshape(found, (-1, 2, 6)).swapaxes(0, 1), strict=True):
-        covers, warns, error, papers_error, reach, papers_reach = runs[np.isfinite(runs).all(axis=1)].T
+        covers, warns, error, papers_error, width, reach = runs[np.isfinite(runs[:, 2])].T
         ratios = (
             np.linalg.norm(error) / np.linalg.norm(papers_error),
-            np.median(reach) / np.median(papers_reach),
+            np.nanmedian(width),
         )
-        shares = covers.mean(), warns.mean(), (np.abs(papers_error) <= papers_reach).mean()
+        shares = covers.mean(), warns.mean(), (np.abs(papers_error) <= reach).mean()
         cases.append(Case(design, name, weakest_f, *shares, *ratios))
     return cases
 

@@ -6,7 +6,7 @@ from ..problems.observed.estimates import ObservedReturns
 from . import features, randomisation, strength, transitions, validity
 from .contract import AUTOMATIC_LEVEL, Finding, check
 from .rows import FEW_CLUSTERS, dropped_from_model, few_clusters
-from .small_samples import MOST_LEVERAGE, rare_endings, rare_events
+from .small_samples import MOST_LEVERAGE
 from .strength import WEAK_F
 from .tails import LEAST_TAIL_SHARE, MOST_WEIGHT_SKEWNESS, falls_slowly
 from .uneven_weights import uneven_weights
@@ -85,7 +85,7 @@ def heavy_returns(estimates: ObservedReturns) -> Finding:
     slow = falls_slowly(judged.extremes, units) & ((judged.extremes**2).sum(axis=1) > LEAST_TAIL_SHARE)
     rows = slow & (np.abs(judged.lopsidedness) > MOST_WEIGHT_SKEWNESS)
     rows &= (judged.strength >= WEAK_F) & (judged.std_error > 1e-10 * np.abs(judged.value))
-    others = few_episodes(estimates), rare_events(estimates), uneven_weights(estimates.problem.gross)
+    others = few_episodes(estimates), uneven_weights(estimates.problem.gross)
     if not rows.any() or any(found.warnings for found in others):
         return Finding()
     return Finding(
@@ -103,7 +103,7 @@ def markov_tail(estimates: ObservedReturns) -> Finding:
     found = list(randomisation.predictable_nudge(problem).warnings)
     if share >= MATERIAL_TAIL:
         of_tail = (
-            *(strength.weak_instrument, strength.many_levels, rare_endings, validity.lasting_confounder),
+            *(strength.weak_instrument, strength.many_levels, validity.lasting_confounder),
             *(randomisation.selective_endings, randomisation.carry_over, dropped_from_model),
             *(features.unsettled_values, features.too_few_features),
         )

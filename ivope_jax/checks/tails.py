@@ -7,9 +7,10 @@ from ..core.statistics.concentration import BOUNDS_MARGIN, TAIL, Concentration, 
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..problems.model_estimates import ModelEstimates
+from ..problems.rare_events import rare_reward
 from ..problems.reward_shape import RewardShape
 from .contract import Finding, check
-from .small_samples import MOST_LEVERAGE, rare_endings, rare_events
+from .small_samples import MOST_HIDDEN
 from .strength import weak_rows
 from .uneven_weights import uneven_weights
 
@@ -91,8 +92,8 @@ def heavy_tails(estimates: ModelEstimates) -> Finding:
         return Finding()
     rows = suspects & is_heavy(assessment, estimates.concentration(suspects), rewards, clusters)
     # These other causes also leave the variance to a few, and have cures of their own.
-    rows &= ~weak_rows(estimates) & (assessment.mean_leverage <= MOST_LEVERAGE)
-    if not rows.any() or rare_events(estimates).warnings or rare_endings(estimates).warnings:
+    rows &= ~weak_rows(estimates) & (estimates.hidden_share <= MOST_HIDDEN)
+    if not rows.any() or rare_reward(estimates.problem):
         return Finding()
     if uneven_weights(estimates.problem.gross).warnings:
         return Finding()

@@ -1,4 +1,4 @@
-"""method="auto": the paper's estimator where the first stage makes it sound, and else the shrunk jackknife."""
+"""method="auto": the paper's estimator where its first stage is sound, and else the shrunk jackknife."""
 
 from dataclasses import replace
 
@@ -54,7 +54,7 @@ def _choose(problem: Problem, plain: Engine, automatic: bool) -> tuple[Method, s
         return TWO_STAGE, "the instrument determines the features"
     limit = MOST_WORK if summary.discrete else MOST_HELD
     if (size := most * plain.source.summary.num_groups) > limit:
-        cause = f"{most:,} endogenous features in {size // most:,} cells pass the shrunk jackknife's limit of {limit:,}"
+        cause = f"endogenous features × cells come to {size:,}, and the shrunk jackknife takes {limit:,}"
         if not automatic:
             raise InputError(f"The {cause}. Use fewer features.")
         return TWO_STAGE, cause

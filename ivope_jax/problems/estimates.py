@@ -16,6 +16,7 @@ from ..errors import InputError, listing
 from ..runtime.quantities import Quantities
 from .intervals import SamplingLaw
 from .problem import Names, Problem
+from .rare_events import lost_to_an_ending, rare_reward
 from .value_range import Range
 
 
@@ -106,12 +107,26 @@ class Estimates(ABC):
         """Return each row's largest bias if each level of the instrument may shift the mean reward by one."""
 
     @abstractmethod
+    def extreme_weights(self) -> Floats:
+        """Return the least and the greatest derivative of each row in the reward of one logged row."""
+
+    @abstractmethod
     def explain(self, row: int) -> str:
         """Say why a policy has no value, and what to do about it."""
 
     @property
     def instrumented(self) -> bool:
         return self.problem.instrumented
+
+    @cached_property
+    def one_event(self) -> Floats:
+        """As in `SamplingLaw`."""
+        moves = np.zeros((len(self.names), 1))
+        if size := rare_reward(self.problem):
+            moves = np.hstack([moves, size * self.extreme_weights()])
+        if self.by_model and (share := lost_to_an_ending(self.problem, self.quantities)):
+            moves = np.column_stack([moves, -share * self.by_model.value])
+        return np.column_stack([-moves.min(axis=1), moves.max(axis=1)])
 
     @cached_property
     def findings(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from ..core.statistics.assessment import Assessment
 from ..core.statistics.concentration import BOUNDS_MARGIN, Concentration, ConcentrationBounds
 from ..core.summaries.summary import Summary
 from ..core.summaries.two_way import TwoWay
-from ..core.uncertainty.influence import bias_per_delta
+from ..core.uncertainty.influence import bias_per_delta, extreme_weights
 from ..data.rows.weights import ratio
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
@@ -33,7 +33,7 @@ from .residual_tests import ResidualTests, residual_tests
 
 # No interval is widened by more than this share of hidden variance would ask.
 MOST_HIDDEN = 0.9
-# The skewness is at most the root of one unit's share of the variance. Below this it moves an interval by 1% at most.
+# A unit's largest share of the variance bounds the skewness. Below this, no interval would move by over 1%.
 NEGLIGIBLE_SHARE = 1e-3
 SCORES_AT_ONCE = 2**23
 
@@ -120,7 +120,8 @@ class ModelEstimates(Estimates):
         units = self.num_clusters or self.problem.num_rows
         # Intervals allow already for what two coefficients hide.
         hidden = np.clip(self.hidden_share - 2 / units, 0, MOST_HIDDEN)
-        return SamplingLaw.of(self.value, self.std_error / np.sqrt(1 - hidden), *self._score_powers(), units)
+        scale = self.std_error / np.sqrt(1 - hidden)
+        return SamplingLaw.of(self.value, scale, self._score_powers(), units, self.one_event)
 
     @property
     def hidden_share(self) -> Floats:
@@ -252,6 +253,9 @@ class ModelEstimates(Estimates):
 
     def bias_per_delta(self) -> Floats:
         return read_influences(self.problem.engine, self.quantities, bias_per_delta) + 0 * self.value
+
+    def extreme_weights(self) -> Floats:
+        return read_influences(self.problem.engine, self.quantities, extreme_weights)
 
     def explain(self, row: int) -> str:
         problem, quantities, name = self.problem, self.quantities, self.names[row]

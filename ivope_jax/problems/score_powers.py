@@ -1,4 +1,4 @@
-"""Σg³ / (Σg²)^1.5 and Σg⁴ / (Σg²)² for each row of some scores. The g are those of clusters, or of single rows."""
+"""Σg³ / (Σg²)^1.5 and Σg⁴ / (Σg²)² for each row of some scores g, over clusters or else single rows."""
 
 import math
 
@@ -14,7 +14,7 @@ from .problem import Problem
 
 
 def of_clusters(scores: Floats, ways: TwoWay | None, rows: Floats | float = 1.0) -> Floats:
-    """Of two ways, that which gives the greater variance counts. A unit may stand for so many equal `rows`."""
+    """Of two ways, that with the greater variance counts. A unit may stand for so many equal `rows`."""
     if ways is not None:
         each = (max(programs.on_host(TwoWay.totals, ways, row), key=np.linalg.norm) for row in scores)
         return np.hstack([of_clusters(totals[None], None) for totals in each])
@@ -24,7 +24,7 @@ def of_clusters(scores: Floats, ways: TwoWay | None, rows: Floats | float = 1.0)
 
 
 def of_fit(problem: Problem, scores: Floats) -> Floats:
-    """Independent rows have two scores for each cell, of its mean and its spread, and then any of the start."""
+    """Independent rows have two scores for each cell, of its mean and its spread. Any of the start follow."""
     summary, logs = problem.engine.source.summary, problem.logs
     if summary.cluster is not None:
         return of_clusters(scores, summary.ways)

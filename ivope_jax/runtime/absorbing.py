@@ -88,7 +88,7 @@ def absorbing(
         )
     whole = summary.row_weight * (of_effects + 1 / count.sum())
     exact = (fits_itself(whole) & (count > 0)) | _singletons(effects, summary.effective_rows)
-    # Sums by cluster lose nothing to the effects that lie within them, and have a correction for the intercept.
+    # A cluster's sum loses nothing of a slope to the effects that lie within it.
     across = summary.row_weight * of_effects
     if in_clusters is not None:
         across = (

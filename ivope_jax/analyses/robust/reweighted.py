@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...checks.rows import FEW_CLUSTERS
-from ...checks.small_samples import MOST_LEVERAGE, rare_events
+from ...checks.small_samples import MOST_LEVERAGE
 from ...checks.strength import WEAK_F, relative_bias
 from ...checks.validity import overidentification
 from ...core.methods.two_stage import TWO_STAGE
@@ -23,6 +23,7 @@ from ...data.tables.columns import Floats
 from ...errors import InputError, listing
 from ...problems.model_estimates import ModelEstimates
 from ...problems.problem import StrengthTable
+from ...problems.rare_events import rare_reward
 from ...runtime.quantities import Quantities
 from ...runtime.scores import Scored
 from .allowance import bias_allowance, biased_quantile
@@ -115,8 +116,8 @@ class ReweightedRow:
         estimates, row = self.shared.estimates, self.row
         if overidentification(self.shared.original.problem.gross).warnings:
             yield "Hansen's J test rejects the instrument or the features, and the set assumes both."
-        if rare_events(estimates).warnings:
-            yield "rewards are rare events, so the set may be too small. Merge states or log more rows."
+        if rare_reward(estimates.problem):
+            yield "rewards are rare events, so the set may be too small. Log more rows."
         many_clusters = (estimates.problem.engine.num_clusters or 0) >= FEW_CLUSTERS
         if estimates.assessment.mean_leverage[row] > MOST_LEVERAGE or (
             many_clusters and estimates.law.degrees_of_freedom[row] < LEAST_CLUSTERS / 2

@@ -12,9 +12,9 @@ class Absorbed:
     Attributes:
         reward: What the projection took from the mean reward.
         leverage: A row's part in its own effects other than the intercept, for each unit of its weight.
-        exact: Whether the effects fit the cell's one row exactly. It then says nothing of a slope or its error.
-        inflation: 1 / √(1 − h), for the leverage h of the effects whose levels cut across the units of the scores.
-            It undoes their shrinkage of the residuals.
+        exact: Whether the effects fit the cell's one row exactly, so that it says nothing of any slope.
+        inflation: 1 / √(1 − h), where h is the leverage of the effects that do not lie within clusters. It
+            undoes their shrinkage of the residuals.
         crossed_levels: The size of the matrix that the exact leverage of effects and instrument inverts.
     """
 

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from ..features.per_row import PerRow
 from ..numerics.arithmetic import divide, matmul
+from ..numerics.backend import xp
 from ..numerics.matrices import column_squares, times
 from ..numerics.records import record
 from ..summaries.summary import Summary
@@ -40,7 +41,9 @@ class AbsorbedFeatures(PerRow):
         return matmul(count * self.absorption.of(divide(weights, count)), policy)
 
     def mean_squares(self, summary: Summary) -> Array:
-        return column_squares(self.logged, summary.count) / summary.num_rows
+        # The projected intercept is never round-off, however little the start's levels weigh.
+        sizes = (column_squares(x, summary.count) for x in (self.rows[:, :1], self.logged[:, 1:]))
+        return xp.concatenate(list(sizes)) / summary.num_rows
 
     def row_by_row(self) -> PerRow:
         return PerRow(rows=self.rows)

@@ -1,14 +1,14 @@
 """The shrunk jackknife: two-stage, less as much of each row's part in its own first stage as is safe.
 
-With P the projection on the instrument, Y = [r, onehot(s')], tildes for what the exogenous features leave, and
-D the blocks of P̃ that pair a row with its own cluster,
+Let P project on the instrument and Y = [r, onehot(s')]. Tildes mark what the exogenous features leave, and D
+holds the blocks of P̃ that pair a row with its own cluster. Then
 
     A = ΦᵀPΦ    a = ΦᵀPY    B = Φ̃ᵀDΦ̃    b = Φ̃ᵀDỸ        VᵀAV = I    VᵀBV = diag(1/F)
     [ŵ, ν̂] = V diag(F/h) (Vᵀa − κ Vᵀb)                    h = F − κ
 
-κ is near one in a strong direction, as in a jackknife. In a weak one it falls so that h stays above zero, as in
-Fuller's estimator. With no spare levels it is zero. Derivatives hold V, κ and b fixed, and are stretched in the
-weak directions, so that standard errors are wide where the instrument says little.
+κ is near one in a strong direction, as in a jackknife. In a weak one it falls so that h stays above zero, as
+in Fuller's estimator. With no spare levels it is zero. Derivatives hold V, κ and b fixed. They are stretched
+in the weak directions, so that standard errors are wide where the instrument says little.
 """
 
 from collections.abc import Callable
@@ -34,7 +34,7 @@ from ..summaries.summary import Summary
 from .contract import Method, register
 from .two_stage import TWO_STAGE, Factors
 
-# If more of the first stage than this lies within single clusters, leaving those out would leave no instrument.
+# If more of the first stage than this lies within single clusters, only single rows can be left out.
 MOST_WITHIN_CLUSTERS = 0.75
 # Compiled programs take so many directions at a time.
 AT_ONCE = 16
@@ -54,6 +54,7 @@ class Directions:
         noise: 1 / F.
         instruments: K, the excluded instruments.
         endogenous: d, the directions that they identify.
+        own_signal: The share of the fitted values themselves that D holds, up to a half.
         by_rows: Whether D is only the diagonal, though there may be clusters.
     """
 
@@ -61,6 +62,7 @@ class Directions:
     noise: Float[Array, "B m"]
     instruments: Float[Array, " B"]
     endogenous: Float[Array, " B"]
+    own_signal: Float[Array, " B"]
     by_rows: Array
 
     @staticmethod
@@ -76,12 +78,13 @@ class Directions:
         used = canonical.endogenous[:, :most] & (explained > tolerance(0.75))
         unit = canonical.directions[:, :, :most] * xp.where(used, lax.rsqrt(explained), 0)[:, None, :]
 
-        count, fitted = (
-            summary.group_count,
-            equations.conditional_mean(summary, features.at(summary, unit.sum(2).ravel())),
+        count, blocks = summary.group_count, len(unit)
+        fitted = equations.conditional_mean(summary, features.at(summary, unit.sum(axis=2).ravel()))
+        signal, in_rows, in_clusters = (
+            _by_block(summary, count * fitted * part, blocks)
+            for part in (fitted, *(leverage.own_part(summary, fitted, by_rows) for by_rows in (True, False)))
         )
-        within = (count * fitted * leverage.own_part(summary, fitted, by_rows=False)).sum()
-        by_rows = within > MOST_WITHIN_CLUSTERS * (count * fitted**2).sum()
+        by_rows = in_clusters.sum() > MOST_WITHIN_CLUSTERS * signal.sum()
 
         def column(vector: Array) -> Array:
             own = leverage.own_part(summary, features.at(summary, vector), by_rows)
@@ -89,12 +92,13 @@ class Directions:
 
         columns = lax.map(column, _columns(unit), batch_size=AT_ONCE).reshape(-1, *unit.shape[:2])
         noise, rotation = lapack.eigh(matmul(unit.mT, xp.moveaxis(columns, 0, 2)) / summary.num_rows)
-        levels = _by_block(summary, count / summary.row_weight * leverage.first, len(unit))
+        levels = _by_block(summary, count / summary.row_weight * leverage.first, blocks)
         return Directions(
             vectors=matmul(unit, rotation),
             noise=xp.maximum(noise, 0),
             instruments=xp.maximum(xp.round(levels) - canonical.exogenous.sum(axis=1), used.sum(axis=1)),
             endogenous=1.0 * used.sum(axis=1),
+            own_signal=xp.clip(divide(xp.where(by_rows, in_rows, in_clusters), signal), 0, 0.5),
             by_rows=by_rows,
         )
 
@@ -109,7 +113,11 @@ class Directions:
         root = xp.sqrt((1 - k * noise) ** 2 + 4 * k * tau2 * noise**2)
         kappa = 2 * k * (1 - tau2 * noise) / (1 + k * noise + root)
         kept = 1 - kappa * noise
-        return kappa, kept, 1 + 2 * xp.minimum(1, tau2 * (noise / kept) ** 2)
+        # The scores are those of the fitted values, less the part that is left out. That takes a share of
+        # their signal, and the same share of the variance of their noise.
+        out = xp.maximum(kappa, 0) * self.own_signal[:, None]
+        left = xp.sqrt((1 - out) * (1 - out * xp.maximum(1 - noise, 0)))
+        return kappa, kept, left * (1 + 2 * xp.minimum(1, tau2 * (noise / kept) ** 2))
 
 
 @record
@@ -165,7 +173,7 @@ class Shrunk(Method):
         on_exogenous = matmul(exogenous, exogenous.mT) / summary.num_rows
 
         def instrument(vectors: tuple[Array, Array]) -> Array:
-            """Return one column of ζ, such that the constants are `shrunk.inverse` AV times the mean of ζY."""
+            """Return one column of ζ. The constants are `shrunk.inverse` AV times the mean of ζY."""
             of_fitted, of_own = vectors
             own = leverage.own_part(summary, features.at(summary, of_own), directions.by_rows)
             sums = features.moments(summary, count * own).reshape(sigma.shape[:2])

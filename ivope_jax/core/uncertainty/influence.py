@@ -126,6 +126,13 @@ def bias_per_delta(influence: Influence) -> Array:
     return xp.abs(summary.instrument.by_value(pull)).sum()
 
 
+def extreme_weights(influence: Influence) -> Array:
+    """Return the least and the greatest ∂ estimate / ∂ reward of any row, or zero if that is further out."""
+    summary = influence.summary
+    weights = xp.where(summary.count > 0, summary.row_weight * influence.slope, 0) / summary.num_rows
+    return xp.stack([weights.min(), weights.max()])
+
+
 def _for_each_entry(
     statistic: Callable[[Summary], Array], summary: Summary, reduce: Callable[[Influence], Array]
 ) -> tuple[Array, tuple[int, ...]]:

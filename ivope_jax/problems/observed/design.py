@@ -230,8 +230,8 @@ def _refuse_oversized(modifiers: int, effects: int, steps: int) -> None:
         most = min(math.isqrt(MOST_ENTRIES // steps), MOST_COEFFICIENTS)
         raise InputError(
             f"Correcting the observed returns would take {size:,} coefficients at each step, about one for "
-            f"each state and action, and over {steps:,} steps the limit is {most:,}. Merge states, shorten "
-            "horizon=, describe the state by a few terms in iv.fit_formula, or pass markov=True to "
+            f"each state and action, and over {steps:,} steps the limit is {most:,}. Shorten horizon=, "
+            "describe the state by fewer labels or by a few terms in iv.fit_formula, or pass markov=True to "
             "iv.randomized."
         )
 

@@ -18,6 +18,7 @@ from ...runtime import programs
 from ...runtime.covariance import require_few_rows
 from ...runtime.progress import in_progress
 from ...runtime.scores import Scored
+from ..cures import coarsen
 from ..estimates import Estimates
 from ..intervals import SamplingLaw
 from ..model_estimates import ModelEstimates
@@ -71,7 +72,8 @@ class ObservedReturns(Estimates):
     def law(self) -> SamplingLaw:
         assert self.problem.history is not None
         rows = self.problem.history.count[self.study.episodes.rows[0]].sum()
-        return SamplingLaw.of(self.value, self.std_error, *self.judged.powers.T, self.num_clusters or rows)
+        units = self.num_clusters or rows
+        return SamplingLaw.of(self.value, self.std_error, self.judged.powers.T, units, self.one_event)
 
     @property
     def identified(self) -> Mask:
@@ -209,6 +211,12 @@ class ObservedReturns(Estimates):
             found.append(np.abs(pull).sum())
         return np.array(found) + 0 * self.value
 
+    def extreme_weights(self) -> Floats:
+        assert self.problem.history is not None
+        places = self.study.design.places
+        count = self.problem.history.count[self.study.episodes.rows[places]]
+        return np.array([np.quantile(row.slopes[places] / count, [0, 1]) for row in self.row_results()])
+
     def explain(self, row: int) -> str:
         study, policy = self.study, int(self.quantities.terms[row, 0])
         opening = f"The value of policy {self.names[row]!r} is not identified: "
@@ -225,6 +233,7 @@ class ObservedReturns(Estimates):
         example = f", as in {' at '.join(filter(None, where))}" * any(where)
         return (
             f"{opening}it takes actions where the logs do not show their effect{example}. The nudge never "
-            "led to the action there, or never varied. Change the policy there, merge rare states or "
-            "actions, or mark rows where nothing can be changed with available= in iv.randomized."
+            "led to the action there, or never varied. Change the policy there, "
+            f"{coarsen(self.problem)}, or mark rows where nothing can be changed with available= in "
+            "iv.randomized."
         )
