@@ -60,7 +60,8 @@ def fit(
         episode: A column, or a list of columns that identify an episode together. With `time`, each row's
             next state is taken from its episode's next row.
         time: The column that orders an episode: integer steps, dates, periods or ordered categories.
-        cluster: The column that groups dependent rows, or a list of two for two-way clusters. None: the
+        cluster: The column that groups dependent rows, or a list of two for two-way clusters. A tuple in
+            the list crosses columns, as in `["firm", ("region", "year")]`. None: the
             episode, if any. False: independent rows.
         count: A column of how many identical rows each row stands for.
         weight: A column of sampling, importance or forgetting weights. Their scale does not matter, and they

@@ -53,7 +53,8 @@ def fit_formula(
         episode: A column, or a list of columns. With `time`, take each row's next state from
             its episode's next row.
         time: The column of integer times or dates that orders an episode.
-        cluster: The column that groups dependent rows, or a list of two for two-way clusters. None: the
+        cluster: The column that groups dependent rows, or a list of two for two-way clusters. A tuple in
+            the list crosses columns, as in `["firm", ("region", "year")]`. None: the
             episode, if any. False: independent rows.
         count: A column of how many identical rows each row stands for.
         weight: A column of sampling, importance or forgetting weights. Their scale does not matter, and they

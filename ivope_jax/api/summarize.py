@@ -24,7 +24,7 @@ def summarize(
     terminal: str | None = None,
     episode: str | Sequence[str] | None = None,
     time: str | None = None,
-    cluster: str | Sequence[str] | Literal[False] | None = None,
+    cluster: str | Sequence[str | Sequence[str]] | Literal[False] | None = None,
     count: str | None = None,
     weight: str | None = None,
     states: Iterable[Hashable] | None = None,

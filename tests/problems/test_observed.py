@@ -442,8 +442,9 @@ def test_logs_with_no_next_state_have_values_at_discount_zero_only():
     assert_allclose(
         *(x.evaluate({1: 1}, discount=0).value for x in (fit, push(LOGS[LOGS.week == 0], **alone)))
     )
-    with pytest.raises(iv.InputError, match="every row is censored.*step evenly by 7"):
-        push(LOGS.assign(week=7 * LOGS.week)).evaluate({1: 1}, **WEEKS)
+    weeks = pd.Categorical.from_codes(2 * LOGS.week, [f"w{99 - n}" for n in range(90)], ordered=True)
+    with pytest.raises(iv.InputError, match="every row is censored.*the rest are gaps"):
+        push(LOGS.assign(week=weeks)).evaluate({1: 1}, **WEEKS)
 
 
 def test_too_many_coefficients_are_refused_at_once():

@@ -71,7 +71,9 @@ def source_columns(options: Options) -> dict[str, Any]:
         sources |= zip(_names(role, options.state), names_in(options.state), strict=True)
     if len(names_in(options.cluster_column)) == 1 and options.cluster_buckets is None:
         sources["cluster"] = options.cluster_column
-    return sources | ({} if options.second_cluster is None else {"second_cluster": options.second_cluster})
+    return sources | (
+        {} if len(names_in(options.second_cluster)) != 1 else {"second_cluster": options.second_cluster}
+    )
 
 
 def _names(role: str, option: Any) -> list[str]:

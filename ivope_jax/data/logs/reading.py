@@ -51,8 +51,7 @@ class Reader:
     @cached_property
     def unit_keys(self) -> dict[str, Coded]:
         """The clusters, which no cell may straddle."""
-        columns, cluster = self.rows.columns, self.rows.clusters()
-        keys = {"cluster": cluster, "second_cluster": columns.units.get(columns.roles.second_cluster)}
+        keys = {"cluster": self.rows.clusters(), "second_cluster": self.rows.second_clusters()}
         return {role: key for role, key in keys.items() if key}
 
     @property

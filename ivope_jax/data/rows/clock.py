@@ -2,16 +2,25 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import InputError, listing
 from ..tables.coding import Coded, encode
 
+Ticks = NDArray[np.int64]
+
+DAY = 86_400 * 10**6
+_YEARS = (1800, 2200)
+# Integers that spell yyyymm, yyyyq or yyyyww: the year's factor, the periods of every year, and the range of
+# the rest. Calendars differ on weeks 0 and 53, so those count where they are logged.
+_SPELT = ((100, 12, (1, 12)), (10, 4, (1, 4)), (100, 52, (0, 53)))
 # Periods written as text, and the number of each from its year and its place in the year.
 _PERIODS = {
     r"(\d{4})(?:[-/]|[- ]?[Mm])(0?[1-9]|1[0-2])": lambda year, month: 12 * year + month,
@@ -30,23 +39,27 @@ class Clock:
         name: The column, for messages.
         times: As the user wrote them.
         ticks: The same rows, with integers for labels.
-        stride: The ticks in one step. None for dates, which only order the rows.
-        plain: Whether the ticks are the user's own integers.
+        stride: The ticks in one step. None for dates and durations, whose step the waits must show.
+        wall: For dates, each tick's local time in microseconds.
+        declared: Whether the steps are categories, each of which counts even if it is never logged.
     """
 
     name: Hashable
     times: Coded
     ticks: Coded
     stride: int | None
-    plain: bool = False
+    wall: Ticks | None = None
+    declared: bool = False
 
 
 def read_clock(times: Coded, name: Hashable, order: Sequence[Hashable] | None) -> Clock:
     """Read integers, dates, periods or, given their declared `order`, categories."""
     kind = times.labels.dtype.kind
-    if kind in "mM" or (kind in "iu" and order is None):
-        ticks = Coded(times.codes, times.labels.astype(np.int64), times.marked)
-        return Clock(name, times, ticks, None if kind in "mM" else 1, plain=kind in "iu")
+    if kind in "mM":
+        wall = times.labels.astype("M8[us]").astype(np.int64) if kind == "M" else None
+        return Clock(name, times, replace(times, labels=times.labels.astype(np.int64)), None, wall)
+    if kind in "iu" and order is None:
+        return _of_integers(times, name)
     times = times if order is None else times.compact()
     labels = times.values() if order is None else list(order)
     if (read := _own_ticks(labels) if order is None else _category_ticks(labels, name)) is None:
@@ -58,9 +71,45 @@ def read_clock(times: Coded, name: Hashable, order: Sequence[Hashable] | None) -
             "read only in one of the forms 2024-01-31, 2024-01, 2024Q1 and 2024-W05 (ISO weeks)."
         )
     numbers, stride = read
+    if numbers == labels and order is None:
+        return _of_integers(replace(times, labels=np.array(labels, np.int64)), name)
     tick = dict(zip(labels, numbers, strict=True))
     ticks = times.relabel(encode(np.array([tick[label] for label in times.values()], np.int64)))
-    return Clock(name, times, ticks, stride, plain=numbers == labels)
+    if stride is not None:
+        return Clock(name, times, ticks, stride, declared=order is not None)
+    local = {tick[label]: _microseconds(label, local=True) for label in times.values()}
+    wall = (
+        None
+        if None in local.values()
+        else np.array([local.get(x, x) for x in ticks.labels.tolist()], np.int64)
+    )
+    return Clock(name, times, ticks, None, wall)
+
+
+def _of_integers(times: Coded, name: Hashable) -> Clock:
+    """Count steps, unless every integer spells a period or a date."""
+    ticks = replace(times, labels=times.labels.astype(np.int64))
+    if not len(ticks.labels) or ticks.labels[-1] < 10 * _YEARS[0]:
+        return Clock(name, times, ticks, 1)
+    used = ticks.compact()
+
+    def in_years(factor: int) -> bool:
+        return bool(
+            len(used.labels)
+            and _YEARS[0] <= used.labels[0] // factor <= used.labels[-1] // factor <= _YEARS[1]
+        )
+
+    for factor, periods, (first, last) in _SPELT:
+        year, rest = np.divmod(used.labels, factor)
+        if in_years(factor) and first <= rest.min() and rest.max() <= last:
+            calendar = np.add.outer(factor * np.arange(year[0], year[-1] + 1), np.arange(1, periods + 1))
+            places = np.searchsorted(np.union1d(calendar, used.labels), used.labels)
+            return Clock(name, times, replace(used, labels=places), 1)
+    if in_years(10_000):
+        with suppress(ValueError):
+            days = np.array([date.fromisoformat(str(day)) for day in used.labels], "M8[us]").astype(np.int64)
+            return Clock(name, times, replace(used, labels=days), None, days)
+    return Clock(name, times, ticks, 1)
 
 
 def _own_ticks(labels: list[Any]) -> tuple[list[Any], int | None] | None:
@@ -126,7 +175,8 @@ def _period(label: Any, pattern: str) -> int | None:
         return None
 
 
-def _microseconds(value: Any) -> int | None:
+def _microseconds(value: Any, local: bool = False) -> int | None:
+    """Return an instant or a duration or, if `local`, what the calendar and the clock on the wall showed."""
     if isinstance(value, str) and re.match(r"\s*\d{4}[-/]\d\d[-/]\d\d", value):
         try:
             value = datetime.fromisoformat(value.strip().replace("/", "-"))
@@ -134,5 +184,8 @@ def _microseconds(value: Any) -> int | None:
             return None
     if isinstance(value, date):
         moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+        moment = moment.replace(tzinfo=None) if local else moment
         value = moment - datetime(1970, 1, 1, tzinfo=UTC if moment.tzinfo else None)
+    elif local:
+        return None
     return value // timedelta(microseconds=1) if isinstance(value, timedelta) else None

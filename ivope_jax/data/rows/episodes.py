@@ -11,7 +11,7 @@ from ...errors import InputError
 from ..tables.coding import Coded, Mask, encode, rank
 from ..tables.grouping import sort_rows
 from .clock import Clock
-from .spacing import calendar_warnings, date_warnings, step_warnings
+from .spacing import count_steps, gap_warnings, irregular_warnings
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,7 +27,7 @@ class Links:
         time: A code that orders the times, or -1 for a row that is linked to nothing.
         step: A code that orders the steps since the episode began, or -1 likewise.
         gaps: How many rows come just before a gap.
-        dated: Whether the times are dates, among which there are no gaps.
+        dated: Whether the times are irregular dates, among which there are no gaps.
         warnings: Warnings for the caller to give.
     """
 
@@ -79,7 +79,7 @@ def link(episode: Coded, clock: Clock, terminal: Mask | None = None, skipped: Ma
         terminal: Which rows end their episode.
         skipped: Rows that do not count as rows at all.
     """
-    times, ticks, stride = clock.times, clock.ticks, clock.stride
+    times, ticks = clock.times, clock.ticks
     known = episode.codes < episode.ended
     if skipped is not None:
         known &= ~skipped
@@ -103,16 +103,14 @@ def link(episode: Coded, clock: Clock, terminal: Mask | None = None, skipped: Ma
             f"{times.label_at(row)!r}. Remove them or, if they begin a new episode, give that its own id."
         )
 
-    if stride is None:
+    if (counted := count_steps(clock, ticks.codes[rows], same)) is None:
         # An undated row could lie between any two of its episode's rows.
         joined = same & ~np.isin(unit[1:], episode.codes[known & ~timed])
-        position, warnings = np.arange(len(rows)), date_warnings(wait[joined], clock.name)
+        position, warnings = np.arange(len(rows)), irregular_warnings(wait[joined], clock.name)
     else:
-        if (same & (wait < stride)).any():  # Periods that overlap step by their unit, not by their length.
-            stride = 1
-        joined, position = same & (wait == stride), tick
-        spelt = calendar_warnings(tick, same, clock.name) if clock.plain else ()
-        warnings = spelt or step_warnings(wait[same], stride, clock.name)
+        lasts = np.zeros(len(rows), np.int64)
+        lasts[1:][same] = counted
+        joined, position, warnings = lasts[1:] == 1, lasts.cumsum(), gap_warnings(counted, clock.name)
     before, after = rows[:-1][joined], rows[1:][joined]
     following, preceding = np.full((2, len(known)), -1)
     following[before], preceding[after] = after, before
@@ -133,7 +131,7 @@ def link(episode: Coded, clock: Clock, terminal: Mask | None = None, skipped: Ma
         time=when,
         step=steps,
         gaps=int(np.count_nonzero(same)) - len(before),
-        dated=stride is None,
+        dated=counted is None,
         warnings=warnings,
     )
 

@@ -52,7 +52,7 @@ class Roles:
     terminal: str | None = None
     episode: str | Sequence[str] | None = None
     time: str | None = None
-    cluster: str | Sequence[str] | Literal[False] | None = None
+    cluster: str | Sequence[str | Sequence[str]] | Literal[False] | None = None
     count: str | None = None
     weight: str | None = None
     missing: str = "raise"
@@ -64,9 +64,15 @@ class Roles:
         for role in _LISTS:
             if isinstance(getattr(self, role), list):
                 object.__setattr__(self, role, tuple(getattr(self, role)))
+        if isinstance(self.cluster, tuple):  # Each way is a column, or several that are crossed.
+            ways = (names_in(way) if isinstance(way, list | tuple) else (way,) for way in self.cluster)
+            object.__setattr__(self, "cluster", tuple(way[0] if len(way) == 1 else way for way in ways))
         self._check_names()
         for role in ("episode", "cluster"):
-            if len(names := names_in(getattr(self, role))) == 1:  # Its clusters are those of the bare name.
+            names = names_in(getattr(self, role))
+            if len(names) == 1 and not isinstance(
+                names[0], tuple
+            ):  # Its clusters are those of the bare name.
                 object.__setattr__(self, role, names[0])
         self._check_choices()
         self._check_combinations()
@@ -87,15 +93,15 @@ class Roles:
 
     @property
     def cluster_column(self) -> str | Sequence[str] | None:
-        """The column that groups dependent rows, if any: the first of two ways, or an episode's several."""
+        """The column that groups dependent rows, or several that are crossed. Of two ways, the first."""
         if self.cluster is False:
             return None
         return self.episode if self.cluster is None else names_in(self.cluster)[0]
 
     @property
     def second_cluster(self) -> Any:
-        """The column of the second way, for two-way clusters."""
-        return self.cluster[1] if isinstance(self.cluster, tuple) else None
+        """The column or crossed columns of the second way, for two-way clusters."""
+        return self.cluster[1] if isinstance(self.cluster, tuple) and len(self.cluster) == 2 else None
 
     @property
     def variable_columns(self) -> tuple[Any, ...]:
@@ -134,14 +140,17 @@ class Roles:
             raise InputError(
                 "cluster= takes one column, or two for two-way clusters, and not "
                 f"{len(names_in(self.cluster))}. Leave out any whose groups lie within another's. If several "
-                "columns identify one cluster together, join them into one."
+                "columns identify one cluster together, give them as a tuple: cluster=[('region', 'year')]."
             )
         for role in ("terminal", "time", "count", "weight"):
             if (name := getattr(self, role)) is not None:
                 _check_name(f"{role}=", name)
         for role in _LISTS:
             for name in () if role == "cluster" and self.cluster is False else names_in(getattr(self, role)):
-                if not (role == "instrument" and isinstance(name, Lag)):
+                if role == "cluster" and isinstance(name, tuple) and name:
+                    for part in name:
+                        _check_name("Each crossed column of cluster=", part)
+                elif not (role == "instrument" and isinstance(name, Lag)):
                     _check_name(f"Each entry of {role}=", name)
 
     def _check_choices(self) -> None:

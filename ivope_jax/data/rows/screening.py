@@ -267,20 +267,31 @@ class Screened:
     @cached_property
     def crossed_clusters(self) -> tuple[Coded | None, TwoWay | None]:
         """Each row's cluster and None or, for two ways that cut across each other, their `crossing`."""
-        first, second = self.clusters(), self.columns.units.get(self.columns.roles.second_cluster)
+        first, second = self.clusters(), self.second_clusters()
         return crossing(first, second, self.complete) if first and second else (first, None)
 
     def clusters(self) -> Coded | None:
         """Return each row's cluster, in the first of two ways, or its bucket."""
         roles = self.columns.roles
+        if roles.cluster is False:
+            return None
         cluster = (
-            self.columns.episode if roles.cluster is None else self.columns.units.get(roles.cluster_column)
+            self.columns.episode
+            if roles.cluster is None
+            else key_of(self.columns.units, roles.cluster_column)
         )
         if cluster is None or roles.cluster_buckets is None:
             return cluster
         if isinstance(roles.cluster_column, tuple):
             cluster = cluster.relabel(key_texts(cluster))
         return into_buckets(cluster, roles.cluster_buckets)
+
+    def second_clusters(self) -> Coded | None:
+        """Return each row's cluster in the second way. A crossed one is text, as a cell table holds it."""
+        if (names := self.columns.roles.second_cluster) is None:
+            return None
+        cluster = key_of(self.columns.units, names)
+        return cluster.relabel(key_texts(cluster)) if isinstance(names, tuple) else cluster
 
     def fixed_within_episodes(self, instruments: Sequence[Any]) -> bool | None:
         """Tell whether some columns stay the same in every episode. None if the logs cannot tell."""
@@ -323,7 +334,8 @@ def _censoring_error(rows: int, where: str, roles: Roles, links: Links | None) -
     gaps = ""
     if links and links.gaps and roles.next_state is None:
         gaps = f" A gap in column {roles.time!r} follows {in_rows(links.gaps)}."
-        gaps = " ".join([gaps, *links.warnings])
+        steps = "If no step is missing there, number the steps 0, 1, 2 and so on."
+        gaps = " ".join([gaps, *(links.warnings or [steps])])
     mark = "name a column that marks them with terminal=" if roles.terminal is None else "mark them terminal"
     return InputError(
         f"The logs are censored in {in_rows(rows)}{where}: there is no next state, and no terminal mark."

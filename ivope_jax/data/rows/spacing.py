@@ -1,93 +1,105 @@
-"""Signs, in the waits between an episode's rows, that the times do not count steps as they are read."""
+"""How many steps each wait between an episode's rows lasts."""
 
 from collections.abc import Hashable, Iterator
-from contextlib import suppress
-from datetime import date
 
 import numpy as np
 from numpy.typing import NDArray
 
-Ticks = NDArray[np.int64]
+from ..tables.coding import Mask
+from .clock import DAY, Clock, Ticks
 
-_YEARS = (1800, 2200)
-# For each way of writing a period as an integer: the year's factor, the range of the rest, and the cure.
-_CALENDARS = {
-    "yyyymm": (100, (1, 12), "text such as '2020-09'"),
-    "yyyyq": (10, (1, 4), "text such as '2020Q3'"),
-    "yyyyww": (100, (0, 53), "text such as '2020-W36'"),
-}
-_GAPS = "A gap censors the row before it, and the row after it has no lags."
+# A few waits may be shorter than a step, as after a retry, and a few may lie between whole steps.
+STRAY_SHARE = 0.05
+# How far from a whole number of steps a wait may be: months, clock changes and late jobs all stay within it.
+SLACK = 0.2
+# Among irregular times too the shortest wait is the commonest, but it is rare.
+LEAST_SINGLE_SHARE = 0.1
 
 
-def calendar_warnings(ticks: Ticks, same: NDArray[np.bool_], name: Hashable) -> tuple[str, ...]:
-    """Warn of integers that spell dates, if counting them makes gaps that the calendar does not have.
+def count_steps(clock: Clock, codes: NDArray[np.integer], same: Mask) -> Ticks | None:
+    """Return the steps in each wait, or None for irregular times, which only order the rows.
 
-    `ticks` are sorted by episode and time, and `same` says which neighbours share an episode.
+    Args:
+        clock: The times.
+        codes: Those of its ticks, sorted by episode and time.
+        same: Which neighbours among them share an episode.
     """
-    waits = np.diff(ticks)
-    if not (gaps := np.flatnonzero(same & (waits > 1))).size:
-        return ()
-    distinct = np.unique(ticks)
-    before, after = (np.searchsorted(distinct, ticks[rows]) for rows in (gaps, gaps + 1))
-    for form, numbers, cure in _readings(distinct):
-        true = numbers[after] - numbers[before]
-        wrong = true <= 1 if (waits[same] == 1).any() else true != waits[gaps]
-        if wrong.any():
-            row = gaps[wrong.argmax()]
-            return (
-                f"The integers in column {name!r} look like {form}, but integer times count steps, so "
-                f"there is a gap from {ticks[row]} to {ticks[row + 1]}. {_GAPS} Convert the column to "
-                f"{cure}, or number the steps 0, 1, 2 and so on.",
-            )
-    return ()
+    waits = np.diff(clock.ticks.labels[codes])[same]
+    if clock.stride is not None:
+        # Periods that overlap step by their unit, not by their length.
+        stride = 1 if (waits < clock.stride).any() else clock.stride
+        even = None if clock.declared or (waits == stride).any() else _on_grid(waits)
+        return -(-waits // stride) if even is None else even
+    best = _on_grid(waits)
+    if clock.wall is None or (best is not None and (best == 1).all()):
+        return best
+    for slots in _schedules(clock.wall, np.flatnonzero(np.bincount(codes))):
+        steps = np.diff(slots[codes])[same]
+        if (
+            steps.min() == 1
+            and _mostly_single(steps)
+            and (best is None or (steps > 1).sum() < (best > 1).sum())
+        ):
+            best = steps
+    return best
 
 
-def step_warnings(waits: Ticks, stride: int, name: Hashable) -> tuple[str, ...]:
-    """Warn if the waits are never one step, or are mostly some other length."""
-    single = np.count_nonzero(waits == stride)
-    if 2 * single >= len(waits):
-        return ()
+def _on_grid(waits: Ticks) -> Ticks | None:
+    """Count in units of the shortest wait, if that is also the commonest."""
+    if not len(waits) or (waits == waits[0]).all():
+        return np.ones_like(waits)
     lengths, rows = np.unique(waits, return_counts=True)
-    usual = lengths[0] if not single and not (lengths % lengths[0]).any() else lengths[rows.argmax()]
-    if usual != stride and rows[lengths % usual == 0].sum() >= 0.75 * len(waits):
-        return (
-            f"The times in column {name!r} step evenly by {usual / stride:.15g} and not by 1, so "
-            f"{'almost ' * bool(single)}every step looks like a gap. {_GAPS} If that is one step, number the "
-            "steps 0, 1, 2 and so on, or convert the column to dates.",
-        )
-    if single:
-        return (
-            f"Only {single:,} of the {len(waits):,} waits in column {name!r} are one step long, so the rest "
-            f"are gaps. {_GAPS} If each row is one step after the last, number the steps 0, 1, 2 and so on.",
-        )
+    shortest = np.searchsorted(rows.cumsum(), STRAY_SHARE * len(waits))
+    single = (lengths >= (1 - SLACK) * lengths[shortest]) & (lengths < 1.5 * lengths[shortest])
+    step = np.average(lengths[single], weights=rows[single])
+    steps = np.maximum(np.rint(waits / step), 1).astype(np.int64)
+    exact = rows[shortest] > max(np.delete(rows, shortest).max(), LEAST_SINGLE_SHARE * len(waits))
+    near = np.mean(np.abs(waits / step - steps) > SLACK) <= 2 * STRAY_SHARE
+    return steps if (exact or near) and _mostly_single(steps) else None
+
+
+def _mostly_single(steps: Ticks) -> bool:
+    rows = np.unique(steps, return_counts=True)[1]
+    return bool(np.count_nonzero(steps == 1) >= max(rows.max(), LEAST_SINGLE_SHARE * len(steps)))
+
+
+def _schedules(wall: Ticks, used: NDArray[np.intp]) -> Iterator[Ticks]:
+    """Number local times by their working day, and then by their place among each day's fixed hours."""
+    day, hour = np.divmod(wall, DAY)
+    days = np.arange(day[used].min(), day[used].max() + 1)
+    # Monday is 0. A weekday is a day off if the logs pass over it again and again, or over the weekend.
+    passed, logged = (np.bincount((x + 3) % 7, minlength=7) for x in (days, day[used]))
+    off = (logged == 0) & (passed > 1)
+    off[5:] |= not logged[5:].any()
+    weeks, weekday = np.divmod(day + 3, 7)
+    yield (working := weeks * np.count_nonzero(~off) + np.cumsum(~off)[weekday])
+    # The earliest times show whether hours recur, and spare irregular logs a sort.
+    if 2 * len(np.unique(hour[early := used[:4096]])) <= len(early):
+        hours = np.unique(hour[used])
+        yield working * len(hours) + np.searchsorted(hours, hour)
+
+
+def gap_warnings(steps: Ticks, name: Hashable) -> tuple[str, ...]:
+    """Warn if most waits are gaps."""
+    if 2 * (single := np.count_nonzero(steps == 1)) >= len(steps):
+        return ()
     return (
-        f"No two rows of an episode are 1 apart in column {name!r}, so every step looks like a gap. "
-        "Number the steps 0, 1, 2 and so on, or convert the column to dates.",
+        f"{f'Only {single:,}' if single else 'None'} of the {len(steps):,} waits in column {name!r} are one "
+        "step long, so the rest are gaps. A gap censors the row before it, and the row after it has no lags. "
+        "If each row is one step after the last, number the steps 0, 1, 2 and so on.",
     )
 
 
-def date_warnings(waits: Ticks, name: Hashable) -> tuple[str, ...]:
-    """Warn if evenly spaced dates skip some."""
+def irregular_warnings(waits: Ticks, name: Hashable) -> tuple[str, ...]:
+    """Warn if dates that lie on no grid still have a usual wait, and seem to skip some."""
     if not len(waits):
         return ()
     ratio = waits / np.median(waits)
     long = np.count_nonzero(ratio > 1.75)
-    if not long or np.mean(np.abs(ratio - 1) < 0.15) <= 0.5:
+    if not long or np.mean(np.abs(ratio - 1) < SLACK) <= 0.5:
         return ()
     return (
-        f"The dates in column {name!r} are mostly evenly spaced, but {long:,} of the waits between rows are "
-        "about twice as long or more. Each still counts as one step. If steps are missing there, number "
-        "the steps with integers, so that the gaps show.",
+        f"The dates in column {name!r} lie on no grid, so each wait counts as one step, though {long:,} are "
+        "about twice the usual length or more. If steps are missing there, number the steps with integers, "
+        "so that the gaps show.",
     )
-
-
-def _readings(distinct: Ticks) -> Iterator[tuple[str, Ticks, str]]:
-    """Yield each form that all the sorted integers fit, with the numbers of their periods and the cure."""
-    for form, (factor, (first, last), cure) in _CALENDARS.items():
-        year, rest = np.divmod(distinct, factor)
-        if _YEARS[0] <= year[0] and year[-1] <= _YEARS[1] and first <= rest.min() and rest.max() <= last:
-            yield form, min(last, 52) * year + rest, cure
-    if _YEARS[0] <= distinct[0] // 10_000 and distinct[-1] // 10_000 <= _YEARS[1]:
-        with suppress(ValueError):
-            days = [date.fromisoformat(str(day)).toordinal() for day in distinct]
-            yield "yyyymmdd", np.array(days), "dates"

@@ -57,6 +57,23 @@ TIMES = {
     "a school year": ordered([11, 12, 1, 2, 3]),
     "half-years": ordered(["2020-01", "2020-07", "2021-01", "2021-07", "2022-01"]),
     "large steps": np.arange(202011, 202016),
+    "yyyymm": [202011, 202012, 202101, 202102, 202103],
+    "yyyymm by quarter": [202006, 202009, 202012, 202103, 202106],
+    "yyyyq": [20203, 20204, 20211, 20212, 20213],
+    "yyyyww": [202151, 202152, 202201, 202202, 202203],
+    "yyyyww with 53": [202052, 202053, 202101, 202102, 202103],
+    "yyyymmdd": [20200228, 20200229, 20200301, 20200302, 20200303],
+    "yyyymmdd by month": [20200101, 20200201, 20200301, 20200401, 20200501],
+    "yyyymmdd at work": [20240229, 20240301, 20240304, 20240305, 20240306],
+    "fives": [5, 10, 15, 20, 25],
+    "months by three": ["2020-01", "2020-04", "2020-07", "2020-10", "2021-01"],
+    **{
+        f"dates {freq}": pd.date_range("2024-01-04", periods=5, freq=freq)
+        for freq in ("D", "2D", "W", "MS", "ME", "BME", "QS", "YE", "B", "15min")
+    },
+    "days across a clock change": pd.date_range("2024-03-30", periods=5, tz="Europe/London"),
+    "working days in Tokyo": pd.date_range("2024-01-04", periods=5, freq="B", tz="Asia/Tokyo"),
+    "durations": pd.to_timedelta(range(0, 50, 10), "min"),
 }
 
 
@@ -93,30 +110,55 @@ def test_long_periods_may_be_staggered_or_overlap(panel, episodes_of, assert_lin
         assert_links(episodes_of(panel.assign(t=dates.dt.to_period("2W"))))
 
 
-@pytest.mark.parametrize(
-    ("times", "message"),
-    [
-        ([202011, 202012, 202101, 202102, 202103], "like yyyymm,.*from 202012 to 202101.*'2020-09'"),
-        ([202003, 202006, 202009, 202012, 202103], "like yyyymm,"),
-        ([20203, 20204, 20211, 20212, 20213], "like yyyyq,.*'2020Q3'"),
-        ([202151, 202152, 202201, 202202, 202203], "like yyyyww,"),
-        ([20200227, 20200228, 20200229, 20200301, 20200302], "like yyyymmdd,.*to dates"),
-        ([20200101, 20200201, 20200301, 20200401, 20200501], "like yyyymmdd,"),
-        ([44000, 44007, 44014, 44021, 44028], "evenly by 7 .*number the steps"),
-        ([44000, 44007, 44014, 44021, 44022], "evenly by 7 .*almost every"),
-        (["2020-01", "2020-04", "2020-07", "2020-10", "2021-01"], "evenly by 3 "),
-    ],
-)
-def test_integers_that_are_not_steps_are_named(panel, episodes_of, times, message):
-    with pytest.warns(IVOPEWarning, match=f"column 't'.*{message}"):
-        episodes_of(at(panel, times), next_state="s2")
-    with pytest.raises(InputError, match=f"censored in .*column 't'.*{message}"):
-        episodes_of(at(panel, times))
+def calendars():
+    """Sixty times each, of which every unit logs a stretch."""
+    days, rng = pd.date_range("2024-02-01", periods=200), np.random.default_rng(0)
+    return {
+        "Sunday to Thursday": days[~days.weekday.isin([4, 5])][:60],
+        "three times a week": days[days.weekday.isin([0, 2, 4])][:60],
+        "three times a day": days[:20].repeat(3) + pd.to_timedelta([8, 13, 19] * 20, "h"),
+        "a nightly job that runs late": days[:60] + pd.to_timedelta(rng.uniform(-1, 1, 60), "h"),
+        "any hour of each day": days[:60] + pd.to_timedelta(rng.uniform(0, 24, 60), "h"),
+        "month ends": pd.date_range("2020-01-31", periods=60, freq="ME"),
+        "zoned working days": pd.bdate_range("2024-03-01", periods=60, tz="Europe/London"),
+    }
 
 
-def test_the_cause_is_named_when_no_row_is_left(panel, episodes_of):
-    with pytest.raises(InputError, match="Every row is censored.*'t' step evenly by 7"):
-        episodes_of(panel.assign(t=7 * panel["t"]), terminal=None, censored="drop")
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas, pa.table])
+@pytest.mark.parametrize("calendar", calendars())
+def test_a_schedule_with_many_rows_missing_links_as_its_steps_do(
+    logs, episodes_of, assert_same, calendar, library
+):
+    places = np.random.default_rng(0).choice(30 * 60, len(logs), replace=False)
+    table = logs.assign(unit=places // 60, t=places % 60, done=False)
+    dated = library(table.assign(t=calendars()[calendar][table["t"]]))
+    with pytest.warns(IVOPEWarning, match="the rest are gaps"):
+        cells = [episodes_of(x, censored="keep") for x in (dated, table)]
+    assert_same(*cells)
+
+
+@pytest.mark.parametrize("unit", ["s", "us"])
+def test_irregular_times_link_to_the_next_row(panel, episodes_of, assert_links, unit):
+    seconds = (1 + np.random.default_rng(0).exponential(60, len(panel))).cumsum()
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s").floor(unit)
+    assert_links(episodes_of(panel.assign(t=times)))
+
+
+def test_dates_on_no_grid_that_seem_to_skip_a_step_warn(panel, episodes_of):
+    waits = np.random.default_rng(0).choice([3, 7, 14], len(panel), p=[0.2, 0.7, 0.1])
+    with pytest.warns(IVOPEWarning, match="lie on no grid"):
+        episodes_of(panel.assign(t=pd.Timestamp("2024-01-01") + pd.to_timedelta(waits.cumsum(), "D")))
+
+
+def test_a_missing_day_is_named_as_the_cause_of_censoring(panel, episodes_of):
+    with pytest.raises(InputError, match="A gap in column 't'.*If no step is missing there"):
+        episodes_of(at(panel[panel["t"] != 2], TIMES["dates D"]))
+
+
+def test_an_unused_category_is_a_step(panel, episodes_of):
+    waves = pd.Categorical.from_codes(2 * panel["t"], list("zyxwvutsr"), ordered=True)
+    with pytest.raises(InputError, match="Every row is censored.*None of the"):
+        episodes_of(panel.assign(t=waves), terminal=None, censored="drop")
 
 
 @pytest.mark.parametrize(

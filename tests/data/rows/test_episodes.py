@@ -76,18 +76,6 @@ def test_a_gap_censors_the_row_before_it(panel, cells_of, episodes_of, assert_sa
     assert (start_counts(dropped)[1].sum(), start_counts(dropped)[0].sum()) == (60, len(table))
 
 
-def test_dates_have_no_gaps_but_a_skipped_one_warns(panel, episodes_of):
-    table = panel.drop(panel.query("t == 1 and not done").index[0])
-    with pytest.warns(IVOPEWarning, match="1 of the waits"):
-        cells = episodes_of(table.assign(t=days(table["t"])))
-    assert cells.next_state.max() == 3
-
-
-def test_steps_that_are_never_adjacent_warn(panel, episodes_of):
-    with pytest.warns(IVOPEWarning, match="every step looks like a gap"):
-        episodes_of(panel.assign(t=7 * panel["t"]), censored="keep")
-
-
 def test_an_incomplete_row_still_tells_where_the_previous_one_led(panel, cells_of, episodes_of, assert_same):
     panel.loc[panel.index % 4 == 0, "r"] = np.nan
     cells = episodes_of(panel, missing="drop")
@@ -96,11 +84,12 @@ def test_an_incomplete_row_still_tells_where_the_previous_one_led(panel, cells_o
 
 
 @pytest.mark.parametrize(
-    ("column", "dated", "censored"), [("s", 0, 1), ("t", 0, 1), ("unit", 0, 1), ("t", 1, 3)]
+    ("column", "dated", "censored"), [("s", 0, 1), ("t", 0, 1), ("unit", 0, 1), ("t", 1, 1), ("t", 2, 3)]
 )
 def test_no_link_jumps_over_a_dropped_row(panel, episodes_of, column, dated, censored):
     row = panel.query("t == 4").index[0] - 2
-    panel["t"] = days(panel["t"]) if dated else panel["t"]
+    irregular = np.random.default_rng(0).exponential(9, len(panel)).cumsum()
+    panel["t"] = [panel["t"], days(panel["t"]), days(irregular)][dated]
     panel[column] = panel[column].mask(panel.index == row)
     cells = episodes_of(panel, missing="drop", censored="drop")
     assert cells.facts.left_out == {"missing values": 1, "censored, with no next state": censored}
