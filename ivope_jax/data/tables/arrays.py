@@ -15,7 +15,7 @@ _COLUMNS = {
     "action": "actions",
     "instrument": "instrument",
 }
-# So many timeouts do not all reset to the state that they reached by chance.
+# So many timeouts do not all reset to the state that they reached, or share a length, by chance.
 _TELLING_TIMEOUTS = 20
 
 
@@ -33,7 +33,8 @@ def from_arrays(
 
     Each array has one entry per step, with episodes laid end to end. An episode closes at a terminal or a
     timeout. Only a terminal is a true ending: the last step before a timeout, or before the arrays stop,
-    is censored, unless `next_observations` says where it led.
+    is censored, unless `next_observations` says where it led. Terminals alone cannot show where a log was
+    cut off, so `timeouts` or `next_observations` is needed.
 
     Args:
         observations: The state in which each step began, of shape (n,) or (n, k).
@@ -41,15 +42,24 @@ def from_arrays(
         rewards: The reward for it.
         terminals: Whether the step ended the episode, as booleans or 0/1.
         instrument: The instrument at the step, of shape (n,) or (n, k).
-        timeouts: Whether the log of the episode was cut off after the step.
+        timeouts: Whether the log of the episode was cut off after the step. False if none ever was.
         next_observations: The state that each step led to, as in D4RL's `qlearning_dataset()`. An episode
-            then also closes where this is not the following observation. Fit with `next_state=`.
+            then also closes where this is not the following observation, or at the time limit that such
+            resets show. Fit with `next_state=`.
 
     Returns:
         The columns "episode", "time", "state", "action", "instrument", "reward" and "terminal", and with
         `next_observations` also "next_state". An array with k > 1 components gives k columns, such as
-        "state_0", "state_1" and so on.
+        "state_0", "state_1" and so on. If resets may have gone unseen, there is a warning and no "time".
     """
+    if timeouts is None and next_observations is None:
+        raise InputError(
+            "terminals alone do not show where an episode was cut off, so it would be chained to the next. "
+            "Pass timeouts=, or next_observations=, as D4RL's qlearning_dataset() gives. If every episode "
+            "but the last ends in a terminal, pass timeouts=False."
+        )
+    if timeouts is False:
+        timeouts = None
     given = {"observations": observations, "actions": actions, "instrument": instrument, "rewards": rewards}
     optional = {"timeouts": timeouts, "next_observations": next_observations}
     given |= {"terminals": terminals} | {name: x for name, x in optional.items() if x is not None}
@@ -62,6 +72,7 @@ def from_arrays(
         )
     terminal = _flags(arrays["terminals"], "terminals")
     closes = terminal if timeouts is None else terminal | _flags(arrays["timeouts"], "timeouts")
+    ordered = True
     if next_observations is not None:
         both = [arrays[name] for name in ("observations", "next_observations")]
         if all(array.dtype.kind == "f" for array in both):
@@ -72,12 +83,12 @@ def from_arrays(
             )
         pairs = _components(arrays["observations"], arrays["next_observations"])
         jumps = _jumps(pairs)
-        _warn_of_hidden_resets([now for now, _ in pairs], closes, jumps)
+        hidden = _hidden_resets([now for now, _ in pairs], closes, jumps)
         _warn_of_resets_as_next_states(closes & ~terminal, jumps)
-        closes = closes | jumps
-    episode: NDArray[Any] = np.cumsum(closes) - closes
-    starts = np.concatenate([[0], np.flatnonzero(closes) + 1])
-    table = {"episode": episode, "time": np.arange(len(episode)) - starts[episode]}
+        closes, ordered = closes | jumps | (False if hidden is None else hidden), hidden is not None
+    table: dict[str, NDArray[Any]] = {"episode": np.cumsum(closes) - closes}
+    if ordered:
+        table["time"] = _times(closes)
     for column, array in ((column, arrays[name]) for column, name in _COLUMNS.items() if name in arrays):
         table |= {column: array} if array.ndim == 1 else {f"{column}_{i}": x for i, x in enumerate(array.T)}
     return table | {"reward": arrays["rewards"], "terminal": terminal}
@@ -125,21 +136,32 @@ def _jumps(pairs: list[list[NDArray[Any]]]) -> Mask:
     return jumps
 
 
-def _warn_of_hidden_resets(states: list[NDArray[Any]], marked: Mask, jumps: Mask) -> None:
-    """Warn if there are unmarked resets, and some steps within episodes look like first steps."""
-    if not (resets := np.count_nonzero(jumps & ~marked)):
-        return
-    first = np.append(True, (marked | jumps)[:-1])
-    suspects = np.flatnonzero(~first)
+def _times(closes: Mask) -> NDArray[np.intp]:
+    starts = np.concatenate([[0], np.flatnonzero(closes) + 1])
+    return np.arange(len(closes)) - starts[np.cumsum(closes) - closes]
+
+
+def _hidden_resets(states: list[NDArray[Any]], marked: Mask, jumps: Mask) -> Mask | None:
+    """Select the steps after which a reset landed on the state just reached. None if that cannot be told."""
+    closes, unmarked = marked | jumps, jumps & ~marked
+    first = np.roll(closes, 1) | (np.arange(len(closes)) == 0)
+    suspects = np.flatnonzero(~first) if unmarked.any() else np.zeros(0, np.intp)
     for component in states:
         suspects = suspects[np.isin(component[suspects], component[first])]
-    if len(suspects):
-        warn(
-            f"next_observations shows {resets:,} unmarked resets. But episodes also pass through states in "
-            "which others begin, and a reset that lands on the state just reached cannot be seen. Fit with "
-            "next_state= and leave out time=, since next states taken from the next row, iv.FIRST_STATES and "
-            "earlier nudges would be biased. To use those, mark each episode's last step with timeouts=."
-        )
+    if not len(suspects):
+        return np.zeros_like(closes)
+    # Under a time limit, each run that ends in a visible reset is a whole number of episodes long.
+    lasted = _times(closes) + 1
+    limit = lasted[unmarked].min()
+    if limit > 1 and unmarked.sum() >= _TELLING_TIMEOUTS and not (lasted[unmarked] % limit).any():
+        return np.asarray(lasted % limit == 0)
+    warn(
+        f"next_observations shows {unmarked.sum():,} unmarked resets, and no one time limit. Episodes also "
+        "pass through states in which others begin, and a reset that lands on the state just reached cannot "
+        "be seen. So the table has no time: fit with next_state=. For iv.FIRST_STATES or earlier nudges, "
+        "mark each episode's last step with timeouts=."
+    )
+    return None
 
 
 def _warn_of_resets_as_next_states(cut: Mask, jumps: Mask) -> None:

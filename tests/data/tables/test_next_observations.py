@@ -44,8 +44,10 @@ def two_stage_values(steps, action):
 
 
 def test_unseen_resets_draw_a_warning_and_leave_the_documented_fit_right(steps):
-    with pytest.warns(iv.IVOPEWarning, match="cannot be seen. Fit with next_state= and leave out time="):
+    steps = steps[steps["time"] <= 1 + steps["episode"] % 2]  # Two limits.
+    with pytest.warns(iv.IVOPEWarning, match="cannot be seen. So the table has no time"):
         table = table_of(steps)
+    assert "time" not in table
     assert table["episode"][-1] + 1 < steps["episode"].nunique()
     fit = iv.fit(table, **ROLES)
     result = fit.evaluate({"1": 1}, discount=0.9, start=0)
@@ -56,12 +58,8 @@ def test_unseen_resets_draw_a_warning_and_leave_the_documented_fit_right(steps):
 
 
 def test_the_time_limit_recovers_every_episode(steps):
-    with pytest.warns(iv.IVOPEWarning):
-        time = table_of(steps)["time"]
-    table = table_of(steps, timeouts=(time + 1) % (LIMIT - 1) == 0)
+    table = table_of(steps)
     np.testing.assert_array_equal([table["episode"], table["time"]], [steps["episode"], steps["time"]])
-    with pytest.warns(iv.IVOPEWarning, match="unmarked resets"):
-        table_of(steps, timeouts=(time + 1) % LIMIT == 0)
 
 
 def test_resets_given_as_next_observations_draw_a_warning(steps):

@@ -17,7 +17,9 @@ COLUMNS = {name: name for name in ("episode", "time", "state", "action", "reward
 
 def arrays_of(panel):
     names = {"observations": "s", "actions": "a", "rewards": "r", "terminals": "done", "instrument": "z"}
-    return {name: panel[column].to_numpy() for name, column in names.items()}
+    return {name: panel[column].to_numpy() for name, column in names.items()} | {
+        "timeouts": np.zeros(len(panel))
+    }
 
 
 def test_timeouts_censor_and_terminals_end(panel, cells_of, episodes_of, assert_same):
@@ -27,6 +29,13 @@ def test_timeouts_censor_and_terminals_end(panel, cells_of, episodes_of, assert_
     np.testing.assert_array_equal([table["episode"], table["time"]], [cut["unit"], cut["t"]])
     cells = episodes_of(table, **COLUMNS, instrument=["state", "instrument"], censored="keep")
     assert_same(cells, episodes_of(cut, censored="keep"))
+
+
+def test_terminals_alone_must_be_vouched_for(panel):
+    with pytest.raises(iv.InputError, match="chained to the next.*timeouts=False"):
+        iv.from_arrays(**arrays_of(panel) | {"timeouts": None})
+    table = iv.from_arrays(**arrays_of(panel) | {"timeouts": False})
+    np.testing.assert_array_equal([table["episode"], table["time"]], [panel["unit"], panel["t"]])
 
 
 def test_vectors_become_columns(panel):
