@@ -146,7 +146,8 @@ class Fit(Reported):
             policy: In a formula or continuous fit, the `parametric` policy to begin at, or an earlier result.
                 The floats among its parameters are learned.
             actions: With `policy`, the actions that its probabilities are of; by default the logged ones.
-                If it returns actions, they are clipped to the range of these, by default the logged range.
+                If it returns actions, they are clipped to the range of these, by default the logged range,
+                rounded inwards.
         """
         settings = Settings.checked(discount, horizon, pessimism, optimizer, steps, seed)
         if policy is None:

@@ -23,7 +23,7 @@ from ..data.cells.to_core import placed_in, to_summary, without_instrument
 from ..data.logs.logs import Labels, Logs
 from ..data.policies.action_terms import ActionTerms, TableTerms
 from ..data.policies.costs import Cost, finite_cost
-from ..data.policies.labels import shown_labels
+from ..data.policies.labels import action_columns, shown_labels, state_columns
 from ..data.policies.logged import follows_logs, keeping_forced, logged_shares, tabulate_logged
 from ..data.policies.policies import policy_tables
 from ..data.policies.start import (
@@ -132,7 +132,9 @@ class FiniteMap(FeatureMap):
     ) -> tuple[Names, Quantities]:
         logs, summary, logged = self.logs, problem.engine.source.summary, None
         policies, changes = tabulate_logged(policies, logs) if follows_logs(policies) else (policies, [])
-        names, tables = policy_tables(policies, *self.labels, horizon)
+        names, tables = policy_tables(
+            policies, *self.labels, horizon, (state_columns(logs), action_columns(logs))
+        )
         changes = [np.broadcast_to(x, tables.shape[1:] + tables.shape[-1:]) for x in changes]
         if logs.forced is not None:
             tables, changes = keeping_forced(tables, changes, logs)

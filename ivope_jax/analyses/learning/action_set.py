@@ -1,5 +1,6 @@
 """The actions among which a parametric policy is learned."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +11,7 @@ from jax.tree_util import Partial
 
 from ...core.learning import rules
 from ...data.formulas.encoding import Encoding
+from ...data.formulas.frames import DistinctRows
 from ...data.formulas.outputs import Outputs
 from ...data.formulas.parametric_answers import ParametricAnswers
 from ...data.policies.parametric import Parametric, is_float, parametric_of
@@ -51,7 +53,7 @@ class ActionSet:
                 "policy= returns one of a few actions, so it has no gradient to follow. Have it return "
                 "(n, A) probabilities, as jax.nn.softmax gives."
             )
-        low, high = encoding.bounds or (logged.min(), logged.max())
+        low, high = encoding.bounds or _rounded_range(formula.frames.logged, encoding.action[0])
         knots = np.unique([low, high] if given is None else as_numbers(given, "actions="))
         if len(knots) < 2 or not np.isfinite(knots).all():
             raise InputError("The policy's actions need a range. Give actions= two or more finite numbers.")
@@ -69,6 +71,25 @@ class ActionSet:
             return 0.0
         actions = Outputs(policy, self.encoding, states, len(states))[0]
         return float(np.mean((actions <= self.knots[0]) | (actions >= self.knots[-1])))
+
+
+def _rounded_range(logged: DistinctRows, action: str) -> tuple[float, float]:
+    """Return the logged range, rounded inwards so that a policy file gives away no row's action.
+
+    Each end keeps two digits of its distance from the median. A round end that rows share, such as 0, stays.
+    """
+    values = logged.frame[action].to_numpy()
+    middle = float(np.median(np.unique(values)))
+
+    def inwards(end: float) -> float:
+        if end == middle:
+            return end
+        digits, sign = 1 - math.floor(math.log10(abs(end - middle))), math.copysign(1, middle - end)
+        near = round(end, digits)
+        fits = logged.rows[values == end].sum() > 1 if near == end else sign * (near - end) > 0
+        return near if fits else round(near + sign * 10.0**-digits, digits)
+
+    return inwards(float(values.min())), inwards(float(values.max()))
 
 
 def _filled(low: float, high: float, logged: Floats) -> Floats:

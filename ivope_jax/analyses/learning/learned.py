@@ -76,7 +76,7 @@ class LearnedPolicy(Reported, ABC):
 
         Args:
             table: A pandas, Polars, Arrow or DuckDB table, or a dict of arrays. Only the state's columns are
-                read, by name.
+                read, by name. One state may be a dict of single values, or a row of a pandas table.
             seed: Draw each action with the policy's probabilities, as `Fit.evaluate` assumes. Without it,
                 take the likeliest, with a warning if that has under 99% in any row. A number gives the
                 same draws in every call, so pass one `numpy.random.Generator` to a series of calls.

@@ -44,7 +44,11 @@ class LearnedTable(LearnedPolicy):
 
     @property
     def by_state(self) -> dict[Hashable, dict[Hashable, float]]:
-        return ByState(zip(self._states, map(self._choice, self._policy), strict=True), self._columns)
+        return ByState(zip(self._states, map(self._choice, self._policy), strict=True), self._learned_on)
+
+    @property
+    def _learned_on(self) -> tuple[LabelColumns, LabelColumns]:
+        return self._columns, self._action_columns
 
     def __call__(self, state: Any = None) -> dict[Hashable, float]:
         if hasattr(state, "__len__") and not isinstance(state, str | bytes | tuple):

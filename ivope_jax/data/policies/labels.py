@@ -126,6 +126,15 @@ class LabelColumns:
 
         return tuple(map(row, labels))
 
+    def require_among(self, given: "LabelColumns") -> None:
+        """Refuse another fit's columns unless they hold these, where both have their names."""
+        if self.named and given.named and (lacking := [x for x in self.names if x not in given.names]):
+            raise InputError(
+                f"It goes by the {self.role} columns {listing(self.names, 20)}, but here those are "
+                f"{listing(given.names, 20) or '(none)'}, which lack {listing(lacking)}. Give both the same "
+                f"{self.role} columns, and rename any that only has another name."
+            )
+
     def read(self, label: Any) -> Any:
         """Return a label of any fit as these columns would hold it."""
         if not self.names:
@@ -134,11 +143,15 @@ class LabelColumns:
             lone = self.joined and self.width == 1 and self.parts(label) is not label
             return (label,) if lone else label
         parts = tuple(label[place] for place in _places(self, given))
-        by_name = self.named and given.named and set(self.names) <= set(given.names)
-        if not by_name and self.width > 1 and self != given and (self.alike or given.alike):
+        if (
+            not (self.named and given.named)
+            and self.width > 1
+            and self != given
+            and (self.alike or given.alike)
+        ):
             warn(
                 f"The {self.role} columns {listing(given.names, 20)} stand in for {listing(self.names, 20)} "
-                "by position, since the names differ or a cell table has lost them. Check that they are in "
+                "by position, since a cell table has lost their names. Check that they are in "
                 "the same order."
             )
         return _row(self, parts) if self.joined else parts if len(parts) > 1 else parts[0]
@@ -230,16 +243,14 @@ def _ranking(order: Labels) -> Callable[[Any], Any]:
 
 @lru_cache
 def _places(wanted: LabelColumns, given: LabelColumns) -> tuple[int, ...]:
-    """Find the wanted columns among the given: by name, or by position if they were renamed."""
-    shared = [name for name in wanted.names if name in given.names] if wanted.named and given.named else []
-    if len(shared) == len(wanted.names):
-        return tuple(map(given.names.index, shared))
-    moved = [name for name in shared if wanted.names.index(name) != given.names.index(name)]
-    if not moved and len(given.names) == max(wanted.width, 1):
+    """Find the wanted columns among the given: by name or, if either has no names, by position."""
+    wanted.require_among(given)
+    if wanted.named and given.named:
+        return tuple(map(given.names.index, wanted.names))
+    if len(given.names) == max(wanted.width, 1):
         return tuple(range(len(given.names)))
-    cause = f"{listing(moved)} would change places" if moved else "their numbers differ"
     raise InputError(
-        f"The {wanted.role} columns {listing(given.names, 20)} do not hold all of "
-        f"{listing(wanted.names, 20)} by name, and positions cannot stand in, as {cause}. Give both fits "
-        f"the same {wanted.role} columns, or convert the labels in a function of your own."
+        f"The {wanted.role} columns {listing(given.names, 20)} cannot stand in for "
+        f"{listing(wanted.names, 20)} by position, as their numbers differ. Give both fits the same "
+        f"{wanted.role} columns, or convert the labels in a function of your own."
     )

@@ -1,8 +1,9 @@
 """Read the states of the rows that a learned policy is to act on."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +11,7 @@ from ...errors import InputError, listing
 from ..rows.missing import in_rows
 from ..tables.coding import Mask, crossed_labels
 from ..tables.columns import read_labels
+from ..tables.labels import plain
 from ..tables.selecting import select_columns
 from ..tables.tables import Table, as_lazy, collected, open_table, require_columns
 from .labels import LabelColumns
@@ -20,13 +22,27 @@ Names = Sequence[Hashable]
 
 def open_rows(given: Any, wanted: Callable[[Names], Names], note: str = "") -> Table:
     """Wrap a table, of which no more is collected than the columns that are `wanted` among its own."""
+    if nw.dependencies.is_pandas_series(given):  # One row of a table.
+        given = given.to_dict()
     lazy = as_lazy(given)
     names = open_table(given).names if lazy is None else tuple(lazy.columns)
     try:
         require_columns(needed := wanted(names), names)
     except InputError as error:
         raise InputError(f"{error} The policy reads {listing(needed, 20)}.{note}") from None
+    if isinstance(given, Mapping) and (
+        single := [name for name in needed or names if _is_single(given[name])]
+    ):
+        # One state, written as a start is; or a value that all the rows share.
+        rows = next((len(given[name]) for name in needed if name not in single), 1)
+        given = {**given, **{name: [plain(given[name])] * rows for name in single}}
     return collected(given if lazy is None else select_columns(lazy, needed or names[:1]))
+
+
+def _is_single(value: object) -> bool:
+    return (
+        isinstance(value, str | bytes) or getattr(value, "ndim", None) == 0 or not isinstance(value, Iterable)
+    )
 
 
 def length_of(table: Table) -> int:

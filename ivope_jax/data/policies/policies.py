@@ -1,7 +1,7 @@
 """From policies as users write them to tables of probabilities."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from ...errors import InputError, listing
 from ..logs.logs import Labels
 from ..tables.grouping import in_threads_if_long
+from ..tables.tables import located
 from .by_state import key_columns
-from .labels import columns_of
+from .labels import LabelColumns, columns_of
 from .parametric import parametric_of
 from .probabilities import action_codes, as_numbers, code_of, is_array, normalize, unwrap
 
@@ -57,10 +58,13 @@ def by_step(policies: Iterable[Any]) -> ByStep:
 
 
 def policy_tables(
-    policies: Any, states: Labels, actions: Labels, horizon: int | None
+    policies: Any, states: Labels, actions: Labels, horizon: int | None, columns: Sequence[LabelColumns] = ()
 ) -> tuple[Labels, NDArray[np.float64]]:
-    """Return the policies' names and a new table: (P, S, A), or (P, H, S, A) if any changes by step."""
-    reader = _Reader(states, actions)
+    """Return the policies' names and a new table: (P, S, A), or (P, H, S, A) if any changes by step.
+
+    Given the `columns` of the states and of the actions, a learned policy must find its own among them.
+    """
+    reader = _Reader(states, actions, columns)
     _refuse_parametric(policies, "The policy")
     if hasattr(policies, "columns"):
         return (0,), reader.table(policies, "Policy 0")[None]
@@ -104,6 +108,7 @@ class _Reader:
 
     states: Labels
     actions: Labels
+    columns: Sequence[LabelColumns] = ()
 
     @cached_property
     def state_codes(self) -> dict[Hashable, int]:
@@ -143,6 +148,9 @@ class _Reader:
 
     def table(self, policy: Any, who: str) -> NDArray[np.float64]:
         _refuse_parametric(policy, who)
+        with located(who):  # The labels of a single column do not say which it is.
+            for own, given in zip(getattr(policy, "_learned_on", ()), self.columns, strict=False):
+                own.require_among(given)
         policy = unwrap(policy)
         if is_array(policy):
             table = self.array(policy, who)

@@ -346,3 +346,23 @@ rows = dict(member=[True], cohort=[datetime.date(2024, 1, 1)])
 assert iv.load_policy({str(TABLE)!r}).predict(rows).tolist() == ["call"]
 """
     subprocess.run([sys.executable, "-c", program], check=True, cwd=STORED.parents[1])
+
+
+def test_a_rule_is_asked_about_one_state(rule):
+    expected = rule.params["base"] + rule.params["slopes"] @ [5000, 1]
+    np.testing.assert_allclose(rule.predict({"income": 5000, "town": "b"}), [expected])
+
+
+@pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+def test_a_file_holds_no_logged_action(tmp_path):
+    tax, stock = np.random.default_rng(0).uniform(size=(2, 500))
+    price = np.append(
+        np.maximum(9 * tax[1:] - 1, 0), 12.5
+    )  # Many are free, and one row alone is the dearest.
+    logs = {"stock": stock, "tax": tax, "price": price, "gain": price * stock, "offer": price}
+    fit = iv.fit_formula(
+        logs, features="price * stock", instrument="offer * stock", action="price", reward="gain"
+    )
+    policy = iv.parametric(lambda weights, states: weights[0] + weights[1] * states[:, 0], np.ones(2))
+    fit.optimize(policy=policy, discount=0, steps=2).save(tmp_path / "rule.json")
+    assert json.loads((tmp_path / "rule.json").read_text())["bounds"] == [0, 12.4]

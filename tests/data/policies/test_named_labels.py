@@ -195,16 +195,14 @@ BINARY = LOGS.assign(risk=1 * (LEVEL == 2), other=PAID, extra=np.arange(3000) % 
     [
         (["paid", "risk"], ["risk", "paid"]),
         (["paid", "risk"], ["risk", "extra", "paid"]),
-        (["paid", "risk"], ["other", "risk"]),
         ("paid", ["risk", "paid"]),
         ("paid", ["paid"]),
         (["paid"], "paid"),
-        ("paid", "other"),
     ],
 )
 def test_a_learned_policy_finds_its_columns(learned_on, state):
     learned = fitted(learned_on, BINARY).optimize(discount=0, allowed=lambda own: DOSES[np.ravel(own)[0]])
-    fit, place = fitted(state, BINARY), np.isin(np.atleast_1d(state), ["paid", "other"]).argmax()
+    fit, place = fitted(state, BINARY), list(np.atleast_1d(state)).index("paid")
     policies = {name: form(learned) for name, form in FORMS.items()}
     policies["right"] = np.array([np.eye(2)[1 - np.ravel(label)[place]] for label in fit.states])
     found = fit.evaluate(policies, discount=0, horizon=1).value
@@ -229,9 +227,10 @@ def test_without_names_positions_count():
 @pytest.mark.parametrize(
     ("state", "message"),
     [
-        (["risk", "other"], "'risk' would change places"),
-        (["paid"], "their numbers differ"),
-        ("paid", "does not give them all|unknown states"),
+        (["risk", "other"], "which lack 'paid'"),
+        (["other", "risk"], "which lack 'paid'"),
+        (["paid"], "which lack 'risk'"),
+        ("paid", "which lack 'risk'"),
     ],
 )
 def test_columns_that_cannot_be_matched_are_refused(form, state, message):
@@ -250,10 +249,25 @@ def test_a_learned_policy_finds_its_action_columns(form):
     learned = fit_with("pill", "rest").optimize(
         discount=0, allowed=lambda state: (state.paid, 1 - state.paid)
     )
-    for names in (("rest", "pill"), ("drug", "rest")):
-        assert_allclose(value(fit_with(*names), FORMS[form](learned)), by_hand(PAID))
-    with pytest.raises(iv.InputError, match="action columns .* 'rest' would change places"):
-        value(fit_with("rest", "drug"), FORMS[form](learned))
+    assert_allclose(value(fit_with("rest", "pill"), FORMS[form](learned)), by_hand(PAID))
+    with pytest.raises(iv.InputError, match="action columns .* which lack 'pill'"):
+        value(fit_with("drug", "rest"), FORMS[form](learned))
+
+
+@pytest.mark.parametrize("form", ["itself", "by_state", "by_step", "pickled"])
+def test_a_policy_learned_on_one_column_refuses_another(form):
+    policy = FORMS[form](fitted("paid", BINARY).optimize(discount=0))
+    with pytest.raises(iv.InputError, match="state columns 'paid', but here those are 'other'"):
+        value(fitted("other", BINARY), policy, horizon=1)
+    with pytest.raises(iv.InputError, match="action columns 'dose', but here those are 'diet'"):
+        value(fitted("paid", BINARY, action_columns=("diet",)), policy, horizon=1)
+
+
+def test_one_state_is_predicted_as_a_row():
+    learned = fitted().optimize(discount=0, allowed=lambda state: DOSES[state.paid])
+    assert learned.predict({"risk": "low", "paid": np.int64(1)}).tolist() == ["full"]
+    assert learned.predict({"risk": "low", "paid": [0, 1]}).tolist() == ["none", "full"]
+    assert learned.predict(LOGS.iloc[0]).tolist() == [DOSES[PAID[0]]]
 
 
 def test_a_list_of_one_action_column_agrees_with_the_column():
