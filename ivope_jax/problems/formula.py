@@ -68,7 +68,7 @@ def formula_problem(
     order = np.argsort([name not in instrument.names for name in design.names], kind="stable")
     conditioning = condition(features, logs.count, order)
     basis, basis_conditioning = conditioned_basis(basis, logs.count, dense=bool(effects))
-    warnings = [*design.warnings, *instrument.warnings, *_few_digits(design, conditioning)]
+    warnings = _few_digits(design, conditioning)
     warnings += _few_digits(instrument, basis_conditioning) if logs.basis is None else []
     if ridge:  # It penalises the coefficients as written, so the coordinates must stay.
         warnings += _ridge_warnings(design, conditioning)

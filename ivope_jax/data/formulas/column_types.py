@@ -66,7 +66,8 @@ class ColumnType:
     @property
     def order(self) -> list[Hashable]:
         """The declared categories, if any. As in formulaic, the first that is used is the baseline."""
-        return list(map(plain, getattr(self.in_pandas, "categories", ())))
+        categories = getattr(self.in_pandas, "categories", None)
+        return [] if categories is None else list(map(plain, categories.to_numpy()))
 
     @property
     def ordered(self) -> bool:

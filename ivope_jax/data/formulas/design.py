@@ -38,19 +38,17 @@ class Design:
     factors: tuple[Factor, ...]
     spec: ModelSpec
     probes: tuple[pd.DataFrame, dict[Factor, Any]]
-    warnings: tuple[str, ...]
 
     @staticmethod
     def of(terms: Terms, types: Mapping[str, ColumnType], frame: pd.DataFrame, count: Floats) -> "Design":
         """Learn the categories and the state of each transform from all the rows."""
-        factors, said, widths, examples = [], list[str](), {}, [np.zeros(1, np.intp)]
+        factors, widths, examples = [], {}, [np.zeros(1, np.intp)]
         for piece in terms.pieces:
             rows, kinds = np.arange(len(frame)), np.arange(len(frame))
             if piece.use == "category":
                 rows, kinds = distinct_rows(columns_of(frame[list(piece.variables)]), len(frame))
             trained = train(piece, types, take(frame, rows, piece.variables), sum_by(kinds, count))
             factors.append(trained.factor)
-            said += trained.warnings
             if isinstance(values := trained.values, pd.Categorical):
                 examples.append(rows[distinct_rows([values], len(values))[0]])
                 widths[piece.name] = len(examples[-1]), len(examples[-1]) - 1
@@ -72,7 +70,6 @@ class Design:
             factors=tuple(factors),
             spec=spec.update(output="numpy" if len(spec.column_names) <= ALWAYS_DENSE else "sparse"),
             probes=(few, seen),
-            warnings=tuple(said),
         )
 
     @property

@@ -3,9 +3,10 @@
 import ast
 import builtins
 import inspect
+import operator
 import sys
 from collections import ChainMap
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from symtable import symtable
@@ -104,6 +105,8 @@ class Expression:
                 _check_sizes(given, what)
                 if function is TRANSFORMS["C"]:
                     _check_coding(what, **given)
+            if function is np.add:
+                return _counting(function, *arguments, **options)
             if not getattr(function, "__is_stateful_transform__", False):
                 return function(*arguments, **options)
             memory = state.setdefault(place, {})
@@ -117,7 +120,7 @@ class Expression:
 
         read = {identifier: columns[name] for identifier, name in self.columns.items()}
         with np.errstate(all="ignore"):
-            return eval(self.source, {**self.names, **read, "_call": call})
+            return eval(self.source, {**self.names, **read, "_call": call, **_SUMS})
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Plain pickle takes neither modules, nor functions that another process cannot import.
@@ -125,6 +128,16 @@ class Expression:
 
     def __deepcopy__(self, memo: Any) -> "Expression":
         return self
+
+
+def _counting(operation: Callable[..., Any], *terms: Any, **options: Any) -> Any:
+    """Make booleans count in a sum, as in Python, Polars and R. pandas and NumPy would take + for "or"."""
+    if all(isinstance(x, bool) or getattr(getattr(x, "dtype", None), "kind", "") == "b" for x in terms):
+        terms = tuple(x * np.int64(1) for x in terms)
+    return operation(*terms, **options)
+
+
+_SUMS = {"_Add": partial(_counting, operator.add), "_Sub": partial(_counting, operator.sub)}
 
 
 def _hides(own: object, name: str, called: bool) -> bool:
@@ -136,10 +149,15 @@ def _unpickled(fields: bytes) -> Expression:
 
 
 class _Rewriter(ast.NodeTransformer):
-    """Turns Q("a b") into an identifier, and f(x) into _call(its place, _called_f, x)."""
+    """Turns Q("a b") into an identifier, f(x) into _call(place, _called_f, x) and a + b into _Add(a, b)."""
 
     def __init__(self, bound: Collection[str], quoted: dict[str, str]) -> None:
         self.bound, self.quoted, self.calls = bound, quoted, 0
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        name = f"_{type(node.op).__name__}"
+        return ast.Call(ast.Name(name, ast.Load()), [node.left, node.right], []) if name in _SUMS else node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
@@ -159,7 +177,10 @@ def _free_names(tree: ast.AST) -> list[str]:
     scopes = [symtable(f"lambda: ({ast.unparse(tree)})", "", "eval")]
     for scope in scopes:
         scopes += scope.get_children()
-    free = {x.get_name() for scope in scopes for x in scope.get_symbols() if x.is_global()} - {"_call"}
+    free = {x.get_name() for scope in scopes for x in scope.get_symbols() if x.is_global()} - {
+        "_call",
+        *_SUMS,
+    }
     return list(dict.fromkeys(x.id for x in ast.walk(tree) if isinstance(x, ast.Name) and x.id in free))
 
 

@@ -44,6 +44,8 @@ class Evaluated:
         declared = metadata is not None and metadata.kind is FormulaicFactor.Kind.CATEGORICAL
         if declared or getattr(raw, "dtype", np.dtype(float)).kind in "OU":
             labels = pd.Categorical(raw).remove_unused_categories()
+            if labels.categories.inferred_type == "timedelta":  # As formulaic will hold and name them later.
+                labels = labels.rename_categories(pd.to_timedelta(labels.categories))
             return Evaluated(labels, marked(pd.Series(labels)))
         if getattr(raw, "dtype", np.dtype(float)).kind in "mM":
             raise TypeError("it gives times, which have no unit. Take a number from them, as .dt.days does")
@@ -77,8 +79,8 @@ class Factor:
     def expression(self) -> Expression | None:
         return self.piece.expression
 
-    def run(self, frame: pd.DataFrame, number: Any = None, kinds: str = "iu") -> Evaluated:
-        """Evaluate it, perhaps with some `kinds` of column as `number`. The first call trains it."""
+    def run(self, frame: pd.DataFrame, number: Any = None) -> Evaluated:
+        """Evaluate it, perhaps with its integers as `number`. The first call trains it."""
         if self.expression is None:
             values = frame[self.name].values
             return Evaluated.of(unpacked(values) if self.types[self.name].beyond_floats else values)
@@ -91,7 +93,7 @@ class Factor:
         typed = {name: stored.restore(variables[name]) for name, stored in self.types.items()}
         number = number or self.number
         return self._on(
-            {name: x.astype(number) if number and x.dtype.kind in kinds else x for name, x in typed.items()}
+            {name: x.astype(number) if number and x.dtype.kind in "iu" else x for name, x in typed.items()}
         )
 
     def evaluate(self, frame: pd.DataFrame) -> Evaluated:
@@ -135,10 +137,10 @@ class Factor:
         exact = np.asarray(exact, np.float64).reshape(len(rows), -1)
         return bool(np.isclose(exact, in_floats[rows], 1e-9, 0).all())
 
-    def attempt(self, frame: pd.DataFrame, number: Any, kinds: str = "iu") -> Any:
-        """Return its values with some kinds of column in another type, or None if it then fails."""
+    def attempt(self, frame: pd.DataFrame, number: Any) -> Any:
+        """Return its values with its integers in another type, or None if it then fails."""
         try:
-            return self.run(frame, number, kinds).values
+            return self.run(frame, number).values
         except InputError:
             return None
 

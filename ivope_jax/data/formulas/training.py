@@ -19,11 +19,10 @@ _MOST_REPEATED_ROWS = 2**24
 
 @dataclass(frozen=True, eq=False)
 class Trained:
-    """A factor, its values in the logs, and what to tell the user of it."""
+    """A factor and its values in the logs."""
 
     factor: Factor
     values: Any
-    warnings: tuple[str, ...] = ()
 
 
 def train(piece: Piece, types: Types, frame: pd.DataFrame, count: Floats) -> Trained:
@@ -40,20 +39,7 @@ def train(piece: Piece, types: Types, frame: pd.DataFrame, count: Floats) -> Tra
     factor.check(frame, values)
     if piece.use == "computed":
         _require_row_by_row(factor, frame, values)
-    return Trained(factor, values, tuple(_added_booleans(factor, frame, values)))
-
-
-def _added_booleans(factor: Factor, frame: pd.DataFrame, values: Any) -> list[str]:
-    """Warn where + means "or", as it does in pandas and NumPy but not in Polars, R or Stata."""
-    if "+" not in factor.name or all(stored.kind != "b" for stored in factor.types.values()):
-        return []
-    counted = factor.attempt(frame, np.int8, kinds="b")
-    if counted is None or agree(counted, values, share=1e-6):
-        return []
-    return [
-        f"{factor.name} treats its booleans as pandas does, so True + True is True and not 2. Write | for "
-        "'or', or 1 * a + b to count."
-    ]
+    return Trained(factor, values)
 
 
 def _require_row_by_row(factor: Factor, frame: pd.DataFrame, values: Any) -> None:

@@ -45,7 +45,8 @@ def read_numbers(column: Any, name: Hashable) -> Floats:
     else:
         series = nw.from_native(column, series_only=True)
         if series.dtype.is_numeric() or series.dtype == nw.Boolean:
-            exact = series if series.dtype.is_integer() else series.cast(nw.Float64)
+            narrow = series.dtype.is_integer() and series.dtype not in (nw.Int128, nw.UInt128)
+            exact = series if narrow else series.cast(nw.Float64)
             return exact.to_numpy().astype(np.float64, copy=False)
     coded = read_labels(column, name).compact()
     values = coded.values()

@@ -24,7 +24,11 @@ def declared_orders(column: Any) -> list[Order]:
     if getattr(getattr(getattr(column, "dtype", None), "pyarrow_dtype", None), "ordered", False):
         column = column.array.__arrow_array__()
     if dependencies.is_pandas_like_series(column):
-        lists = [column.dtype.categories] if column.dtype == "category" and column.dtype.ordered else []
+        lists = (
+            [column.dtype.categories.to_numpy()]
+            if column.dtype == "category" and column.dtype.ordered
+            else []
+        )
     elif dependencies.is_pyarrow_chunked_array(column):
         ordered = getattr(column.type, "ordered", False)
         lists = [chunk.dictionary.to_pylist() for chunk in column.chunks] if ordered else []

@@ -40,14 +40,16 @@ class Table:
         column = self.native[name]
         if isinstance(column, list | tuple | range):
             return objects(column)  # NumPy's own conversion would turn [1, "a", nan] into text.
-        if dependencies.is_pandas_like_series(column) or dependencies.is_polars_series(column):
+        if dependencies.is_pandas_like_series(column):
+            return _in_common_type(column)
+        if dependencies.is_polars_series(column):
             return column
         if (arrow := dependencies.get_pyarrow()) and isinstance(column, arrow.Array | arrow.ChunkedArray):
             return arrow.chunked_array([column]) if isinstance(column, arrow.Array) else column
         if (pandas := dependencies.get_pandas()) and isinstance(
             column, pandas.Index | pandas.api.extensions.ExtensionArray
         ):
-            return pandas.Series(column)
+            return _in_common_type(pandas.Series(column))
         array = np.asanyarray(column)
         if array.ndim == 2 and array.shape[1] == 1:
             return array[:, 0]
@@ -74,6 +76,16 @@ class Table:
     def first_of(self, rows: np.ndarray) -> str:
         """Say where the first of the masked rows is, as the end of a sentence."""
         return f", first in row {rows.argmax():,} (counting from 0)" if self.numbered else ""
+
+
+def _in_common_type(series: Any) -> Any:
+    """Undo the ways of storing a pandas column that much of pandas itself does not support."""
+    if hasattr(series, "sparse"):
+        return series.sparse.to_dense()
+    if str(getattr(series.dtype, "pyarrow_dtype", "")) == "string_view":
+        text = series.array.__arrow_array__().cast("large_string")
+        return type(series)(type(series.array)(text), index=series.index, name=series.name)
+    return series
 
 
 def as_table(data: Any) -> Table | None:

@@ -7,6 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -133,7 +134,7 @@ def test_code_that_fails_on_the_columns_own_types_is_an_error_that_names_them():
     prices = {grade: place / 4 for place, grade in enumerate(GRADES)}
     for term, kind in [
         ("I(4 * grade.map(prices))", "grade is category"),
-        ("I(member - urban)", "urban is bool"),
+        ("I(member + urban.str.len())", "urban is bool"),
     ]:
         with pytest.raises(iv.InputError, match=kind):
             iv.fit_formula(LOGS, **formulas(term))
@@ -169,10 +170,39 @@ def test_a_policy_sees_small_integers_as_integers_beside_single_precision():
     assert_allclose(result.value, mean_gain(LOGS.visits == 1, LOGS.visits, LOGS.fee))
 
 
-def test_adding_booleans_follows_pandas_with_a_warning():
-    with pytest.warns(iv.IVOPEWarning, match="True is True and not 2"):
-        fit = iv.fit_formula(LOGS, **formulas("I(member + urban)"))
-    assert_array_equal(columns_of(fit)[:, 0], LOGS.member | LOGS.urban)
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_sum_of_booleans_counts_them(library):
+    member, urban, often = (np.array(x, int) for x in (LOGS.member, LOGS.urban, LOGS.visits > 1))
+    table = LIBRARIES[library](LOGS)
+    for term, expected in {
+        "I(member + urban)": member + urban,
+        "np.add(member, urban)": member + urban,
+        "I((visits > 1) + ~urban - member * urban)": often + 1 - urban - member * urban,
+        "I(member | urban)": np.maximum(member, urban),
+    }.items():
+        assert_array_equal(columns_of(iv.fit_formula(table, **formulas(term)))[:, 0], expected)
+
+
+GRADE = LOGS.visits.astype(int) % 3
+STORED = {
+    "float32 categories": (GRADE / 10).astype("float32").astype("category"),
+    "ordered float32 categories": (GRADE / 10).astype("float32").astype("category").cat.as_ordered(),
+    "sparse": GRADE.astype("Sparse[int]"),
+    "durations": pd.to_timedelta(GRADE, "h"),
+    "categories of durations": pd.to_timedelta(GRADE, "h").astype("category"),
+    "string_view": pd.arrays.ArrowExtensionArray(pa.array(GRADE.astype(str).tolist(), pa.string_view())),
+    "Int128": None,
+}
+
+
+@pytest.mark.parametrize("kind", STORED)
+def test_any_storage_of_labels_gives_their_dummies(kind):
+    table = LOGS.assign(grade=GRADE if STORED[kind] is None else STORED[kind])
+    table = pl.from_pandas(table).cast({"grade": pl.Int128}) if STORED[kind] is None else table
+    fit = iv.fit_formula(table, **formulas("C(grade)"))
+    assert_array_equal(columns_of(fit)[:, :2], np.eye(3)[GRADE, 1:])
+    result = fit.evaluate({"all": lambda rows: np.ones(len(rows))}, discount=0)
+    assert_allclose(result.value, mean_gain(np.ones(len(LOGS)), GRADE == 1, GRADE == 2))
 
 
 def test_dates_equal_dates_and_have_parts():
