@@ -11,6 +11,7 @@ from ..checks.rows import FEW_CLUSTERS
 from ..core.uncertainty.resampling import require_one_way
 from ..data.arguments import checked_count, checked_level
 from ..errors import InputError
+from ..problems.cures import coarsen
 from ..problems.estimates import Estimates
 from ..report import plots
 from ..report.tables import Section
@@ -74,8 +75,8 @@ class Bootstrap(Analysis):
             found.append(
                 f"{self._estimates.named(failed > 0)}: no value in up to {failed.max():,} of "
                 f"{len(self._draws):,} bootstrap replicates, which failed because {cause}. The standard "
-                "errors and intervals use the other replicates, and may be too narrow. Merge rare states or "
-                "actions, or log more of them."
+                "errors and intervals use the other replicates, and may be too narrow. Log more rows, or "
+                f"{coarsen(self._estimates.problem)}."
             )
         if clusters is not None and clusters < FEW_CLUSTERS:
             found.append(

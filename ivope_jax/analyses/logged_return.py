@@ -87,9 +87,19 @@ def describe_logged_return(estimates: Estimates) -> list[Section]:
             rows=[
                 [name, number(value, error), number(error, error)] for name, (value, error) in sides.items()
             ],
-            notes=[
-                "A wide gap means that the state leaves something out, or that the logging policy or the "
-                "rewards changed with time. A narrow one does not show that the instrument is valid."
-            ],
+            notes=[_verdict(*sides.values())],
         )
     ]
+
+
+def _verdict(model: tuple[float, float], observed: tuple[float, float]) -> str:
+    """Judge two values by their standard errors, whose sum bounds the gap's however they correlate."""
+    gap, noise = abs(model[0] - observed[0]), model[1] + observed[1]
+    if np.isnan(gap + noise):
+        return "The model gives the logging policy no value to compare."
+    if gap <= 2 * noise + 1e-9 * abs(observed[0]):
+        return "The two agree within their errors. That does not show that the instrument is valid."
+    return (
+        "The gap is wider than their errors allow. The state leaves something out, or the logging policy or "
+        "the rewards changed with time."
+    )

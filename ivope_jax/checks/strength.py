@@ -103,9 +103,7 @@ def robust_set_advice(problem: Problem) -> str:
 
 
 def fewer_nudge_columns(problem: Problem) -> str:
-    return either(
-        "use fewer states" * problem.features.finite, fewer_coefficients(problem), "log more episodes"
-    )
+    return either(fewer_coefficients(problem), "log more episodes")
 
 
 _STATE_MOVES_LITTLE = (

@@ -14,6 +14,11 @@ def merge_states(problem: Problem) -> str:
     return "merge rare states" if problem.features.finite and problem.features.policy_shape[0] > 1 else ""
 
 
+def coarsen(problem: Problem) -> str:
+    """Return the way to put more rows behind each coefficient. Only finite states can be merged."""
+    return merge_states(problem) or fewer_coefficients(problem)
+
+
 def fewer_coefficients(problem: Problem) -> str:
     return "share strength through features=" if problem.features.tabular else "use fewer features"
 
@@ -36,11 +41,29 @@ def trust_the_randomisation(problem: Problem) -> str:
 def tell_states_apart(problem: Problem) -> str:
     """Return the sentence for a moving state that the instrument neither holds nor moves enough."""
     if problem.history and problem.history.nudges:
-        fewer = merge_states(problem) or fewer_coefficients(problem)
-        return f"iv.randomized tells states apart by earlier nudges. {either('raise lags=', fewer)}"
+        nudges = problem.history.nudges
+        cure = either(
+            "raise lags=" * nudges.more_lags, "leave out markov=True" * nudges.markov, coarsen(problem)
+        )
+        return f"iv.randomized tells states apart by earlier nudges. {cure}"
     if problem.facts.instrument_fixed:
         return "Only an instrument that is drawn afresh at each step can stand in for a state that moves."
-    return either(trust_the_randomisation(problem), "add lags of the nudge to instrument=")
+    lags = "add lags of the nudge to instrument="
+    if not (problem.history and problem.history.has_earlier_rows):
+        return "Earlier nudges can stand in for a state that moves, given episodes with episode= and time=."
+    return either(trust_the_randomisation(problem), lags)
+
+
+def explain_full_rank(problem: Problem, width: int) -> str:
+    """Say why a value is missing though the first stage determines all the features, if it does."""
+    if problem.rank < width:
+        return ""
+    if not problem.engine.model.support.all_followed:
+        return (
+            "some features vary only in censored rows, so the logs do not show what follows them. Mark those "
+            "rows with terminal= if they are true endings, log their next states, or use fewer features."
+        )
+    return f"the fitted process has no finite value. {end_the_process(problem)}"
 
 
 def leave_rows_out(problem: Problem) -> str:

@@ -71,7 +71,14 @@ def explain_pairs(problem: Problem, policy: Floats, start: Floats, steps: int | 
     advice = either(change, merge_states(problem), fewer_coefficients(problem))
     history = problem.history
     moves = history is not None and bool(history.moving) and problem.instrumented
-    if shared and _nearly_collinear(problem.features.array[logged]):
+    if known[needed].all():  # The instrument is not at fault.
+        if not found:
+            found = ["the fitted transitions lead where the logs do not show the rewards or what follows"]
+        if unfollowed.any():
+            advice = either(
+                "mark those rows with terminal= if they are true endings", "log their next states", change
+            )
+    elif shared and _nearly_collinear(problem.features.array[logged]):
         advice = (
             "Some features are collinear to within a millionth, as a date is with the constant, and that is "
             "beyond the precision of the fit. Subtract a typical value from such features."
@@ -86,7 +93,9 @@ def explain_pairs(problem: Problem, policy: Floats, start: Floats, steps: int | 
         else:
             advice += "If the confounder is drawn afresh at each step, list the state's columns in "
             advice += "instrument= too."
-    return "; ".join([*found, f"the first stage has rank {problem.rank:,} of {width:,}"]) + f". {advice}"
+    if not known[needed].all():
+        found.append(f"the first stage has rank {problem.rank:,} of {width:,}")
+    return f"{'; '.join(found)}. {advice}"
 
 
 def _state_is_in_doubt(problem: Problem) -> bool:

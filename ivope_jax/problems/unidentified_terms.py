@@ -10,7 +10,7 @@ from ..errors import listing
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities
 from ..runtime.scores import has_value
-from .cures import tell_states_apart
+from .cures import explain_full_rank, tell_states_apart
 from .problem import Problem
 
 
@@ -18,6 +18,8 @@ def explain_terms(
     problem: Problem, specification: Specification, features: RowFeatures, quantities: Quantities, row: int
 ) -> str:
     """Say whether the logs or the instrument fall short, and where."""
+    if cause := explain_full_rank(problem, features.width):
+        return cause
     naive = problem.naive
     rank, logged_rank = problem.rank, naive.rank
     plain = not has_value(naive.engine, quantities.select([row]))

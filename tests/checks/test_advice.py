@@ -79,6 +79,77 @@ def test_the_jackknife_is_advised_with_kept_censored_rows_too():
     assert "many thin levels" in text and "jackknife" in text
 
 
+@pytest.mark.parametrize("formula", [False, True])
+def test_censoring_is_not_blamed_on_the_rank(formula):
+    state, nudge, later = np.random.default_rng(0).integers(2, size=(3, 400))
+    logs = {"s": state, "z": nudge, "a": nudge, "r": 1.0 * later, "s2": np.where(state, np.nan, later)}
+    roles = {"action": "a", "reward": "r", "censored": "keep"}
+
+    def refusal():
+        if formula:
+            return ahead(
+                iv.fit_formula(logs, features="a * s", instrument="z * s", next_state={"s": "s2"}, **roles),
+                start={"s": 0},
+            )
+        return ahead(iv.fit(logs, state="s", instrument=["s", "z"], next_state="s2", **roles), start=0)
+
+    text = said(refusal)
+    assert "censored" in text and "terminal=" in text and "rank" not in text
+
+
+def two_steps():
+    first, second, responded = np.random.default_rng(0).integers(2, size=(3, 1000))
+    columns = {"s": np.r_[0 * first, 1 + 2 * first + responded], "z": np.r_[first, second]}
+    logs = pd.DataFrame(columns | {"u": np.tile(np.arange(1000), 2), "t": np.repeat([0, 1], 1000)})
+    roles = {"action": "a", "reward": "r", "episode": "u", "time": "t", "terminal": "t"}
+    return logs.assign(a=logs.z, r=logs.z + np.sin(logs.index), x=np.cos(logs.index)), roles
+
+
+def test_two_steps_are_not_told_to_raise_the_lags():
+    logs, roles = two_steps()
+    nudge = iv.randomized("z", probability=0.5, markov=True)
+    text = said(lambda: ahead(iv.fit(logs, state="s", instrument=nudge, **roles), start=0))
+    assert "Leave out markov=True" in text and "lags=" not in text
+
+
+def test_continuous_states_are_not_to_be_merged():
+    logs, roles = two_steps()
+    logs["a"] *= 1 - logs.t
+    nudge = iv.randomized("z", probability=0.5)
+    text = said(lambda: ahead(iv.fit_formula(logs, features="a * x", instrument=nudge, **roles)))
+    assert "use fewer features" in text and "merge" not in text.lower()
+
+
+@pytest.mark.parametrize(("drift", "verdict"), [(0, "agree within their errors"), (1, "gap is wider")])
+def test_a_summary_calls_a_gap_wide_only_if_it_is(drift, verdict):
+    time = np.tile(np.arange(5), 1000)
+    nudge, noise = np.random.default_rng(0).integers(2, size=(2, 5000))
+    logs = {
+        "u": np.arange(5000) // 5,
+        "t": time,
+        "s": noise,
+        "z": nudge,
+        "a": nudge,
+        "r": nudge + drift * time,
+    }
+    roles = {"state": "s", "action": "a", "reward": "r", "episode": "u", "time": "t", "censored": "keep"}
+    with warnings.catch_warnings(action="ignore"):
+        fit = iv.fit(logs, instrument=["s", "z"], **roles)
+        result = fit.evaluate({"today": iv.as_logged()}, discount=0.5, start=iv.FIRST_STATES)
+        assert verdict in " ".join(str(result.summary()).split())
+
+
+def test_a_state_that_lacks_something_is_not_also_to_be_made_smaller():
+    rng, user, time = np.random.default_rng(0), *np.divmod(np.arange(12000), 8)
+    nudge, state = rng.integers(2, size=(1500, 8)), rng.integers(25, size=12000)
+    reward = (2 * nudge - nudge.cumsum(axis=1)).ravel() + state / 5 + rng.normal(size=12000)
+    logs = {"u": user, "t": time, "s": state, "z": nudge.ravel(), "r": reward}
+    roles = {"state": "s", "action": "z", "reward": "r", "episode": "u", "time": "t", "censored": "keep"}
+    fit = iv.fit(logs, instrument=iv.randomized("z", probability=0.5, markov=True), **roles)
+    text = said(lambda: ahead(fit, start=0))
+    assert "Add what carries over" in text and "fewer states" not in text
+
+
 def test_a_bandit_is_not_told_to_merge_states():
     text = said(lambda: at_once(iv.fit(CASES | {"nudge": 0 * CASES["nudge"]}, **JUDGES.columns)))
     assert text.endswith("Change the policy, or share strength through features=.")

@@ -273,3 +273,18 @@ def test_the_patent_examiners():
     few = iv.fit_formula(patents[:1000], **design, method="jackknife")
     assert few.coefficients().value[0] == pytest.approx(2.452386784, abs=5e-10)
     assert "275 alone" in str(few)
+
+
+def test_a_start_may_lie_in_levels_that_weigh_next_to_nothing():
+    rng, (shop, week) = np.random.default_rng(0), np.divmod(np.arange(12 * 40), 40)
+    tax, hidden = rng.normal(size=(2, len(shop)))
+    price, weight = tax + hidden + np.sin(week), 0.5 ** (39 - week)
+    logs = {"shop": shop, "week": week, "tax": tax, "price": price, "sales": price + hidden, "w": weight}
+    roles = {"action": "price", "reward": "sales", "episode": "shop", "time": "week", "weight": "w"}
+    fit = iv.fit_formula(
+        logs, features="price", instrument="tax", absorb=["week"], next_state={"week": "week"}, **roles
+    )
+    result = fit.evaluate({"zero": 0}, discount=0, start=iv.FIRST_STATES)
+    centred = weight * (tax - tax.reshape(12, 40).mean(axis=0)[week])
+    slope = centred @ logs["sales"] / (centred @ price)
+    np.testing.assert_allclose(result.value, np.mean((logs["sales"] - slope * price)[week == 0]), rtol=1e-6)

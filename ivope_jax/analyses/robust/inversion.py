@@ -42,7 +42,7 @@ def inversion(
     if _has_rare_rewards(form.regression):
         note(
             f"rewards are rare events, and some states (or the logs as a whole) are too small to expect "
-            f"{LEAST_EXPECTED_EVENTS} of them. The set may be too small. Merge states or log more rows."
+            f"{LEAST_EXPECTED_EVENTS} of them. The set may be too small. Log more rows."
         )
     return _classical(form, level, note) if homoskedastic else _search(form, level, note)
 

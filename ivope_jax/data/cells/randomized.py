@@ -115,7 +115,8 @@ class Randomized(InstrumentBasis):
         basis = sparse.csr_array(sparse.hstack([steady, *parts], format="csr"))
         basis.eliminate_zeros()
         crossed = sparse.csr_array(sparse.hstack([terms, _times_each(nudges.centred, terms)], format="csr"))
-        nudges = replace(nudges, terms=sparse.csr_array(terms), crossed=crossed)
+        more = links is not None and lags < min(int(links.step.max()), MOST_LAGS)
+        nudges = replace(nudges, terms=sparse.csr_array(terms), crossed=crossed, more_lags=more)
         return basis[:, np.flatnonzero(abs(basis).sum(axis=0))], nudges
 
 
@@ -125,8 +126,8 @@ def _refuse_oversized(terms: "csr_array", contrasts: int, lags: int) -> None:
         raise InputError(
             f"iv.randomized would need {columns:,} columns with {entries:,} entries, and the limits are "
             f"{MOST_COLUMNS:,} and {MOST_ENTRIES:,}. Each of {terms.shape[1]:,} states, or terms of the "
-            f"state, meets each level of the nudge but one, now and at {lags} lags. Merge states, "
-            f"{'lower lags=, ' * bool(lags)}or describe the state by a few terms in iv.fit_formula."
+            f"state, meets each level of the nudge but one, now and at {lags} lags. Describe the "
+            f"state by fewer labels, or by a few terms in iv.fit_formula{', or lower lags=' * bool(lags)}."
         )
 
 

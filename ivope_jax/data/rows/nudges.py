@@ -45,6 +45,7 @@ class Nudges:
         certain: The rows that were available, and yet not randomised.
         impossible: The rows whose nudge had a stated chance of zero.
         markov: Whether the user asked for the Markov model.
+        more_lags: Whether episodes are long enough for more earlier nudges than the basis holds.
         terms: f(s), as a sparse matrix.
         crossed: The basis that trusts the state as well: f(s), and today's centred nudge times f(s).
     """
@@ -58,6 +59,7 @@ class Nudges:
     certain: int
     impossible: int = 0
     markov: bool = False
+    more_lags: bool = False
     terms: "csr_array | None" = None
     crossed: "csr_array | None" = None
 

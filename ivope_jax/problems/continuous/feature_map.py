@@ -15,7 +15,7 @@ from ...errors import listing
 from ...runtime.quantities import Quantities
 from ...runtime.scores import has_value
 from ..choice import with_chosen_method
-from ..cures import tell_states_apart
+from ..cures import explain_full_rank, tell_states_apart
 from ..formula import FormulaMap, logged_region, per_row_problem
 from ..problem import Growth, Problem
 from .given import given_arrays
@@ -40,6 +40,8 @@ class ContinuousMap(FormulaMap):
         return super().read_start(split_states(start, self.specification.components))
 
     def explain(self, problem: Problem, quantities: Quantities, row: int) -> str:
+        if cause := explain_full_rank(problem, self.rows.width):
+            return cause
         specification, naive = self.specification, problem.naive
         if problem.rank == naive.rank or not has_value(naive.engine, quantities.select([row])):
             return (
@@ -50,6 +52,8 @@ class ContinuousMap(FormulaMap):
         cause = f"the first stage has rank {problem.rank:,} of {naive.rank:,}."
         absent = [x for x in self.relevant_columns if x not in specification.instrument.variables]
         if absent:
+            if specification.randomized:  # It takes no further columns.
+                return f"{cause} {tell_states_apart(problem)}"
             return (
                 f"{cause} instrument= lacks the state's {listing(absent)}. Add the columns that are not "
                 f"confounded. {tell_states_apart(problem)}"
@@ -57,7 +61,7 @@ class ContinuousMap(FormulaMap):
         moving = specification.randomized and problem.history and problem.history.moving
         advice = (
             "The instrument must move the action in every state, and needs a level for each action or power "
-            "of it. Merge actions, or say how they act with features=."
+            "of it. Log more levels, or say how the action acts with features=."
         )
         return " ".join([cause, advice, *[tell_states_apart(problem)] * bool(moving)])
 
