@@ -34,7 +34,7 @@ def flat_mesh(mesh: Any) -> Mesh | None:
 def sum_on_devices(
     mesh: Mesh, keys: Sequence[Coded], reward: NDArray[np.float64], centre: float, most: int
 ) -> list[NDArray[np.float64]]:
-    """Return the sums over each cell of the keys' grid of (reward − centre)ᵖ, for p from 0 to 2 or 4.
+    """Return the sums over each cell of the keys' grid of (reward − centre)ᵖ, for p from 0 to `most` ≤ 4.
 
     The rows go to this process's devices in chunks of one length, so that new row counts compile nothing.
     """

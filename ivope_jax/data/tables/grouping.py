@@ -75,29 +75,29 @@ def pool(
 
 
 def _sum_on_host(keys: Sequence[Coded], reward: Floats, centre: float, size: int, most: int) -> list[Floats]:
-    """Return the sums over each cell of the keys' grid of (reward − centre)ᵖ, for p from 0 to 2 or 4."""
-    # Each core pays for a grid of its own, and reuses its buffers for all its blocks.
+    """Return the sums over each cell of the keys' grid of (reward − centre)ᵖ, for p from 0 to `most`."""
+    # Each block pays for a grid of its own, so blocks are long. A core reuses its buffers for all of them.
     cores = min(_CORES, max(len(reward) // max(_ROWS_WORTH_THREADS // 2, size), 1))
     share = -(-len(reward) // cores)
     step = min(max(_BLOCK_ROWS, size), share)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def sums_from(begin: int) -> list[Floats]:
-        # Finding a cell is what takes time, so two powers travel as one complex number.
-        count, pairs = np.zeros(size), np.zeros((most // 2, size), complex)
-        cells, values = np.empty(step, np.int64), np.empty(step, complex)
-        end = min(begin + share, len(reward))
+        totals: list[Floats] = []
+        cells, values, end = np.empty(step, np.int64), np.empty((2, step)), min(begin + share, len(reward))
         for start in range(begin, end, step):
             rows = slice(start, min(start + step, end))
-            cell, pair = _pack(keys, rows, cells[: rows.stop - start]), values[: rows.stop - start]
-            np.add.at(count, cell, 1.0)
-            np.square(np.subtract(reward[rows], centre, out=pair.real), out=pair.imag)
-            np.add.at(pairs[0], cell, pair)
-            if most == 4:
-                with np.errstate(over="ignore", invalid="ignore"):
-                    np.multiply(pair.real, pair.imag, out=pair.real)
-                    np.square(pair.imag, out=pair.imag)
-                    np.add.at(pairs[1], cell, pair)
-        return [count, *(part for pair in pairs for part in (pair.real, pair.imag))]
+            cell = _pack(keys, rows, cells[: rows.stop - start])
+            power = centred = np.subtract(reward[rows], centre, out=values[0, : len(cell)])
+            for p in range(most + 1):
+                if p > 1:
+                    power = np.multiply(power, centred, out=values[int(p < most), : len(cell)])
+                sums = np.bincount(cell, power if p else None, size)
+                if start == begin:
+                    totals.append(np.asarray(sums, float))
+                else:
+                    totals[p] += sums
+        return totals
 
     shares = in_threads_if_long(sums_from, range(0, len(reward), share), len(reward))
     with np.errstate(over="ignore", invalid="ignore"):
@@ -143,7 +143,7 @@ def _group_on_grid(
     else:
         totals = _sum_on_host(keys, reward, centre, size, most)
     occupied = np.flatnonzero(totals[0] > 0)
-    count, total, squares, *higher = totals if len(occupied) == size else (x[occupied] for x in totals)
+    count, total, squares, *higher = totals if len(occupied) == size else (x.take(occupied) for x in totals)
     shift = total / count
     ssd = squares - np.multiply(total, shift, out=total)
     if np.maximum(ssd, 0, out=ssd).sum() < 1e-5 * squares.sum():
@@ -166,17 +166,21 @@ def _group_on_grid(
 
 def _shape_from_sums(count: Floats, shift: Floats, ssd: Floats, cubes: Floats, fourths: Floats) -> Floats:
     """Return the skewness and kurtosis, given sums of powers about the mean less `shift`."""
-    shape = np.empty((2, len(count)))
-    for start in range(0, len(count), _BLOCK_ROWS // 8):
-        cells = slice(start, start + _BLOCK_ROWS // 8)
-        n, mean, second = count[cells], shift[cells], ssd[cells]
-        with np.errstate(all="ignore"):
-            offset = n * mean * mean
-            third = cubes[cells] - mean * (3 * second + offset)
-            fourth = fourths[cells] - mean * (4 * third + mean * (6 * second + offset))
-            precision = n / second
-            shape[:, cells] = third * np.sqrt(precision) / second, fourth * precision / second
-    shape[:, np.flatnonzero(ssd == 0)] = 0
+    # The binomial theorem by Horner's rule, in place: there may be nearly as many cells as rows.
+    shape, precision = np.empty((2, len(count))), count * shift
+    third, fourth = shape
+    with np.errstate(all="ignore"):
+        offset = np.multiply(precision, shift, out=precision)
+        np.add(np.multiply(ssd, 3, out=fourth), offset, out=third)
+        fourth += third
+        np.subtract(cubes, np.multiply(third, shift, out=third), out=third)
+        fourth *= shift
+        fourth += np.multiply(third, 4, out=precision)
+        np.subtract(fourths, np.multiply(fourth, shift, out=fourth), out=fourth)
+        shape /= ssd
+        fourth *= np.divide(count, ssd, out=precision)
+        third *= np.sqrt(precision, out=precision)
+    np.copyto(shape, 0, where=ssd == 0)
     return shape
 
 

@@ -74,24 +74,28 @@ def pool_shapes(member: NDArray[np.intp], shape: Floats, parts: Sums, groups: Su
     wanted = entries(groups.squares is not None)
     totals = np.zeros((len(wanted), len(groups.rows)))
     scale = np.sqrt(groups.rows) / np.sqrt(np.where(groups.ssd > 0, groups.ssd, np.inf))
-    for start in range(0, len(member), _BLOCK):  # A block stays in the cache for all its passes.
-        block = slice(start, start + _BLOCK)
-        to, (rows, mean, ssd, squares) = member[block], (None if x is None else x[block] for x in parts)
-        size, unit, moments = 1.0 if rows is None else rows, scale[to], moments_of(shape[:, block])
-        alpha, beta, gamma = None, (mean - groups.mean[to]) * unit, None
-        if squares is not None and groups.squares is not None:
+    typical = None if groups.squares is None else np.sqrt(groups.squares / groups.rows)
+    step = max(_BLOCK, len(groups.rows))  # Each block pays for a table of its own.
+    for start in range(0, len(member), step):
+        block = slice(start, start + step)
+        rows, ssd, squares = (None if x is None else x[block] for x in (parts.rows, parts.ssd, parts.squares))
+        to, size, moments = member[block], 1.0 if rows is None else rows, moments_of(shape[:, block])
+        unit = scale.take(to)
+        alpha, beta, gamma = None, (parts.mean[block] - groups.mean.take(to)) * unit, None
+        if squares is not None and typical is not None:
             weight = np.sqrt(squares / size)
-            alpha, beta = weight * np.sqrt(groups.rows[to] / groups.squares[to]), weight * beta
+            alpha, beta = weight / typical.take(to), weight * beta
         if ssd is not None and len(shape):
             gamma = np.sqrt(ssd / size) * unit
         a, b, c = map(_powers, (alpha, beta, gamma))
+        a = [_product(power, size) for power in a]
         for total, (p, j) in zip(totals, wanted, strict=True):
             terms = (
                 _product(math.comb(j, i), moments[p, i], b[j - i], c[i])
                 for i in range(j + 1)
                 if (p, i) in moments
             )
-            np.add.at(total, to, _product(reduce(np.add, terms), a[p - j], size))
+            total += np.bincount(to, _product(reduce(np.add, terms), a[p - j]), len(total))
     return np.asarray(totals / groups.rows)
 
 
