@@ -160,11 +160,27 @@ def drifting_instrument(estimates: ModelEstimates) -> Finding:
     )
 
 
+@check(ModelEstimates, "evaluate")
+def episodes_in_parts(estimates: ModelEstimates) -> Finding:
+    """The two tests above need each episode's rows in order, which a stream does not keep."""
+    facts = estimates.problem.facts
+    lasting = facts.past_untested and estimates.quantities.looks_ahead
+    doubts = ["a confounder lasts from step to step, which makes the state an invalid instrument"] * lasting
+    doubts += ["the instrument's rate drifts with time, as in a staged roll-out"] * facts.time_unused
+    if not (estimates.problem.instrumented and doubts):
+        return Finding()
+    return Finding(
+        f"The logs were read in parts, so it was not tested whether {', or whether '.join(doubts)}. If so, "
+        "estimates may be far off or have the wrong sign. To run the tests, fit one table with episode= and "
+        "time=, such as a random sample of whole episodes."
+    )
+
+
 @check(Problem, "evaluate", "instrument_fixed", needs_instrument=True)
 def fixed_instrument(problem: Problem) -> Finding | Skipped:
     """An instrument that was assigned once for each episode, and not afresh at each step."""
     if problem.facts.instrument_fixed is None:
-        return Skipped("it takes episode=, in one table, and episodes of several steps")
+        return Skipped("it takes episode=, and episodes of several steps")
     if not problem.facts.instrument_fixed:
         return Finding(instrument_fixed=False)
     return Finding(

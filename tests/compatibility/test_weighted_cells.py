@@ -9,6 +9,7 @@ import pandas as pd
 import ivope_jax as iv
 
 ADDED = ["cells_schema", "follow_up_chance"]
+ADDED += [f"moment_u{p - j}_v{j}" for p in (3, 4) for j in range(p + 1)]
 STORED = Path(__file__).parent / "cells_v2.csv"
 ROLES = {
     "state": "s",

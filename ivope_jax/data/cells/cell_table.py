@@ -101,7 +101,7 @@ def read_cell_table(
     )
     users = names or {name: name for name in options.pair_columns}
     orders_by_name = {users[name]: found for name, found in {**tally.orders, **orders}.items()}
-    result = finish(replace(tally, facts=facts, orders=orders_by_name), options)
+    result = finish(replace(tally, facts=facts, orders=orders_by_name), options, users)
     only = {"state": replace(result.keys["state"], labels=objects([None]))} if bandit else {}
     logs = replace(
         result,

@@ -1,6 +1,6 @@
 """Settle the labels of a finite fit, once all its logs have been tallied."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,13 +14,13 @@ from ..rows.keys import key_texts
 from ..rows.roles import names_in
 from ..tables.coding import Coded, align, objects, rank
 from ..tables.labels import lookalikes
-from ..tables.orders import joint_order
+from ..tables.orders import Order, joint_order
 from . import limits
 from .options import Options
 
 
-def finish(tally: Tally, options: Options) -> Logs:
-    """Turn the tally of all the logs into their record."""
+def finish(tally: Tally, options: Options, names: Mapping[Hashable, Hashable] | None = None) -> Logs:
+    """Turn the tally of all the logs into their record. `names` is that of `settle_labels`."""
 
     def groups(tally: Tally) -> Iterator[NDArray[np.intp]]:
         state, joined = tally.keys["state"].compact(), isinstance(options.state, tuple)
@@ -28,11 +28,18 @@ def finish(tally: Tally, options: Options) -> Logs:
         for part in zip(*state.values(), strict=False) if joined else [state.values()]:
             yield rank(part).codes[state.codes]
 
-    return replace(Logs.of(settle_labels(tally, options), options, groups), crossed=options.crossed)
+    return replace(
+        Logs.of(settle_labels(tally, options, names=names), options, groups), crossed=options.crossed
+    )
 
 
-def settle_labels(tally: Tally, options: Options, *, whole: bool = True) -> Tally:
-    """Give states and next states the same labels, apply the declared ones, and look for typos."""
+def settle_labels(
+    tally: Tally, options: Options, *, whole: bool = True, names: Mapping[Hashable, Hashable] | None = None
+) -> Tally:
+    """Give states and next states the same labels, put them in order, and look for typos.
+
+    For a cell table, `names` gives the user's name for each column, by which the tally's orders go.
+    """
     tally.facts.require_rows(len(tally.count) > 0)
     tally = _with_joint_orders(tally)
     keys, rows = dict(tally.keys), tally.rows.sum() if whole else np.inf
@@ -56,9 +63,16 @@ def settle_labels(tally: Tally, options: Options, *, whole: bool = True) -> Tall
         # As a cell table holds them, so that both routes number the clusters alike and draw the same ones.
         texts = key_texts(keys["cluster"])
         keys["cluster"], in_order = keys["cluster"].relabel(texts), bool((np.diff(texts.codes) > 0).all())
-    for roles, option in ((["state", "next_state"], "states"), (["action"], "actions")):
-        if (declared := getattr(options, option)) is not None:
-            positions = _positions(keys[roles[0]], declared, option)
+    orders = [tally.settled_orders.get((names or {}).get(x, x)) for x in names_in(options.state)]
+    states = options.states
+    if states is None and any(orders):
+        states = _in_declared_order(keys["state"].values(), orders, isinstance(options.state, tuple))
+    for roles, option, declared in (
+        (["state", "next_state"], "states", states),
+        (["action"], "actions", options.actions),
+    ):
+        if declared is not None:
+            positions = _positions(keys[roles[0]], tuple(declared), option)
             keys.update({role: keys[role].relabel(positions) for role in roles if role in keys})
             in_order &= bool((np.diff(positions.codes) > 0).all())
     tally = replace(tally, keys=keys, facts=facts)
@@ -74,6 +88,15 @@ def _with_joint_orders(tally: Tally) -> Tally:
         if order is None
     )
     return replace(tally, facts=facts, orders={name: [order] for name, order in joint.items() if order})
+
+
+def _in_declared_order(labels: list[Any], orders: Sequence[Order | None], tuples: bool) -> list[Hashable]:
+    """Sort labels by each column in turn, in its order if it has one. Strays come last."""
+    places = []
+    for part, order in zip(zip(*labels, strict=True) if tuples else [labels], orders, strict=True):
+        place = {label: index for index, label in enumerate(order or ())}
+        places += [[place.get(label, len(place)) for label in part], rank(part).codes.tolist()]
+    return [labels[index] for index in np.lexsort(places[::-1])]
 
 
 def _positions(column: Coded, declared: tuple[Any, ...], option: str) -> Coded:

@@ -149,7 +149,7 @@ def _in_one_unit(tallies: Sequence[Any]) -> list[Tally]:
 
 
 def merge_tallies(tallies: Sequence[Tally]) -> Tally:
-    """Join the tallies of chunks, matching their cells by label. Chunks know nothing of episodes."""
+    """Join the tallies of chunks, matching their cells by label. Chunks know nothing of times."""
     keys, squared = {}, None
     if tallies[0].squared is not None:
         tallies = _in_one_unit(tallies)
@@ -161,7 +161,9 @@ def merge_tallies(tallies: Sequence[Tally]) -> Tally:
     lows, highs = zip(*(tally.facts.reward_range for tally in tallies), strict=True)
     added = ("incomplete", "incomplete_weight", "lost_next_states", "lost_weight", "weightless")
     totals: dict[str, Any] = {name: sum(getattr(tally.facts, name) for tally in tallies) for name in added}
+    fixed = {tally.facts.instrument_fixed for tally in tallies} - {None}
     facts = Facts(
+        instrument_fixed=all(fixed) if fixed else None,
         reward_range=(min(lows), max(highs)),
         uneven_loss=min(tally.facts.uneven_loss for tally in tallies) * len(tallies),
         tails=Tails.merged(tally.facts.tails for tally in tallies),

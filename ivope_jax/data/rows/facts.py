@@ -21,6 +21,8 @@ class Facts:
         incomplete: Rows left out for missing values.
         instrument_fixed: Whether episodes have several steps and none sees the instrument change, the state
             apart. None where the logs cannot tell.
+        past_untested: Whether episodes came in parts, and the instrument trusts a state that moves on.
+        time_unused: Whether they came in parts, so that `time=` could not order them.
         cut_off: Whether the logs stop at a fixed step or date.
         warnings: What looked wrong in single columns or rows, in words.
         lost_next_states: Rows that are censored though the logs go on.
@@ -40,6 +42,8 @@ class Facts:
     tails: Tails | None = None
     incomplete: int = 0
     instrument_fixed: bool | None = None
+    past_untested: bool = False
+    time_unused: bool = False
     cut_off: bool = False
     warnings: tuple[str, ...] = ()
     lost_next_states: int = 0
@@ -95,8 +99,9 @@ class Facts:
             )
             raise InputError(" ".join([problem, *self.warnings]))
         if clusters == 1:
+            ways = names_in(roles.cluster_column) + names_in(roles.second_cluster)
             raise InputError(
-                f"Grouping by {listing(names_in(roles.cluster or roles.cluster_column))} puts all rows in "
+                f"Grouping by {listing(ways)} puts all rows in "
                 "one cluster, which gives no standard error. Name a finer cluster=, or pass cluster=False if "
                 "the rows can count as independent."
             )

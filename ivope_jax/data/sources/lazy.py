@@ -1,6 +1,7 @@
 """Tally a lazy frame in one scan: in its own engine where that is exact and safe, and else in batches."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -21,10 +22,11 @@ _BATCH_ROWS = 1_000_000
 
 def tally_lazy(frame: "nw.LazyFrame[Any]", options: Options, whole: bool = True) -> Tally:
     """Group by the raw columns in the engine, then check the groups as if they were rows."""
-    options = without_time(options)
-    frame = select_columns(frame, [*options.columns, options.reward])
+    frame = select_columns(frame, [*without_time(options).columns, options.reward])
     if not _engine_can_group(frame, options):
-        return tally_stream(_batches(frame), options, numbered=False)
+        tally = tally_stream(_batches(frame), options, numbered=False)
+        untested = tally.facts.past_untested and options.time is not None  # Otherwise so is an eager table.
+        return replace(tally, facts=replace(tally.facts, past_untested=untested))
 
     keys = {f"key{index}": name for index, name in enumerate(options.columns)}
     groups = _grouped(select_as(frame, keys | {"reward": options.reward}), list(keys))

@@ -15,11 +15,11 @@ from ..cells.settling import finish
 from ..logs.logs import Logs
 from ..logs.tally import Tally, merge_tallies
 from ..tables.selecting import select_columns
-from ..tables.tables import as_lazy, as_table, collected, located, open_table, python_values, require_columns
+from ..tables.tables import as_lazy, as_table, collected, located, open_table, python_values
 from .agreement import TypeWatch
 from .lazy import tally_lazy
 from .processes import gather
-from .streaming import tally_stream, without_time
+from .streaming import tally_stream, with_episode_facts, without_time
 
 
 def read_cells(data: Any, options: Options, mesh: Mesh | None = None) -> Logs:
@@ -33,16 +33,13 @@ def read_cells(data: Any, options: Options, mesh: Mesh | None = None) -> Logs:
         for process, share in enumerate(shares):
             with located(f"In process {process}"):
                 types.check(share, f"process {process}")
-        return finish(merge_tallies(shares), options)
-    if options.basis and (lazy := as_lazy(data)) is not None:  # It is computed row by row.
-        require_columns(_needed(options), tuple(lazy.columns))
-        data = collected(select_columns(lazy, _needed(options))).native
+        return finish(with_episode_facts(merge_tallies(shares), options), options)
     return finish(tally_logs(data, options, mesh), options)
 
 
 def tally_logs(data: Any, options: Options, mesh: Mesh | None = None, whole: bool = True) -> Tally:
     """Check the logs, or a share of them, and group them."""
-    if options.basis and not (whole and as_table(data)):
+    if options.basis and (not whole or is_stream(data)):
         raise InputError(
             "This instrument is computed row by row, so it needs all the logs in one table in memory, and "
             f"has no cell table. Keep the columns {listing(_needed(options), 30)}, join the parts, as "
@@ -51,14 +48,16 @@ def tally_logs(data: Any, options: Options, mesh: Mesh | None = None, whole: boo
         )
     if is_stream(data):
         return tally_stream(data, options, mesh)
-    if (lazy := as_lazy(data)) is not None:
-        # A SQL engine's enums lose their order on the way out, but its schema has it.
-        tally, schema = tally_lazy(lazy, options, whole), lazy.collect_schema()
-        types = {name: schema[name] for name in options.pair_columns}
-        return replace(
-            tally, orders={name: [x.categories] for name, x in types.items() if isinstance(x, nw.Enum)}
-        )
-    return tally_table(open_table(data), options, whole=whole, mesh=mesh)
+    if (lazy := as_lazy(data)) is None:
+        return tally_table(open_table(data), options, whole=whole, mesh=mesh)
+    # With an episode in every key, groups would be about as many as rows, unless buckets bound them.
+    if options.basis or (options.time is not None and options.cluster_buckets is None):
+        return tally_table(collected(select_columns(lazy, _needed(options))), options, whole=whole, mesh=mesh)
+    # A SQL engine's enums lose their order on the way out, but its schema has it.
+    tally, schema = tally_lazy(lazy, options, whole), lazy.collect_schema()
+    types = {name: schema[name] for name in options.pair_columns}
+    orders = {name: [x.categories] for name, x in types.items() if isinstance(x, nw.Enum)}
+    return replace(tally, orders=orders)
 
 
 def _needed(options: Options) -> tuple[str, ...]:

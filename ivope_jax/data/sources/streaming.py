@@ -13,7 +13,9 @@ from ..cells import limits
 from ..cells.options import Options
 from ..cells.reading import tally_table
 from ..logs.tally import Tally, merge_tallies
+from ..rows.episodes import never_changes
 from ..rows.roles import names_in
+from ..tables.coding import rank
 from ..tables.tables import collected, located
 from .agreement import TypeWatch
 
@@ -25,10 +27,10 @@ def without_time(options: Options) -> Options:
     """Refuse the options that need an episode's rows side by side, and drop the time column."""
     if options.follows_episodes:
         raise InputError(
-            "On streamed or lazy input, episode= cannot supply next states or lags, because an episode's "
-            "rows may lie in different chunks or processes. Add those columns first and pass next_state=, or "
-            "load the table whole. If each chunk holds whole episodes, call iv.summarize on each, "
-            "concatenate the results and call iv.fit_cells."
+            "In a stream, across processes, or in a lazy frame with cluster_buckets=, episode= cannot supply "
+            "next states or lags, because an episode's rows may lie in different parts. Add those columns "
+            "first and pass next_state=, or load the table whole. If each part holds whole episodes, call "
+            "iv.summarize on each, concatenate the results and call iv.fit_cells."
         )
     return replace(options, time=None)
 
@@ -37,7 +39,7 @@ def tally_stream(
     chunks: Iterable[Any], options: Options, mesh: Mesh | None = None, numbered: bool = True
 ) -> Tally:
     """Read each chunk once. If the user did not make the chunks, they are not `numbered` in messages."""
-    options = without_time(options)
+    given, options = options, without_time(options)
     tallies: list[Tally] = []
     types = TypeWatch(options)
     total, rows = len(chunks) if isinstance(chunks, Sized) else None, 0
@@ -56,7 +58,28 @@ def tally_stream(
             bar.update()
     if not tallies:
         raise InputError("The stream of tables is empty. A generator can be read only once.")
-    return _merged(tallies, options)
+    return with_episode_facts(_merged(tallies, options), given)
+
+
+def with_episode_facts(tally: Tally, options: Options) -> Tally:
+    """Note what merged parts show of their episodes, and which tests their lost order rules out."""
+    if options.episode is None:
+        return tally
+    fixed, state = tally.facts.instrument_fixed, names_in(options.state)
+    if fixed is not False and options.cluster_column == options.episode and options.cluster_buckets is None:
+        # Parts may each hold one step of an episode, but its cells show all its levels.
+        level, names = tally.keys["level"], options.level_columns
+        parts = zip(*level.values(), strict=True) if len(names) > 1 else [level.values()]
+        others = [
+            rank(x).codes[level.codes] for name, x in zip(names, parts, strict=False) if name not in state
+        ]
+        across = never_changes(tally.keys["cluster"], others)
+        fixed = fixed if across is None else across
+    trusts_state = "next_state" in tally.keys and not set(state).isdisjoint(options.instrument_columns)
+    facts = replace(
+        tally.facts, instrument_fixed=fixed, past_untested=trusts_state, time_unused=options.time is not None
+    )
+    return replace(tally, facts=facts)
 
 
 def _merged(tallies: list[Tally], options: Options) -> Tally:

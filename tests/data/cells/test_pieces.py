@@ -126,8 +126,12 @@ def test_episodes_split_between_pieces_draw_a_warning(panel, roles):
     assert cells_of_table(merged().drop(columns="cluster_is_episode")).facts.warnings == ()
 
 
-def test_a_fixed_instrument_is_found_in_one_table_only(panel, roles, cells_of):
+def test_a_fixed_instrument_is_found_however_the_logs_come(panel, roles, cells_of):
     panel["z"] = panel["unit"] % 2
-    for data, found in ((panel, True), (pl.from_pandas(panel).lazy(), True), ([panel], None)):
-        assert cells_of(data, episode="unit").facts.instrument_fixed is found
-        assert cells_of_table(summarize(data, **roles, episode="unit")).facts.instrument_fixed is found
+    by_step = [part for _, part in panel.groupby("t")]
+    for data in (panel, pl.from_pandas(panel).lazy(), [panel], by_step):
+        assert cells_of(data, episode="unit").facts.instrument_fixed is True
+        assert cells_of_table(summarize(data, **roles, episode="unit")).facts.instrument_fixed is True
+    assert cells_of([panel], episode="unit", cluster_buckets=500).facts.instrument_fixed is True
+    by_step[1] = by_step[1].assign(z=1)
+    assert cells_of(by_step, episode="unit").facts.instrument_fixed is False

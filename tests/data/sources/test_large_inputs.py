@@ -62,14 +62,15 @@ def test_lazy_frames_and_streams_agree_with_the_table(logs, cells_of, assert_sam
 
 
 def test_only_the_cells_leave_the_engine(logs, roles, cells_of, assert_same, lazy, monkeypatch):
+    logs = pd.concat([logs] * 3, ignore_index=True)
     collected, open_table = [], lazy_reading.open_table
     monkeypatch.setattr(
         lazy_reading, "open_table", lambda frame: collected.append(len(frame)) or open_table(frame)
     )
-    table = summarize(lazy(logs), **roles)
+    table = summarize(lazy(logs), **roles, cluster="unit")
     assert isinstance(table, pl.DataFrame | pa.Table)
-    assert 0 < sum(collected) <= 3 * 2 * 2 * 3 * 2
-    assert_same(cells_of_table(table), cells_of(logs))
+    assert 0 < sum(collected) <= len(logs) / 3
+    assert_same(cells_of_table(table), cells_of(logs, cluster="unit"))
 
 
 @pytest.mark.parametrize(
@@ -97,13 +98,20 @@ def test_other_mistakes_in_large_inputs(logs, cells_of, lazy):
 
 
 def test_episodes_only_cluster_large_inputs(panel, cells_of, episodes_of, assert_same, lazy):
-    for wrap in (lazy, chunked):
+    for wrap, more in ((lazy, {"cluster_buckets": 500}), (chunked, {})):
         for options in ({}, {"next_state": "s2", "instrument": lag("z")}):
-            with pytest.raises(InputError, match="streamed or lazy input, episode="):
-                episodes_of(wrap(panel), **options)
-        assert_same(
-            episodes_of(wrap(panel), next_state="s2"), cells_of(panel, cluster="unit"), "instrument_fixed"
-        )
+            with pytest.raises(InputError, match="episode= cannot supply next states"):
+                episodes_of(wrap(panel), **options, **more)
+    assert_same(
+        episodes_of(chunked(panel), next_state="s2"), cells_of(panel, cluster="unit"), "instrument_fixed"
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"next_state": "s2", "instrument": lag("z")}, {"cluster": False}])
+def test_a_lazy_frame_with_times_is_read_as_its_table(panel, episodes_of, assert_same, lazy, options):
+    cells = episodes_of(lazy(panel), **options)
+    assert_same(cells, episodes_of(panel, **options))
+    assert cells.history.has_earlier_rows
 
 
 def test_chunks_may_differ_in_labels_and_types(logs, cells_of, assert_same, monkeypatch):

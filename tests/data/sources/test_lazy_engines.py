@@ -106,7 +106,7 @@ def test_an_enum_leaves_the_engine_in_its_order(monkeypatch):
     seen, tally_table = [], lazy.tally_table
     monkeypatch.setattr(lazy, "tally_table", lambda *x, **y: seen.append(x[0]) or tally_table(*x, **y))
     risk = "(case when unit % 2 = 0 then 'low' else 'high' end)::enum('low', 'medium', 'high') as risk"
-    iv.summarize(ENGINES["duckdb"](trial()).project(f"*, {risk}"), **ROLES, state="risk")
+    iv.summarize(ENGINES["duckdb"](trial()).project(f"*, {risk}"), **ROLES, state="risk", cluster="unit")
     assert declared_order(seen[0].column("risk")) == ("low", "medium", "high")
 
 
