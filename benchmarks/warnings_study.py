@@ -73,8 +73,8 @@ class Case:
 
     Attributes:
         weakest_f: The least, over states, of the median first-stage F.
-        two_stage: The coverage of the paper's estimate, plus or minus the usual multiple of its standard error.
-        rmse: Over that of the paper's estimate, as is the median `width`.
+        two_stage: The coverage of the paper's estimator. It is only run where that F is 30 or more.
+        rmse: Over the paper's, as is the median `width`.
     """
 
     design: Design
@@ -97,38 +97,26 @@ class Case:
 
 def study(design: Design, seeds: range) -> list[Case]:
     first, last = (design.world.value(design.world.policies[x], **design.setting) for x in ("first", "last"))
-    strengths, found = [], []
-    for seed in seeds:
-        fit = design.fit(logs := design.draw(seed))
-        ours = design.results(fit)
-        papers = (
-            ours
-            if fit._problem.method.biased_by_thin_levels
-            else design.results(design.fit(logs, method="two_stage"))
-        )
-        strengths += [fit.diagnostics().first_stage_f] if len(strengths) < F_RUNS else []
-        for result, paper, truth in zip(ours, papers, (first, last - first), strict=True):
+    strengths = [design.fit(design.draw(seed)).diagnostics().first_stage_f for seed in seeds[:F_RUNS]]
+    weakest_f = np.median(np.nan_to_num(strengths, nan=0, posinf=1e9), axis=0).min()
+
+    def judged(fit: iv.Fit) -> list[list[float]]:
+        found = []
+        for result, truth in zip(design.results(fit), (first, last - first), strict=True):
             (low, high), warned = result.conf_int()[0], bool(standing_warnings(result._estimates))
-            reach = paper._estimates.quantile(0.95) * paper.std_error[0]
-            found.append(
-                [
-                    low <= truth <= high,
-                    warned,
-                    result.value[0] - truth,
-                    paper.value[0] - truth,
-                    (high - low) / np.ptp(paper.conf_int()[0]),
-                    reach,
-                ]
-            )
-    weakest_f, cases = np.median(np.nan_to_num(strengths, nan=0, posinf=1e9), axis=0).min(), []
-    for name, runs in zip(("value", "contrast"), np.reshape(found, (-1, 2, 6)).swapaxes(0, 1), strict=True):
-        covers, warns, error, papers_error, width, reach = runs[np.isfinite(runs[:, 2])].T
-        ratios = (
-            np.linalg.norm(error) / np.linalg.norm(papers_error),
-            np.nanmedian(width),
-        )
-        shares = covers.mean(), warns.mean(), (np.abs(papers_error) <= reach).mean()
-        cases.append(Case(design, name, weakest_f, *shares, *ratios))
+            found.append([result.value[0] - truth, high - low, low <= truth <= high, warned])
+        return found
+
+    runs = []
+    for seed in seeds:
+        ours = judged(fit := design.fit(logs := design.draw(seed)))
+        same = weakest_f < 30 or fit._problem.method.biased_by_thin_levels
+        runs.append([ours, ours if same else judged(design.fit(logs, method="two_stage"))])
+    cases = []
+    for name, each in zip(("value", "contrast"), np.moveaxis(runs, 2, 0), strict=True):
+        (error, width, covers, warns), paper = each[np.isfinite(each[:, 0, 0])].transpose(1, 2, 0)
+        ratios = np.linalg.norm(error) / np.linalg.norm(paper[0]), np.nanmedian(width / paper[1])
+        cases.append(Case(design, name, weakest_f, covers.mean(), warns.mean(), paper[2].mean(), *ratios))
     return cases
 
 
@@ -168,7 +156,6 @@ def table(cases: list[Case]) -> str:
     def line(name: str, chosen: list[Case]) -> list[Any]:
         strong, sound = [x for x in chosen if x.weakest_f >= 10], [x for x in chosen if x.is_sound]
         least = (
-            min(x.two_stage for x in chosen),
             min(x.covers for x in chosen),
             min(x.covers for x in strong),
         )
@@ -183,8 +170,7 @@ def table(cases: list[Case]) -> str:
     header = [
         "Worlds",
         "Cases",
-        "Least: two-stage",
-        "default",
+        "Least coverage",
         "if F ≥ 10",
         "Sound",
         "RMSE",
@@ -207,8 +193,9 @@ def main() -> None:
         cases += found
         for case in (x for x in found if x.falls_short or (x.is_sound and max(x.rmse, x.width) > 1.02)):
             print(
-                f"{design.family}, {design.dials}, {case.name}: F {case.weakest_f:.3g}, covers {case.covers:.1%}, "
-                f"warns {case.warns:.0%}, RMSE {case.rmse:.3f}, width {case.width:.3f}",
+                f"{design.family}, {design.dials}, {case.name}: F {case.weakest_f:.3g}, "
+                f"covers {case.covers:.1%}, warns {case.warns:.0%}, "
+                f"RMSE {case.rmse:.3f}, width {case.width:.3f}",
                 flush=True,
             )
     print(table(cases))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 
 def push_table(logs, action="use", chance=None):
@@ -122,3 +123,12 @@ def with_a_tail(logs):
         return corrected(table, terms, action, 0.8, 5, ending=ending)
 
     return map(np.array, zip(valued(np.full(len(logs), 0.5)), valued(0.3 * logs.state), strict=True))
+
+
+def interval(value, scores, level=0.95):
+    """Return the interval of an estimate with these scores, by the rule for skewness and uneven units."""
+    error, tail = np.linalg.norm(scores), (1 - level) / 2
+    skew, excess = np.sum((scores / error) ** 3), np.sum((scores / error) ** 4) - 1 / len(scores)
+    multiple = stats.t.isf(tail, min(len(scores) - 1, 2 / excess))
+    further = skew * (2 * stats.norm.isf(tail) ** 2 + 1) / 6
+    return value + error * np.array([min(further, 0) - multiple, max(further, 0) + multiple])

@@ -15,7 +15,7 @@ from .problem import Problem
 
 AUTO = replace(SHRUNK, name="auto")
 # Two-stage needs this F in every direction, and at most this bias in standard errors, at which it covers 94%.
-STRONG_F, MOST_BIAS = 20.0, 0.3
+STRONG_F, MOST_BIAS = 30.0, 0.3
 # Of endogenous directions × cells. Per-row fits hold a table of that size.
 MOST_WORK, MOST_HELD = 2**32, 2**28
 

@@ -126,7 +126,7 @@ class Estimates(ABC):
             moves = np.hstack([moves, size * self.extreme_weights()])
         if self.by_model and (share := lost_to_an_ending(self.problem, self.quantities)):
             moves = np.column_stack([moves, -share * self.by_model.value])
-        return np.column_stack([-moves.min(axis=1), moves.max(axis=1)])
+        return np.abs(np.column_stack([moves.min(axis=1), moves.max(axis=1)]))
 
     @cached_property
     def findings(self) -> dict[str, Any]:

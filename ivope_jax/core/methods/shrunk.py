@@ -36,6 +36,9 @@ from .two_stage import TWO_STAGE, Factors
 
 # If more of the first stage than this lies within single clusters, only single rows can be left out.
 MOST_WITHIN_CLUSTERS = 0.75
+# Scores are stretched by 1 + 2 min(1, this × τ² / h²). With normal sums and a confounding correlation of 0.95,
+# intervals then cover 90% or more at any strength.
+STRETCH = 5
 # Compiled programs take so many directions at a time.
 AT_ONCE = 16
 
@@ -117,7 +120,7 @@ class Directions:
         # their signal, and the same share of the variance of their noise.
         out = xp.maximum(kappa, 0) * self.own_signal[:, None]
         left = xp.sqrt((1 - out) * (1 - out * xp.maximum(1 - noise, 0)))
-        return kappa, kept, left * (1 + 2 * xp.minimum(1, tau2 * (noise / kept) ** 2))
+        return kappa, kept, left * (1 + 2 * xp.minimum(1, STRETCH * tau2 * (noise / kept) ** 2))
 
 
 @record
