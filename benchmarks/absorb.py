@@ -75,7 +75,7 @@ def applications(seed: int, varied: bool) -> pd.DataFrame:
 def examiners(logs: int = 300) -> None:
     design = {"features": "approved", "instrument": "C(examiner)", "absorb": [("office", "year")]}
     for varied in (False, True):
-        for method in ("two_stage", "jackknife"):
+        for method in ("two_stage", "auto", "jackknife"):
             found = []
             for seed in range(1, logs + 1):
                 with warnings.catch_warnings(record=True) as caught:

@@ -57,6 +57,7 @@ CASES = {
     "low rank, strength 0.5, 1,000 rows": Case(low_rank(num_states=10), 1000),
     "low rank, strength 0.5, 20,000 rows": Case(low_rank(num_states=10), 20_000),
     "bandit, 150 levels, 3,000 rows": Case(THIN, 3000, discount=0),
+    "the same, two-stage": Case(THIN, 3000, discount=0, options={"method": "two_stage"}),
     "the same, jackknife": Case(THIN, 3000, discount=0, options={"method": "jackknife"}),
     "lasting confounder, invalid state × nudge, 5,000 rows": Case(
         persistent_confounder(), 5000, options={"instrument": ["state", "nudge"]}

@@ -66,7 +66,8 @@ def fit(
         count: A column of how many identical rows each row stands for.
         weight: A column of sampling, importance or forgetting weights. Their scale does not matter, and they
             add no rows. A row of weight zero only serves as another's next state or lag.
-        states: The state labels in order, unlogged ones included. By default those in use, sorted.
+        states: The state labels in order, unlogged ones included. By default those in use, sorted or
+            in their declared order.
         actions: The same for actions.
         features: None for one feature per (state, action); a function `f(state, action)` of labels that
             returns a vector; or an (S, A, d) array.

@@ -100,7 +100,7 @@ class Tally:
         columns, more = list(self.keys.values()), self._shares(np.asarray)
         shape = self.shape
         if not more and self.squared is None and self.cell_of_row is None:
-            codes, count, mean, ssd, shape = group(columns, self._sums, shape, mesh)
+            codes, count, mean, ssd, shape = group(columns, self._sums, shape, self.facts.reward_range, mesh)
         else:
             codes, cell = membership(columns)
             count, mean, ssd = pool(cell, self.count, self.mean, self.ssd)

@@ -23,6 +23,8 @@ _LARGEST_GRID = 2**22
 _ROWS_WORTH_THREADS = 2**18
 # With less of its squares about a common centre left as variance, a cell's kurtosis is off by over 1e-8.
 _LEAST_VARIANCE = 1e-4
+# If no row of a long table can hold this share of any level's variance, its cells count as normal noise.
+_NEGLIGIBLE_SHARE = 0.01
 
 
 class Groups(NamedTuple):
@@ -40,11 +42,20 @@ def in_threads_if_long(work: Callable[[Item], Result], items: Sequence[Item], ro
     return threads.in_threads(work, items, _CORES if rows >= _ROWS_WORTH_THREADS else 1)
 
 
-def group(keys: Sequence[Coded], parts: Sums, shape: Floats | None, mesh: Mesh | None = None) -> Groups:
-    """Pool unweighted rows, or groups of rows, that agree in all keys. Shapes are pooled if given."""
+def group(
+    keys: Sequence[Coded],
+    parts: Sums,
+    shape: Floats | None,
+    bounds: tuple[float, float],
+    mesh: Mesh | None = None,
+) -> Groups:
+    """Pool unweighted rows, or groups of rows, that agree in all keys. Shapes are pooled if given.
+
+    `bounds` is the rewards' range. With shapes, the first two keys are the state and the instrument's level.
+    """
     size = math.prod(key.size for key in keys)
     on_grid = parts.rows is None and size <= min(2 * len(parts.mean) + 4096, _LARGEST_GRID)
-    groups = _group_on_grid(keys, parts.mean, size, shape is not None, mesh) if on_grid else None
+    groups = _group_on_grid(keys, parts.mean, size, shape is not None, bounds, mesh) if on_grid else None
     return groups or _group_by_sorting(keys, parts, shape)
 
 
@@ -133,22 +144,45 @@ def sort_rows(keys: Sequence[Coded]) -> tuple[NDArray[np.int64], list[tuple[list
 
 
 def _group_on_grid(
-    keys: Sequence[Coded], reward: Floats, size: int, shaped: bool, mesh: Mesh | None
+    keys: Sequence[Coded],
+    reward: Floats,
+    size: int,
+    shaped: bool,
+    bounds: tuple[float, float],
+    mesh: Mesh | None,
 ) -> Groups | None:
     """Return None if the cells' means lie so far apart that one centre cancels their variances away."""
     sample = np.sort(reward[:: len(reward) // 256 + 1])
-    centre, most = sample[len(sample) // 2], 4 if shaped else 2
-    if mesh is not None:
-        totals = sum_on_devices(mesh, keys, reward, centre, most)
-    else:
-        totals = _sum_on_host(keys, reward, centre, size, most)
+    centre, levels = sample[len(sample) // 2], math.prod(key.size for key in keys[:2])
+    least_squares = max(bounds[1] - centre, centre - bounds[0]) ** 2 / _NEGLIGIBLE_SHARE
+
+    def sums(most: int) -> list[Floats]:
+        if mesh is None:
+            return _sum_on_host(keys, reward, centre, size, most)
+        return sum_on_devices(mesh, keys, reward, centre, most)
+
+    def are_well_filled(*totals: Floats) -> bool:
+        count, total, squares = (x.reshape(levels, -1).sum(axis=1) for x in totals)
+        return bool(
+            ((squares - total * (total / np.maximum(count, 1)) >= least_squares) | (count == 0)).all()
+        )
+
+    # Two further sums would take half as long again, for a shape that cannot matter in well-filled levels.
+    hopeful = len(reward) >= _ROWS_WORTH_THREADS and len(reward) / levels * sample.var() > 2 * least_squares
+    totals = sums(4 if shaped and not hopeful else 2)
+    if shaped and hopeful and not are_well_filled(*totals):
+        totals = sums(4)
+
     occupied = np.flatnonzero(totals[0] > 0)
     count, total, squares, *higher = totals if len(occupied) == size else (x.take(occupied) for x in totals)
     shift = total / count
     ssd = squares - np.multiply(total, shift, out=total)
     if np.maximum(ssd, 0, out=ssd).sum() < 1e-5 * squares.sum():
         return None
-    shape = _shape_from_sums(count, shift, ssd, *higher) if shaped else None
+    shape = _shape_from_sums(count, shift, ssd, *higher) if higher else None
+    if shaped and not higher:
+        normal = np.outer([0.0, 3.0], ssd > 0)
+        return Groups(_unpack(keys, occupied), count, shift + centre, ssd, normal)
     groups = Groups(_unpack(keys, occupied), count, np.add(shift, centre, out=shift), ssd, shape)
     if shape is not None:
         # Cells whose higher powers cancel, overflow or underflow are done again, about their own means.
