@@ -8,7 +8,7 @@ from .contract import AUTOMATIC_LEVEL, Finding, check
 from .rows import FEW_CLUSTERS, dropped_from_model, few_clusters
 from .small_samples import MOST_LEVERAGE
 from .strength import WEAK_F
-from .tails import LEAST_TAIL_SHARE, MOST_WEIGHT_SKEWNESS, falls_slowly
+from .tails import LEAST_TAIL_SHARE, MOST_ROW_SHARE, MOST_WEIGHT_SKEWNESS, falls_slowly
 from .uneven_weights import uneven_weights
 
 # The Markov model is checked if it values this share of the discounted steps.
@@ -83,7 +83,8 @@ def heavy_returns(estimates: ObservedReturns) -> Finding:
     """As `heavy_tails`, for the scores of whole episodes."""
     judged, units = estimates.judged, estimates.num_clusters or estimates.study.episodes.rows.shape[1]
     slow = falls_slowly(judged.extremes, units) & ((judged.extremes**2).sum(axis=1) > LEAST_TAIL_SHARE)
-    rows = slow & (np.abs(judged.lopsidedness) > MOST_WEIGHT_SKEWNESS)
+    lone = judged.extremes[:, 0] ** 2 > MOST_ROW_SHARE
+    rows = (slow | lone) & (np.abs(judged.lopsidedness) > MOST_WEIGHT_SKEWNESS)
     rows &= (judged.strength >= WEAK_F) & (judged.std_error > 1e-10 * np.abs(judged.value))
     others = few_episodes(estimates), uneven_weights(estimates.problem.gross)
     if not rows.any() or any(found.warnings for found in others):

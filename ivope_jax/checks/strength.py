@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from ..core.methods.contract import Method
-from ..core.methods.jackknife.absorbed import noise_of_levels
+from ..core.methods.jackknife.absorbed import AbsorbedJackknife, noise_of_levels
+from ..core.methods.shrunk import Shrunk
 from ..core.statistics.assessment import Assessment
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
@@ -74,10 +75,15 @@ def weak_instrument(estimates: ModelEstimates) -> Finding:
     if not rows.any():
         excused = problem.follows_nudges and (strength < WEAK_F).any()
         return Finding(first_stage_f=strength, remarks=[_STATE_MOVES_LITTLE] if excused else [])
+    harm = "The estimate and its interval may be far off."
+    if isinstance(problem.method.with_instrumented_transitions(), Shrunk):
+        harm = (
+            "The estimate leans towards the confounded answer, and its widened interval is only approximate."
+        )
     text = (
         f"The instrument is weak for {estimates.named(rows)}: the first-stage F is "
         f"{'as low as ' * int(rows.sum() > 1)}{np.floor(10 * strength[rows].min()) / 10:.1f}, where "
-        f"{WEAK_F:g} or more is wanted. The estimate and its interval may be far off."
+        f"{WEAK_F:g} or more is wanted. {harm}"
         f"{robust_set_advice(problem)} fit.diagnostics() shows where the instrument is weak."
     )
     if _nudge_moves_actions(problem):
@@ -133,7 +139,7 @@ def many_levels(estimates: ModelEstimates) -> Finding | Skipped:
     """Many levels for the instrument's strength pull an estimate towards the confounded answer."""
     problem, bias = estimates.problem, relative_bias(estimates.assessment)
     if not problem.method.biased_by_thin_levels:
-        return Skipped(f"the {problem.method.name} removes it")
+        return Skipped(f"the {problem.method.with_instrumented_transitions().label} removes it")
     rows = is_biased(estimates.assessment, problem.method) & estimates.identified
     if problem.follows_nudges and problem.spare_levels <= HARMLESS_SPARE_NUDGES:
         # A low F makes the measure noisy, and these intervals are sound.
@@ -165,13 +171,13 @@ MOST_ADDED_VARIANCE = 1.0
 def absorbed_jackknife(problem: Problem) -> Finding:
     """Beside absorbed effects the jackknife leaves out single rows, and takes the variables as logged."""
     engine, warnings = problem.engine, []
-    if problem.method.biased_by_thin_levels or engine.source.summary.absorbed is None:
+    if not isinstance(problem.method.with_instrumented_transitions(), AbsorbedJackknife):
         return Finding()
     if engine.num_clusters and problem.spare_levels > HARMLESS_SPARE_LEVELS:
         warnings.append(
             "With absorb=, the jackknife leaves out one row at a time, and not its cluster. If rows of one "
             "cluster share a level of the instrument and a confounder, part of the two-stage bias remains. "
-            "Keep one row for each decision, or absorb the cluster too if the instrument varies within it."
+            'method="auto" leaves out whole clusters.'
         )
     added = engine.run(noise_of_levels, engine.estimator.summary, engine.estimator.features)
     names = np.array(["the reward", None, *map(repr, problem.feature_map.names)], object)[
@@ -246,6 +252,7 @@ def thin_levels(problem: Problem) -> Finding:
     if (
         not many
         or not problem.method.biased_by_thin_levels
+        or (problem.chosen_since and not problem.nudges)
         or np.isinf(first_stage(problem).statistics["joint_f"])
     ):
         return Finding(thin_share=share)

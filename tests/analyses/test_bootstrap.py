@@ -100,7 +100,7 @@ def test_failed_replicates_are_counted_shown_and_warned_about():
     logs = BANDIT.episodes(40, 25)
     logs["action"] = np.where(logs["episode"] == 0, logs["nudge"], 0)
     with pytest.warns(iv.IVOPEWarning) as caught:
-        boot = arms(logs).bootstrap(2000)
+        boot = arms(logs, method="two_stage").bootstrap(2000)
     assert boot.failed[1] == 0 and boot.failed[0] == np.isnan(boot.draws[:, 0]).sum()
     assert boot.failed[0] / 2000 == pytest.approx((39 / 40) ** 40, abs=0.03)
     assert f"'on': no value in up to {boot.failed[0]} of 2,000" in str(caught[-1].message)

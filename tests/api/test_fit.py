@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from functools import partial
 
 import jax
 import numpy as np
@@ -9,9 +10,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from by_hand import interval
 from numpy.testing import assert_allclose
 from reference import A, S, closed_form, one_hot_features, random_problem, random_rows
-from scipy import stats
 
 import ivope_jax as iv
 
@@ -28,7 +29,7 @@ LOGS = {
     "ward": np.arange(len(ROWS.reward)) % 60,
 }
 COLUMNS = {"state": "stage", "action": "dose", "instrument": ["stage", "nudge"], "reward": "relief"}
-COLUMNS |= {"next_state": "next", "terminal": "done"}
+COLUMNS |= {"next_state": "next", "terminal": "done", "method": "two_stage"}
 POLICIES = {"mixed": POLICY, "high": "high"}
 TABLES = [POLICY, np.eye(A)[np.zeros(S, int)]]
 AT = {"discount": 0.9, "start": START}
@@ -68,7 +69,9 @@ def test_covariance_contrasts_and_intervals(result):
     assert list(contrast.names) == ["mixed - high", "high - high"]
     assert_allclose(contrast.value, values - values[1], atol=1e-10)
     assert_allclose(contrast.std_error, np.linalg.norm(h - h[1], axis=1), atol=1e-10)
-    assert_allclose(result.conf_int(0.9).T, stats.norm.interval(0.9, values, result.std_error))
+    assert_allclose(
+        result.conf_int(0.9).T, np.transpose([*map(partial(interval, level=0.9), values, h)]), rtol=1e-3
+    )
 
 
 def test_covariance_in_blocks_of_one_row(monkeypatch):
@@ -82,7 +85,7 @@ def test_clusters_sum_the_influence_and_use_t():
     values, h = expected()
     sums = np.array([np.bincount(LOGS["ward"], row) for row in h])
     assert_allclose(result.cov(), sums @ sums.T * 60 / 59, rtol=1e-9)
-    assert_allclose(result.conf_int().T, stats.t.interval(0.95, 59, values, result.std_error))
+    assert_allclose(result.conf_int(), [*map(interval, values, sums * np.sqrt(60 / 59))], rtol=1e-3)
 
 
 def test_state_values_have_their_joint_law(result):

@@ -145,7 +145,7 @@ def test_oversampled_events_are_not_rare_and_lopsided_ones_are():
         (np.where(event, LOGS["row"] < 16, 1) + 1e-3, True),
     ):
         fit = iv.fit(LOGS.assign(reward=1 * event, w=weight), **BANDIT, weight="w")
-        assert any("all but rows worth 4 of" in text for text in said(lambda: effect(fit))[1]) == rare  # noqa: B023
+        assert effect(fit)._estimates.one_event.any() == rare
 
 
 def test_chances_are_estimated_under_the_weights_and_in_weeks_without_any():

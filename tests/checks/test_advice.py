@@ -63,20 +63,15 @@ def test_so_does_that_of_a_formula():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("cluster", ["nudge", "pair"])
-def test_the_jackknife_is_advised_only_if_clusters_cut_across_the_levels(cluster):
-    fit = iv.fit(CASES | {"pair": np.arange(1500) // 2}, **JUDGES.columns, cluster=cluster)
+def test_two_stages_on_thin_levels_are_advised_of_the_default(cluster):
+    logs = CASES | {"pair": np.arange(1500) // 2}
+    fit = iv.fit(logs, **JUDGES.columns, cluster=cluster, method="two_stage")
     text = said(lambda: at_once(fit))
-    assert "too many levels" in text and ("jackknife" in text) == (cluster == "pair")
+    assert "too many levels" in text and 'method="auto"' in text
     assert ("robust_set() allows for a weak instrument, but may need" in text) == (cluster == "nudge")
-
-
-@pytest.mark.slow
-def test_the_jackknife_is_advised_with_kept_censored_rows_too():
-    world = iv.simulate.tabular(num_levels=100, ending=0.1)
-    logs = pd.DataFrame(world.sample(4000))
-    logs["next_state"] = logs.next_state.mask(logs.index % 8 == 0)
-    text = " ".join(iv.fit(logs, **world.columns, censored="keep").diagnostics().warnings)
-    assert "many thin levels" in text and "jackknife" in text
+    assert "many thin levels" in " ".join(fit.diagnostics().warnings)
+    default = iv.fit(logs, **JUDGES.columns, cluster=cluster)
+    assert "levels" not in said(lambda: at_once(default)) + " ".join(default.diagnostics().warnings)
 
 
 @pytest.mark.parametrize("formula", [False, True])

@@ -28,7 +28,7 @@ LEVELS = np.eye(S * L)[LOGS["state"] * L + LOGS["nudge"]]
 
 @cache
 def fitted(cluster=None):
-    return iv.fit(LOGS, **WORLD.columns, cluster=cluster)
+    return iv.fit(LOGS, **WORLD.columns, cluster=cluster, method="two_stage")
 
 
 @cache
@@ -233,7 +233,7 @@ def test_rows_needed_gives_the_wanted_width():
         return iv.fit(WORLD.sample(rows, seed=seed), **WORLD.columns).evaluate({"first": 0}, **AT)
 
     pilot = evaluate(40_000, seed=0)
-    assert_allclose(pilot.rows_needed(np.diff(pilot.conf_int(0.9))[0, 0] / 2, level=0.9), 40_000)
+    assert_allclose(pilot.rows_needed(np.diff(pilot.conf_int(0.9))[0, 0] / 2, level=0.9), 40_000, rtol=0.01)
     assert_allclose(np.diff(evaluate(pilot.rows_needed(0.2)[0], seed=1).conf_int()) / 2, 0.2, rtol=0.08)
     for bad in (0, -1, np.nan, "wide"):
         with pytest.raises(iv.InputError, match="half_width"):

@@ -87,16 +87,15 @@ def test_counts_of_alike_steps_do_lengthen_them(logs):
     assert not nickell_bias(fitted(binned, cluster="shop", count="times")._problem).warnings
 
 
-def test_clusters_hide_the_noise_of_their_own_effects_from_values_but_not_contrasts(logs):
+def test_a_value_shows_the_noise_of_the_clusters_own_effects(logs):
     fit = fitted(logs, **EPISODES)
     values, text = said(lambda: fit.evaluate(PRICES, discount=0, start=logs[logs.week == 0]))
-    # The mean of 800 rewards whose noise has a variance of 1.25 cannot be known as well as this.
-    assert values.std_error[1] < 0.6 * np.sqrt(1.25 / len(logs))
-    assert "'1', '0' is probably too small" in text and "With C(shop) the clusters" in text
-    assert "too small" not in str(said(lambda: values.contrast("1", "0"))[0])
+    # That of the mean of 800 rewards whose noise has a variance of 1.25.
+    assert values.std_error[1] == pytest.approx(np.sqrt(1.25 / len(logs)), rel=0.1)
+    assert "too narrow" not in text and "one or two clusters" in said(fit.coefficients)[1]
 
 
-@pytest.mark.parametrize("holding", [2, 30])
+@pytest.mark.parametrize("holding", [1, 30])
 def test_a_state_in_a_handful_of_clusters(holding):
     rng = np.random.default_rng(1)
     site, nudge, hidden = np.arange(2000) // 20, rng.integers(2, size=2000), rng.normal(size=2000)
@@ -105,7 +104,7 @@ def test_a_state_in_a_handful_of_clusters(holding):
     formulas = {"features": "C(rare) * C(a)", "instrument": "C(rare) * C(nudge)"}
     fit = iv.fit_formula(logs, **formulas, action="a", reward="r", cluster="site")
     result, text = said(lambda: fit.evaluate({"treat": 1}, discount=0, start={"rare": 1}))
-    assert ("handful of clusters" in text) == (holding == 2)
+    assert ("one or two clusters" in text) == (holding == 1)
     assert result._estimates.assessment.mean_leverage[0] == pytest.approx(1 / holding, rel=0.2)
 
 

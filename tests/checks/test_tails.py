@@ -94,27 +94,18 @@ def test_clusters_are_judged_by_their_sums():
     sums = np.bincount(logs["user"], solver.sum(axis=0) * (logs["reward"] - x @ solver @ logs["reward"]))
     sums /= np.linalg.norm(sums)
     shape = result._estimates.assessment.concentration
-    assert_allclose(shape.skewness[0], (sums**3).sum())
+    assert_allclose(result._estimates.law.skewness[0], (sums**3).sum())
     assert_allclose(shape.cluster_tail[0], np.sort(np.abs(sums))[::-1][:30], rtol=1e-5)
     assert "A few extreme clusters" in text
 
 
-def test_one_dominant_cluster():
-    def with_a_site_of(rows):
-        site = np.maximum(np.arange(3000) - rows + 20, 0) // 20
-        logs = trial(3000, lambda rng: rng.normal(size=150)[site] + rng.normal(size=3000))
-        return said(iv.fit(logs | {"site": site}, **ROLES, cluster="site"))[1]
-
-    share = with_a_site_of(900).partition("One cluster holds ")[2].partition("%")[0]
-    assert float(share) == pytest.approx(30, abs=3) and with_a_site_of(450) == ""
-
-
-def test_no_ending_is_doubted_only_if_there_could_be_one():
+def test_no_ending_widens_an_interval_only_if_there_could_be_one():
     logs = trial(4000, lambda rng: rng.normal(1, 0.1, 4000)) | {"later": np.zeros(4000, int)}
     logs["done"], roles = np.zeros(4000, bool), ROLES | {"next_state": "later"}
     fit = iv.fit(logs, **roles, terminal="done")
-    assert "show no ending" in said(fit, discount=0.999)[1]
-    assert said(fit, discount=0.9)[1] == said(iv.fit(logs, **roles), discount=0.999)[1] == ""
+    cases = (fit, 0.999), (fit, 0.9), (iv.fit(logs, **roles), 0.999)
+    reach = [said(each, discount=discount)[0]._estimates.one_event.any() for each, discount in cases]
+    assert reach == [True, False, False]
 
 
 def test_tails_are_the_furthest_rows_with_their_counts():

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from ivope_jax.checks.rows import few_clusters
-from ivope_jax.checks.small_samples import few_rows, rare_endings, small_subgroup
+from ivope_jax.checks.small_samples import few_rows, small_subgroup
 from ivope_jax.checks.strength import many_levels, weak_instrument
 from ivope_jax.checks.tails import is_pulled
 from ivope_jax.core.methods.contract import METHODS
+from ivope_jax.problems.rare_events import lost_to_an_ending
 
 
 def problem(method="two_stage", spare=0, nudges=False, joint_f=50, clusters=None, **more):
@@ -30,6 +31,8 @@ def problem(method="two_stage", spare=0, nudges=False, joint_f=50, clusters=None
         effective_rows=4000,
         two_way=False,
         weighted=False,
+        chosen_since=None,
+        nudges=nudges,
         feature_map=Record(fixed_effects=None),
         **more,
     )
@@ -40,6 +43,7 @@ def said(check, problem, quantities=None, **changes):
     numbers = {"value": 1.0, "std_error": 0.1, "strength": 100.0, "bias": 0.0, "mean_leverage": 0.0} | changes
     assessment = Record(**{name: np.array([number]) for name, number in numbers.items()})
     estimates = Record(problem=problem, quantities=quantities, assessment=assessment, **vars(assessment))
+    estimates.hidden_share = assessment.mean_leverage
     estimates.identified, estimates.named = np.array([True]), lambda rows: "'policy'"
     return " ".join(check.rule(estimates).warnings)
 
@@ -65,21 +69,21 @@ def test_the_f_below_which_an_instrument_is_weak(fit, weak, sound):
 def test_a_state_that_barely_moves_is_doubted_only_among_many_states():
     few, many = (problem(spare=spare, nudges=True) for spare in (16, 17))
     assert not said(weak_instrument, few, strength=1) and not said(many_levels, few, strength=1, bias=0.2)
-    assert "moves the state too little. Use fewer states" in said(weak_instrument, many, strength=1)
+    assert "moves the state too little." in said(weak_instrument, many, strength=1)
     assert "too little for so many states" in said(many_levels, many, strength=1, bias=0.2)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_bias_counts_from_half_a_standard_error(sign):
     text = said(many_levels, problem(spare=194), bias=sign * 0.051)
-    assert "200 thin levels (20 rows each)" in text and 'method="jackknife"' in text
+    assert "200 thin levels (20 rows each)" in text and 'method="auto"' in text
     assert not said(many_levels, problem(spare=194), bias=sign * 0.049)
 
 
 @pytest.mark.parametrize(("clusters", "units"), [(None, "rows"), (50, "clusters")])
-def test_a_standard_error_needs_seven_units_behind_it(clusters, units):
-    assert f"a handful of {units}" in said(few_rows, problem(clusters=clusters), mean_leverage=1 / 6.9)
-    assert not said(few_rows, problem(clusters=clusters), mean_leverage=1 / 7.1)
+def test_a_standard_error_needs_two_units_behind_it(clusters, units):
+    assert f"one or two {units}" in said(few_rows, problem(clusters=clusters), mean_leverage=0.61)
+    assert not said(few_rows, problem(clusters=clusters), mean_leverage=0.59)
 
 
 def test_fits_and_subgroups_need_thirty_clusters():
@@ -89,13 +93,12 @@ def test_fits_and_subgroups_need_thirty_clusters():
     assert not said(small_subgroup, problem(clusters=99), Record(start_size=30))
 
 
-@pytest.mark.parametrize(
-    ("endings", "discount", "doubted"), [(9, 0.999, True), (10, 0.999, False), (9, 0.9, False)]
-)
-def test_few_endings_matter_only_to_a_value_that_looks_far_ahead(endings, discount, doubted):
+@pytest.mark.parametrize(("endings", "discount", "share"), [(9, 0.999, 1), (10, 0.999, 0), (9, 0.9, 1)])
+def test_few_endings_matter_most_to_a_value_that_looks_far_ahead(endings, discount, share):
     fit = problem(logs=Record(endings=Record(effective=endings, weight=endings, rows=endings)))
-    text = said(rare_endings, fit, Record(looks_ahead=True, discount=discount, horizon=None))
-    assert "only 9 endings" in text if doubted else not text
+    found = lost_to_an_ending(fit, Record(looks_ahead=True, discount=discount, horizon=None))
+    now, with_more = (1 / (1 - discount * (1 - count / 4000)) for count in (endings, endings + 1e-4))
+    assert found == pytest.approx(share * (1 - with_more / now) / 1e-4, rel=1e-3)
 
 
 def test_skewed_rewards_count_from_a_bias_of_two_fifths_of_a_standard_error():

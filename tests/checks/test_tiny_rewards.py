@@ -36,5 +36,5 @@ def test_the_least_scale_that_is_accepted_has_the_right_error():
 def test_zeros_and_tiny_rewards_beside_others_are_accepted():
     positive = LOGS["reward"] > 0
     assert_allclose(error(np.where(positive, 1, 1e-170)), error(1.0 * positive), rtol=1e-12)
-    with pytest.warns(iv.IVOPEWarning, match="reward is the same"):
+    with pytest.warns(iv.IVOPEWarning, match="Every reward is zero"):
         assert error(np.zeros(2000)) == 0

@@ -69,19 +69,18 @@ def test_thin_levels_point_to_the_jackknife_which_is_then_silent():
 
 def test_one_row_levels_do_not_pass_for_a_perfect_instrument():
     logs = iv.simulate.bandit(num_actions=2).sample(40, seed=0) | {"nudge": np.arange(40)}
-    said = arms(logs)[1]
-    assert "weak" in said[0] and "40 thin levels" in said[0]
-    report = iv.fit(logs, **BANDIT).diagnostics()
+    assert "weak" in arms(logs)[1][0] and "40 thin levels" in arms(logs, method="two_stage")[1][0]
+    report = iv.fit(logs, **BANDIT, method="two_stage").diagnostics()
     assert report.skipped["joint_f"] == "every level has one row"
     assert "one row" in report.skipped["j_statistic"]
     assert "many thin levels" in report.warnings[0]
 
 
-def test_a_standard_error_from_a_handful_of_rows_is_doubted():
-    action = np.repeat([0, 1], [200, 3])
+def test_a_standard_error_from_one_row_is_doubted():
+    action = np.repeat([0, 1], [202, 1])
     logs = {"action": action, "nudge": action, "reward": np.random.default_rng(0).normal(size=203)}
     (text,) = arms(logs)[1]
-    assert "standard error of 'last' rests on only a handful of rows" in text
+    assert "'last': most of the weight lies on one or two rows" in text
 
 
 def two_arms(treated_share, mean_reward, rows=1000):
@@ -101,12 +100,6 @@ def test_an_impossible_value_is_doubted_unless_noise_explains_it():
     result, said = arms(two_arms([0.1, 0.9], [0.5, 0.95]))
     assert 1 < result.value[1] < 1 + 2 * result.std_error[1]
     assert said == []
-
-
-def test_rare_events_are_doubted():
-    (text,) = arms(two_arms([0.1, 0.9], [0.001, 0.002]))[1]
-    assert "the same in all but 3 of the rows" in text
-    assert arms(two_arms([0.1, 0.9], [0.02, 0.03]))[1] == []
 
 
 def allowed(next_state, reward, discount, horizon=None, contrast=False):

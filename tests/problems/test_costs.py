@@ -50,8 +50,10 @@ def test_learning_and_the_bootstrap_count_it():
 
 def test_rare_events_are_still_seen():
     fit = iv.fit(LOGS.assign(reward=1.0 * (LOGS.index < 4)), **WORLD.columns)
-    with pytest.warns(iv.IVOPEWarning, match="all but 4 of the rows"):
-        fit.evaluate({"a": 1}, **SETTING, cost={1: 0.3})
+    gross, net = (
+        fit.evaluate({"a": 1}, **SETTING, cost=cost)._estimates.one_event for cost in (None, {1: 0.3})
+    )
+    assert gross.any() and np.allclose(gross, net)
 
 
 @pytest.mark.parametrize(

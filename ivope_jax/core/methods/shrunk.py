@@ -36,8 +36,8 @@ from .two_stage import TWO_STAGE, Factors
 
 # If more of the first stage than this lies within single clusters, only single rows can be left out.
 MOST_WITHIN_CLUSTERS = 0.75
-# Scores are stretched by 1 + 2 min(1, this × τ² / h²). With normal sums and a confounding correlation of 0.95,
-# intervals then cover 90% or more at any strength.
+# Scores are stretched by 1 + 2 min(1, this × τ² / h²). With normal sums and a confounding correlation of
+# 0.95, intervals then cover 90% or more at any strength.
 STRETCH = 5
 # Compiled programs take so many directions at a time.
 AT_ONCE = 16

@@ -141,7 +141,7 @@ def test_the_bootstrap_and_learning_on_the_push_experiment():
         (lambda: iv.randomized("push", markov="yes"), "True or False"),
         (
             lambda: centred(LOGS.assign(habit=LOGS.user % 400 * 3 + LOGS.habit), probability=0.5),
-            "limits are 4,096.*Merge states",
+            "limits are 4,096.*fewer labels",
         ),
         (lambda: iv.summarize(LOGS, **WORLD.columns), "no cell table"),
     ],

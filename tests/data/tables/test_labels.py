@@ -31,7 +31,7 @@ STORAGE = {
     "pandas string": (WORDS, lambda x: pd.Series(x, dtype="string")),
     "pandas categorical": (WORDS, lambda x: pd.Categorical(x, categories=["unused", *WORDS[::-1]])),
     "polars text": (WORDS, pl.Series),
-    "polars enum": (WORDS, lambda x: pl.Series(x, dtype=pl.Enum(["unused", *WORDS[::-1]]))),
+    "polars enum": (WORDS, lambda x: pl.Series(x, dtype=pl.Enum(["unused", *WORDS]))),
     "arrow text": (WORDS, pa.array),
     "arrow views": (WORDS, lambda x: pa.array(x, pa.string_view())),
     "arrow from polars": (WORDS, lambda x: pa.chunked_array(pl.Series(x, dtype=pl.Categorical))),
