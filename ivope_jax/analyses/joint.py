@@ -26,6 +26,8 @@ BATCHES = (32, 32, 64, 128, 256, *[512] * 63)
 DIRECTIONS = sum(BATCHES)
 # An eigendecomposition takes cubic time. Beyond this many rows, a factor is sought that stops at the rank.
 MOST_FOR_EIGENVECTORS = 256
+# An interval's width over that which normal errors would give.
+NEARLY_NORMAL = 1.05
 
 
 @dataclass(frozen=True)
@@ -184,4 +186,25 @@ def best(estimates: Estimates, level: Any) -> list[Hashable]:
         covariance, freedom = estimates.joint_covariance[np.ix_(known, known)], estimates.degrees_of_freedom
         simulate = not _outnumber_clusters(estimates, len(known))
         kept[known] = contenders(estimates.value[known], covariance, freedom, level, simulate)
+        kept[known] |= _spared_by_their_intervals(estimates, known, kept[known], covariance, level)
     return [estimates.names[row] for row in np.flatnonzero(kept)]
+
+
+def _spared_by_their_intervals(
+    estimates: Estimates, known: NDArray[np.intp], kept: NDArray[np.bool_], covariance: Floats, level: float
+) -> NDArray[np.bool_]:
+    """Hsu's test takes errors as normal. If they are not, a row must lose by a contrast's interval too."""
+    spared, widths = np.zeros_like(kept), np.diff(estimates.interval(0.95))[known, 0]
+    if (
+        kept.all()
+        or (widths <= NEARLY_NORMAL * 2 * estimates.quantile(0.95) * estimates.std_error[known]).all()
+    ):
+        return spared
+    value, variance, beaten = estimates.value[known], np.diag(covariance), np.flatnonzero(~kept)
+    gaps = np.sqrt(np.maximum(variance[beaten, None] + variance - 2 * covariance[beaten], 1e-300))
+    rivals = ((value - value[beaten, None]) / gaps).argmax(axis=1)
+    for rival in np.unique(rivals):
+        rows = beaten[rivals == rival]
+        contrasts = estimates.contrast(tuple(rows), known[rows].tolist(), int(known[rival]))
+        spared[rows] = contrasts.law.interval(1 - level)[:, 1] >= 0
+    return spared

@@ -1,5 +1,6 @@
 """Intervals that rest on too few rows, clusters or events, however large the logs are."""
 
+from ..core.absorption.hidden_noise import HiddenNoise
 from ..problems.cures import either, fewer_coefficients, merge_states
 from ..problems.model_estimates import ModelEstimates
 from ..problems.problem import Problem
@@ -19,7 +20,7 @@ def few_rows(estimates: ModelEstimates) -> Finding:
     if not rows.any():
         return Finding()
     problem, effects = estimates.problem, estimates.problem.feature_map.fixed_effects
-    if effects and effects.in_clusters:
+    if effects and effects.in_clusters and estimates.quantities.kind == "coefficient":
         cure = "Evaluate a policy from a start in those levels, which allows for the noise of their effects."
     elif effects:
         cure = "Merge rare categories, or use fewer terms."
@@ -29,6 +30,19 @@ def few_rows(estimates: ModelEstimates) -> Finding:
         f"{estimates.named(rows)}: most of the weight lies on one or two "
         f"{'clusters' if problem.engine.num_clusters else 'rows'}, whose noise the fit absorbs. So the "
         f"interval may be far too narrow. {cure}"
+    )
+
+
+@check(ModelEstimates, "evaluate")
+def own_effects(estimates: ModelEstimates) -> Finding:
+    """Within one cluster, nothing tells its effect from noise that drifts slowly."""
+    starts = estimates.quantities.logged_starts
+    if estimates.quantities.kind != "policy" or not (isinstance(starts, HiddenNoise) and starts.in_clusters):
+        return Finding()
+    return Finding(
+        "These values hold effects that lie within clusters. Their errors take a cluster's rows as "
+        "independent apart from its effect, and are too small if the noise lasts from row to row. A start "
+        "from the logs, such as iv.LOGGED_STATES, needs no such assumption, and nor do contrasts."
     )
 
 

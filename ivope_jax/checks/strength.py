@@ -168,17 +168,29 @@ MOST_ADDED_VARIANCE = 1.0
 
 
 @check(Problem, "evaluate", needs_instrument=True)
+def single_rows_left_out(problem: Problem) -> Finding:
+    """A jackknife that cannot leave out whole clusters knows of no smaller unit than the row."""
+    method = problem.method
+    if method.biased_by_thin_levels or method.leaves_out_clusters or not problem.engine.num_clusters:
+        return Finding()
+    if problem.spare_levels <= HARMLESS_SPARE_LEVELS:
+        return Finding()
+    cause, cure = "The clusters hold whole levels of the instrument, so", "Cluster by that unit alone"
+    if isinstance(method.with_instrumented_transitions(), AbsorbedJackknife):
+        cause, cure = "With absorb=,", 'Fit with method="auto", clustered by that unit'
+    return Finding(
+        f"{cause} the jackknife leaves out one row at a time. If several rows share both a level and a "
+        "confounder, as one person's cases before one judge do, much of the two-stage bias remains. "
+        f"{cure}, or keep one row for each."
+    )
+
+
+@check(Problem, "evaluate", needs_instrument=True)
 def absorbed_jackknife(problem: Problem) -> Finding:
-    """Beside absorbed effects the jackknife leaves out single rows, and takes the variables as logged."""
+    """Beside absorbed effects the jackknife takes the variables as logged."""
     engine, warnings = problem.engine, []
     if not isinstance(problem.method.with_instrumented_transitions(), AbsorbedJackknife):
         return Finding()
-    if engine.num_clusters and problem.spare_levels > HARMLESS_SPARE_LEVELS:
-        warnings.append(
-            "With absorb=, the jackknife leaves out one row at a time, and not its cluster. If rows of one "
-            "cluster share a level of the instrument and a confounder, part of the two-stage bias remains. "
-            'method="auto" leaves out whole clusters.'
-        )
     added = engine.run(noise_of_levels, engine.estimator.summary, engine.estimator.features)
     names = np.array(["the reward", None, *map(repr, problem.feature_map.names)], object)[
         added > MOST_ADDED_VARIANCE

@@ -7,7 +7,7 @@ from ..core.statistics.concentration import BOUNDS_MARGIN, TAIL, Concentration, 
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..problems.model_estimates import ModelEstimates
-from ..problems.rare_events import rare_reward
+from ..problems.rare_events import event_size
 from ..problems.reward_shape import RewardShape
 from .contract import Finding, check
 from .small_samples import MOST_HIDDEN
@@ -96,7 +96,7 @@ def heavy_tails(estimates: ModelEstimates) -> Finding:
     rows = suspects & is_heavy(assessment, estimates.concentration(suspects), rewards, clusters)
     # These other causes also leave the variance to a few, and have cures of their own.
     rows &= ~weak_rows(estimates) & (estimates.hidden_share <= MOST_HIDDEN)
-    if not rows.any() or rare_reward(estimates.problem):
+    if not rows.any() or event_size(estimates.problem):
         return Finding()
     if uneven_weights(estimates.problem.gross).warnings:
         return Finding()

@@ -64,6 +64,11 @@ def absorbed_problem(specification: Specification, frames: Frames, method: Metho
         found = absorbing(replace(source, method=method), *dummies, crossed, exactly)
         assert found.summary.absorbed is not None
         informative = ~np.asarray(found.summary.absorbed.exact)[: len(logs.count)]
+        if not informative.any():
+            raise InputError(
+                "The effects in absorb= fit every row exactly, as when each level has one row, and leave "
+                "nothing to estimate from. Absorb coarser columns."
+            )
         return Engine(
             found, None if logs.cluster is None else clusters_among(logs.cluster[informative], logs.ways)
         )

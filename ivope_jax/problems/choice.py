@@ -58,10 +58,10 @@ def _choose(problem: Problem, plain: Engine, automatic: bool) -> tuple[Method, s
         if not automatic:
             raise InputError(f"The {cause}. Use fewer features.")
         return TWO_STAGE, cause
-    shrunk = replace(SHRUNK, most=most)
+    directions = plain.judge(Directions.of, summary, features, plain.leverage, canonical, most=most)
+    shrunk = replace(SHRUNK, most=most, leaves_out_clusters=not directions.by_rows)
     if not automatic:
         return shrunk, ""
-    directions = plain.judge(Directions.of, summary, features, plain.leverage, canonical, most=most)
     if np.sqrt(directions.squared_bias()) > MOST_BIAS:
         return shrunk, "the instrument has many levels for its strength"
     if STRONG_F * directions.noise.max() > 1:

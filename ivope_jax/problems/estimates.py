@@ -16,7 +16,7 @@ from ..errors import InputError, listing
 from ..runtime.quantities import Quantities
 from .intervals import SamplingLaw
 from .problem import Names, Problem
-from .rare_events import lost_to_an_ending, rare_reward
+from .rare_events import event_size, lost_to_an_ending
 from .value_range import Range
 
 
@@ -107,8 +107,8 @@ class Estimates(ABC):
         """Return each row's largest bias if each level of the instrument may shift the mean reward by one."""
 
     @abstractmethod
-    def extreme_weights(self) -> Floats:
-        """Return the least and the greatest derivative of each row in the reward of one logged row."""
+    def largest_weight(self) -> Floats:
+        """Return how far one logged reward can move each row, for each unit. It may be zero if negligible."""
 
     @abstractmethod
     def explain(self, row: int) -> str:
@@ -121,12 +121,14 @@ class Estimates(ABC):
     @cached_property
     def one_event(self) -> Floats:
         """As in `SamplingLaw`."""
-        moves = np.zeros((len(self.names), 1))
-        if size := rare_reward(self.problem):
-            moves = np.hstack([moves, size * self.extreme_weights()])
+        moves, sides = np.zeros((len(self.names), 2)), np.array([-1, 1])
+        if size := event_size(self.problem):
+            moves += size * self.largest_weight()[:, None]
+            if (allowed := self.allowed_range) and allowed[0] < allowed[1]:
+                moves = np.clip((allowed - self.value[:, None]) * sides, 0, moves)
         if self.by_model and (share := lost_to_an_ending(self.problem, self.quantities)):
-            moves = np.column_stack([moves, -share * self.by_model.value])
-        return np.abs(np.column_stack([moves.min(axis=1), moves.max(axis=1)]))
+            moves = np.maximum(moves, -share * self.by_model.value[:, None] * sides)
+        return np.abs(moves)
 
     @cached_property
     def findings(self) -> dict[str, Any]:

@@ -15,8 +15,7 @@ from ..core.statistics.assessment import Assessment
 from ..core.statistics.concentration import BOUNDS_MARGIN, Concentration, ConcentrationBounds
 from ..core.summaries.summary import Summary
 from ..core.summaries.two_way import TwoWay
-from ..core.uncertainty.influence import bias_per_delta, extreme_weights
-from ..data.rows.weights import ratio
+from ..core.uncertainty.influence import bias_per_delta, largest_weight
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..runtime import programs
@@ -126,30 +125,29 @@ class ModelEstimates(Estimates):
     @property
     def hidden_share(self) -> Floats:
         """The share of the variance that neither the residuals nor the start's scores show."""
-        effects, absorbed = (
-            self.problem.feature_map.fixed_effects,
-            self.problem.engine.source.summary.absorbed,
-        )
-        shown = effects and effects.in_clusters and self.quantities.logged_starts and not absorbed
+        effects, quantities = self.problem.feature_map.fixed_effects, self.quantities
+        shown = effects and effects.in_clusters and quantities.logged_starts and quantities.kind == "policy"
         return np.asarray(self.assessment.mean_leverage) * (not shown)
 
+    @cached_property
+    def _uneven_rows(self) -> NDArray[np.intp]:
+        """Those in which one cluster, or one row's reward, may have enough of the variance to matter."""
+        known, furthest = self.assessment.concentration, self.problem.reward_shape.furthest
+        cleared = (np.asarray(known.largest_share) < NEGLIGIBLE_SHARE) & (
+            BOUNDS_MARGIN * furthest**2 < NEGLIGIBLE_SHARE * np.asarray(known.residual_squares)
+        )
+        return np.flatnonzero(~cleared & np.isfinite(self.value))
+
     def _score_powers(self) -> Floats:
-        """Of many terms, they are left at zero where no unit has enough of the variance to matter."""
+        """Of many terms, they are left at zero where they cannot matter."""
         problem, engine = self.problem, self.problem.engine
         if self.scored is not None:
             return score_powers.of_fit(problem, self._scores)
-        known, powers = self.assessment.concentration, np.zeros((2, len(self.names)))
-        share = np.asarray(known.largest_share)
-        if not self.num_clusters:
-            share = share + ratio(
-                BOUNDS_MARGIN * problem.reward_shape.furthest**2, np.asarray(known.residual_squares)
-            )
-        rows = np.flatnonzero((share > NEGLIGIBLE_SHARE) & np.isfinite(self.value))
+        rows, powers = self._uneven_rows, np.zeros((2, len(self.names)))
         length = max(SCORES_AT_ONCE // engine.score_entries, 1)
         for some in (rows[first : first + length] for first in range(0, len(rows), length)):
-            powers[:, some] = score_powers.of_fit(
-                problem, scores_in_batches(engine, self.quantities.select(some))
-            )
+            scores = scores_in_batches(engine, self.quantities.select(some))
+            powers[:, some] = score_powers.of_fit(problem, scores)
         return powers
 
     @property
@@ -254,8 +252,11 @@ class ModelEstimates(Estimates):
     def bias_per_delta(self) -> Floats:
         return read_influences(self.problem.engine, self.quantities, bias_per_delta) + 0 * self.value
 
-    def extreme_weights(self) -> Floats:
-        return read_influences(self.problem.engine, self.quantities, extreme_weights)
+    def largest_weight(self) -> Floats:
+        found, rows = np.zeros(len(self.names)), self._uneven_rows
+        if len(rows):
+            found[rows] = read_influences(self.problem.engine, self.quantities.select(rows), largest_weight)
+        return found
 
     def explain(self, row: int) -> str:
         problem, quantities, name = self.problem, self.quantities, self.names[row]

@@ -1,4 +1,4 @@
-"""What one more rare event would do to an estimate: a reward that is seldom seen, or an ending.
+"""What one more rare event would do to an estimate: the other of two rewards, or an ending.
 
 The rows that matter to an estimate may show no such event, and then their scores show no noise. Yet events
 whose mean count is −log(tail) all fail to appear with the chance `tail`. So intervals reach at least that
@@ -10,36 +10,24 @@ import math
 import numpy as np
 
 from ..data.rows.weights import ratio
-from ..data.tables.columns import Floats
 from ..runtime.quantities import Quantities
 from .problem import Problem
 
-FEW_EVENTS_PER_FEATURE, FEW_ENDINGS = 5, 10
+FEW_ENDINGS = 10
 # Logs that are this many times longer than the value looks ahead, with no ending, are taken to have none.
 ENOUGH_WITHOUT_ENDING = 100
 
 
-def rare_reward(problem: Problem) -> float:
-    """If the rewards take two values and one is rare, return it less the other. Otherwise return zero."""
-    (low, high), cells = problem.gross.facts.reward_range, problem.gross.logged_cells
+def event_size(problem: Problem) -> float:
+    """If the rewards take only two values, return their distance. Otherwise return zero."""
+    (low, high), (count, total, ssd) = problem.gross.facts.reward_range, problem.gross.logged_cells.moments
     if low == high:
         # A constant cost per step is a design, but no reward at all is an event that has yet to happen.
         return float(low == 0)
-
-    def of_each_value(count: Floats, total: Floats, _: Floats) -> Floats:
-        highs = (total.sum() - low * count.sum()) / (high - low)
-        return np.array([highs, count.sum() - highs])
-
-    count, total, ssd = map(np.asarray, cells.moments)
-    weight = of_each_value(count, total, ssd)
-    events = ratio(weight**2, of_each_value(*map(np.asarray, cells.squared.moments)))
-    if events.min() >= FEW_EVENTS_PER_FEATURE * problem.features.width:
-        return 0.0
     # Σ (r − low)(high − r) vanishes only if every reward is one or the other.
-    mean = ratio(total, count)
-    if (count * (mean - low) * (high - mean) - ssd).sum() > 1e-6 * weight.min() * (high - low) ** 2:
-        return 0.0
-    return high - low if events.argmin() == 0 else low - high
+    mean = (ratio(np.asarray(total), np.asarray(count)) - low) / (high - low)
+    between = (count * mean * (1 - mean) - ssd / (high - low) ** 2).sum()
+    return (high - low) * bool(between <= 1e-6 * min((count * mean).sum(), (count * (1 - mean)).sum()))
 
 
 def lost_to_an_ending(problem: Problem, quantities: Quantities) -> float:

@@ -145,7 +145,8 @@ def test_oversampled_events_are_not_rare_and_lopsided_ones_are():
         (np.where(event, LOGS["row"] < 16, 1) + 1e-3, True),
     ):
         fit = iv.fit(LOGS.assign(reward=1 * event, w=weight), **BANDIT, weight="w")
-        assert effect(fit)._estimates.one_event.any() == rare
+        gain = effect(fit)
+        assert (gain._estimates.one_event.max() > gain.std_error[0] / 3) == rare
 
 
 def test_chances_are_estimated_under_the_weights_and_in_weeks_without_any():

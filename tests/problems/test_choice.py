@@ -88,7 +88,9 @@ def test_absorbed_effects_give_the_estimate_of_their_dummies():
 def test_clusters_that_hold_whole_levels_leave_out_single_rows():
     logs = judges().assign(court=lambda rows: rows.judge // 2)
     for fitted in (by_levels, by_formula):
-        assert effect(fitted(logs, cluster="court")).value == pytest.approx(effect(fitted(logs)).value)
+        by_court, by_person = (effect(fitted(logs, cluster=unit)) for unit in ("court", "person"))
+        assert by_court.value == pytest.approx(effect(fitted(logs)).value)
+        assert "one row at a" in " ".join(str(by_court).split()) and "one row" not in str(by_person)
 
 
 def test_a_strong_instrument_gets_the_papers_estimator_to_the_last_digit():

@@ -58,6 +58,7 @@ def test_a_value_holds_the_noise_of_its_clusters_own_effects(written):
     slope, residual = result.contrast("dear", "free").std_error[0], within(logs)[1][:36]
     expected = np.hypot(np.linalg.norm(residual) * np.sqrt(9 / 8) / 36, slope * logs.price[:36].mean())
     assert result.std_error[0] == pytest.approx(expected) and "one or two" not in str(result)
+    assert "lie within clusters" in str(result) and "within" not in str(result.contrast("dear", "free"))
     z, residual, scale = within(logs)
     assert slope == pytest.approx(
         np.linalg.norm((z * residual).groupby(logs.shop).sum()) / scale * np.sqrt(60 / 59)
@@ -74,3 +75,8 @@ def test_values_that_look_ahead_cover(horizon):
         result = fit.evaluate({"free": 0.0}, discount=0.5, start=start, horizon=horizon)
         errors.append((result.value[0] - 2.5 * steps) / result.std_error[0])
     assert abs(np.mean(errors)) < 0.25 and 0.85 < np.std(errors) < 1.15
+
+
+def test_logs_of_single_rows_are_refused():
+    with pytest.raises(iv.InputError, match="fit every row exactly"):
+        iv.fit_formula(shops([1] * 50), **SLOPE, absorb="shop", cluster="shop")

@@ -77,14 +77,15 @@ def test_a_band_holds_each_rows_own_interval():
     assert ((result.conf_int(simultaneous=True) - result.conf_int()) * [-1, 1] > 0).all()
 
 
-@pytest.mark.parametrize("events", [0, 1])
+@pytest.mark.parametrize("events", [1, 40])
 def test_an_event_that_was_never_seen_has_the_poisson_bound(events):
     action = np.arange(4000) % 2
-    logs = {"nudge": action, "action": action, "reward": 1.0 * (np.arange(4000) < events)}
+    logs = {"nudge": action, "action": action, "reward": 1.0 * (np.arange(4000) < 2 * events) * (1 - action)}
     result = evaluated(logs)
     assert result.conf_int()[0] == pytest.approx([0, -np.log(0.025) / 2000])
     gain = result.contrast("on", "off")
-    assert gain.conf_int()[0, 1] >= gain.value[0] + 3.68 / 2000 and gain.p_value[0] > 0.4
+    assert gain.conf_int()[0, 1] >= gain.value[0] + 3.68 / 2000
+    assert (gain.p_value[0] > 0.4) == (len(result.best()) == 2) == (events == 1)
 
 
 def test_a_value_allows_for_an_ending_that_was_never_seen():

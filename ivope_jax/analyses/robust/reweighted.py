@@ -23,7 +23,6 @@ from ...data.tables.columns import Floats
 from ...errors import InputError, listing
 from ...problems.model_estimates import ModelEstimates
 from ...problems.problem import StrengthTable
-from ...problems.rare_events import rare_reward
 from ...runtime.quantities import Quantities
 from ...runtime.scores import Scored
 from .allowance import bias_allowance, biased_quantile
@@ -116,8 +115,8 @@ class ReweightedRow:
         estimates, row = self.shared.estimates, self.row
         if overidentification(self.shared.original.problem.gross).warnings:
             yield "Hansen's J test rejects the instrument or the features, and the set assumes both."
-        if rare_reward(estimates.problem):
-            yield "rewards are rare events, so the set may be too small. Log more rows."
+        if estimates.one_event[row].max() > estimates.std_error[row] / 3:  # Under about ten events.
+            yield "rewards or endings are rare events, so the set may be too small. Log more rows."
         many_clusters = (estimates.problem.engine.num_clusters or 0) >= FEW_CLUSTERS
         if estimates.assessment.mean_leverage[row] > MOST_LEVERAGE or (
             many_clusters and estimates.law.degrees_of_freedom[row] < LEAST_CLUSTERS / 2

@@ -126,11 +126,12 @@ def bias_per_delta(influence: Influence) -> Array:
     return xp.abs(summary.instrument.by_value(pull)).sum()
 
 
-def extreme_weights(influence: Influence) -> Array:
-    """Return the least and the greatest ∂ estimate / ∂ reward of any row, or zero if that is further out."""
+def largest_weight(influence: Influence) -> Array:
+    """Return the greatest |∂ estimate / ∂ reward| of any one row."""
     summary = influence.summary
-    weights = xp.where(summary.count > 0, summary.row_weight * influence.slope, 0) / summary.num_rows
-    return xp.stack([weights.min(), weights.max()])
+    return (
+        xp.abs(xp.where(summary.count > 0, summary.row_weight * influence.slope, 0)).max() / summary.num_rows
+    )
 
 
 def _for_each_entry(

@@ -54,8 +54,10 @@ def _on_grid(waits: Ticks) -> Ticks | None:
     step = np.average(lengths[single], weights=rows[single])
     steps = np.maximum(np.rint(waits / step), 1).astype(np.int64)
     exact = rows[shortest] > max(np.delete(rows, shortest).max(), LEAST_SINGLE_SHARE * len(waits))
-    near = np.mean(np.abs(waits / step - steps) > SLACK) <= 2 * STRAY_SHARE
-    return steps if (exact or near) and _mostly_single(steps) else None
+    between = np.abs(waits / step - steps) > SLACK
+    # Terms of unequal length also repeat exactly, but a longer one is no whole number of the shorter.
+    exact &= 2 * np.count_nonzero(between & (steps > 1)) <= np.count_nonzero(steps > 1)
+    return steps if (exact or between.mean() <= 2 * STRAY_SHARE) and _mostly_single(steps) else None
 
 
 def _mostly_single(steps: Ticks) -> bool:

@@ -211,11 +211,11 @@ class ObservedReturns(Estimates):
             found.append(np.abs(pull).sum())
         return np.array(found) + 0 * self.value
 
-    def extreme_weights(self) -> Floats:
+    def largest_weight(self) -> Floats:
         assert self.problem.history is not None
         places = self.study.design.places
         count = self.problem.history.count[self.study.episodes.rows[places]]
-        return np.array([np.quantile(row.slopes[places] / count, [0, 1]) for row in self.row_results()])
+        return np.array([np.abs(row.slopes[places] / count).max() for row in self.row_results()])
 
     def explain(self, row: int) -> str:
         study, policy = self.study, int(self.quantities.terms[row, 0])

@@ -144,6 +144,11 @@ def test_irregular_times_link_to_the_next_row(panel, episodes_of, assert_links, 
     assert_links(episodes_of(panel.assign(t=times)))
 
 
+def test_terms_of_unequal_length_have_no_gaps(panel, episodes_of, assert_links):
+    terms = pd.to_datetime(["2020-09-01", "2021-01-15", "2021-09-01", "2022-01-15", "2022-09-01"])
+    assert_links(episodes_of(at(panel, terms)))
+
+
 def test_dates_on_no_grid_that_seem_to_skip_a_step_warn(panel, episodes_of):
     waits = np.random.default_rng(0).choice([3, 7, 14], len(panel), p=[0.2, 0.7, 0.1])
     with pytest.warns(IVOPEWarning, match="lie on no grid"):
