@@ -24,7 +24,7 @@ from ivope_jax.runtime import programs
 DISCOUNT = 0.9
 ESTIMATORS = {
     "two-stage": ("two_stage", "instrumented"),
-    "shrunk": ("shrunk", "instrumented"),
+    "shrunk": ("shrunk_jackknife", "instrumented"),
     "jackknife": ("jackknife", "instrumented"),
     "efficient": ("efficient", "instrumented"),
     "direct": ("two_stage", "direct"),

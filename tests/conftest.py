@@ -55,3 +55,10 @@ def restore_the_registries():
     for registry, entries in saved:
         registry.clear()
         registry.update(entries)
+
+
+@pytest.fixture
+def two_stages(monkeypatch):
+    """Let every fit be the paper's, as its references are."""
+    monkeypatch.setattr("ivope_jax.problems.choice.STRONG_F", 0)
+    monkeypatch.setattr("ivope_jax.problems.choice.MOST_BIAS", float("inf"))

@@ -70,6 +70,7 @@ def angrist_krueger():
         instrument=["yob", "qob"],
         features=lambda year, school: np.append(np.arange(1930, 1940) == year, school),
         **SCHOOLING,
+        method="two_stage",
     )
 
 
@@ -87,4 +88,5 @@ def cigarettes(absorb=False):
         reward="sales",
         next_state={"habit": "sales"},
         cluster="state",
+        method="two_stage",
     )

@@ -63,7 +63,7 @@ def test_the_jackknife_under_another_name_draws_no_false_warning():
     logs = iv.simulate.bandit(num_actions=2, num_levels=300, strength=0.7, confounding=3.0).sample(6000)
     roles = {"action": "action", "instrument": "nudge", "reward": "reward"}
     with pytest.warns(iv.IVOPEWarning, match="too many levels"):
-        iv.fit(logs, **roles).evaluate({"first": 0}, discount=0)
+        iv.fit(logs, **roles, method="two_stage").evaluate({"first": 0}, discount=0)
     with warnings.catch_warnings(action="error"):
         fit = iv.fit(logs, **roles, method="ujive")
         assert (

@@ -72,8 +72,7 @@ def fit(
         features: None for one feature per (state, action); a function `f(state, action)` of labels that
             returns a vector; or an (S, A, d) array.
         method: "auto" takes "two_stage", the paper's estimator, where the instrument is strong for its number
-            of levels, and otherwise "shrunk", a jackknife that also widens weak directions. There are also
-            "jackknife" and "efficient".
+            of levels, and otherwise "shrunk_jackknife". There are also "jackknife" and "efficient".
         transitions: "instrumented", or "direct" if only the rewards are confounded.
         ridge: λ in (Σ̂ + λI)⁻¹. Above zero, a value that is not identified is given, with a warning.
         missing: "raise" or "drop", for rows with a missing value.

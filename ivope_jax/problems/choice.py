@@ -16,6 +16,8 @@ from .problem import Problem
 AUTO = replace(SHRUNK, name="auto")
 # Two-stage needs this F in every direction, and at most this bias in standard errors, at which it covers 94%.
 STRONG_F, MOST_BIAS = 30.0, 0.3
+# Learned features always have weak directions, so they go by the instrument's columns for each feature.
+MOST_SIEVE_COLUMNS = 2
 # Of endogenous directions × cells. Per-row fits hold a table of that size.
 MOST_WORK, MOST_HELD = 2**32, 2**28
 
@@ -49,6 +51,8 @@ def _choose(problem: Problem, plain: Engine, automatic: bool) -> tuple[Method, s
     if problem.nudges and automatic:
         return TWO_STAGE, "the jackknife does not suit randomised nudges"
     summary, features = plain.estimator.summary, plain.estimator.features
+    if automatic and features.covering and summary.instrument.width <= MOST_SIEVE_COLUMNS * features.width:
+        return TWO_STAGE, "learned features are damped where they are weak, and few levels are spare"
     canonical = plain.judge(canonical_variates, summary, features)
     if not (most := int(canonical.endogenous.sum(axis=1).max())):
         return TWO_STAGE, "the instrument determines the features"

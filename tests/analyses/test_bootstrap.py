@@ -130,6 +130,7 @@ def test_bad_arguments_are_refused(result, options):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("two_stages")
 def test_formula_fits_with_an_effect_for_each_cluster():
     rng, unit = np.random.default_rng(0), np.repeat(np.arange(30), 30)
     nudge, hidden = rng.normal(size=(2, 900))

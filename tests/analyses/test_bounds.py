@@ -92,6 +92,7 @@ def sampled(rng):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ivope_jax.errors.IVOPEWarning")
+@pytest.mark.usefixtures("two_stages")
 def test_sampling_errors_match_the_spread_of_the_ends():
     rng = np.random.default_rng(0)
     results = [evaluate(sampled(rng)) for _ in range(400)]
@@ -110,6 +111,7 @@ def test_sampling_errors_match_the_spread_of_the_ends():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
+@pytest.mark.usefixtures("two_stages")
 def test_errors_from_a_logged_start_match_the_derivative_in_each_clusters_weight():
     rng = np.random.default_rng(0)
     sites = [sampled(rng) for _ in range(6)]

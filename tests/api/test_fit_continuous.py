@@ -147,6 +147,7 @@ def in_batches(states, actions):
 
 @slow
 @pytest.mark.parametrize("features", [quadratic, in_batches])
+@pytest.mark.usefixtures("two_stages")
 def test_a_function_gives_what_the_same_formulas_do(features):
     logs, setting = LINEAR.sample(2000), {"discount": 0.8, "start": LINEAR.start}
     fit = iv.fit_continuous(logs, **ROLES, instrument=["nudge", "state"], features=features)

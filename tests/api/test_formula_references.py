@@ -42,7 +42,8 @@ def test_mroz():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("absorb", [False, True])
-def test_a_lasting_rise_in_the_price_of_cigarettes(absorb):
+def test_a_lasting_rise_in_the_price_of_cigarettes(absorb, monkeypatch):
+    monkeypatch.setattr("ivope_jax.runtime.absorbing.MOST_LEVERAGE", 0)
     fit = cigarettes(absorb)
     result = fit.evaluate({"dearer": 4.7, "base": 4.6}, discount=0.9, start=iv.LOGGED_STATES)
     change = result.contrast("dearer", "base")
@@ -55,7 +56,7 @@ def test_a_lasting_rise_in_the_price_of_cigarettes(absorb):
 def test_angrist_and_krueger_table_vii():
     effects = "C(yob) + C(sob)"
     formulas = {"features": f"educ + {effects}", "instrument": f"C(qob) * ({effects})"}
-    fit = iv.fit_formula(reference_data("ak91.csv.gz"), **formulas, **SCHOOLING)
+    fit = iv.fit_formula(reference_data("ak91.csv.gz"), **formulas, **SCHOOLING, method="two_stage")
     assert fit.num_rows == 329_509
     assert one_more_year(fit).value[0] == pytest.approx(0.0928181, abs=5e-8)
     held = fit._problem.engine.source
@@ -64,6 +65,7 @@ def test_angrist_and_krueger_table_vii():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("clustered", [False, True])
+@pytest.mark.usefixtures("two_stages")
 def test_dummies_reproduce_the_finite_fit(clustered):
     world = iv.simulate.tabular(num_states=3, num_actions=2, num_levels=3, ending=0.2, seed=1)
     logs = world.episodes(150, 6, seed=2)

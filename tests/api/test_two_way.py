@@ -65,6 +65,7 @@ def test_the_variance_is_that_of_both_ways_less_their_crossing():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.usefixtures("two_stages")
 def test_errors_are_those_of_pyfixest(weight):
     pyfixest = pytest.importorskip("pyfixest")
     factors = pyfixest.ssc(k_adj=False, G_adj=True, G_df="min")
@@ -124,6 +125,7 @@ def test_what_does_not_apply_is_refused_by_name_and_never_advised():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["finite", "formula"])
+@pytest.mark.usefixtures("two_stages")
 def test_a_logged_start_shares_both_ways_with_the_fit_even_in_dropped_rows(kind):
     logs = LOGS.assign(
         next=LOGS["next"].fillna(0).mask(LOGS.index % 30 == 0), both=LOGS["firm"] * 32 + LOGS["year"]

@@ -55,13 +55,13 @@ def test_a_weak_state_matters_only_to_values_that_rest_on_it():
 
 
 @pytest.mark.slow
-def test_thin_levels_point_to_the_jackknife_which_is_then_silent():
+def test_thin_levels_point_to_the_default_which_is_then_silent():
     world = iv.simulate.bandit(num_actions=2, num_levels=300, strength=0.7, confounding=3.0)
     logs = world.sample(6000, seed=0)
-    plain, said = arms(logs)
+    plain, said = arms(logs, method="two_stage")
     (text,) = said
-    assert "300 thin levels (20 rows each)" in text and 'method="jackknife"' in text
-    cured, said = arms(logs, method="jackknife")
+    assert "300 thin levels (20 rows each)" in text and 'method="auto"' in text
+    cured, said = arms(logs)
     assert said == []
     # The statistic estimates the very bias that the jackknife removes.
     assert_allclose(plain._estimates.assessment.bias, plain.value - cured.value, rtol=0.1)

@@ -7,6 +7,9 @@ import pandas as pd
 import pytest
 
 import ivope_jax as iv
+from ivope_jax.problems.intervals import SamplingLaw
+from ivope_jax.problems.model_estimates import ModelEstimates
+from ivope_jax.problems.observed.estimates import ObservedReturns
 
 from . import calls_16a9079, calls_f7596d0
 from .corrections import CORRECTED, NO_LONGER_FIRED, RANDOMISED
@@ -35,6 +38,20 @@ TOLERANCES = {
 }
 
 
+@pytest.fixture
+def textbook_errors(monkeypatch):
+    """Leave out what intervals and absorbed effects have since come to allow for, as the changelog says."""
+
+    def law(estimates):
+        none, freedom = np.zeros(len(estimates.names)), estimates.degrees_of_freedom or 1e15
+        return SamplingLaw(estimates.value, estimates.std_error, none, none + freedom, np.c_[none, none])
+
+    for kind in (ModelEstimates, ObservedReturns):
+        monkeypatch.setattr(kind, "law", property(law))
+    monkeypatch.setattr("ivope_jax.runtime.absorbing.MOST_LEVERAGE", 0)
+
+
+@pytest.mark.usefixtures("two_stages", "textbook_errors")
 @pytest.mark.parametrize(("release", "call"), [(x, call) for x, calls in RELEASES.items() for call in calls])
 def test_public_calls_give_the_released_results(release, call):
     released = json.loads((HERE / f"results_{release}.json").read_text())

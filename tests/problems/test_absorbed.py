@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -188,7 +189,8 @@ def test_a_learned_rule_is_that_of_the_dummies_and_needs_no_shop(absorbed, writt
 
     def objective(params):
         result = written.evaluate({0: lambda rows: params[0] + params[1] * rows["stock"]}, **setting)
-        return result.value[0] - 20 * result.std_error[0]
+        known = replace(result._estimates, quantities=result._estimates.quantities.taken_as_known())
+        return known.value[0] - 20 * known.std_error[0]
 
     best = np.array(learned.params)
     assert learned.curve.max() == pytest.approx(objective(best), rel=1e-6)

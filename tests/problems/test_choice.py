@@ -55,10 +55,13 @@ def dense(logs, controls, weight=None, cluster=None, raised=True):
     h = (f - k + np.sqrt((f - k) ** 2 + 4 * k * tau2)) / 2
     zeta = hat @ x - (f - h) * own @ x
     slope, fitted = zeta @ y / (zeta @ x), hat @ x
-    residual, out = y - slope * x, (f - h) * (fitted @ own @ fitted) / (fitted @ fitted)
+    residual, share = y - slope * x, fitted @ own @ fitted / (fitted @ fitted)
+    out, noise = (f - h) * share, (1 - f * share) / (1 - share)
     scores = fitted * residual + (x - fitted) * (hat @ residual)
     sums = np.bincount(unit, scores - root**2 * scores.sum() / (root @ root))
-    stretch = (1 + 2 * min(1, 5 * tau2 / h**2)) * np.sqrt((1 - out) * (1 - out * max(1 - 1 / f, 0)))
+    stretch = (1 + 2 * min(1, 5 * tau2 * (noise / h) ** 2)) * np.sqrt(
+        (1 - out) * (1 - out * max(1 - 1 / f, 0))
+    )
     clusters = np.sqrt(len(sums) / (len(sums) - 1)) if cluster else 1
     return slope, stretch * clusters * np.linalg.norm(sums) / (zeta @ x)
 
@@ -102,6 +105,12 @@ def test_a_strong_instrument_gets_the_papers_estimator_to_the_last_digit():
         assert "Chosen" not in str(papers.summary())
 
 
+def test_few_clusters_do_not_make_a_strong_instrument_weak():
+    logs = judges(rows=2400, levels=2, pull=1, share=200).eval("action = judge")
+    logs.loc[::50, "action"] = 0
+    assert "the instrument is strong" in str(by_levels(logs, cluster="person"))
+
+
 def test_the_rewards_have_no_part_in_the_choice_and_their_level_none_in_the_estimate():
     logs = judges()
     found, shifted = (effect(by_levels(logs.assign(reward=logs.reward + level))) for level in (0, 1e7))
@@ -129,7 +138,7 @@ def test_every_route_gives_the_same_values_and_errors(cluster):
     many = np.eye(2)[np.tile([1, 0], 3000)][:, None].repeat(3, axis=1)
     results = [fit.evaluate(BOTH, **AT, horizon=128), fit.evaluate(many, **AT)]
     with jax.enable_x64(True):
-        results.append(core.evaluate(*fit.to_core(), many[:2], **AT, method="shrunk"))
+        results.append(core.evaluate(*fit.to_core(), many[:2], **AT, method="shrunk_jackknife"))
     for found in results:
         assert_allclose([found.value[:2], found.std_error[:2]], [expected.value, expected.std_error], 1e-6)
     assert_allclose(results[1].conf_int()[:2], expected.conf_int(), rtol=1e-6)
@@ -142,7 +151,7 @@ def test_every_route_gives_the_same_values_and_errors(cluster):
 def test_per_row_features_look_ahead_as_a_table_does():
     logs, table = pd.DataFrame(THIN.sample(4000, seed=0)), np.random.default_rng(0).normal(size=(3, 2, 3))
     table[:, :, 0], table[:, :, 1], table[:, :, 2] = 1, np.arange(3)[:, None], [0, 1]
-    expected = iv.fit(logs, **THIN.columns, features=table, method="shrunk").evaluate(
+    expected = iv.fit(logs, **THIN.columns, features=table, method="shrunk_jackknife").evaluate(
         BOTH, discount=0.8, start=1
     )
     roles = {"action": "action", "reward": "reward", "next_state": {"state": "next_state"}}

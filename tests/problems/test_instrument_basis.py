@@ -51,6 +51,7 @@ def assert_alike(results, *names, rtol=1e-8):
     [{"cluster": "episode", "features": SHARED}, {"method": "jackknife"}, {"method": "efficient"}],
     ids=["clusters and features", "jackknife", "efficient"],
 )
+@pytest.mark.usefixtures("two_stages")
 def test_dummies_give_what_levels_give(options):
     holed = LOGS.assign(nudge=LOGS.nudge.where(LOGS.index % 97 > 0))
     assert_alike(

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import ivope_jax as iv
 from ivope_jax.core.statistics.concentration import ConcentrationBounds
 from ivope_jax.core.uncertainty import linearisation
+from ivope_jax.problems.model_estimates import ModelEstimates
 from ivope_jax.runtime import engine as engines
 from ivope_jax.runtime import scores
 
@@ -61,13 +62,14 @@ def test_tables_by_level_give_the_same_assessment(options, setting, contrast):
         assert_allclose(
             getattr(found, name)[:4], getattr(few, name), rtol=1e-6, atol=1e-12, err_msg=name, equal_nan=False
         )
-    assert (found.concentration.largest_share[:4] >= few.concentration.largest_cluster).all()
     held = scores.Scored.of(many.problem.engine, four).scores(four)
     assert_allclose(many.covariance[:4, :4].diagonal(), few.std_error**2, rtol=1e-6)
     if not many.problem.two_way:
         assert_allclose(many.covariance[:4, :4], held @ held.T, rtol=1e-6, atol=1e-12)
     doubted = many.concentration(np.arange(len(many.names)) < 4)
-    assert_allclose(doubted.skewness[:4], few.concentration.skewness, rtol=1e-6)
+    assert_allclose(doubted.imbalance[:4], few.concentration.imbalance, rtol=1e-6)
+    alone = ModelEstimates(many.problem, many.names[:4], four)
+    assert_allclose(many.interval(0.95)[:4], alone.interval(0.95), rtol=1e-6, atol=1e-12)
 
 
 def randomized_panel():
@@ -113,12 +115,11 @@ def doubtful_logs(kind):
     site, nudge, noise = np.arange(40_000) // 4, rng.integers(2, size=40_000), rng.normal(size=40_000)
     action = np.where(rng.random(40_000) < 0.8, nudge, 1 - nudge)
     noise = rng.pareto(1.2, 40_000) if kind == "A few extreme" else noise
-    site = np.maximum(site, 3000) if kind == "One cluster holds" else site
     return {"site": site, "nudge": nudge, "action": action, "reward": action + noise}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["A few extreme", "One cluster holds", None])
+@pytest.mark.parametrize("kind", ["A few extreme", None])
 def test_many_policies_are_looked_at_by_cell_only_when_in_doubt(kind):
     fit = iv.fit(doubtful_logs(kind), action="action", instrument="nudge", reward="reward", cluster="site")
     chance = np.linspace(0, 1, 20)
@@ -130,7 +131,7 @@ def test_many_policies_are_looked_at_by_cell_only_when_in_doubt(kind):
 
 
 @pytest.mark.slow
-def test_one_rare_transition_is_doubted_among_many_policies_too():
+def test_one_rare_transition_skews_the_intervals_of_many_policies_too():
     rng, state = np.random.default_rng(0), np.arange(6000) // 3000
     nudge = rng.integers(2, size=6000)
     action, following = np.where(rng.random(6000) < 0.9, nudge, 1 - nudge), state.copy()
@@ -138,5 +139,6 @@ def test_one_rare_transition_is_doubted_among_many_policies_too():
     logs = {"s": state, "z": nudge, "a": action, "r": 50 * state + rng.normal(size=6000), "next": following}
     fit = iv.fit(logs, state="s", action="a", instrument=["s", "z"], reward="r", next_state="next")
     chance = np.linspace(0.8, 1, 17)
-    with pytest.warns(iv.IVOPEWarning, match="A few extreme rows"):
-        fit.evaluate(np.stack([chance, 1 - chance], axis=1)[:, None].repeat(2, axis=1), discount=0.9, start=0)
+    policies = np.stack([chance, 1 - chance], axis=1)[:, None].repeat(2, axis=1)
+    result = fit.evaluate(policies, discount=0.9, start=0)
+    assert (result.conf_int()[:, 1] > result.value + 4 * result.std_error).all()

@@ -109,7 +109,7 @@ def fit(
             (n, d) array or a `feature_function`.
         ridge: λ in (Σ̂ + λI)⁻¹. Above zero, values that are not identified are given, shrunk towards zero,
             unless λ is lost in the round-off of Σ̂.
-        method: "two_stage", the paper's estimator; "shrunk" or "jackknife", for thinly filled instrument
+        method: "two_stage", the paper's estimator; "shrunk_jackknife" or "jackknife", for thinly filled
             levels; or "efficient", two-step GMM, for noise that differs between levels. The derivatives of a
             shrunk or efficient fit are those behind its standard errors, and take its weights as fixed.
         transitions: "instrumented", or "direct" if only the reward is confounded.

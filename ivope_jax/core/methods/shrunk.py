@@ -54,7 +54,7 @@ class Directions:
 
     Attributes:
         vectors: V.
-        noise: 1 / F.
+        own: 1 / F.
         instruments: K, the excluded instruments.
         endogenous: d, the directions that they identify.
         own_signal: The share of the fitted values themselves that D holds, up to a half.
@@ -62,7 +62,7 @@ class Directions:
     """
 
     vectors: Float[Array, "B k m"]
-    noise: Float[Array, "B m"]
+    own: Float[Array, "B m"]
     instruments: Float[Array, " B"]
     endogenous: Float[Array, " B"]
     own_signal: Float[Array, " B"]
@@ -94,16 +94,21 @@ class Directions:
             return features.moments(summary, count * own)
 
         columns = lax.map(column, _columns(unit), batch_size=AT_ONCE).reshape(-1, *unit.shape[:2])
-        noise, rotation = lapack.eigh(matmul(unit.mT, xp.moveaxis(columns, 0, 2)) / summary.num_rows)
+        own, rotation = lapack.eigh(matmul(unit.mT, xp.moveaxis(columns, 0, 2)) / summary.num_rows)
         levels = _by_block(summary, count / summary.row_weight * leverage.first, blocks)
         return Directions(
             vectors=matmul(unit, rotation),
-            noise=xp.maximum(noise, 0),
+            own=xp.maximum(own, 0),
             instruments=xp.maximum(xp.round(levels) - canonical.exogenous.sum(axis=1), used.sum(axis=1)),
             endogenous=1.0 * used.sum(axis=1),
             own_signal=xp.clip(divide(xp.where(by_rows, in_rows, in_clusters), signal), 0, 0.5),
             by_rows=by_rows,
         )
+
+    @property
+    def noise(self) -> Float[Array, "B m"]:
+        """One over the effective F. With few clusters, F itself is low however strong the instrument is."""
+        return xp.maximum(self.own - self.own_signal[:, None], 0) / (1 - self.own_signal[:, None])
 
     def squared_bias(self) -> Array:
         """Bound that of any two-stage estimate, in standard errors: Σ (K − d)² / KF over the blocks."""
@@ -111,16 +116,16 @@ class Directions:
 
     def shrinkage(self) -> tuple[Array, Array, Array]:
         """Return κ, h / F and the stretch, where h = [F − k + √((F − k)² + 4kτ²)] / 2."""
-        noise, instruments, endogenous = self.noise, self.instruments[:, None], self.endogenous[:, None]
+        own, instruments, endogenous = self.own, self.instruments[:, None], self.endogenous[:, None]
         k, tau2 = divide(instruments - endogenous, instruments), divide(endogenous + 1, instruments)
-        root = xp.sqrt((1 - k * noise) ** 2 + 4 * k * tau2 * noise**2)
-        kappa = 2 * k * (1 - tau2 * noise) / (1 + k * noise + root)
-        kept = 1 - kappa * noise
+        root = xp.sqrt((1 - k * own) ** 2 + 4 * k * tau2 * own**2)
+        kappa = 2 * k * (1 - tau2 * own) / (1 + k * own + root)
+        kept = 1 - kappa * own
         # The scores are those of the fitted values, less the part that is left out. That takes a share of
         # their signal, and the same share of the variance of their noise.
         out = xp.maximum(kappa, 0) * self.own_signal[:, None]
-        left = xp.sqrt((1 - out) * (1 - out * xp.maximum(1 - noise, 0)))
-        return kappa, kept, left * (1 + 2 * xp.minimum(1, STRETCH * tau2 * (noise / kept) ** 2))
+        left = xp.sqrt((1 - out) * (1 - out * xp.maximum(1 - own, 0)))
+        return kappa, kept, left * (1 + 2 * xp.minimum(1, STRETCH * tau2 * (self.noise / kept) ** 2))
 
 
 @record
@@ -252,5 +257,7 @@ def _outcome_sums(
 
 # A resampled row's copies cannot be left out, so refitting would bring the bias back.
 SHRUNK = register(
-    Shrunk("shrunk", follows_theorem=True, resampled_by_refitting=False, biased_by_thin_levels=False)
+    Shrunk(
+        "shrunk_jackknife", follows_theorem=True, resampled_by_refitting=False, biased_by_thin_levels=False
+    )
 )

@@ -61,6 +61,7 @@ def test_star_by_school():
     assert 0.98 < relative_width(fit.evaluate({"small": 1}, discount=1, start="g0")) < 1.05
 
 
+@pytest.mark.usefixtures("two_stages")
 def test_job_corps_leans_away_from_the_usual_interval():
     fit = iv.fit(reference_data("jobcorps.csv"), **JOB_CORPS, cluster=False)
     result = fit.evaluate({"always": 1, "never": 0}, discount=1, start="y1").contrast("always", "never")

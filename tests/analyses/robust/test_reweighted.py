@@ -34,6 +34,7 @@ def test_a_long_horizon_gives_the_anderson_rubin_set_of_no_horizon():
     assert_allclose(np.ravel(long.robust_set()["a"].intervals) - endless.value, reach, rtol=0.02)
 
 
+@pytest.mark.usefixtures("two_stages")
 def test_a_horizon_is_covered_where_the_usual_interval_is_not():
     world, hits = eight_levels(0.15), []
     setting = {"discount": 1, "horizon": 5, "start": world.start}
