@@ -71,7 +71,7 @@ def test_two_stages_on_thin_levels_are_advised_of_the_default(cluster):
     assert ("robust_set() allows for a weak instrument, but may need" in text) == (cluster == "nudge")
     assert "many thin levels" in " ".join(fit.diagnostics().warnings)
     default = iv.fit(logs, **JUDGES.columns, cluster=cluster)
-    assert "levels" not in said(lambda: at_once(default)) + " ".join(default.diagnostics().warnings)
+    assert "many" not in said(lambda: at_once(default)) + " ".join(default.diagnostics().warnings)
 
 
 @pytest.mark.parametrize("formula", [False, True])

@@ -142,8 +142,11 @@ RANDOMISED = {
     },
     **{f"randomized_formula/{x}": entry(observed_returns_with_a_tail, x) for x in BOTH},
 }
-# These judged the Markov model.
 NO_LONGER_FIRED = {
+    # Intervals now allow for these.
+    "weights/uneven/fired": {"few_rows", "rare_endings"},
+    "absorbed/values/fired": {"few_rows"},
+    # These judged the Markov model.
     "randomized_designs/wrong chances/fired": {"overidentification"},
     "randomized_designs/selective churn/fired": {"selective_endings"},
 }
