@@ -52,7 +52,8 @@ def speed() -> None:
     for rows, repeats in ((10**6, 3), (10**7, 2)):
         logs = customers(rows)
         timings = (timed(partial(job, logs), repeats) for job in (price_effects, peer))
-        compare(f"{rows:,} rows, effects of 100,000 and 100 levels, clustered", *timings, target=1, rtol=1e-6)
+        # Ours raises each score for the leverage of its week, which is about 100 over the rows.
+        compare(f"{rows:,} rows, effects of 100,000 and 100 levels, clustered", *timings, target=1, rtol=1e-4)
     print(f"peak memory of either {peak_gigabytes():.1f} GB")
 
 

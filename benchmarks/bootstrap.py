@@ -43,7 +43,7 @@ def numpy_refit(logs: Logs, policies: Floats) -> Callable[[NDArray], Floats]:
 
 def against_numpy(name: str, logs: Logs, cluster: str | None, replicates: int, target: float | None) -> None:
     """Time `replicates` of ours and a few of the peer's, and scale both to 1,000."""
-    fit = iv.fit(logs, features=WORLD.features, cluster=cluster, **WORLD.columns)
+    fit = iv.fit(logs, features=WORLD.features, cluster=cluster, **WORLD.columns, method="two_stage")
     result = fit.evaluate(POLICIES[:10], discount=DISCOUNT, start=WORLD.start)
     refit, rng = numpy_refit(logs, POLICIES[:10]), np.random.default_rng(0)
     units = int(logs[cluster].max()) + 1 if cluster else fit.num_rows

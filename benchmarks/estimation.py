@@ -18,6 +18,8 @@ from .harness import compare, print_machine, timed
 STATES, ACTIONS, NUDGES = 100, 4, 8
 WORLD = iv.simulate.low_rank(num_states=STATES, num_actions=ACTIONS, num_levels=NUDGES, num_features=32)
 AT = {"discount": 0.9, "start": WORLD.start}
+# The peers are two-stage, and by default this world gets the shrunk jackknife.
+ROLES = WORLD.columns | {"features": WORLD.features, "method": "two_stage"}
 # The usual robust error lacks Theorem 4.2's term for over-identification, which vanishes as rows grow.
 ROBUST_RTOL = 1e-3
 
@@ -69,7 +71,7 @@ def policies() -> None:
     logs, tables, sampled = WORLD.sample(1_000_000, seed=0), random_policies(1000), 5
 
     def fit_and_evaluate() -> tuple[np.ndarray, np.ndarray]:
-        return estimates(iv.fit(logs, features=WORLD.features, **WORLD.columns).evaluate(tables, **AT))
+        return estimates(iv.fit(logs, **ROLES).evaluate(tables, **AT))
 
     def refit() -> tuple[np.ndarray, ...]:
         return tuple(
@@ -85,14 +87,14 @@ def policies() -> None:
         replace(peer, warm=peer.warm * len(tables) / sampled),
         2000,
     )
-    fit = iv.fit(logs, features=WORLD.features, **WORLD.columns)
+    fit = iv.fit(logs, **ROLES)
     alone = timed(lambda: fit.evaluate(tables, **AT).value).warm
     print(f"  evaluate alone: {alone:.4f} s, ratio {peer.warm * len(tables) / sampled / alone:,.0f}x")
 
 
 def scaling() -> None:
     for rows, counts in ((1_000_000, (1000, 10_000)), (10_000_000, (1000,))):
-        fit = iv.fit(WORLD.sample(rows, seed=0), features=WORLD.features, **WORLD.columns)
+        fit = iv.fit(WORLD.sample(rows, seed=0), **ROLES)
         for tables in map(random_policies, counts):
             seconds = timed(lambda fit=fit, tables=tables: fit.evaluate(tables, **AT).value, 5).warm
             print(f"Evaluating {len(tables):,} policies on {rows:,} rows: {seconds:.4f} s", flush=True)
@@ -124,7 +126,7 @@ def summarize() -> None:
 STAR_OURS = """
 import ivope_jax as iv, pandas as pd, sys
 fit = iv.fit(pd.read_csv(sys.argv[1]), state="state", action="small", instrument=["state", "assigned_small"],
-             reward="score", next_state="next_state", terminal="done", censored="drop")
+             reward="score", next_state="next_state", terminal="done", censored="drop", method="two_stage")
 result = fit.evaluate({"always": 1}, discount=1, start="g0")
 print(result.value[0], result.std_error[0])
 """

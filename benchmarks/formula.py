@@ -20,7 +20,12 @@ INSTRUMENT = f"C(qob) * ({EFFECTS})"
 
 def ours(census: pd.DataFrame) -> float:
     fit = iv.fit_formula(
-        census, features=f"educ + {EFFECTS}", instrument=INSTRUMENT, action="educ", reward="lwage"
+        census,
+        features=f"educ + {EFFECTS}",
+        instrument=INSTRUMENT,
+        action="educ",
+        reward="lwage",
+        method="two_stage",
     )
     effect = fit.evaluate({"13": 13, "12": 12}, discount=0).contrast("13", "12")
     assert effect.std_error[0] > 0

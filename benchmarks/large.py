@@ -19,7 +19,7 @@ def sepsis() -> None:
     _, tables = policy_tables(world.policies, tuple(world.states), tuple(world.actions), None)
 
     def fit_and_evaluate() -> tuple[np.ndarray, np.ndarray]:
-        result = iv.fit(logs, states=world.states, **world.columns).evaluate(
+        result = iv.fit(logs, states=world.states, **world.columns, method="two_stage").evaluate(
             tables, discount=1, start=world.start
         )
         return result.value, result.std_error

@@ -14,7 +14,7 @@ import ivope_jax as iv
 from ivope_jax import core
 
 from . import peers
-from .estimation import ACTIONS, AT, NUDGES, STATES, WORLD, estimates, random_policies
+from .estimation import ACTIONS, AT, NUDGES, ROLES, STATES, WORLD, estimates, random_policies
 from .harness import best_threaded, compare, print_machine, timed
 
 SHAPE = (STATES, NUDGES, ACTIONS, STATES + 1)
@@ -27,7 +27,7 @@ def in_core(*arguments: Any, **setting: Any) -> tuple[jax.Array, jax.Array]:
 
 def clustered() -> None:
     logs, tables = WORLD.episodes(100_000, 10, seed=0), random_policies(200)
-    fit = iv.fit(logs, features=WORLD.features, cluster="episode", **WORLD.columns)
+    fit = iv.fit(logs, **ROLES, cluster="episode")
     summaries = peers.clustered_cells(logs, SHAPE)
     peer = best_threaded(lambda: peers.tuned_clustered(summaries, WORLD.features, tables, **AT), 5)
     ours = timed(lambda: estimates(fit.evaluate(tables, **AT)), 5)
@@ -42,9 +42,7 @@ def clustered() -> None:
         "evaluate and cov()": lambda: fit.evaluate(tables, **AT).cov(),
         "A horizon of 20": lambda: fit.evaluate(tables, **AT, horizon=20).value,
         "A new fit, and its first evaluation": lambda: (
-            iv.fit(logs, features=WORLD.features, cluster="episode", **WORLD.columns)
-            .evaluate(tables, **AT)
-            .value
+            iv.fit(logs, **ROLES, cluster="episode").evaluate(tables, **AT).value
         ),
     }
     for name, job in jobs.items():
@@ -55,7 +53,7 @@ def clustered() -> None:
 def weighted() -> None:
     logs, tables = WORLD.episodes(100_000, 10, seed=0), random_policies(200)
     logs["weight"] = np.random.default_rng(0).lognormal(0, 0.5, len(logs["reward"]))
-    fit = iv.fit(logs, features=WORLD.features, cluster="episode", weight="weight", **WORLD.columns)
+    fit = iv.fit(logs, **ROLES, cluster="episode", weight="weight")
     summaries = peers.clustered_cells(logs, SHAPE)
     peer = best_threaded(lambda: peers.tuned_clustered(summaries, WORLD.features, tables, **AT), 5)
     ours = timed(lambda: estimates(fit.evaluate(tables, **AT)), 5)
@@ -67,9 +65,7 @@ def independent() -> None:
     peer = best_threaded(
         lambda: peers.tuned_from_cells(peers.cell_sums(logs, SHAPE), WORLD.features, tables, **AT)
     )
-    ours = timed(
-        lambda: estimates(iv.fit(logs, features=WORLD.features, **WORLD.columns).evaluate(tables, **AT))
-    )
+    ours = timed(lambda: estimates(iv.fit(logs, **ROLES).evaluate(tables, **AT)))
     compare("1,000 policies, 1e6 independent rows, fit included: iv.fit and Fit.evaluate", ours, peer, 1.5)
     sizes = {"num_states": STATES, "num_actions": ACTIONS, "num_instruments": NUDGES, "crossed": True}
     shared = {name: logs[name] for name in ("state", "action", "reward", "next_state")}
@@ -83,7 +79,7 @@ def tabular() -> None:
     world = iv.simulate.tabular(num_states=20, num_actions=4, num_levels=4)
     logs, at = world.sample(1_000_000, seed=0), {"discount": 0.9, "start": world.start}
     tables = np.random.default_rng(0).dirichlet(np.ones(4), size=(100_000, 20))
-    fit, cells = iv.fit(logs, **world.columns), peers.cell_sums(logs, (20, 4, 4, 21))
+    fit, cells = iv.fit(logs, **world.columns, method="two_stage"), peers.cell_sums(logs, (20, 4, 4, 21))
     peer = best_threaded(lambda: peers.tuned_from_cells(cells, None, tables, **at), 3)
     ours = timed(lambda: estimates(fit.evaluate(tables, **at)), 3)
     compare("1e5 tabular policies, S=20, A=4: Fit.evaluate", ours, peer, 3)

@@ -37,13 +37,13 @@ def nudged(rng: np.random.Generator, rows: int, levels: int = 2) -> dict[str, An
     return {"nudge": nudge, "action": action, "hidden": hidden, "state": np.zeros(rows, int)}
 
 
-def spend(sigma: float, rows: int, rate: float = 1.0, levels: int = 2, method: str = "two_stage") -> World:
+def spend(sigma: float, rows: int, rate: float = 1.0, levels: int = 2, method: str = "auto") -> World:
     def draw(rng: np.random.Generator) -> dict[str, Any]:
         amounts = rng.lognormal(0, sigma, rows) * (rng.random(rows) < rate)
         return nudged(rng, rows, levels) | {"reward": amounts}
 
     name = f"σ = {sigma:g} in {rate:.1%} of {rows:,} rows".replace("100.0% of ", "").replace(".0%", "%")
-    name += f", {method} on {levels} levels" * (method != "two_stage")
+    name += f", {method} on {levels} levels" * (method != "auto")
     return World(name, draw, rate * np.exp(sigma**2 / 2), options={"method": method})
 
 
@@ -108,9 +108,11 @@ def study(world: World, runs: int) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200, help="data sets per world")
-    runs = parser.parse_args().runs
-    lines = [[world.name, *(f"{x:.1%}" for x in study(world, runs).ravel())] for world in worlds()]
+    parser.add_argument("only", nargs="*", help="run only the worlds whose names start with one of these")
+    parser.add_argument("--runs", type=int, default=500, help="data sets per world")
+    options = parser.parse_args()
+    chosen = (world for world in worlds() if world.name.startswith(tuple(options.only) or ""))
+    lines = [[world.name, *(f"{x:.1%}" for x in study(world, options.runs).ravel())] for world in chosen]
     header = ["World", "Value covers", "Warns", "Silent miss", "Contrast covers", "Warns", "Silent miss"]
     print(tabulate(lines, header, tablefmt="github", disable_numparse=True))
 

@@ -26,8 +26,8 @@ LEAST_TAIL_SHARE = 0.3
 MOST_ROW_SHARE = 0.7
 # Cells show nothing of the tail but its end, so less must do.
 MOST_ROW_SHARE_IN_CELLS = 0.5
-# Beyond this mean leverage, a cluster may hold the variance by its size alone, which intervals allow for.
-MOST_EVEN_LEVERAGE = 0.05
+# Beyond this mean leverage × clusters, one may hold the variance by its size, which intervals allow for.
+MOST_EVEN_LEVERAGE = 2.5
 # Beyond either of these, misses on one side do not make up for those on the other.
 MOST_WEIGHT_SKEWNESS = 0.5
 MOST_IMBALANCE = 0.98
@@ -73,7 +73,9 @@ def is_heavy(
     if clusters:
         sizes = np.asarray(shape.cluster_tail)
         heavy |= falls_slowly(sizes, clusters) & ((sizes**2).sum(axis=-1) > LEAST_TAIL_SHARE)
-        heavy |= (sizes[:, 0] ** 2 > MOST_ROW_SHARE) & (assessment.mean_leverage < MOST_EVEN_LEVERAGE)
+        heavy |= (sizes[:, 0] ** 2 > MOST_ROW_SHARE) & (
+            clusters * assessment.mean_leverage < MOST_EVEN_LEVERAGE
+        )
     lopsided = (np.abs(shape.weight_skewness) > MOST_WEIGHT_SKEWNESS) | (
         np.abs(shape.imbalance) > MOST_IMBALANCE
     )
