@@ -168,7 +168,8 @@ def _cells(engine: Engine) -> tuple[NDArray[np.intp], bool]:
     if len(cells) <= MOST_CELLS:
         return cells, False
     if engine.num_clusters and summary.ways is None:
-        cluster, order = np.asarray(summary.cluster)[cells], rng.permutation(int(np.max(summary.cluster)) + 1)
+        cluster = np.asarray(summary.cluster)[cells]
+        order = rng.permutation(int(cluster.max()) + 1)
         whole = order[np.bincount(cluster)[order].cumsum() <= MOST_CELLS]
         if len(whole) >= ENOUGH_CLUSTERS:
             return cells[np.isin(cluster, whole)], True
