@@ -16,7 +16,7 @@ from ..errors import InputError, listing
 from ..runtime.quantities import Quantities
 from .intervals import SamplingLaw
 from .problem import Names, Problem
-from .rare_events import event_size, lost_to_an_ending
+from .rare_events import event_size, lost_to_an_ending, relative_weight
 from .value_range import Range
 
 
@@ -123,7 +123,7 @@ class Estimates(ABC):
         """As in `SamplingLaw`."""
         moves, sides = np.zeros((len(self.names), 2)), np.array([-1, 1])
         if size := event_size(self.problem):
-            moves += size * self.largest_weight()[:, None]
+            moves += size * relative_weight(self.problem) * self.largest_weight()[:, None]
             if (allowed := self.allowed_range) and allowed[0] < allowed[1]:
                 moves = np.clip((allowed - self.value[:, None]) * sides, 0, moves)
         if self.by_model and (share := lost_to_an_ending(self.problem, self.quantities)):

@@ -30,6 +30,19 @@ def event_size(problem: Problem) -> float:
     return (high - low) * bool(between <= 1e-6 * min((count * mean).sum(), (count * (1 - mean)).sum()))
 
 
+def relative_weight(problem: Problem) -> float:
+    """Return the rarer reward's typical weight over the other's, if oversampling puts that below one."""
+    (low, high), cells = problem.gross.facts.reward_range, problem.gross.logged_cells
+    if not problem.weighted or low == high:
+        return 1.0
+    weights, squares = (
+        np.array([high * count.sum() - total.sum(), total.sum() - low * count.sum()])
+        for count, total, _ in (cells.moments, cells.squared.moments)
+    )
+    rare, common = ratio(squares, weights)[np.argsort(weights)]
+    return float(min(rare / common, 1))
+
+
 def lost_to_an_ending(problem: Problem, quantities: Quantities) -> float:
     """If the logs show few endings, return the share of a value that one more would take away."""
     if not (problem.facts.can_end and quantities.looks_ahead):
