@@ -51,7 +51,10 @@ class Bounds(Analysis):
 
     def conf_int(self, level: float = 0.95) -> NDArray[np.float64]:
         """Return (low, high) for each row, each moved outwards to allow for its sampling error."""
-        return self._ends + self._estimates.quantile(level) * self._std_errors * np.array([-1.0, 1.0])
+        estimates = self._estimates
+        moved = self._ends + estimates.quantile(level) * self._std_errors * np.array([-1.0, 1.0])
+        is_a_point = estimates.identified & (self._ends[:, 0] == self._ends[:, 1])
+        return np.where(is_a_point[:, None], estimates.interval(level), moved)
 
     @cached_property
     def _std_errors(self) -> NDArray[np.float64]:
