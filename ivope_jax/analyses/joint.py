@@ -194,11 +194,8 @@ def _spared_by_their_intervals(
     estimates: Estimates, known: NDArray[np.intp], kept: NDArray[np.bool_], covariance: Floats, level: float
 ) -> NDArray[np.bool_]:
     """Hsu's test takes errors as normal. If they are not, a row must lose by a contrast's interval too."""
-    spared, widths = np.zeros_like(kept), np.diff(estimates.interval(0.95))[known, 0]
-    if (
-        kept.all()
-        or (widths <= NEARLY_NORMAL * 2 * estimates.quantile(0.95) * estimates.std_error[known]).all()
-    ):
+    spared, normal = np.zeros_like(kept), 2 * estimates.quantile(0.95) * estimates.std_error[known]
+    if kept.all() or (np.diff(estimates.interval(0.95))[known, 0] <= NEARLY_NORMAL * normal).all():
         return spared
     value, variance, beaten = estimates.value[known], np.diag(covariance), np.flatnonzero(~kept)
     gaps = np.sqrt(np.maximum(variance[beaten, None] + variance - 2 * covariance[beaten], 1e-300))

@@ -23,10 +23,10 @@ def weak_nudge(estimates: ObservedReturns) -> Finding:
     if not (rows := found < WEAK_F).any():
         return Finding(first_stage_f=found)
     return Finding(
-        f"The instrument is weak for {estimates.named(rows)}: the first-stage F is "
-        f"{'as low as ' * int(rows.sum() > 1)}{np.floor(10 * found[rows].min()) / 10:.1f}, where {WEAK_F:g} "
-        "or more is wanted. The nudge hardly moves the action, at least in some state, so the estimate and "
-        f"its interval may be far off.{' result.robust_set() allows for that.' * (not estimates.two_way)}",
+        f"{strength.weakness_in_words(estimates, found, rows)} The nudge hardly moves the action, at least "
+        "in some state, so the estimate and its interval may be far off."
+        + " result.robust_set() allows for that."
+        * (not estimates.two_way),
         first_stage_f=found,
     )
 

@@ -12,6 +12,7 @@ from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..errors import listing
 from ..problems.cures import either, fewer_coefficients, leave_rows_out, merge_states
+from ..problems.estimates import Estimates
 from ..problems.model_estimates import ModelEstimates
 from ..problems.problem import Problem
 from ..report.tables import number
@@ -59,6 +60,14 @@ def _surplus_levels(problem: Problem) -> float:
     return problem.spare_levels / max(int(np.count_nonzero(problem.block_ranks)), 1)
 
 
+def weakness_in_words(estimates: Estimates, strength: Floats, rows: Mask) -> str:
+    return (
+        f"The instrument is weak for {estimates.named(rows)}: the first-stage F is "
+        f"{'as low as ' * int(rows.sum() > 1)}{np.floor(10 * strength[rows].min()) / 10:.1f}, where "
+        f"{WEAK_F:g} or more is wanted."
+    )
+
+
 def levels_in_words(problem: Problem) -> str:
     levels, each = problem.num_levels, problem.num_rows / problem.num_levels
     return f"{levels:,} levels" if each >= THIN_LEVEL else f"{levels:,} thin levels ({each:.2g} rows each)"
@@ -81,9 +90,7 @@ def weak_instrument(estimates: ModelEstimates) -> Finding:
             "The estimate leans towards the confounded answer, and its widened interval is only approximate."
         )
     text = (
-        f"The instrument is weak for {estimates.named(rows)}: the first-stage F is "
-        f"{'as low as ' * int(rows.sum() > 1)}{np.floor(10 * strength[rows].min()) / 10:.1f}, where "
-        f"{WEAK_F:g} or more is wanted. {harm}"
+        f"{weakness_in_words(estimates, strength, rows)} {harm}"
         f"{robust_set_advice(problem)} fit.diagnostics() shows where the instrument is weak."
     )
     if _nudge_moves_actions(problem):

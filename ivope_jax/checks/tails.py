@@ -95,10 +95,12 @@ def heavy_tails(estimates: ModelEstimates) -> Finding:
     rewards = estimates.problem.reward_shape
     if not (suspects := estimates.suspects(lambda bounds: may_be_heavy(bounds, rewards, clusters))).any():
         return Finding()
+    if event_size(estimates.problem):  # Intervals allow for the other of two rewards.
+        return Finding()
     rows = suspects & is_heavy(assessment, estimates.concentration(suspects), rewards, clusters)
     # These other causes also leave the variance to a few, and have cures of their own.
     rows &= ~weak_rows(estimates) & (estimates.hidden_share <= MOST_HIDDEN)
-    if not rows.any() or event_size(estimates.problem):
+    if not rows.any():
         return Finding()
     if uneven_weights(estimates.problem.gross).warnings:
         return Finding()

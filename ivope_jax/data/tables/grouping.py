@@ -15,7 +15,7 @@ from ...runtime.threads import Item, Result
 from .coding import Coded
 from .columns import Floats
 from .devices import sum_on_devices
-from .shapes import Sums, pool_shapes
+from .shapes import Sums, normal_shape, pool_shapes
 
 _CORES = min(os.cpu_count() or 1, 8)
 _BLOCK_ROWS = 2**16
@@ -181,7 +181,7 @@ def _group_on_grid(
         return None
     shape = _shape_from_sums(count, shift, ssd, *higher) if higher else None
     if shaped and not higher:
-        normal = np.outer([0.0, 3.0], ssd > 0)
+        normal = normal_shape(np.ones(1), weighted=False) * (ssd > 0)
         return Groups(_unpack(keys, occupied), count, shift + centre, ssd, normal)
     groups = Groups(_unpack(keys, occupied), count, np.add(shift, centre, out=shift), ssd, shape)
     if shape is not None:
