@@ -281,7 +281,8 @@ def test_the_patent_examiners():
     assert fit.naive().coefficients().value[0] == pytest.approx(0.35873944, abs=5e-9)
     few = iv.fit_formula(patents[:1000], **design, method="jackknife")
     assert few.coefficients().value[0] == pytest.approx(2.452386784, abs=5e-10)
-    assert "275 alone" in str(few)
+    # The reference leaves out 275 rows, of which two are alone in their effect's level.
+    assert "2 fitted exactly by their effects; 273 alone" in str(few)
 
 
 def test_a_start_may_lie_in_levels_that_weigh_next_to_nothing():
