@@ -7,7 +7,7 @@ import numpy as np
 from ..core.methods.contract import METHODS, Method
 from ..core.methods.direct import Direct
 from ..core.methods.estimator import choose_method
-from ..core.methods.shrunk import SHRUNK, Directions, Shrunk, canonical_variates
+from ..core.methods.shrunk import SHRUNK, Directions, PlainFit, Shrunk
 from ..core.methods.two_stage import TWO_STAGE
 from ..errors import InputError
 from ..runtime.engine import Engine
@@ -33,41 +33,37 @@ def with_chosen_method(problem: Problem) -> Problem:
     if not isinstance(wanted, Shrunk):
         return problem
 
-    def fitted_by(method: Method, engine: Engine) -> Engine:
-        method = replace(method, resampled_by_refitting=False) if engine.source.summary.absorbed else method
-        return (
-            engine
-            if method == engine.source.method
-            else replace(engine, source=replace(engine.source, method=method))
-        )
-
-    plain, automatic = fitted_by(TWO_STAGE, engine), wanted.name == AUTO.name
-    method, reason = _choose(problem, plain, automatic)
-    method = method if problem.method.instruments_transitions else Direct.of(method)
-    return replace(problem, engine=fitted_by(method, plain), chosen_since=reason if automatic else None)
+    plain, automatic = engine.fitted_by(TWO_STAGE), wanted.name == AUTO.name
+    engine, reason = _choose(problem, plain, automatic)
+    if not problem.method.instruments_transitions:
+        engine = engine.fitted_by(Direct.of(engine.source.method))
+    return replace(problem, engine=engine, chosen_since=reason if automatic else None)
 
 
-def _choose(problem: Problem, plain: Engine, automatic: bool) -> tuple[Method, str]:
+def _choose(problem: Problem, plain: Engine, automatic: bool) -> tuple[Engine, str]:
     if problem.nudges and automatic:
-        return TWO_STAGE, "the jackknife does not suit randomised nudges"
-    summary, features = plain.estimator.summary, plain.estimator.features
-    if automatic and features.covering and summary.instrument.width <= MOST_SIEVE_COLUMNS * features.width:
-        return TWO_STAGE, "learned features are damped where they are weak, and few levels are spare"
-    canonical = plain.judge(canonical_variates, summary, features)
-    if not (most := int(canonical.endogenous.sum(axis=1).max())):
-        return TWO_STAGE, "the instrument determines the features"
+        return plain, "the jackknife does not suit randomised nudges"
+    instrument, features = plain.source.summary.instrument, plain.source.features
+    if automatic and features.covering and instrument.width <= MOST_SIEVE_COLUMNS * features.width:
+        return plain, "learned features are damped where they are weak, and few levels are spare"
+    estimator = plain.estimator
+    summary, features = estimator.regressions(estimator.summary)[0], estimator.features
+    first = plain.judge(PlainFit.of, summary, features, estimator.ridge)
+    if not (most := int(first.canonical.endogenous.sum(axis=1).max())):
+        return plain.fitted_by(TWO_STAGE, first.factors), "the instrument determines the features"
     limit = MOST_WORK if summary.discrete else MOST_HELD
     if (size := most * plain.source.summary.num_groups) > limit:
         cause = f"endogenous features × cells come to {size:,}, and the shrunk jackknife takes {limit:,}"
         if not automatic:
             raise InputError(f"The {cause}. Use fewer features.")
-        return TWO_STAGE, cause
-    directions = plain.judge(Directions.of, summary, features, plain.leverage, canonical, most=most)
-    shrunk = replace(SHRUNK, most=most, leaves_out_clusters=not directions.by_rows)
-    if not automatic:
-        return shrunk, ""
+        return plain.fitted_by(TWO_STAGE, first.factors), cause
+    directions = plain.judge(Directions.of, summary, features, first, most=most)
     if np.sqrt(directions.squared_bias()) > MOST_BIAS:
-        return shrunk, "the instrument has many levels for its strength"
-    if STRONG_F * directions.noise.max() > 1:
-        return shrunk, "the instrument is weak in some direction"
-    return TWO_STAGE, "the instrument is strong for its number of levels"
+        reason = "the instrument has many levels for its strength"
+    elif STRONG_F * directions.noise.max() > 1 or not automatic:
+        reason = "the instrument is weak in some direction"
+    else:
+        reason = "the instrument is strong for its number of levels"
+        return plain.fitted_by(TWO_STAGE, first.factors, directions.leverage), reason
+    shrunk = replace(SHRUNK, most=most, leaves_out_clusters=not directions.by_rows)
+    return plain.fitted_by(shrunk, directions, directions.leverage), reason

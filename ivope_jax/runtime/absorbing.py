@@ -56,8 +56,6 @@ def absorbing(
         reward=count, leverage=count, exact=count, inflation=count, crossed_levels=crossed_levels
     )
     method = plain.method.for_logs(replace(summary, absorbed=absorbed))
-    # A replicate that kept these projections would be no refit.
-    method = replace(method, resampled_by_refitting=False)
     if refusal := method.refusal(replace(summary, absorbed=absorbed), plain.features):
         raise InputError(refusal)
 

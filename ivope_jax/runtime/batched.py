@@ -66,7 +66,7 @@ def scores_in_batches(engine: Engine, quantities: Quantities) -> NDArray[np.floa
 
 
 def _fitted(engine: Engine, quantities: Quantities) -> tuple[Estimator, Model]:
-    estimator, model = engine.factored(quantities.discount, quantities.horizon), engine.compiled_model
+    model, estimator = engine.compiled_model, engine.factored(quantities.discount, quantities.horizon)
     model = replace(model, support=FullSupport()) if estimator.complete else model
     return replace(estimator, starts=engine.place(quantities.logged_starts)), model
 

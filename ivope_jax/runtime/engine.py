@@ -11,16 +11,18 @@ from jax.sharding import Mesh, NamedSharding
 from numpy.typing import NDArray
 
 from ..core.instruments.contract import Gram
+from ..core.methods.contract import Method
 from ..core.methods.estimator import Estimator
 from ..core.model import Model
 from ..core.numerics.strips import StripShape
 from ..core.statistics.level_forms import LevelForms, tables_and_forms
 from ..core.statistics.leverage import Leverage
+from ..core.summaries.summary import Summary
 from ..core.uncertainty.batches import affordable_terms, solve_entries
 from ..core.uncertainty.by_level import LevelTables
 from ..core.uncertainty.linearisation import FEW_TERMS
 from ..core.uncertainty.margin_samplers import fastest_sampler
-from ..core.uncertainty.resampling import Sampler
+from ..core.uncertainty.resampling import Resampled, Sampler
 from ..core.values.horizon import Horizon
 from ..core.values.quantity import Quantity
 from ..errors import InputError
@@ -46,10 +48,8 @@ def _fit(estimator: Estimator) -> Model:
     return replace(estimator.fit(estimator.summary), features=nothing)  # Returning them would copy them.
 
 
-def _gram_and_factors(estimator: Estimator) -> tuple[Gram | None, tuple[object, ...] | None]:
-    summary = estimator.summary.with_gram()
-    factors = replace(estimator, summary=summary).find_factors()
-    return summary.instrument.gram(summary.group_count), factors
+def _gram(summary: Summary) -> Gram | None:
+    return summary.instrument.gram(summary.group_count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,20 +150,36 @@ class Engine:
                 "steps negligible, leave it out."
             )
 
+    def fitted_by(self, method: Method, found: object = None, leverage: Leverage | None = None) -> "Engine":
+        """Return the engine for the same logs under another method, given what choosing that has found."""
+        engine = replace(self, source=replace(self.source, method=method))
+        # Cached values, unlike fields, do not pass to the engines of altered logs.
+        if found is not None:
+            vars(engine).update(_found=found, estimator=replace(self.estimator, method=method))
+        if leverage is not None:
+            vars(engine).update(leverage=leverage)
+        return engine
+
     @cached_property
-    def _known(self) -> tuple[Gram | None, tuple[object, ...] | None]:
-        """The instrument's Gram matrix and the method's factors, if the host can find them."""
-        return self.judge(_gram_and_factors, self.source) if self.on_host else (None, None)
+    def _found(self) -> object:
+        return None
 
     @cached_property
     def estimator(self) -> Estimator:
         summary = self.source.summary
-        summary = replace(summary, instrument=summary.instrument.with_gram(self._known[0]))
+        gram = self.judge(_gram, summary) if self.on_host and not summary.discrete else None
+        summary = replace(summary, instrument=summary.instrument.with_gram(gram))
         return self.place(replace(self.source, summary=summary))
 
     @cached_property
+    def _factors(self) -> tuple[object, ...] | None:
+        """The method's, unless the compiled fit may as well find them itself."""
+        apart = self.on_host or self._found is not None
+        return self.judge(Estimator.find_factors, self.estimator, self._found) if apart else None
+
+    @cached_property
     def _factored(self) -> Estimator:
-        return replace(self.estimator, factors=self.place(self._known[1]))
+        return replace(self.estimator, factors=self.place(self._factors))
 
     def factored(self, discount: float, horizon: int | None) -> Estimator:
         """Return the estimator for these very counts, with all that the host can invert or judge for it."""
@@ -172,7 +188,11 @@ class Engine:
 
     @cached_property
     def _identifies_all(self) -> bool:
-        return self._known[1] is not None and bool(programs.on_host(Model.identifies_all, self.model))
+        return (
+            self.on_host
+            and self._factors is not None
+            and bool(programs.on_host(Model.identifies_all, self.model))
+        )
 
     @cached_property
     def compiled_model(self) -> Model:
@@ -181,7 +201,7 @@ class Engine:
     @cached_property
     def model(self) -> Model:
         """The fit that checks read. Estimates come from compiled programs."""
-        if self._known[1] is None:
+        if self._factors is None or not self.on_host or "compiled_model" in vars(self):
             return self.compiled_model
         return replace(self.judge(_fit, self._factored), features=self.estimator.features)
 
@@ -257,7 +277,15 @@ class Engine:
 
     def refits(self, quantities: Quantities) -> bool:
         """Say whether bootstrap replicates are fitted again, or else perturb the influence values."""
-        return self.source.method.resampled_by_refitting and quantities.from_logged is None
+        if quantities.from_logged is not None or self.source.summary.absorbed:
+            return False  # A replicate that kept the policies, or the projections, would be no refit.
+        return self.source.method.resampled_by_refitting
+
+    def linearised_margins(self, quantities: Quantities) -> Estimator | None:
+        """Return the estimator whose tangent carries drawn margins, if those beat drawing every cell."""
+        if quantities.from_logged is not None or fastest_sampler(self.source)[0] is Resampled:
+            return None
+        return self._factored if self._factors else None
 
     def net_of(self, coefficients: NDArray[np.float64]) -> "Engine":
         """Return the engine for the same logs, with φᵀ coefficients taken from every reward."""

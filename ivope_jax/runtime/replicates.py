@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.methods.estimator import Estimator
 from ..core.numerics.devices import widened
 from ..core.uncertainty.batches import BATCH_ENTRIES
 from ..core.uncertainty.margin_samplers import fastest_sampler
@@ -33,9 +34,14 @@ def draw_replicates(
     """Return the (replicates, P) draws. They are NaN where a replicate, or the estimate, has no answer."""
     # Each term is drawn once, so a contrast is exactly the difference of its rows.
     terms = quantities.by_term()
-    refits, key = engine.refits(quantities), programs.launch(_key, np.int64(seed))
+    refits = engine.estimator if engine.refits(quantities) else engine.linearised_margins(quantities)
+    key = programs.launch(_key, np.int64(seed))
     size = _replicates_at_once(engine, fastest_sampler(engine.source)[1])
-    passes = _refitting(engine, terms, key, size, replicates) if refits else _linearised(engine, terms, key)
+    passes = (
+        _refitting(engine, refits, terms, key, size, replicates)
+        if refits
+        else _linearised(engine, terms, key)
+    )
     by_term = _run(engine, passes, np.empty((replicates, len(terms))), size)
     if terms.logged_starts is not None:
         by_term += _run(engine, _restarted(engine, terms, key), np.empty_like(by_term), size)
@@ -58,7 +64,9 @@ def _replicates_at_once(engine: Engine, entries: int) -> int:
     return min(_power_of_two(affordable), widened(32)) * engine.num_devices
 
 
-def _refitting(engine: Engine, terms: Quantities, key: Any, size: int, replicates: int) -> Iterator[Pass]:
+def _refitting(
+    engine: Engine, estimator: Estimator, terms: Quantities, key: Any, size: int, replicates: int
+) -> Iterator[Pass]:
     policy, width = terms.policy(0), engine.source.features.width
     shared = terms.kind != "policy" and len(np.unique(terms.owner[terms.terms])) == 1
     if shared:
@@ -82,7 +90,7 @@ def _refitting(engine: Engine, terms: Quantities, key: Any, size: int, replicate
         batch = terms.batch(rows[:1] if shared else rows)
         targets = terms.targets(terms.terms[rows, 0])[None] if shared else batch.targets
         cases = programs.to_device((jax.tree.map(lambda x: x[:, 0], batch.policies), targets))
-        arrays = (engine.estimator, engine.sampler, key, *cases, terms.discount)
+        arrays = (estimator, engine.sampler, key, *cases, terms.discount)
         yield slice(first, first + length), partial(engine.run, refitted_terms, *arrays, **options)
 
 

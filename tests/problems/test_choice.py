@@ -9,6 +9,7 @@ from scipy import linalg
 
 import ivope_jax as iv
 from ivope_jax import core
+from ivope_jax.core.statistics.own_part import OwnPairs, OwnPart, OwnRows
 
 pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 
@@ -173,3 +174,41 @@ def test_thin_levels_cover_where_two_stages_do_not(cluster):
             runs.append((gain.value[0] - truth) / gain.std_error[0])
     ours, papers = map(np.array, covered.values())
     assert abs(ours.mean()) < 0.25 and 0.75 < ours.std() < 1.1 and np.mean(np.abs(papers) < 1.96) < 0.75
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (OwnPairs, {"shared": True, "cluster": "episode", "weight": "weight"}),
+        (OwnRows, {"shared": True, "weight": "weight"}),
+        (OwnRows, {"shared": False, "weight": "weight"}),
+    ],
+)
+def test_fewer_passes_give_what_a_pass_for_each_direction_does(kind, options, monkeypatch):
+    world = iv.simulate.low_rank(num_states=4, num_actions=3, num_levels=20, num_features=6)
+    logs = pd.DataFrame(world.episodes(400, 8, seed=0)).eval("weight = 1 + episode % 3")
+    options = world.columns | options | {"method": "shrunk_jackknife"}
+    features, choose, chosen = world.features if options.pop("shared") else None, OwnPart.of, []
+
+    def estimates(form):
+        monkeypatch.setattr(OwnPart, "of", form)
+        found = iv.fit(logs, features=features, **options).evaluate(BOTH, discount=0.8, start=world.start)
+        return found.value, found.std_error
+
+    fast = estimates(lambda *given: chosen.append(choose(*given)) or chosen[-1])
+    assert set(map(type, chosen)) == {kind}
+    assert_allclose(fast, estimates(lambda *given: OwnPart(*given[:-1])), rtol=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cluster", [None, "episode"])
+def test_drawn_margins_give_a_shrunk_fit_its_own_centre_and_spread(cluster):
+    world = iv.simulate.low_rank(num_states=20, num_actions=2, num_levels=30, num_features=6, strength=0.1)
+    fit = iv.fit(
+        world.episodes(80_000, 10, seed=0), features=world.features, **world.columns, cluster=cluster
+    )
+    found = fit.evaluate(BOTH, discount=0.8, start=world.start).contrast("on", "off")
+    estimates = found._estimates
+    assert "shrunk" in str(fit) and estimates.problem.engine.linearised_margins(estimates.quantities)
+    errors = (found.bootstrap(3000).draws - found.value) / found.std_error
+    assert abs(errors.mean()) < 0.06 and errors.std() == pytest.approx(1, abs=0.04)

@@ -56,8 +56,11 @@ class Method(ABC):
     @abstractmethod
     def fit(self, summary: Summary, features: Features, ridge: Array) -> Model: ...
 
-    def factor(self, summary: Summary, features: Features, ridge: Array) -> object:
-        """Return the ranks and inverses of a fit, if it can run on the host. They then need no compiling."""
+    def factor(self, summary: Summary, features: Features, ridge: Array, found: object = None) -> object:
+        """Return the ranks and inverses of a fit, if it can run on the host. They then need no compiling.
+
+        `found` is any part of that work which was done in choosing the method for these logs.
+        """
         return None
 
     def fit_from(self, factors: object, summary: Summary, features: Features, ridge: Array) -> Model:

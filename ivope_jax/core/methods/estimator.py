@@ -66,12 +66,12 @@ class Estimator:
             return [summary]
         return [replace(summary, has_next=False), summary.reweighted(summary.followed)]
 
-    def find_factors(self) -> tuple[object, ...] | None:
-        """Return the `factors` of these very counts, if the method has any."""
-        each = [
-            self.method.factor(logs, self.features, self.ridge) for logs in self.regressions(self.summary)
-        ]
-        return None if each[0] is None else tuple(each)
+    def find_factors(self, found: object = None) -> tuple[object, ...] | None:
+        """Return the `factors` of these very counts, if the method has any. See `Method.factor`."""
+        rewards, *moves = self.regressions(self.summary)
+        if (first := self.method.factor(rewards, self.features, self.ridge, found)) is None:
+            return None
+        return first, *(self.method.factor(logs, self.features, self.ridge) for logs in moves)
 
     def fit(self, summary: Summary) -> Model:
         """Fit these logs, or a perturbed copy of them."""

@@ -11,7 +11,6 @@ in Fuller's estimator. With no spare levels it is zero. Derivatives hold V, κ a
 in the weak directions, so that standard errors are wide where the instrument says little.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -20,32 +19,44 @@ from jaxtyping import Float
 
 from .. import equations
 from ..features.contract import Features
-from ..instruments.basis import Basis
 from ..model import Model
 from ..numerics import lapack
-from ..numerics.arithmetic import divide, einsum, matmul, tolerance
+from ..numerics.arithmetic import divide, matmul, tolerance
 from ..numerics.backend import lax, xp
 from ..numerics.records import record
 from ..statistics.f_statistics import CanonicalVariates
 from ..statistics.leverage import Leverage
-from ..summaries.dynamics import Dynamics, StateDynamics
-from ..summaries.finite import FiniteSummary
+from ..statistics.own_part import OwnPart, by_block
+from ..summaries.dynamics import Dynamics
 from ..summaries.summary import Summary
 from .contract import Method, register
-from .two_stage import TWO_STAGE, Factors
+from .two_stage import Factors
 
 # If more of the first stage than this lies within single clusters, only single rows can be left out.
 MOST_WITHIN_CLUSTERS = 0.75
 # Scores are stretched by 1 + 2 min(1, this × τ² / h²). With normal sums and a confounding correlation of
 # 0.95, intervals then cover 90% or more at any strength.
 STRETCH = 5
-# Compiled programs take so many directions at a time.
-AT_ONCE = 16
 
 
-def canonical_variates(summary: Summary, features: Features) -> CanonicalVariates:
-    sigma = equations.feature_moment(equations.conditional_features(summary, features))
-    return CanonicalVariates.of(sigma, features.second_moment(summary))
+@record
+class PlainFit:
+    """What the two-stage fit's first stage shows: φ̂ρ, the factors of Σ̂, and what is endogenous."""
+
+    stage: equations.FirstStage
+    factors: Factors
+    canonical: CanonicalVariates
+
+    @staticmethod
+    def of(summary: Summary, features: Features, ridge: Array) -> "PlainFit":
+        summary = summary.with_gram()
+        stage = equations.conditional_features(summary, features)
+        sigma, gram = equations.feature_moment(stage), summary.instrument.gram(summary.group_count)
+        return PlainFit(
+            factors=replace(Factors.of(summary, features, ridge, stage), gram=gram),
+            stage=stage,
+            canonical=CanonicalVariates.of(sigma, features.second_moment(summary)),
+        )
 
 
 @record
@@ -53,55 +64,58 @@ class Directions:
     """In each block of Σ̂, m combinations of the endogenous features. Those that a block lacks are zero.
 
     Attributes:
+        plain: The fit that they were found from.
         vectors: V.
         own: 1 / F.
         instruments: K, the excluded instruments.
         endogenous: d, the directions that they identify.
         own_signal: The share of the fitted values themselves that D holds, up to a half.
+        on_exogenous: EEᵀBV, for E the exogenous variates. It takes what they explain of Y out of b.
+        leverage: What D is made of.
         by_rows: Whether D is only the diagonal, though there may be clusters.
     """
 
+    plain: PlainFit
     vectors: Float[Array, "B k m"]
     own: Float[Array, "B m"]
     instruments: Float[Array, " B"]
     endogenous: Float[Array, " B"]
     own_signal: Float[Array, " B"]
+    on_exogenous: Float[Array, "B k m"]
+    leverage: Leverage
     by_rows: Array
 
     @staticmethod
-    def of(
-        summary: Summary,
-        features: Features,
-        leverage: Leverage,
-        canonical: CanonicalVariates,
-        most: int | None,
-    ) -> "Directions":
+    def of(summary: Summary, features: Features, plain: PlainFit, most: int | None) -> "Directions":
         """No block may have more than `most` endogenous variates."""
+        summary = replace(summary, instrument=summary.instrument.with_gram(plain.factors.gram))
+        canonical = plain.canonical
+        leverage = Leverage.given(summary, features, plain.stage, plain.factors.span, plain.factors.inverse)
         explained = canonical.explained[:, :most]
         used = canonical.endogenous[:, :most] & (explained > tolerance(0.75))
         unit = canonical.directions[:, :, :most] * xp.where(used, lax.rsqrt(explained), 0)[:, None, :]
 
-        count, blocks = summary.group_count, len(unit)
+        count, blocks, diagonal = summary.group_count, len(unit), leverage.own
         fitted = equations.conditional_mean(summary, features.at(summary, unit.sum(axis=2).ravel()))
         signal, in_rows, in_clusters = (
-            _by_block(summary, count * fitted * part, blocks)
-            for part in (fitted, *(leverage.own_part(summary, fitted, by_rows) for by_rows in (True, False)))
+            by_block(summary, count * fitted * part, blocks)
+            for part in (fitted, diagonal * fitted, leverage.clusters.own_part(summary, diagonal)(fitted))
         )
         by_rows = in_clusters.sum() > MOST_WITHIN_CLUSTERS * signal.sum()
 
-        def column(vector: Array) -> Array:
-            own = leverage.own_part(summary, features.at(summary, vector), by_rows)
-            return features.moments(summary, count * own)
-
-        columns = lax.map(column, _columns(unit), batch_size=AT_ONCE).reshape(-1, *unit.shape[:2])
-        own, rotation = lapack.eigh(matmul(unit.mT, xp.moveaxis(columns, 0, 2)) / summary.num_rows)
-        levels = _by_block(summary, count / summary.row_weight * leverage.first, blocks)
+        cross = OwnPart.of(summary, features, leverage, by_rows, unit.shape[2]).cross(unit)
+        own, rotation = lapack.eigh(matmul(unit.mT, cross))
+        exogenous = canonical.directions * canonical.exogenous[:, None, :]
+        levels = by_block(summary, count / summary.row_weight * leverage.first, blocks)
         return Directions(
+            plain=plain,
             vectors=matmul(unit, rotation),
             own=xp.maximum(own, 0),
             instruments=xp.maximum(xp.round(levels) - canonical.exogenous.sum(axis=1), used.sum(axis=1)),
             endogenous=1.0 * used.sum(axis=1),
             own_signal=xp.clip(divide(xp.where(by_rows, in_rows, in_clusters), signal), 0, 0.5),
+            on_exogenous=matmul(exogenous, matmul(exogenous.mT, matmul(cross, rotation))),
+            leverage=leverage,
             by_rows=by_rows,
         )
 
@@ -130,7 +144,7 @@ class Directions:
 
 @record
 class Correction:
-    """The fit is two-stage with the matrix `widened`, plus constants that bring it to the shrunk estimate.
+    """The shrunk coefficients are x + `mix` x + (`reward`, `dynamics`), for x those of the `widened` fit.
 
     Attributes:
         plain: The factors of the two-stage fit.
@@ -139,6 +153,7 @@ class Correction:
 
     plain: Factors
     widened: Factors
+    mix: Float[Array, "B k k"]
     reward: Float[Array, " d"]
     dynamics: Dynamics | None
 
@@ -158,16 +173,12 @@ class Shrunk(Method):
             self.factor(*lax.stop_gradient((summary, features, ridge))), summary, features, ridge
         )
 
-    def factor(self, summary: Summary, features: Features, ridge: Array) -> Correction:
-        summary = summary.with_gram()
-        plain, stage = (
-            TWO_STAGE.factor(summary, features, ridge),
-            equations.conditional_features(summary, features),
+    def factor(self, summary: Summary, features: Features, ridge: Array, found: object = None) -> Correction:
+        directions = cast(Directions | None, found) or Directions.of(
+            summary, features, PlainFit.of(summary, features, ridge), self.most
         )
-        sigma, count = equations.feature_moment(stage), summary.group_count
-        canonical = CanonicalVariates.of(sigma, features.second_moment(summary))
-        leverage = Leverage.of(summary, plain.model(replace(summary, has_next=False), features, ridge, stage))
-        directions = Directions.of(summary, features, leverage, canonical, self.most)
+        plain, sigma = directions.plain.factors, equations.feature_moment(directions.plain.stage)
+        summary = replace(summary, instrument=summary.instrument.with_gram(plain.gram))
         kappa, kept, stretch = directions.shrinkage()
         loadings = matmul(sigma, directions.vectors)
 
@@ -176,26 +187,14 @@ class Shrunk(Method):
             added = added if plain.damping is None else added + plain.damping
             return replace(plain, damping=added, inverse=plain.span.invert(sigma + added, ridge))
 
-        shrunk, widened = scaled_by(kept), scaled_by(kept / stretch)
-        exogenous = canonical.directions * canonical.exogenous[:, None, :]
-        on_exogenous = matmul(exogenous, exogenous.mT) / summary.num_rows
-
-        def instrument(vectors: tuple[Array, Array]) -> Array:
-            """Return one column of ζ. The constants are `shrunk.inverse` AV times the mean of ζY."""
-            of_fitted, of_own = vectors
-            own = leverage.own_part(summary, features.at(summary, of_own), directions.by_rows)
-            sums = features.moments(summary, count * own).reshape(sigma.shape[:2])
-            own = own - features.at(summary, einsum("bjk,bk->bj", on_exogenous, sums).ravel())
-            fitted = einsum("blk,bk->bl", stage.explained, of_fitted.reshape(sigma.shape[:2]))
-            return summary.instrument.at(fitted.ravel()) - own
-
-        vectors = (
-            _columns(matmul(widened.inverse, loadings) * (kept / stretch - kept)[:, None, :]),
-            _columns(directions.vectors * kappa[:, None, :]),
-        )
-        weights = matmul(shrunk.inverse, loadings) / summary.num_rows
-        reward, dynamics = _outcome_sums(summary, instrument, vectors, weights)
-        return Correction(plain=plain, widened=widened, reward=reward, dynamics=dynamics)
+        weights, widened = matmul(scaled_by(kept).inverse, loadings), scaled_by(kept / stretch)
+        own = OwnPart.of(summary, features, directions.leverage, directions.by_rows, loadings.shape[2])
+        reward, dynamics = own.outcomes(directions.vectors, -weights * kappa[:, None, :])
+        # The first term undoes the stretch. The second turns Y into Ỹ, by a = `widened` Σ̂ times x.
+        removed = directions.on_exogenous * kappa[:, None, :]
+        removed = matmul(sigma + cast(Array, widened.damping), removed) + ridge * removed
+        mix = matmul(weights, (loadings * (kept / stretch - kept)[:, None, :] + removed).mT)
+        return Correction(plain=plain, widened=widened, mix=mix, reward=reward, dynamics=dynamics)
 
     def fit_from(self, factors: object, summary: Summary, features: Features, ridge: Array) -> Model:
         assert isinstance(factors, Correction)
@@ -204,55 +203,17 @@ class Shrunk(Method):
         model, sigma = factors.widened.model(summary, features, ridge, stage), equations.feature_moment(stage)
         # It is the identity, with the derivative that takes residuals at the shrunk estimate.
         moved = xp.eye(sigma.shape[1])[None] - matmul(inverse, sigma - lax.stop_gradient(sigma))
-        reward = einsum("bjk,bk->bj", moved, factors.reward.reshape(sigma.shape[:2])).ravel()
+        reward, dynamics = lax.stop_gradient((model.reward_coefficients, model.dynamics))
+        reward = matmul(factors.mix, reward.reshape(*sigma.shape[:2], 1)).ravel() + factors.reward
+        dynamics = dynamics and (dynamics.premultiplied(factors.mix) + factors.dynamics).premultiplied(moved)
         return replace(
             model,
-            reward_coefficients=model.reward_coefficients + reward,
-            dynamics=factors.dynamics and model.dynamics + factors.dynamics.premultiplied(moved),
+            reward_coefficients=model.reward_coefficients
+            + matmul(moved, reward.reshape(*sigma.shape[:2], 1)).ravel(),
+            dynamics=dynamics and model.dynamics + dynamics,
             inverse=factors.plain.inverse,
             widened=inverse,
         )
-
-
-def _columns(blocks: Float[Array, "B k m"]) -> Float[Array, "m d"]:
-    """Blocks share no row, so one pass over the rows serves a direction of each."""
-    return blocks.reshape(-1, blocks.shape[2]).T
-
-
-def _by_block(summary: Summary, groups: Array, blocks: int) -> Float[Array, " B"]:
-    return (
-        groups.sum()[None] if blocks == 1 else summary.instrument.sums(groups).reshape(blocks, -1).sum(axis=1)
-    )
-
-
-def _outcome_sums(
-    summary: Summary,
-    instrument: Callable[[tuple[Array, Array]], Array],
-    vectors: tuple[Array, Array],
-    weights: Float[Array, "B k m"],
-) -> tuple[Float[Array, " d"], Dynamics | None]:
-    """Return `weights` times Σ ζr and Σ ζ onehot(s')ᵀ, given what makes each column of ζ."""
-    blocks, total = len(weights), summary.by_group(summary.total)
-    if not summary.discrete:
-        zeta = lax.map(instrument, vectors, batch_size=AT_ONCE)
-        moves = (
-            replace(summary, instrument=Basis(rows=zeta.T)).dynamics(weights.mT) if summary.has_next else None
-        )
-        return matmul(weights[0], matmul(zeta, total)), moves
-
-    finite = cast(FiniteSummary, summary)
-
-    def sums(vector: tuple[Array, Array]) -> tuple[Array, Array | None]:
-        zeta = instrument(vector)
-        return _by_block(summary, zeta * total, blocks), finite.next_states_by_block(
-            zeta, blocks
-        ) if summary.has_next else None
-
-    rewards, arrivals = lax.map(sums, vectors)
-    reward = einsum("bkm,mb->bk", weights, rewards).ravel()
-    if arrivals is None:
-        return reward, None
-    return reward, StateDynamics(matrix=matmul(weights, arrivals.swapaxes(0, 1)).reshape(len(reward), -1))
 
 
 # A resampled row's copies cannot be left out, so refitting would bring the bias back.

@@ -61,7 +61,9 @@ class TwoStage(Method):
         stage = equations.conditional_features(summary, features)
         return Factors.of(summary, features, ridge, stage).model(summary, features, ridge, stage)
 
-    def factor(self, summary: Summary, features: Features, ridge: Array) -> Factors:
+    def factor(self, summary: Summary, features: Features, ridge: Array, found: object = None) -> Factors:
+        if isinstance(found, Factors):
+            return found
         summary = summary.with_gram()
         factors = Factors.of(summary, features, ridge, equations.conditional_features(summary, features))
         return replace(factors, gram=summary.instrument.gram(summary.group_count))

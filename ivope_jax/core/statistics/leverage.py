@@ -4,6 +4,7 @@ P is the projection on the instrument. For a regressor x, the terms of xᵀPx th
 with another row of its cluster, are noise and not signal.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
 
@@ -12,11 +13,13 @@ from jax.custom_batching import sequential_vmap
 from jaxtyping import Float, Int
 
 from .. import equations
+from ..features.contract import Features
 from ..instruments.contract import Gram
 from ..instruments.levels import levels_of
 from ..model import Model
 from ..numerics.arithmetic import divide, einsum, matmul, pooled_by, safe_sqrt
-from ..numerics.backend import lax, on_host, xp
+from ..numerics.backend import on_host, xp
+from ..numerics.linalg import Span
 from ..numerics.matrices import SparseRows, cross, grouped_cross, row_products
 from ..numerics.records import record
 from ..numerics.rows import Matrix
@@ -27,6 +30,8 @@ EXOGENOUS_ONLY = 1e4
 # Beyond so many clusters × columns of a basis, the shrunk jackknife leaves out single rows.
 LARGEST_CLUSTER_TABLE = 2**26
 
+Operator = Callable[[Array], Array]
+
 
 def fits_itself(leverage: Array) -> Array:
     return leverage > 1 - 1e-7
@@ -36,9 +41,9 @@ def fits_itself(leverage: Array) -> Array:
 class OwnCluster:
     """The terms that pair rows of one cluster. This base is for independent rows, where there are none."""
 
-    def own_part(self, summary: Summary, regressor: Array, diagonal: Array) -> Array:
-        """Return Dx, where D is the own-cluster blocks of P beyond the exogenous features."""
-        return diagonal * regressor
+    def own_part(self, summary: Summary, diagonal: Array) -> Operator:
+        """Return x ↦ Dx, where D is the own-cluster blocks of P beyond the exogenous features."""
+        return lambda regressor: diagonal * regressor
 
     def noise(self, summary: Summary, residual_sums: Array) -> Array:
         """Return what they add to xᵀPx, by group or in all, given the sums of x's first-stage residuals."""
@@ -98,12 +103,17 @@ class OwnClusterByLevel(OwnCluster):
             surplus=first - second,
         )
 
-    def own_part(self, summary: Summary, regressor: Array, diagonal: Array) -> Array:
+    def own_part(self, summary: Summary, diagonal: Array) -> Operator:
         # Levels and strata only approximate P̃ beside other exogenous features. This makes its diagonal exact.
-        scale = safe_sqrt(divide(diagonal, summary.row_weight * (self.first - self.exogenous)))
-        sums, root = summary.count * scale * regressor, xp.sqrt(self.exogenous)
-        own = self.first * pooled_by(sums, self.cluster_level)
-        return scale * (own - root * pooled_by(root * sums, self.cluster_stratum))
+        scale = divide(diagonal, summary.row_weight * (self.first - self.exogenous))
+        by_level, by_stratum = safe_sqrt(scale * self.first), safe_sqrt(scale * self.exogenous)
+
+        def apply(regressor: Array) -> Array:
+            sums = summary.count * regressor
+            own = by_level * pooled_by(by_level * sums, self.cluster_level)
+            return own - by_stratum * pooled_by(by_stratum * sums, self.cluster_stratum)
+
+        return apply
 
     def noise(self, summary: Summary, residual_sums: Array) -> Array:
         common = residual_sums * xp.sqrt(self.inflation * self.exogenous)
@@ -153,12 +163,16 @@ class OwnClusterOnBasis(OwnCluster):
         form = _within_clusters if on_host() else sequential_vmap(_within_clusters)
         return form(summary.cluster_dummies, summary.instrument.matrix, middle, *sides)
 
-    def own_part(self, summary: Summary, regressor: Array, diagonal: Array) -> Array:
+    def own_part(self, summary: Summary, diagonal: Array) -> Operator:
         basis = summary.instrument.matrix
         if summary.num_clusters * basis.shape[1] > LARGEST_CLUSTER_TABLE:
-            return super().own_part(summary, regressor, diagonal)
-        sums = cross(summary.cluster_dummies, summary.count * regressor, basis)
-        return row_products(basis, matmul(sums, self.excluded), summary.cluster)
+            return super().own_part(summary, diagonal)
+
+        def apply(regressor: Array) -> Array:
+            sums = cross(summary.cluster_dummies, summary.count * regressor, basis)
+            return row_products(basis, matmul(sums, self.excluded), summary.cluster)
+
+        return apply
 
     def noise(self, summary: Summary, residual_sums: Array) -> Array:
         return self._form(summary, self.excluded, residual_sums)
@@ -181,8 +195,9 @@ class OwnClustersInTwoWays(OwnCluster):
     def _each(self, summary: Summary) -> list[tuple[int, Summary, OwnCluster]]:
         return [(*way, part) for way, part in zip(summary.signed_ways(), self.parts, strict=True)]
 
-    def own_part(self, summary: Summary, regressor: Array, diagonal: Array) -> Any:
-        return sum(sign * own.own_part(way, regressor, diagonal) for sign, way, own in self._each(summary))
+    def own_part(self, summary: Summary, diagonal: Array) -> Operator:
+        first, second, crossed = (own.own_part(way, diagonal) for _, way, own in self._each(summary))
+        return lambda regressor: first(regressor) + second(regressor) - crossed(regressor)
 
     def noise(self, summary: Summary, residual_sums: Array) -> Any:
         return sum(sign * own.noise(way, residual_sums) for sign, way, own in self._each(summary))
@@ -217,32 +232,29 @@ class Leverage:
         """On the instrument and the absorbed effects, by which first-stage residuals shrink."""
         return self.first + self.absorbed
 
-    def own_part(self, summary: Summary, regressor: Array, by_rows: Array | bool) -> Array:
-        """Return Dx, in which each row gets the part of its fitted value that is its own, or its cluster's.
-
-        x must be net of the exogenous features, and D is raised for the noise that those took from it.
-        """
+    @property
+    def own(self) -> Array:
+        """On the excluded instruments, raised for the noise that the exogenous features took from a row."""
         controls = self.exogenous + self.absorbed
-        diagonal = xp.maximum(self.first - self.exogenous, 0) / xp.where(
-            fits_itself(controls), 1, 1 - controls
-        )
-        return lax.cond(
-            by_rows,
-            lambda: diagonal * regressor,
-            lambda: self.clusters.own_part(summary, regressor, diagonal),
-        )
+        return xp.maximum(self.first - self.exogenous, 0) / xp.where(fits_itself(controls), 1, 1 - controls)
 
     @staticmethod
     def of(summary: Summary, model: Model) -> "Leverage":
-        instrument, features, count = summary.instrument, model.features, summary.group_count
-        stage = equations.conditional_features(summary, features)
+        stage = equations.conditional_features(summary, model.features)
+        return Leverage.given(summary, model.features, stage, model.span, model.inverse)
+
+    @staticmethod
+    def given(
+        summary: Summary, features: Features, stage: equations.FirstStage, span: Span, fit_inverse: Array
+    ) -> "Leverage":
+        instrument, count = summary.instrument, summary.group_count
         first = instrument.leverage(count)
-        second = instrument.fitted_forms(stage.explained, model.inverse) / summary.num_rows
+        second = instrument.fitted_forms(stage.explained, fit_inverse) / summary.num_rows
         if features.tabular and instrument.disjoint:
             exogenous = divide(1, levels_of(instrument).stratum_totals(count))
         else:
             sigma = equations.feature_moment(stage)
-            inverse = model.span.invert(sigma + EXOGENOUS_ONLY * (features.second_moment(summary) - sigma))
+            inverse = span.invert(sigma + EXOGENOUS_ONLY * (features.second_moment(summary) - sigma))
             exogenous = xp.clip(
                 instrument.fitted_forms(stage.explained, inverse) / summary.num_rows, 0, first
             )
@@ -255,7 +267,7 @@ class Leverage:
                 return OwnClusterByLevel.of(
                     replace(way, instrument=levels), own, second + own - first, exogenous
                 )
-            return OwnClusterOnBasis.of(way, stage.explained, inverse, model.inverse)
+            return OwnClusterOnBasis.of(way, stage.explained, inverse, fit_inverse)
 
         parts, weight = tuple(own_cluster(way) for _, way in summary.signed_ways()), summary.row_weight
         return Leverage(

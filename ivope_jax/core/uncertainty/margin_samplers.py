@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import jax
@@ -39,6 +40,17 @@ class MarginGrid(Grid):
 
     def arrivals(self) -> Array:
         return self.by_next_state
+
+    def along_tangent(self, statistic: Callable[[Summary], Result]) -> Callable[["MarginGrid"], Result]:
+        """Return the statistic of other margins, to first order about these."""
+        logged = {name: getattr(self, name) for name in ("count", "total", "by_next_state")}
+        value, tangent = jax.linearize(lambda margins: statistic(replace(self, **margins)), logged)
+
+        def moved(drawn: MarginGrid) -> Result:
+            change = tangent({name: getattr(drawn, name) - margin for name, margin in logged.items()})
+            return jax.tree.map(jnp.add, value, change)
+
+        return moved
 
     def successors(self) -> Array:
         assert self.logged is not None
@@ -185,17 +197,22 @@ class ClusterMargins(Sampler):
 
     def replicates(self, statistic: Callable[[Summary], Result], key: PRNGKeyArray, numbers: Array) -> Result:
         drawn = super().replicates(lambda times: times, key, numbers).T
+        return jax.vmap(lambda *margins: statistic(self._logs(*margins)))(*self._sums(drawn))
 
+    @property
+    def observed(self) -> MarginGrid:
+        return self._logs(*jax.tree.map(itemgetter(0), self._sums(self.in_use[:, None].astype(jnp.uint8))))
+
+    def _sums(self, drawn: Array) -> tuple[Array, Array, Array, Array | None]:
         def add(strips: Strips, column: int = 1) -> Array:
             return strips.sums(lambda cell, table: cell[column] * look_up(table, cell[0]), drawn).T
 
-        sums = (
+        return (
             add(self.by_group),
             add(self.by_group, 2),
             add(self.by_arrival),
-            self.by_move and add(self.by_move),
+            add(self.by_move) if self.by_move else None,
         )
-        return jax.vmap(lambda *margins: statistic(self._logs(*margins)))(*sums)
 
     def _logs(self, count: Array, total: Array, arrivals: Array, moves: Array | None) -> MarginGrid:
         cells, levels = self.cells, levels_of(self.cells.instrument)

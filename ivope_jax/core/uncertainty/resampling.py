@@ -182,7 +182,8 @@ def refitted_terms(
 ) -> Float[Array, "replicates U T"]:
     """Refit in the given replicates, and estimate T targets cᵀθ under each of U policies.
 
-    The targets of one policy share its factorisation, and `batch_size` policies are solved at once.
+    The targets of one policy share its factorisation, and `batch_size` policies are solved at once. An
+    estimator with `factors` is right only to first order, so it follows the tangent of a sampler's margins.
     """
 
     def refit(logs: Summary) -> Array:
@@ -193,7 +194,8 @@ def refitted_terms(
 
         return lax.map(under, (policies, targets), batch_size=batch_size)
 
-    return sampler.replicates(refit, key, numbers)
+    statistic = sampler.observed.along_tangent(refit) if estimator.factors else refit  # type: ignore[attr-defined]
+    return sampler.replicates(statistic, key, numbers)
 
 
 def linearised_errors(

@@ -33,7 +33,7 @@ def flat_mesh(mesh: Any) -> Mesh | None:
 
 def sum_on_devices(
     mesh: Mesh, keys: Sequence[Coded], reward: NDArray[np.float64], centre: float, most: int
-) -> list[NDArray[np.float64]]:
+) -> NDArray[np.float64]:
     """Return the sums over each cell of the keys' grid of (reward − centre)ᵖ, for p from 0 to `most` ≤ 4.
 
     The rows go to this process's devices in chunks of one length, so that new row counts compile nothing.
@@ -52,7 +52,7 @@ def sum_on_devices(
         # Prepare one chunk while the last one runs, but never queue up more.
         jax.block_until_ready(tables)
         tables = programs.launch(_add_chunk, tables, chunk, rows, centre, sizes=sizes, in_place=True)
-    return [np.array(table[:-1], float) for table in jax.device_get(tables)]
+    return np.array([table[:-1] for table in jax.device_get(tables)], float)
 
 
 def _add_chunk(

@@ -1,6 +1,7 @@
 """Group rows by integer keys: on a grid when that is small, and by sorting when it is not."""
 
 import math
+import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
@@ -85,7 +86,7 @@ def pool(
     return size, centre, squares if ssd is None else squares + np.bincount(member, ssd)
 
 
-def _sum_on_host(keys: Sequence[Coded], reward: Floats, centre: float, size: int, most: int) -> list[Floats]:
+def _sum_on_host(keys: Sequence[Coded], reward: Floats, centre: float, size: int, most: int) -> Floats:
     """Return the sums over each cell of the keys' grid of (reward − centre)ᵖ, for p from 0 to `most`."""
     # Each block pays for a grid of its own, so blocks are long. A core reuses its buffers for all of them.
     cores = min(_CORES, max(len(reward) // max(_ROWS_WORTH_THREADS // 2, size), 1))
@@ -93,8 +94,8 @@ def _sum_on_host(keys: Sequence[Coded], reward: Floats, centre: float, size: int
     step = min(max(_BLOCK_ROWS, size), share)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def sums_from(begin: int) -> list[Floats]:
-        totals: list[Floats] = []
+    def sums_from(begin: int) -> Floats:
+        totals = np.zeros((most + 1, size))
         cells, values, end = np.empty(step, np.int64), np.empty((2, step)), min(begin + share, len(reward))
         for start in range(begin, end, step):
             rows = slice(start, min(start + step, end))
@@ -103,16 +104,12 @@ def _sum_on_host(keys: Sequence[Coded], reward: Floats, centre: float, size: int
             for p in range(most + 1):
                 if p > 1:
                     power = np.multiply(power, centred, out=values[int(p < most), : len(cell)])
-                sums = np.bincount(cell, power if p else None, size)
-                if start == begin:
-                    totals.append(np.asarray(sums, float))
-                else:
-                    totals[p] += sums
+                totals[p] += np.bincount(cell, power if p else None, size)
         return totals
 
     shares = in_threads_if_long(sums_from, range(0, len(reward), share), len(reward))
     with np.errstate(over="ignore", invalid="ignore"):
-        return reduce(lambda sums, more: list(map(np.add, sums, more, sums)), shares)
+        return reduce(operator.iadd, shares)
 
 
 def sort_rows(keys: Sequence[Coded]) -> tuple[NDArray[np.int64], list[tuple[list[Coded], NDArray[np.int64]]]]:
@@ -156,7 +153,7 @@ def _group_on_grid(
     centre, levels = sample[len(sample) // 2], math.prod(key.size for key in keys[:2])
     least_squares = max(bounds[1] - centre, centre - bounds[0]) ** 2 / _NEGLIGIBLE_SHARE
 
-    def sums(most: int) -> list[Floats]:
+    def sums(most: int) -> Floats:
         if mesh is None:
             return _sum_on_host(keys, reward, centre, size, most)
         return sum_on_devices(mesh, keys, reward, centre, most)
@@ -174,7 +171,7 @@ def _group_on_grid(
         totals = sums(4)
 
     occupied = np.flatnonzero(totals[0] > 0)
-    count, total, squares, *higher = totals if len(occupied) == size else (x.take(occupied) for x in totals)
+    count, total, squares, *higher = totals if len(occupied) == size else totals.take(occupied, axis=1)
     shift = total / count
     ssd = squares - np.multiply(total, shift, out=total)
     if np.maximum(ssd, 0, out=ssd).sum() < 1e-5 * squares.sum():
