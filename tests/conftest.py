@@ -61,4 +61,4 @@ def restore_the_registries():
 def two_stages(monkeypatch):
     """Let every fit be the paper's, as its references are."""
     monkeypatch.setattr("ivope_jax.problems.choice.STRONG_F", 0)
-    monkeypatch.setattr("ivope_jax.problems.choice.MOST_BIAS", float("inf"))
+    monkeypatch.setattr("ivope_jax.problems.choice.SOUND_BIAS", float("inf"))

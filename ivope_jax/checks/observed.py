@@ -5,7 +5,7 @@ import numpy as np
 from ..problems.observed.estimates import ObservedReturns
 from . import features, randomisation, strength, transitions, validity
 from .contract import AUTOMATIC_LEVEL, Finding, check
-from .rows import FEW_CLUSTERS, dropped_from_model, few_clusters
+from .rows import LEAST_CLUSTERS, dropped_from_model, few_clusters
 from .small_samples import MOST_LEVERAGE
 from .strength import WEAK_F
 from .tails import LEAST_TAIL_SHARE, MOST_ROW_SHARE, MOST_WEIGHT_SKEWNESS, falls_slowly
@@ -37,11 +37,10 @@ def few_episodes(estimates: ObservedReturns) -> Finding:
     judged, units = estimates.judged, "clusters" if estimates.num_clusters else "rows"
     if few_clusters(estimates.problem.gross).warnings:
         return Finding()
-    if (clusters := estimates.num_clusters or FEW_CLUSTERS) < FEW_CLUSTERS:
+    if (clusters := estimates.num_clusters or LEAST_CLUSTERS) < LEAST_CLUSTERS:
         return Finding(
             f"These values rest on only {clusters} cluster{'s' * (clusters > 1)}. With fewer than "
-            f"{FEW_CLUSTERS}, standard errors are unreliable and tend to be too small. Take a larger "
-            "subgroup."
+            f"{LEAST_CLUSTERS}, intervals may be too narrow. Take a larger subgroup."
         )
     rows = judged.leverage > MOST_LEVERAGE
     if not (rows := rows & estimates.identified & (judged.strength >= WEAK_F)).any():

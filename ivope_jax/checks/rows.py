@@ -101,17 +101,18 @@ def lost_rows(problem: Problem) -> Finding:
     return Finding(*found)
 
 
-FEW_CLUSTERS = 30
+# Intervals allow for the number of clusters, down to the first. Other methods need the second.
+LEAST_CLUSTERS, FEW_CLUSTERS = 10, 30
 
 
 @check(Problem, "fit")
 def few_clusters(problem: Problem) -> Finding:
-    """Clustered standard errors, the bootstrap and robust sets all need many clusters."""
+    """A handful of clusters cannot show how clusters vary."""
     clusters = problem.engine.num_clusters
-    if clusters is None or clusters >= FEW_CLUSTERS:
+    if clusters is None or clusters >= LEAST_CLUSTERS:
         return Finding()
     cure = " Raise cluster_buckets=." if clusters == problem.facts.cluster_buckets else ""
     return Finding(
         f"There are only {clusters} clusters{' in one of the two ways' * problem.two_way}. With fewer than "
-        f"{FEW_CLUSTERS}, standard errors are unreliable and tend to be too small.{cure}"
+        f"{LEAST_CLUSTERS}, intervals may be too narrow, above all if whole clusters were nudged.{cure}"
     )

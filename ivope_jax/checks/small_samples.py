@@ -5,7 +5,7 @@ from ..problems.cures import either, fewer_coefficients, merge_states
 from ..problems.model_estimates import ModelEstimates
 from ..problems.problem import Problem
 from .contract import Finding, check
-from .rows import FEW_CLUSTERS
+from .rows import LEAST_CLUSTERS
 from .strength import weak_rows
 
 # Residuals hide about 1 / k of the variance if k rows or clusters stand behind each coefficient. Intervals
@@ -50,7 +50,7 @@ def own_effects(estimates: ModelEstimates) -> Finding:
 def small_subgroup(estimates: ModelEstimates) -> Finding:
     """A subgroup's start is counted from too few clusters or rows for its sampling error to be estimated."""
     size = estimates.quantities.start_size
-    if size is None or size >= FEW_CLUSTERS:
+    if size is None or size >= LEAST_CLUSTERS:
         return Finding()
     unit = (
         "cluster"

@@ -15,7 +15,7 @@ from .problem import Problem
 
 AUTO = replace(SHRUNK, name="auto")
 # Two-stage needs this F in every direction, and at most this bias in standard errors, at which it covers 94%.
-STRONG_F, MOST_BIAS = 30.0, 0.3
+STRONG_F, SOUND_BIAS = 30.0, 0.3
 # Learned features always have weak directions, so they go by the instrument's columns for each feature.
 MOST_SIEVE_COLUMNS = 2
 # Of endogenous directions × cells. Per-row fits hold a table of that size.
@@ -47,7 +47,7 @@ def _choose(problem: Problem, plain: Engine, automatic: bool) -> tuple[Engine, s
     if automatic and features.covering and instrument.width <= MOST_SIEVE_COLUMNS * features.width:
         return plain, "learned features are damped where they are weak, and few levels are spare"
     estimator = plain.estimator
-    summary, features = estimator.regressions(estimator.summary)[0], estimator.features
+    summary, features = estimator.for_rewards(estimator.summary), estimator.features
     first = plain.judge(PlainFit.of, summary, features, estimator.ridge)
     if not (most := int(first.canonical.endogenous.sum(axis=1).max())):
         return plain.fitted_by(TWO_STAGE, first.factors), "the instrument determines the features"
@@ -58,7 +58,7 @@ def _choose(problem: Problem, plain: Engine, automatic: bool) -> tuple[Engine, s
             raise InputError(f"The {cause}. Use fewer features.")
         return plain.fitted_by(TWO_STAGE, first.factors), cause
     directions = plain.judge(Directions.of, summary, features, first, most=most)
-    if np.sqrt(directions.squared_bias()) > MOST_BIAS:
+    if np.sqrt(directions.squared_bias()) > SOUND_BIAS:
         reason = "the instrument has many levels for its strength"
     elif STRONG_F * directions.noise.max() > 1 or not automatic:
         reason = "the instrument is weak in some direction"

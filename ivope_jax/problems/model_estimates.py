@@ -31,7 +31,7 @@ from .problem import Names
 from .residual_tests import ResidualTests, residual_tests
 
 # No interval is widened by more than this share of hidden variance would ask.
-MOST_HIDDEN = 0.9
+HIDDEN_CAP = 0.9
 # A unit's largest share of the variance bounds the skewness. Below this, no interval would move by over 1%.
 NEGLIGIBLE_SHARE = 1e-3
 SCORES_AT_ONCE = 2**23
@@ -118,7 +118,7 @@ class ModelEstimates(Estimates):
     def law(self) -> SamplingLaw:  # type: ignore[override]
         units = self.num_clusters or self.problem.num_rows
         # Intervals allow already for what two coefficients hide.
-        hidden = np.clip(self.hidden_share - 2 / units, 0, MOST_HIDDEN)
+        hidden = np.clip(self.hidden_share - 2 / units, 0, HIDDEN_CAP)
         scale = self.std_error / np.sqrt(1 - hidden)
         return SamplingLaw.of(self.value, scale, self._score_powers(), units, self.one_event)
 

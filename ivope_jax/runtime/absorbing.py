@@ -24,7 +24,7 @@ from .progress import progress
 # Beyond this many levels of the largest factor times those of the others, checks go by rough leverages.
 CHEAP_TABLE = 2**18
 # A row that its effects all but fit is not trusted to show more than ten times its residual's square.
-MOST_LEVERAGE = 0.9
+LEVERAGE_CAP = 0.9
 # Each thread holds a few vectors as long as the logs.
 MOST_THREADS = 4
 # Fewer rows are projected in NumPy before a program would have compiled.
@@ -94,7 +94,7 @@ def absorbing(
             if in_clusters.width == effects.width
             else whole - summary.row_weight * leverage(in_clusters)
         )
-    inflation = 1 / np.sqrt(1 - np.where(exact | (count == 0), 0, np.clip(across, 0, MOST_LEVERAGE)))
+    inflation = 1 / np.sqrt(1 - np.where(exact | (count == 0), 0, np.clip(across, 0, LEVERAGE_CAP)))
     absorbed = replace(absorbed, reward=reward - own, leverage=of_effects, exact=exact, inflation=inflation)
     return replace(
         plain,

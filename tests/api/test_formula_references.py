@@ -43,7 +43,7 @@ def test_mroz():
 @pytest.mark.slow
 @pytest.mark.parametrize("absorb", [False, True])
 def test_a_lasting_rise_in_the_price_of_cigarettes(absorb, monkeypatch):
-    monkeypatch.setattr("ivope_jax.runtime.absorbing.MOST_LEVERAGE", 0)
+    monkeypatch.setattr("ivope_jax.runtime.absorbing.LEVERAGE_CAP", 0)
     fit = cigarettes(absorb)
     result = fit.evaluate({"dearer": 4.7, "base": 4.6}, discount=0.9, start=iv.LOGGED_STATES)
     change = result.contrast("dearer", "base")

@@ -86,11 +86,11 @@ def test_a_standard_error_needs_two_units_behind_it(clusters, units):
     assert not said(few_rows, problem(clusters=clusters), mean_leverage=0.59)
 
 
-def test_fits_and_subgroups_need_thirty_clusters():
-    assert "only 29 clusters" in few_clusters.rule(problem(clusters=29)).warnings[0]
-    assert not few_clusters.rule(problem(clusters=30)).warnings
-    assert "only 29 clusters" in said(small_subgroup, problem(clusters=99), Record(start_size=29))
-    assert not said(small_subgroup, problem(clusters=99), Record(start_size=30))
+def test_fits_and_subgroups_need_ten_clusters():
+    assert "only 9 clusters" in few_clusters.rule(problem(clusters=9)).warnings[0]
+    assert not few_clusters.rule(problem(clusters=10)).warnings
+    assert "only 9 clusters" in said(small_subgroup, problem(clusters=99), Record(start_size=9))
+    assert not said(small_subgroup, problem(clusters=99), Record(start_size=10))
 
 
 @pytest.mark.parametrize(("endings", "discount", "share"), [(9, 0.999, 1), (10, 0.999, 0), (9, 0.9, 1)])

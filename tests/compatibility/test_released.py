@@ -48,7 +48,7 @@ def textbook_errors(monkeypatch):
 
     for kind in (ModelEstimates, ObservedReturns):
         monkeypatch.setattr(kind, "law", property(law))
-    monkeypatch.setattr("ivope_jax.runtime.absorbing.MOST_LEVERAGE", 0)
+    monkeypatch.setattr("ivope_jax.runtime.absorbing.LEVERAGE_CAP", 0)
 
 
 @pytest.mark.usefixtures("two_stages", "textbook_errors")

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::ivope_jax.IVOPEWarning")
 def textbook_errors():
     """The peers do not raise scores for their leverage. `test_hidden_noise.py` tests that."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ivope_jax.runtime.absorbing.MOST_LEVERAGE", 0)
+        patch.setattr("ivope_jax.runtime.absorbing.LEVERAGE_CAP", 0)
         yield
 
 

@@ -39,11 +39,11 @@ def test_it_is_the_subgroups_first_states_with_more_error_than_if_they_were_know
 
 
 def test_an_empty_subgroup_is_refused_and_a_small_one_draws_a_warning():
-    logs = LOGS.assign(tier=LOGS.tier.where(LOGS.user >= 25, "gold"))
+    logs = LOGS.assign(tier=LOGS.tier.where(LOGS.user >= 9, "gold"))
     fit = iv.fit_formula(logs, features="use + tier + habit", instrument="push + tier + habit", **ROLES)
     with pytest.raises(iv.InputError, match="tier = 'iron', which no logged row has"):
         numbers(fit, {"tier": "iron"})
-    assert "has only 25 clusters" in small_subgroup(unchecked(fit, 0.9, {"tier": "gold"})).warnings[0]
+    assert "has only 9 clusters" in small_subgroup(unchecked(fit, 0.9, {"tier": "gold"})).warnings[0]
 
 
 def test_a_subgroup_of_many_episodes_in_few_clusters_draws_it_too():

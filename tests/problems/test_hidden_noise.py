@@ -44,7 +44,7 @@ def test_rows_that_are_fitted_exactly_count_for_nothing(cluster):
     fits = [iv.fit_formula(rows, **SLOPE, absorb="shop", cluster=cluster) for rows in (logs, logs[:300])]
     assert_allclose(*(fit.coefficients().conf_int() for fit in fits), rtol=1e-3)
     assert fits[0].num_rows == 300 and "700 fitted exactly" in str(fits[0])
-    assert ("only 10 clusters" in str(fits[0])) == bool(cluster)
+    assert ("300, in 10 clusters" in str(fits[0])) == bool(cluster)
     alone = fits[0].evaluate({"free": 0.0}, discount=0, start=logs[["shop"]][-4:])
     assert alone.std_error[0] == pytest.approx(1 / 2, rel=0.15)
 

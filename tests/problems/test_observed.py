@@ -496,13 +496,13 @@ def test_sensitivity_is_the_shift_that_the_worst_direct_effect_causes():
 
 def test_a_tiny_chance_or_subgroup_or_a_heavy_tail_draws_a_warning():
     rng = np.random.default_rng(0)
-    a, group = 1 * (np.arange(1000) < 4), np.arange(1000) % 100 < 2
+    a, group = 1 * (np.arange(1000) < 4), np.arange(1000) % 125 == 0
     fit = iv.fit({"a": a, "r": rng.normal(size=1000)}, action="a", reward="r", instrument=iv.randomized("a"))
     with pytest.warns(iv.IVOPEWarning, match="only a handful of rows"):
         fit.evaluate({1: 1}, discount=0)
     logs = long(a=rng.integers(2, size=(1000, 2)), r=rng.pareto(1.1, (1000, 2)), group=group[:, None])
     fit = iv.fit(logs, **PANEL, state="group", instrument=COIN)
-    with pytest.warns(iv.IVOPEWarning, match="only 20 clusters"):
+    with pytest.warns(iv.IVOPEWarning, match="only 8 clusters"):
         fit.evaluate({1: 1}, discount=1, horizon=2, start={"group": True})
     with pytest.warns(iv.IVOPEWarning, match="A few extreme returns"):
         fit.evaluate({1: 1}, discount=1, horizon=2, start=iv.FIRST_STATES)

@@ -81,19 +81,22 @@ def test_a_bootstrap_of_margins_has_the_analytic_spread(result):
 
 
 @pytest.mark.parametrize("episodes", [6000, 11_000], ids=["multinomial", "Poisson"])
+# The scores that a shrunk fit perturbs are raised by √(G / (G − 1)), and its margins' tangent is not.
+@pytest.mark.parametrize(("method", "rtol"), [("two_stage", 1e-8), ("shrunk_jackknife", 1e-4)])
 @pytest.mark.slow
-def test_weighting_clusters_by_margins_gives_the_same_draws(episodes, monkeypatch):
+def test_weighting_clusters_by_margins_gives_the_same_draws(episodes, method, rtol, monkeypatch):
     logs = WORLD.episodes(episodes, 10)
 
     def draws_by(sampler):
         # A fit keeps its sampler, so each side needs its own.
-        result = iv.fit(logs, cluster="episode", **WORLD.columns).evaluate(POLICIES[:2], **SETTING)
+        fit = iv.fit(logs, cluster="episode", **WORLD.columns, method=method)
+        result = fit.evaluate(POLICIES[:2], **SETTING)
         assert type(result._estimates.problem.engine.sampler) is sampler
         return result.bootstrap(20).draws
 
     draws = draws_by(ClusterMargins)
     monkeypatch.setattr(ClusterMargins, "entries", lambda estimator: None)
-    np.testing.assert_allclose(draws, draws_by(Resampled), rtol=1e-8, equal_nan=False)
+    np.testing.assert_allclose(draws, draws_by(Resampled), rtol=rtol, equal_nan=False)
 
 
 def test_bounds_refuse_shared_features(result):

@@ -60,11 +60,14 @@ class Estimator:
         if refusal := self.method.refusal(self.summary, self.features):
             raise InputError(refusal)
 
+    @staticmethod
+    def for_rewards(summary: Summary) -> Summary:
+        return summary if summary.followed is None else replace(summary, has_next=False)
+
     def regressions(self, summary: Summary) -> list[Summary]:
         """Return the logs for the rewards and then, if they are others, those for the transitions."""
-        if summary.followed is None:
-            return [summary]
-        return [replace(summary, has_next=False), summary.reweighted(summary.followed)]
+        moves = [] if summary.followed is None else [summary.reweighted(summary.followed)]
+        return [self.for_rewards(summary), *moves]
 
     def find_factors(self, found: object = None) -> tuple[object, ...] | None:
         """Return the `factors` of these very counts, if the method has any. See `Method.factor`."""

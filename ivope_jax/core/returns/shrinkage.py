@@ -19,7 +19,7 @@ from .correction import Inverses, Panel, pooled_first_stage
 LEAST_F, LEAST_ROWS = 20, 3
 # In rows. It settles what no row determines.
 TRACE = 1e-6
-MOST_LEVERAGE = 0.5
+MEAN_LEVERAGE_CAP = 0.5
 
 
 @record
@@ -83,7 +83,7 @@ def inverses(panel: Panel, whitener: Float[Array, "q p"], added: Penalties) -> I
         rows, penalty = step
         moments, sequel = _moments(rows, whitener), None
         inverse = lapack.solve(moments + penalty.effects, xp.eye(len(moments)))
-        leverage = xp.clip(divide((inverse * moments.T).sum(), rows.weight.sum()), 0, MOST_LEVERAGE)
+        leverage = xp.clip(divide((inverse * moments.T).sum(), rows.weight.sum()), 0, MEAN_LEVERAGE_CAP)
         if rows.followed is not None and penalty.sequel is not None:
             known = _gram(rows, whitener, rows.weight * rows.followed) + penalty.sequel
             sequel = matmul(whitener, lapack.solve(known, whitener.T))
