@@ -101,8 +101,10 @@ def lost_rows(problem: Problem) -> Finding:
     return Finding(*found)
 
 
-# Intervals allow for the number of clusters, down to the first. Other methods need the second.
-LEAST_CLUSTERS, FEW_CLUSTERS = 10, 30
+# Intervals allow for the number of clusters, and hold from about this many on.
+LEAST_CLUSTERS = 10
+# The bootstrap and robust sets make no such allowance.
+FEW_CLUSTERS = 30
 
 
 @check(Problem, "fit")

@@ -29,7 +29,7 @@ from ..data.matrices.padding import padded
 from ..data.rows.two_way import clusters_among
 from ..data.tables.tables import located
 from ..errors import InputError, NotIdentifiedError, listing
-from ..runtime.absorbing import absorbing, is_cheap
+from ..runtime.absorbing import absorbing, is_cheap, with_leverages
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities
 from .choice import with_chosen_method
@@ -51,17 +51,15 @@ def absorbed_problem(specification: Specification, frames: Frames, method: Metho
     fields: dict[str, Any] = vars(plain.feature_map) | {"specification": specification}
     feature_map = AbsorbedMap(**fields, effects=tuple(effects))
     assert feature_map.fixed_effects is not None
-    dummies = (
-        factor_codes.to_core(effects),
-        factor_codes.to_core(instruments),
-        feature_map.fixed_effects.in_clusters,
-    )
+    of_effects, of_levels = factor_codes.to_core(effects), factor_codes.to_core(instruments)
+    in_clusters = feature_map.fixed_effects.in_clusters
     crossed = sum(sorted(factor.levels for factor in (*effects, *instruments))[:-1])
     source = plain.engine.source
-    source = replace(source, summary=replace(source.summary, has_next=plain.has_next_states))
+    source = replace(source, summary=replace(source.summary, has_next=plain.has_next_states), method=method)
+    projected = absorbing(source, of_effects, of_levels, crossed)
 
-    def absorbed(method: Method, exactly: bool) -> Engine:
-        found = absorbing(replace(source, method=method), *dummies, crossed, exactly)
+    def engine(method: Method, exactly: bool) -> Engine:
+        found = with_leverages(replace(projected, method=method), of_effects, in_clusters, exactly)
         assert found.summary.absorbed is not None
         informative = ~np.asarray(found.summary.absorbed.exact)[: len(logs.count)]
         if not informative.any():
@@ -77,14 +75,12 @@ def absorbed_problem(specification: Specification, frames: Frames, method: Metho
     leaves_out = not method.biased_by_thin_levels and not isinstance(
         method.with_instrumented_transitions(), Shrunk
     )
-    problem = with_chosen_method(replace(plain, engine=absorbed(method, leaves_out), feature_map=feature_map))
+    first = engine(projected.method, leaves_out)
+    problem = with_chosen_method(replace(plain, engine=first, feature_map=feature_map))
     if leaves_out or problem.method.biased_by_thin_levels or not instruments or crossed > MOST_CROSSED_LEVELS:
         return problem
-    return (
-        problem
-        if is_cheap(dummies[0].beside(dummies[1]))
-        else replace(problem, engine=absorbed(problem.method, True))
-    )
+    exact_already = is_cheap(of_effects.beside(of_levels))
+    return problem if exact_already else replace(problem, engine=engine(problem.method, True))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

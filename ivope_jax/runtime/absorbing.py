@@ -31,27 +31,19 @@ MOST_THREADS = 4
 MOST_HOST_ROWS = 2**17
 
 
-def absorbing(
-    plain: Estimator,
-    effects: Dummies,
-    levels: Dummies | None,
-    in_clusters: Dummies | None,
-    crossed_levels: int,
-    exactly: bool,
-) -> Estimator:
+def absorbing(plain: Estimator, effects: Dummies, levels: Dummies | None, crossed_levels: int) -> Estimator:
     """Project the effects out of logs whose features and basis are arrays that begin with the intercept.
+
+    Their leverages are left for `with_leverages`.
 
     Args:
         plain: The estimator without them, with NumPy leaves.
         effects: Their factors.
         levels: Those of the instrument that its basis lacks.
-        in_clusters: Those of the effects whose levels each lie within one cluster.
         crossed_levels: As in `Absorbed`.
-        exactly: Whether to find exact leverages, however long that takes.
     """
     summary: Any = plain.summary
     logged, basis, count = plain.features.array, summary.instrument.rows, summary.count
-    every = effects if levels is None else effects.beside(levels)
     absorbed = Absorbed(
         reward=count, leverage=count, exact=count, inflation=count, crossed_levels=crossed_levels
     )
@@ -68,22 +60,39 @@ def absorbing(
     rows = _columns([ones, *within[:width]])
     rows[:, 1:] += count @ logged[:, 1:] / count.sum()
 
+    instrument: Any = WithinBasis(rows=_columns([ones, *within[width:]]))
+    if levels:
+        every = effects.beside(levels)
+        beyond = _columns([0 * ones, *_within(replace(absorption, dummies=every), list(basis.T[1:]))])
+        finest = Levels(codes=levels.codes[0], per_stratum=levels.sizes[0])
+        instrument = ManyLevels(dummies=every, basis=Basis(rows=beyond), finest=finest, beyond_effects=count)
+    absorbed = replace(absorbed, reward=reward - own)
+    return replace(
+        plain,
+        summary=replace(summary, total=count * own, instrument=instrument, absorbed=absorbed),
+        features=AbsorbedFeatures(rows=rows, logged=logged, absorption=absorption),
+        method=method,
+    )
+
+
+def with_leverages(
+    projected: Estimator, effects: Dummies, in_clusters: Dummies | None, exactly: bool
+) -> Estimator:
+    """Find how much of each row the effects fit: exactly if that is wanted or cheap, and else roughly.
+
+    `in_clusters` are those of the effects whose levels each lie within one cluster.
+    """
+    summary: Any = projected.summary
+    count, instrument = summary.count, summary.instrument
+
     def leverage(dummies: Dummies) -> Any:
         exact = exactly or is_cheap(dummies)
         with progress("Fitting"):
             return _runner(count)(Dummies.leverage if exact else Dummies.rough_leverage, dummies, count)
 
     of_effects = leverage(effects) - 1 / count.sum()
-    instrument: Any = WithinBasis(rows=_columns([ones, *within[width:]]))
-    if levels:
-        beyond = _columns([0 * ones, *_within(replace(absorption, dummies=every), list(basis.T[1:]))])
-        finest = Levels(codes=levels.codes[0], per_stratum=levels.sizes[0])
-        instrument = ManyLevels(
-            dummies=every,
-            basis=Basis(rows=beyond),
-            finest=finest,
-            beyond_effects=leverage(every) - of_effects,
-        )
+    if isinstance(instrument, ManyLevels):
+        instrument = replace(instrument, beyond_effects=leverage(instrument.dummies) - of_effects)
     whole = summary.row_weight * (of_effects + 1 / count.sum())
     exact = (fits_itself(whole) & (count > 0)) | _singletons(effects, summary.effective_rows)
     # A cluster's sum loses nothing of a slope to the effects that lie within it.
@@ -95,13 +104,8 @@ def absorbing(
             else whole - summary.row_weight * leverage(in_clusters)
         )
     inflation = 1 / np.sqrt(1 - np.where(exact | (count == 0), 0, np.clip(across, 0, LEVERAGE_CAP)))
-    absorbed = replace(absorbed, reward=reward - own, leverage=of_effects, exact=exact, inflation=inflation)
-    return replace(
-        plain,
-        summary=replace(summary, total=count * own, instrument=instrument, absorbed=absorbed),
-        features=AbsorbedFeatures(rows=rows, logged=logged, absorption=absorption),
-        method=method,
-    )
+    absorbed = replace(summary.absorbed, leverage=of_effects, exact=exact, inflation=inflation)
+    return replace(projected, summary=replace(summary, instrument=instrument, absorbed=absorbed))
 
 
 def is_cheap(dummies: Dummies) -> bool:

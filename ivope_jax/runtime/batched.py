@@ -66,7 +66,8 @@ def scores_in_batches(engine: Engine, quantities: Quantities) -> NDArray[np.floa
 
 
 def _fitted(engine: Engine, quantities: Quantities) -> tuple[Estimator, Model]:
-    model, estimator = engine.compiled_model, engine.factored(quantities.discount, quantities.horizon)
+    model = engine.compiled_model  # This comes first, and spares the host a fit of its own.
+    estimator = engine.factored(quantities.discount, quantities.horizon)
     model = replace(model, support=FullSupport()) if estimator.complete else model
     return replace(estimator, starts=engine.place(quantities.logged_starts)), model
 

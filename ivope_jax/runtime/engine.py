@@ -172,14 +172,19 @@ class Engine:
         return self.place(replace(self.source, summary=summary))
 
     @cached_property
-    def _factors(self) -> tuple[object, ...] | None:
-        """The method's, unless the compiled fit may as well find them itself."""
-        apart = self.on_host or self._found is not None
-        return self.judge(Estimator.find_factors, self.estimator, self._found) if apart else None
+    def with_factors(self) -> Estimator:
+        """The estimator with the method's ranks and inverses for these very counts, if it has any."""
+        factors = self.judge(Estimator.find_factors, self.estimator, self._found)
+        return replace(self.estimator, factors=self.place(factors))
 
-    @cached_property
+    @property
     def _factored(self) -> Estimator:
-        return replace(self.estimator, factors=self.place(self._factors))
+        """Large logs leave them to the compiled fit, unless some of the work is done."""
+        return self.with_factors if self.on_host or self._found is not None else self.estimator
+
+    @property
+    def _fits_on_host(self) -> bool:
+        return self.on_host and self.with_factors.factors is not None
 
     def factored(self, discount: float, horizon: int | None) -> Estimator:
         """Return the estimator for these very counts, with all that the host can invert or judge for it."""
@@ -188,11 +193,7 @@ class Engine:
 
     @cached_property
     def _identifies_all(self) -> bool:
-        return (
-            self.on_host
-            and self._factors is not None
-            and bool(programs.on_host(Model.identifies_all, self.model))
-        )
+        return self._fits_on_host and bool(programs.on_host(Model.identifies_all, self.model))
 
     @cached_property
     def compiled_model(self) -> Model:
@@ -200,8 +201,8 @@ class Engine:
 
     @cached_property
     def model(self) -> Model:
-        """The fit that checks read. Estimates come from compiled programs."""
-        if self._factors is None or not self.on_host or "compiled_model" in vars(self):
+        """The fit that checks read. It is the compiled one, if that is at hand or NumPy cannot fit."""
+        if "compiled_model" in vars(self) or not self._fits_on_host:
             return self.compiled_model
         return replace(self.judge(_fit, self._factored), features=self.estimator.features)
 
@@ -281,11 +282,9 @@ class Engine:
             return False  # A replicate that kept the policies, or the projections, would be no refit.
         return self.source.method.resampled_by_refitting
 
-    def linearised_margins(self, quantities: Quantities) -> Estimator | None:
-        """Return the estimator whose tangent carries drawn margins, if those beat drawing every cell."""
-        if quantities.from_logged is not None or fastest_sampler(self.source)[0] is Resampled:
-            return None
-        return self._factored if self._factors else None
+    def draws_margins(self, quantities: Quantities) -> bool:
+        """Say whether replicates need only the logs' margins, which are far fewer than the cells."""
+        return quantities.from_logged is None and fastest_sampler(self.source)[0] is not Resampled
 
     def net_of(self, coefficients: NDArray[np.float64]) -> "Engine":
         """Return the engine for the same logs, with φᵀ coefficients taken from every reward."""

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.methods.estimator import Estimator
 from ..core.numerics.devices import widened
 from ..core.uncertainty.batches import BATCH_ENTRIES
 from ..core.uncertainty.margin_samplers import fastest_sampler
@@ -34,18 +33,14 @@ def draw_replicates(
     """Return the (replicates, P) draws. They are NaN where a replicate, or the estimate, has no answer."""
     # Each term is drawn once, so a contrast is exactly the difference of its rows.
     terms = quantities.by_term()
-    refits = engine.estimator if engine.refits(quantities) else engine.linearised_margins(quantities)
+    solves = engine.refits(quantities) or engine.draws_margins(quantities)
     key = programs.launch(_key, np.int64(seed))
     size = _replicates_at_once(engine, fastest_sampler(engine.source)[1])
-    passes = (
-        _refitting(engine, refits, terms, key, size, replicates)
-        if refits
-        else _linearised(engine, terms, key)
-    )
+    passes = _refitting(engine, terms, key, size, replicates) if solves else _linearised(engine, terms, key)
     by_term = _run(engine, passes, np.empty((replicates, len(terms))), size)
     if terms.logged_starts is not None:
         by_term += _run(engine, _restarted(engine, terms, key), np.empty_like(by_term), size)
-    return quantities.added(by_term.T).T + (0 * value if refits else value)
+    return quantities.added(by_term.T).T + (0 * value if solves else value)
 
 
 def _key(seed: Any) -> Any:
@@ -64,9 +59,9 @@ def _replicates_at_once(engine: Engine, entries: int) -> int:
     return min(_power_of_two(affordable), widened(32)) * engine.num_devices
 
 
-def _refitting(
-    engine: Engine, estimator: Estimator, terms: Quantities, key: Any, size: int, replicates: int
-) -> Iterator[Pass]:
+def _refitting(engine: Engine, terms: Quantities, key: Any, size: int, replicates: int) -> Iterator[Pass]:
+    linearised = not engine.source.method.resampled_by_refitting
+    estimator = engine.with_factors if linearised else engine.estimator
     policy, width = terms.policy(0), engine.source.features.width
     shared = terms.kind != "policy" and len(np.unique(terms.owner[terms.terms])) == 1
     if shared:
@@ -82,6 +77,7 @@ def _refitting(
     )
     options: dict[str, Any] = {
         "horizon": terms.horizon,
+        "linearised": linearised,
         "solves": replicates * len(terms),
         "batch_size": length if length <= affordable else math.gcd(length, affordable),
     }

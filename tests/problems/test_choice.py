@@ -1,5 +1,7 @@
 """method="auto" and the shrunk jackknife, against dense matrices and against the truth."""
 
+import pickle
+
 import jax
 import numpy as np
 import pandas as pd
@@ -209,6 +211,27 @@ def test_drawn_margins_give_a_shrunk_fit_its_own_centre_and_spread(cluster):
     )
     found = fit.evaluate(BOTH, discount=0.8, start=world.start).contrast("on", "off")
     estimates = found._estimates
-    assert "shrunk" in str(fit) and estimates.problem.engine.linearised_margins(estimates.quantities)
+    assert "shrunk" in str(fit) and estimates.problem.engine.draws_margins(estimates.quantities)
     errors = (found.bootstrap(3000).draws - found.value) / found.std_error
     assert abs(errors.mean()) < 0.06 and errors.std() == pytest.approx(1, abs=0.04)
+
+
+@pytest.mark.slow
+def test_large_logs_draw_the_same_replicates_after_a_pickle(monkeypatch):
+    monkeypatch.setattr("ivope_jax.runtime.engine.MOST_HOST_CELLS", 0)
+    monkeypatch.setattr("ivope_jax.core.uncertainty.margin_samplers.SMALL_GRID", 0)
+    fit = iv.fit(THIN.sample(50_000, seed=0), **THIN.columns, method="shrunk_jackknife")
+    ours, reloaded = (each.evaluate(BOTH, **AT) for each in (fit, pickle.loads(pickle.dumps(fit))))
+    assert ours._estimates.problem.engine.draws_margins(ours._estimates.quantities)
+    assert_allclose(ours.bootstrap(8).draws, reloaded.bootstrap(8).draws, rtol=1e-8)
+
+
+def test_the_order_and_signs_of_the_features_change_nothing():
+    world = iv.simulate.low_rank(num_states=4, num_actions=3, num_levels=20, num_features=6, strength=0.2)
+    logs, mixing = world.episodes(40, 60, seed=0), np.random.default_rng(0).normal(size=(6, 6))
+    found = [
+        iv.fit(logs, features=table, **world.columns, cluster="episode").evaluate(BOTH, discount=0, start=0)
+        for table in (world.features, -world.features[:, :, ::-1], world.features @ mixing)
+    ]
+    for other in found[1:]:
+        assert_allclose([other.value, other.std_error], [found[0].value, found[0].std_error], rtol=1e-6)

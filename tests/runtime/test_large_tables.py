@@ -82,21 +82,23 @@ def test_a_bootstrap_of_margins_has_the_analytic_spread(result):
 
 @pytest.mark.parametrize("episodes", [6000, 11_000], ids=["multinomial", "Poisson"])
 # The scores that a shrunk fit perturbs are raised by √(G / (G − 1)), and its margins' tangent is not.
-@pytest.mark.parametrize(("method", "rtol"), [("two_stage", 1e-8), ("shrunk_jackknife", 1e-4)])
+@pytest.mark.parametrize(("method", "atol"), [("two_stage", 1e-9), ("shrunk_jackknife", 5e-5)])
 @pytest.mark.slow
-def test_weighting_clusters_by_margins_gives_the_same_draws(episodes, method, rtol, monkeypatch):
+def test_weighting_clusters_by_margins_gives_the_same_draws(episodes, method, atol, monkeypatch):
     logs = WORLD.episodes(episodes, 10)
+    logs["weight"] = 1.0 + logs["episode"] % 3
+    options = WORLD.columns | {"method": method, "weight": "weight" if episodes < 10_000 else None}
 
     def draws_by(sampler):
         # A fit keeps its sampler, so each side needs its own.
-        fit = iv.fit(logs, cluster="episode", **WORLD.columns, method=method)
-        result = fit.evaluate(POLICIES[:2], **SETTING)
+        fit = iv.fit(logs, cluster="episode", **options)
+        result = fit.evaluate(POLICIES[:2], **SETTING, cost={1: 0.5})
         assert type(result._estimates.problem.engine.sampler) is sampler
         return result.bootstrap(20).draws
 
     draws = draws_by(ClusterMargins)
     monkeypatch.setattr(ClusterMargins, "entries", lambda estimator: None)
-    np.testing.assert_allclose(draws, draws_by(Resampled), rtol=rtol, equal_nan=False)
+    np.testing.assert_allclose(draws, draws_by(Resampled), rtol=0, atol=atol, equal_nan=False)
 
 
 def test_bounds_refuse_shared_features(result):

@@ -96,7 +96,10 @@ class Directions:
         unit = canonical.directions[:, :, :most] * xp.where(used, lax.rsqrt(explained), 0)[:, None, :]
 
         count, blocks, diagonal = summary.group_count, len(unit), leverage.own
-        fitted = equations.conditional_mean(summary, features.at(summary, unit.sum(axis=2).ravel()))
+        # One pass tries the variates' sum. Their signs are arbitrary, and so are set by their leverage.
+        moments = features.moments(summary, count * leverage.second).reshape(blocks, 1, -1)
+        together = (unit * xp.where(matmul(moments, unit) < 0, -1, 1)).sum(axis=2)
+        fitted = equations.conditional_mean(summary, features.at(summary, together.ravel()))
         signal, in_rows, in_clusters = (
             by_block(summary, count * fitted * part, blocks)
             for part in (fitted, diagonal * fitted, leverage.clusters.own_part(summary, diagonal)(fitted))

@@ -137,7 +137,6 @@ class OwnRows(OwnPart):
         if not cells.has_next:
             return reward, None
         # The product is the same either way round, and takes the smaller table.
-        early = cells.num_pairs * table.shape[2] <= len(reward) * cells.num_states
-        return reward, logs.dynamics(matmul(table, mix.mT)) if early else logs.dynamics(table).premultiplied(
-            mix
-        )
+        if cells.num_pairs * table.shape[2] <= len(reward) * cells.num_states:
+            return reward, logs.dynamics(matmul(table, mix.mT))
+        return reward, logs.dynamics(table).premultiplied(mix)

@@ -41,12 +41,12 @@ class MarginGrid(Grid):
     def arrivals(self) -> Array:
         return self.by_next_state
 
-    def along_tangent(self, statistic: Callable[[Summary], Result]) -> Callable[["MarginGrid"], Result]:
+    def along_tangent(self, statistic: Callable[[Summary], Result]) -> Callable[[Summary], Result]:
         """Return the statistic of other margins, to first order about these."""
         logged = {name: getattr(self, name) for name in ("count", "total", "by_next_state")}
         value, tangent = jax.linearize(lambda margins: statistic(replace(self, **margins)), logged)
 
-        def moved(drawn: MarginGrid) -> Result:
+        def moved(drawn: Summary) -> Result:
             change = tangent({name: getattr(drawn, name) - margin for name, margin in logged.items()})
             return jax.tree.map(jnp.add, value, change)
 
@@ -97,6 +97,9 @@ class GridMargins(Sampler):
     @staticmethod
     def of(estimator: Any) -> "GridMargins":
         return margin_law(estimator.summary)
+
+    def linearised(self, statistic: Callable[[Summary], Result]) -> Callable[[Summary], Result]:
+        return self.observed.along_tangent(statistic)
 
     def draw(self, key: PRNGKeyArray) -> MarginGrid:
         observed, (for_arrivals, for_residual) = self.observed, jax.random.split(key)
@@ -185,7 +188,7 @@ class ClusterMargins(Sampler):
             for columns, margin, shape in zip((3, 2, 2), _margins_of_cells(estimator), shapes, strict=False)
         )
         return ClusterMargins(
-            cells=jax.tree.map(lambda column: column[:0], cells),
+            cells=jax.tree.map(lambda column: column[:0], replace(cells, weights=None)),
             in_use=cells.cluster_rows > 0,
             by_group=by_group,
             by_arrival=by_arrival,
@@ -199,9 +202,9 @@ class ClusterMargins(Sampler):
         drawn = super().replicates(lambda times: times, key, numbers).T
         return jax.vmap(lambda *margins: statistic(self._logs(*margins)))(*self._sums(drawn))
 
-    @property
-    def observed(self) -> MarginGrid:
-        return self._logs(*jax.tree.map(itemgetter(0), self._sums(self.in_use[:, None].astype(jnp.uint8))))
+    def linearised(self, statistic: Callable[[Summary], Result]) -> Callable[[Summary], Result]:
+        once = self._sums(self.in_use[:, None].astype(jnp.uint8))
+        return self._logs(*jax.tree.map(itemgetter(0), once)).along_tangent(statistic)
 
     def _sums(self, drawn: Array) -> tuple[Array, Array, Array, Array | None]:
         def add(strips: Strips, column: int = 1) -> Array:

@@ -92,6 +92,10 @@ class Sampler(ABC):
     def draw(self, key: PRNGKeyArray) -> Any:
         """Return one replicate."""
 
+    def linearised(self, statistic: Callable[[Summary], Result]) -> Callable[[Summary], Result]:
+        """Return a statistic of the replicates, to first order about the logs."""
+        raise NotImplementedError("Only drawn margins have a tangent.")
+
     def replicates(self, statistic: Callable[[Any], Result], key: PRNGKeyArray, numbers: Array) -> Result:
         """Return a statistic of a batch of replicates. Each depends on the key and on its number alone."""
         return jax.vmap(lambda number: statistic(self.draw(jax.random.fold_in(key, number))))(numbers)
@@ -179,11 +183,12 @@ def refitted_terms(
     numbers: Array,
     horizon: Horizon | None,
     batch_size: int,
+    linearised: bool,
 ) -> Float[Array, "replicates U T"]:
     """Refit in the given replicates, and estimate T targets cᵀθ under each of U policies.
 
-    The targets of one policy share its factorisation, and `batch_size` policies are solved at once. An
-    estimator with `factors` is right only to first order, so it follows the tangent of a sampler's margins.
+    The targets of one policy share its factorisation, and `batch_size` policies are solved at once. If
+    `linearised`, the sampler must draw margins, and the fit only follows its tangent in those.
     """
 
     def refit(logs: Summary) -> Array:
@@ -194,7 +199,7 @@ def refitted_terms(
 
         return lax.map(under, (policies, targets), batch_size=batch_size)
 
-    statistic = sampler.observed.along_tangent(refit) if estimator.factors else refit  # type: ignore[attr-defined]
+    statistic = sampler.linearised(refit) if linearised else refit
     return sampler.replicates(statistic, key, numbers)
 
 
