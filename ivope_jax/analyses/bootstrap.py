@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..checks.contract import standing_warnings
-from ..checks.rows import FEW_CLUSTERS
 from ..core.uncertainty.resampling import require_one_way
 from ..data.arguments import checked_count, checked_level
 from ..errors import InputError
@@ -53,10 +52,17 @@ class Bootstrap(Analysis):
         return self._over_draws(lambda draws: np.nanstd(draws, axis=0, ddof=1))
 
     def conf_int(self, level: float = 0.95) -> NDArray[np.float64]:
-        """Return the percentile interval (low, high) of each row."""
-        tail = (1 - checked_level(level)) / 2
-        ends = [self._over_draws(np.nanquantile, q=share, axis=0) for share in (tail, 1 - tail)]
-        return np.column_stack(ends)
+        """Return each row's percentile interval (low, high), widened for few clusters and rare events."""
+        from scipy.special import ndtri
+
+        tail, estimates, value = (1 - checked_level(level)) / 2, self._estimates, self.value[:, None]
+        ends = np.column_stack([self._over_draws(np.nanquantile, q=q, axis=0) for q in (tail, 1 - tail)])
+        if clusters := estimates.num_clusters:
+            wider = np.sqrt(clusters / (clusters - 1)) * estimates.quantile(level) / -ndtri(tail)
+            ends = value + wider * (ends - value)
+        # No replicate can hold an event that the logs lack.
+        reach = -np.log(tail) * estimates.one_event * [-1, 1]
+        return np.where(reach * (value + reach - ends) > 0, value + reach, ends)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the distribution of each row's draws, and return the matplotlib axes."""
@@ -77,11 +83,6 @@ class Bootstrap(Analysis):
                 f"{len(self._draws):,} bootstrap replicates, which failed because {cause}. The standard "
                 "errors and intervals use the other replicates, and may be too narrow. Log more rows, or "
                 f"{coarsen(self._estimates.problem)}."
-            )
-        if clusters is not None and clusters < FEW_CLUSTERS:
-            found.append(
-                f"With only {clusters} clusters, percentile intervals are too narrow. The evaluation's own "
-                "conf_int allows for their number."
             )
         return found
 

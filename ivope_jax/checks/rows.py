@@ -103,7 +103,7 @@ def lost_rows(problem: Problem) -> Finding:
 
 # Intervals allow for the number of clusters, and hold from about this many on.
 LEAST_CLUSTERS = 10
-# The bootstrap and robust sets make no such allowance.
+# Robust sets make no such allowance.
 FEW_CLUSTERS = 30
 
 

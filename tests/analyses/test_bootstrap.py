@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from scipy import stats
 
 import ivope_jax as iv
 from ivope_jax.runtime import replicates
@@ -107,9 +108,23 @@ def test_failed_replicates_are_counted_shown_and_warned_about():
     assert str(boot.failed[0]) in str(boot) and np.isfinite(boot.conf_int()).all()
 
 
-def test_few_clusters_are_warned_about():
-    with pytest.warns(iv.IVOPEWarning, match="only 8 clusters"):
-        arms(BANDIT.episodes(8, 100)).bootstrap(10)
+def test_with_few_clusters_a_mean_gets_the_t_interval():
+    means = np.random.default_rng(0).normal(size=12)
+    logs = {"site": np.arange(12).repeat(20), "action": np.zeros(240, int), "reward": means.repeat(20)}
+    fit = iv.fit(logs, action="action", instrument="action", reward="reward", cluster="site")
+    found = fit.evaluate({"only": 0}, discount=0).bootstrap(20_000).conf_int()
+    expected = stats.t.interval(0.95, 11, means.mean(), stats.sem(means))
+    assert np.ptp(found) == pytest.approx(np.ptp(expected), rel=0.03)
+
+
+def test_an_arm_with_no_event_gets_room_for_some():
+    action = np.arange(400) % 2
+    logs = {"action": action, "reward": 1.0 * (np.arange(400) % 20 == 1)}
+    result = iv.fit(logs, action="action", instrument="action", reward="reward").evaluate(
+        {"off": 0}, discount=0
+    )
+    exact = stats.binomtest(0, 200).proportion_ci().high
+    assert result.bootstrap(100).conf_int()[0, 1] == pytest.approx(exact, rel=0.02)
 
 
 def test_a_row_without_a_value_has_no_draws():
