@@ -184,8 +184,8 @@ def study(case: Case, strength: float, repeats: int) -> list[str]:
             low, high = result.conf_int().T
             hits[kind] += ((low <= truth) & (truth <= high)).mean(), case.holds(result, truth).mean()
             if seed < WIDTH_REPEATS:
-                ratios.extend(zip(width_ratios(result), result._estimates.assessment.strength, strict=True))
-        strengths.append(result._estimates.assessment.strength[0])
+                ratios.extend(zip(width_ratios(result), result.diagnostics().first_stage_f, strict=True))
+        strengths.append(result.diagnostics().first_stage_f[0])
     ratio, own_f = np.array(ratios).T
     return [
         f"{np.nanmedian(strengths):.3g}",
