@@ -20,7 +20,7 @@ from .api.fitted import Fit
 from .api.summarize import summarize
 from .data.cells.randomized import randomized
 from .data.policies.logged import as_logged
-from .data.policies.parametric import parametric
+from .data.policies.parametric import gaussian, parametric
 from .data.policies.policies import by_step
 from .data.policies.start import FIRST_STATES, LOGGED_STATES
 from .data.rows.roles import lag
@@ -54,6 +54,7 @@ __all__ = [
     "fit_cells",
     "fit_continuous",
     "from_arrays",
+    "gaussian",
     "lag",
     "load_policy",
     "parametric",

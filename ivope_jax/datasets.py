@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .core.numerics.backend import in_numpy
 from .simulate.checks import within
 from .simulate.exact import Planner
 from .simulate.process import Process, tilted
@@ -117,7 +118,8 @@ def icu_sepsis(*, strength: float = 0.7, confounding: float = 0.1) -> World:
         noise=np.zeros_like(expert),
         confounding=float(within("confounding", confounding)),
     )
-    optimal = Planner(process, discount=1).best_policy()
+    with in_numpy():
+        optimal = Planner(process, discount=1).best_policy()
     policies = {"expert": expert, "random": random, "optimal": optimal}
     policies["no treatment"] = np.eye(num_actions)[np.zeros_like(states)]
     for name in ("expert", "random"):

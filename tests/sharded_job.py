@@ -45,7 +45,7 @@ def core_results(mesh):
 
     with jax.enable_x64(True):
         rows = sharded(ROWS)
-        program = iv.core.summarize.lower(rows, **SIZES).compile().as_text()
+        program = jax.jit(lambda rows: iv.core.summarize(rows, **SIZES)).lower(rows).compile().as_text()
         model = iv.core.fit(iv.core.summarize(rows, **SIZES), FEATURES)
         sweep = jax.jit(jax.vmap(lambda policy: iv.core.value(model, policy, discount=0.9, start=START)))
         values = sweep(sharded(np.stack([POLICY] * 4)))

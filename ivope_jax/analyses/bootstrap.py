@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..checks.contract import standing_warnings
 from ..core.uncertainty.resampling import require_one_way
-from ..data.arguments import checked_count, checked_level
+from ..data.arguments import checked_count, checked_level, checked_seed
 from ..errors import InputError
 from ..problems.cures import coarsen
 from ..problems.estimates import Estimates
@@ -103,7 +103,7 @@ class Bootstrap(Analysis):
 def bootstrap(estimates: Estimates, replicates: Any, seed: Any) -> Bootstrap:
     require_one_way(estimates.problem.engine.source.summary, "The bootstrap")
     replicates = checked_count("replicates", replicates, low=2)
-    seed = checked_count("seed", seed, low=0, high=2**63 - 1)
+    seed = checked_count("seed", checked_seed(seed), low=0, high=2**63 - 1)
     if replicates * len(estimates.names) > MOST_DRAWS:
         raise InputError(
             f"{replicates:,} replicates of {len(estimates.names):,} rows would be more than {MOST_DRAWS:,} "

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, cast
 
+import jax
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,8 @@ from ..analyses.robust.confidence_set import ConfidenceSet
 from ..analyses.robust.sets import robust_sets
 from ..analyses.sensitivity import Sensitivity, sensitivity
 from ..checks.contract import findings
-from ..data.arguments import checked_choice
+from ..core.summaries.summary import Summary
+from ..data.arguments import Seed, checked_choice
 from ..errors import InputError, warn
 from ..problems.estimates import Estimates
 from ..problems.finite import finite_map
@@ -116,7 +118,7 @@ class Evaluation(Reported):
         """Return the names of the rows that cannot be ruled out as the highest."""
         return best(self._estimates, level)
 
-    def bootstrap(self, replicates: int = 1000, seed: int = 0) -> Bootstrap:
+    def bootstrap(self, replicates: int = 1000, seed: Seed = 0) -> Bootstrap:
         """Resample whole clusters, if there are any. Each replicate refits, or reweights the scores."""
         return bootstrap(self._estimates, replicates, seed)
 
@@ -186,6 +188,15 @@ class Evaluation(Reported):
         others = beside and (beside[0], beside[1].value, beside[1].interval(0.95))
         label = "difference in value" if ours.quantities.kind == "contrast" else "value"
         return plots.values(ours.names, ours.value, self.conf_int(), others, label=label, ax=ax)
+
+    def to_core(self) -> tuple[Summary, Any]:
+        """Return the summary and the features behind these rows, as `Fit.to_core` does for a fit.
+
+        Learned features are those that were grown for these policies. The core does not damp them, so its
+        values differ a little. The rewards are as logged.
+        """
+        problem = self._estimates.problem.gross
+        return jax.tree.map(np.array, problem.feature_map.to_core(problem))
 
     def _sections(self) -> Sequence[Section]:
         return [describe_estimates(self._estimates, 0.95, compared=False)]

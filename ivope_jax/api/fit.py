@@ -15,6 +15,7 @@ from ..data.sources.reading import gather_cell_tables, read_cells
 from ..data.tables.devices import flat_mesh
 from ..problems.choice import read_method, with_chosen_method
 from ..problems.finite import finite_problem
+from ..problems.problem import Problem
 from .fitted import Fit, checked_fit
 
 
@@ -51,7 +52,8 @@ def fit(
             as columns.
         action: The column of actions, or a list of columns whose labels are then tuples.
         instrument: `randomized(...)`, for a nudge that was randomised at each step. Or a column, or a list of
-            columns and `lag`s to cross, such as `[state, nudge]`, which trusts the state too.
+            columns and `lag`s to cross, such as `[state, nudge]`, which trusts the state too. None assumes
+            that nothing is confounded, which is ordinary off-policy evaluation.
         reward: The column of rewards.
         state: A column, or a list of columns whose labels are then tuples. None for a bandit.
         next_state: The column, or columns, of next states. Without this or `episode`, only discount 0 can
@@ -104,7 +106,8 @@ def fit(
         cluster_buckets=cluster_buckets,
     )
     mesh = flat_mesh(mesh)
-    return _fit(read_cells(data, options, mesh), options, features, chosen, ridge, mesh)
+    problem = _problem(read_cells(data, options, mesh), options, features, chosen, ridge, mesh)
+    return checked_fit(problem.naive if instrument is None else problem)
 
 
 def fit_cells(
@@ -139,9 +142,11 @@ def fit_cells(
     logs, options = read_cell_table(
         gather_cell_tables(table, mesh), states=states, actions=actions, censored=censored
     )
-    return _fit(logs, options, features, chosen, ridge, mesh)
+    return checked_fit(_problem(logs, options, features, chosen, ridge, mesh))
 
 
-def _fit(logs: Logs, options: Options, features: Any, method: Method, ridge: float, mesh: Mesh | None) -> Fit:
-    problem = finite_problem(logs, finite_features(features, logs, options), method, ridge, mesh)
-    return checked_fit(with_chosen_method(problem))
+def _problem(
+    logs: Logs, options: Options, features: Any, method: Method, ridge: float, mesh: Mesh | None
+) -> Problem:
+    features = finite_features(features, logs, options)
+    return with_chosen_method(finite_problem(logs, features, method, ridge, mesh))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ..data.arguments import checked_number
+from ..data.arguments import checked_count, checked_number
 from ..errors import InputError
 from ..problems.choice import read_method
 from .fitted import Fit, checked_fit
@@ -31,6 +31,7 @@ def fit_continuous(
     missing: str = "raise",
     censored: str = "raise",
     cluster_buckets: int | None = None,
+    max_features: int = 1700,
 ) -> Fit:
     """Fit logs with continuous states, and learn the features. It needs the `formula` extra.
 
@@ -43,6 +44,7 @@ def fit_continuous(
         action: The column of actions, or a list of columns. Numbers with over 10 values are continuous.
         instrument: Columns that move the action from outside, or `lag` of them, and the state's columns too
             if they are not confounded. Or `randomized(...)`, which trusts a nudge's randomisation alone.
+            None, or just the state and the action, assumes that nothing is confounded.
         reward: The column of rewards.
         features: "auto", or a JAX function from a state and an action to a vector, which is used as it is.
             The state is an array of its columns, as in `parametric`. The action is a number, an array if it
@@ -60,6 +62,7 @@ def fit_continuous(
         missing: As in `fit_formula`.
         censored: As in `fit_formula`.
         cluster_buckets: As in `fit_formula`.
+        max_features: The most features that are learned. The time grows as the rows times its square.
 
     Raises:
         InputError: The data or an argument cannot be used.
@@ -71,6 +74,7 @@ def fit_continuous(
     from ..problems.continuous.reading import read_continuous_logs
 
     chosen, ridge = read_method(method, transitions), checked_number("ridge", ridge)
+    most = checked_count("max_features", max_features, high=4096)
     if not callable(features) and not (isinstance(features, str) and features == "auto"):
         raise InputError(
             'features= is "auto" or a JAX function of a state and an action. Formulas go to iv.fit_formula.'
@@ -92,5 +96,6 @@ def fit_continuous(
         censored=censored,
         cluster_buckets=cluster_buckets,
     )
-    fitted = partial(given_problem, features) if callable(features) else sieve_problem
-    return checked_fit(fitted(specification, frames, chosen, ridge))
+    fitted = partial(given_problem, features) if callable(features) else partial(sieve_problem, most)
+    problem = fitted(specification, frames, chosen, ridge)
+    return checked_fit(problem.naive if specification.unconfounded else problem)

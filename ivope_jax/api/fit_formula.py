@@ -44,7 +44,7 @@ def fit_formula(
         features: φ(s, a), such as `"price + stock + C(region)"`. It has an intercept unless it starts `0 +`.
         instrument: The instrument's basis, such as `"tax + stock + C(region)"`. Nothing is added to it, so
             list the terms of the state that are not confounded. `lag(tax)` is the episode's previous value.
-            Or `randomized(...)`, which trusts a nudge's randomisation alone.
+            Or `randomized(...)`, which trusts a nudge's randomisation alone; or None, as in `fit`.
         action: The column of actions, or a list of columns. An action is then a tuple.
         reward: The column of rewards.
         next_state: Maps state columns to the columns of their next values. Those that it does not list stay
@@ -104,5 +104,7 @@ def fit_formula(
     )
     rows = read_formula_logs(load(specification.columns), specification)
     if specification.absorbed:
-        return checked_fit(absorbed_problem(specification, rows, chosen, ridge))
-    return checked_fit(with_chosen_method(formula_problem(specification, rows, chosen, ridge)))
+        problem = absorbed_problem(specification, rows, chosen, ridge)
+    else:
+        problem = with_chosen_method(formula_problem(specification, rows, chosen, ridge))
+    return checked_fit(problem.naive if specification.unconfounded else problem)

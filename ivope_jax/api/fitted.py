@@ -14,7 +14,7 @@ from ..analyses.learning.search import learn
 from ..analyses.learning.settings import Settings
 from ..checks.contract import findings
 from ..core.summaries.summary import Summary
-from ..data.arguments import checked_choice, checked_horizon, checked_number
+from ..data.arguments import Seed, checked_choice, checked_horizon, checked_number
 from ..errors import InputError, NotIdentifiedError, listing, warn
 from ..problems.estimates import Estimates
 from ..problems.evaluating import evaluate
@@ -121,7 +121,7 @@ class Fit(Reported):
         pessimism: float = 1.0,
         optimizer: Any = None,
         steps: int = 300,
-        seed: int = 0,
+        seed: Seed = 0,
         allowed: Any = None,
         cost: Any = None,
         policy: Any = None,

@@ -17,7 +17,7 @@ def summarize(
     data: Any,
     *,
     action: str | Sequence[str],
-    instrument: str | Lag | Sequence[str | Lag],
+    instrument: str | Lag | Sequence[str | Lag] | None,
     reward: str,
     state: str | Sequence[str] | None = None,
     next_state: str | Sequence[str] | None = None,

@@ -148,6 +148,7 @@ def many_levels(estimates: ModelEstimates) -> Finding | Skipped:
     if not problem.method.biased_by_thin_levels:
         return Skipped(f"the {problem.method.with_instrumented_transitions().label} removes it")
     rows = is_biased(estimates.assessment, problem.method) & estimates.identified
+    rows &= problem.spare_levels > 0 or not problem.features.covering
     if problem.follows_nudges and problem.spare_levels <= HARMLESS_SPARE_NUDGES:
         # A low F makes the measure noisy, and these intervals are sound.
         rows &= np.asarray(estimates.assessment.strength) >= WEAK_F

@@ -2,13 +2,14 @@
 
 import math
 
-from ..core.statistics.hansen import hansen
+from ..core.statistics.hansen import Hansen, hansen
 from ..errors import listing
 from ..problems.cures import either, trust_the_randomisation
 from ..problems.misfit import misfit
 from ..problems.model_estimates import ModelEstimates
 from ..problems.problem import Problem
 from ..problems.residual_tests import PERIOD_COLUMNS
+from ..runtime import programs
 from .contract import AUTOMATIC_LEVEL, SIGNIFICANCE, Finding, Skipped, check
 
 # Limits on the moments of a test whose variance is a dense matrix, and on the work of adding that up.
@@ -20,8 +21,6 @@ MOST_SET_ASIDE = 0.2
 @check(Problem, "evaluate", "j_statistic", needs_instrument=True)
 def overidentification(problem: Problem) -> Finding | Skipped:
     """Hansen's test that all of the instrument agrees about the mean rewards."""
-    from scipy.special import betaincc, chdtrc
-
     engine, levels, restrictions = problem.engine, problem.num_levels, problem.spare_levels
     instrument, clusters = engine.source.summary.instrument, engine.num_clusters
     if restrictions <= 0:
@@ -44,10 +43,7 @@ def overidentification(problem: Problem) -> Finding | Skipped:
         return Skipped(f"{set_aside:,} of the {levels:,} levels {silent}")
     if math.isnan(statistic):
         return Skipped("the covariance of the instrument's moments is singular")
-    p_value = chdtrc(freedom, statistic)
-    if clusters is not None and not problem.two_way:
-        # The statistic cannot exceed the number of clusters, so χ² would reject too seldom.
-        p_value = betaincc(freedom / 2, (clusters - freedom) / 2, min(statistic / clusters, 1))
+    p_value = programs.on_host(Hansen.p_value, test, engine.source.summary)
 
     return Finding(
         *([_rejection(problem, p_value)] if p_value < AUTOMATIC_LEVEL else []),

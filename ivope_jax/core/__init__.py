@@ -17,10 +17,14 @@ from .dense_views import (
 )
 from .features.function import feature_function
 from .learning.ascent import Ascent
+from .learning.features import feature_loss
 from .learning.optimize import optimize
 from .methods.estimator import fit
 from .model import Model
 from .numerics.computed import by_rows
+from .returns.episodes import Episodes, Returns, corrected_returns, nudge_basis
+from .statistics.instrument_tests import anderson_rubin_test, first_stage_f, hansen_test
+from .statistics.p_values import Test
 from .summaries.merge import merge
 from .summaries.rows import mean, summarize_rows
 from .summaries.summarize import Transitions, summarize
@@ -33,23 +37,32 @@ from .values.policy_values import action_values, state_values, value, value_coef
 
 __all__ = [
     "Ascent",
+    "Episodes",
     "Influence",
     "Model",
+    "Returns",
     "Summary",
+    "Test",
     "Transitions",
     "action_values",
+    "anderson_rubin_test",
     "bootstrap",
     "by_rows",
     "conditional_features",
+    "corrected_returns",
     "covariance",
     "evaluate",
     "feature_function",
+    "feature_loss",
     "feature_moment",
+    "first_stage_f",
     "fit",
+    "hansen_test",
     "influence",
     "influence_parts",
     "mean",
     "merge",
+    "nudge_basis",
     "optimize",
     "reward_coefficients",
     "reward_moment",

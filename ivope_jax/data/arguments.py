@@ -5,7 +5,12 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+import jax
+import numpy as np
+
 from ..errors import InputError, listing
+
+Seed = int | jax.Array
 
 
 def checked_number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
@@ -21,6 +26,20 @@ def checked_count(name: str, value: Any, low: int = 1, high: float = math.inf) -
         bounds = f"from {low:,} to {high:,}" if math.isfinite(high) else f"of at least {low:,}"
         raise InputError(f"{name} must be a whole number {bounds}; got {value!r}.")
     return int(value)
+
+
+def checked_seed(seed: object) -> int:
+    """Take a whole number or a JAX key. `jax.random.key(n)` stands for n."""
+    if isinstance(seed, jax.core.Tracer):
+        raise InputError("seed= must be concrete. Within jit or vmap, use a world's draw and ivope_jax.core.")
+    if isinstance(seed, jax.Array) and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
+        seed = jax.random.key_data(seed)
+    if isinstance(seed, jax.Array | np.ndarray) and seed.dtype == np.uint32 and seed.shape in ((2,), (4,)):
+        return int.from_bytes(np.asarray(seed, ">u4").tobytes()) % 2**63
+    number = seed.item() if isinstance(seed, jax.Array | np.ndarray) and not seed.ndim else seed
+    if isinstance(number, bool) or not isinstance(number, Integral) or int(number) < 0:
+        raise InputError(f"seed= is a whole number, 0 or more, or one JAX key; got {seed!r}.")
+    return int(number)
 
 
 def checked_choice(name: str, value: Any, choices: Collection[str]) -> str:

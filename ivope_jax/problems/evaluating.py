@@ -19,7 +19,8 @@ def evaluate(
     problem = problem.adapted(policies, discount, start, horizon)
     names, quantities = problem.values(policies, discount, start, horizon)
     quantities = replace(starting_from(quantities, start, problem), follows_logs=follows_logs(policies))
-    model = ModelEstimates(problem.charging(cost, quantities), names, quantities)
+    held = growth.scored if (growth := problem.feature_map.growth) and cost is None else None
+    model = ModelEstimates(problem.charging(cost, quantities), names, quantities, held)
     if problem.nudges is None or problem.nudges.markov or not problem.instrumented:
         return model
     # Other fits are spared SciPy's import.

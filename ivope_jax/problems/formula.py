@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -34,7 +35,7 @@ from ..data.logs.logs import Logs
 from ..data.matrices import layout
 from ..data.matrices.conditioning import FEW_DIGITS, Conditioning, condition, conditioned_basis
 from ..data.matrices.layout import HostMatrix
-from ..data.matrices.padding import padded, padded_size
+from ..data.matrices.padding import at_cells, padded_size
 from ..data.policies.action_terms import ActionTerms
 from ..data.policies.costs import Cost
 from ..data.policies.logged import follows_logs
@@ -120,6 +121,10 @@ class FormulaMap(FeatureMap):
     @property
     def names(self) -> Names:
         return self.rows.design.names
+
+    @property
+    def unconfounded(self) -> bool:
+        return self.specification.unconfounded
 
     @property
     def relevant_columns(self) -> tuple[str, ...]:
@@ -233,8 +238,8 @@ class FormulaMap(FeatureMap):
         start = DistinctRows.of(logged[list(self.specification.state)][:1], np.ones(1))
         policy = read_policies({"typical": typical}, self.rows, self.frames, start, None, True)[0][0]
 
-        by_cell = source.summary.instrument, source.features.row_by_row(), self.next_features(problem, policy)
-        instrument, features, policy = jax.tree.map(lambda leaf: padded(leaf[cells], "edge"), by_cell)
+        instrument, policy = at_cells((source.summary.instrument, self.next_features(problem, policy)), cells)
+        features = source.features.row_by_row().of_rows(partial(at_cells, cells=cells))
         if logs.basis is not None:
             instrument = self._nudge_basis(problem, logs.basis[logs.level], logs.count)
         return RowSummary(instrument=instrument, **logs.moments()), features, policy

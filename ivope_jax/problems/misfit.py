@@ -3,17 +3,17 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.methods.two_stage import TWO_STAGE
 from ..core.statistics.orthogonality import beyond_instrument, moment_covariance
 from ..core.values.horizon import policy_at
-from ..data.matrices.padding import padded, padded_moments
+from ..data.matrices.padding import at_cells, padded_moments
 from ..data.rows.history import wald_p_value
 from ..data.rows.two_way import count_clusters, ways_of
 from ..data.rows.weights import for_each_cell
@@ -92,7 +92,7 @@ def misfit_under(problem: Problem, quantities: Quantities, owners: NDArray[np.in
     """Test them under a few of some policies, by the two-stage fit whatever the method and ridge."""
     if problem.features.finite:
         return Misfit(skipped="this fit has finitely many states and actions")
-    if not problem.instrumented:
+    if not (problem.instrumented or problem.feature_map.unconfounded):
         return Misfit(skipped="this fit has no instrument")
     if not (quantities.looks_ahead or problem.feature_map.tests_reward_features):
         return Misfit(skipped="only the first reward counts")
@@ -137,7 +137,7 @@ def _test(problem: Problem, policies: Any, owners: NDArray[np.intp], discount: f
         # The first step of a plan meets no next state, so the second stands for it.
         policy = None if policies is None else policy_at(policies[owner], 1)
         policy = (
-            _at(problem.feature_map.next_features(problem, policy), cells)
+            at_cells(problem.feature_map.next_features(problem, policy), cells)
             if sampled and policy is not None
             else policy
         )
@@ -176,10 +176,6 @@ def _cells(engine: Engine) -> tuple[NDArray[np.intp], bool]:
     return np.sort(rng.choice(cells, MOST_CELLS, replace=False)), True
 
 
-def _at(tree: Any, cells: NDArray[np.intp]) -> Any:
-    return jax.tree.map(lambda leaf: padded(np.asarray(leaf)[cells], "edge"), tree)
-
-
 def _plain_engine(engine: Engine, cells: NDArray[np.intp], sampled: bool) -> tuple[Engine, Floats]:
     """Return the two-stage fit with no ridge to the rows that were followed, and their weights."""
     source: Any = engine.source
@@ -197,7 +193,8 @@ def _plain_engine(engine: Engine, cells: NDArray[np.intp], sampled: bool) -> tup
             used, codes = np.unique(summary.cluster[cells], return_inverse=True)
             cluster, ways = codes.astype(np.int32), ways_of(summary.ways, used)
         count, total, ssd = (moment[cells] for moment in summary.moments)
-        summary, features = _at((replace(summary, weights=None, ways=None), features.row_by_row()), cells)
+        summary = at_cells(replace(summary, weights=None, ways=None), cells)
+        features = features.row_by_row().of_rows(partial(at_cells, cells=cells))
         summary = replace(summary, **padded_moments(count, total, ssd, cluster, weights, ways))
         clusters = count_clusters(cluster, ways)
     weight = np.ones(len(summary.count)) if summary.followed is None else summary.followed

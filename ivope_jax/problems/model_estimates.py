@@ -262,6 +262,12 @@ class ModelEstimates(Estimates):
         problem, quantities, name = self.problem, self.quantities, self.names[row]
         if uses_no_row(problem):
             return f"No policy's value is identified. {explain_unusable(problem)}"
+        if quantities.looks_ahead and not self.assessment.ends[row] and problem.features.covering:
+            return (
+                f"Under policy {name!r} the fitted process does not contract, so its value could be "
+                "anything. Lower the discount, keep the policy nearer the logged states, or log more rows. "
+                "If it was one of many, evaluate it by itself, so that the features are chosen for it."
+            )
         if quantities.looks_ahead and not self.assessment.ends[row]:
             return (
                 f"Under policy {name!r} the fitted process never ends, so its rewards have no finite sum at "

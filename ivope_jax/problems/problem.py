@@ -25,6 +25,7 @@ from ..errors import InputError
 from ..runtime import programs
 from ..runtime.engine import Engine
 from ..runtime.quantities import Quantities, looks_ahead
+from ..runtime.scores import Scored
 from .reward_shape import RewardShape
 from .value_range import StepRewards
 
@@ -56,14 +57,17 @@ class Growth:
 
     Attributes:
         widths: The numbers of features that were tried, in order.
+        damping: The multiple of the least damping at which the fitted process contracted.
         refined: The columns of the `state` in which the values are shown to have settled.
         settled: Whether the last step left the values where they were.
         move: The greatest change in a watched value or contrast at that step. NaN if there was no step.
         obstacle: If they had not settled, why there was no further step.
         watched: The number of policies that were watched, and `policies` that of all.
+        scored: Their values and scores, if all were watched.
     """
 
     widths: tuple[int, ...]
+    damping: int
     refined: tuple[str, ...]
     state: tuple[str, ...]
     settled: bool
@@ -71,6 +75,7 @@ class Growth:
     obstacle: str
     watched: int
     policies: int
+    scored: Scored | None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -413,6 +418,10 @@ class FeatureMap(ABC):
         """Raise if no value that looks ahead can be expressed."""
         return
 
+    def discount_to_test(self, problem: Problem, discount: float) -> float | None:
+        """Return that at which the Bellman residual has noise to test against the past, if it has any."""
+        return discount
+
     def next_features(self, problem: Problem, policy: Any) -> Any:
         """Return Φπ for a per-row policy, to go with `Features.row_by_row`."""
         return policy
@@ -420,6 +429,11 @@ class FeatureMap(ABC):
     def richer_instrument(self, cells: NDArray[np.intp]) -> "RicherInstrument":
         """Return further instruments at some cells. Only per-row fits have them."""
         raise NotImplementedError
+
+    @property
+    def unconfounded(self) -> bool:
+        """Whether the user has vouched for the features as their own instrument."""
+        return False
 
     @property
     def learned_features(self) -> dict[str, object]:

@@ -33,6 +33,8 @@ class ResidualTests:
 
 def residual_tests(problem: Problem, discount: float) -> ResidualTests:
     """Test the two-stage fit that trusts the state, under one fixed policy. The logs must be in episodes."""
+    if (tested := problem.feature_map.discount_to_test(problem, discount)) is None:
+        return ResidualTests(past=1.0, action_z=0.0, state_z=0.0, calendar=1.0)
     history = problem.history and problem.history.transitions
     assert history is not None
     groups = [
@@ -44,7 +46,7 @@ def residual_tests(problem: Problem, discount: float) -> ResidualTests:
     variables = np.zeros((ACTION_COLUMNS + STATE_COLUMNS + PERIOD_COLUMNS, len(summary.count)))
     used = np.hstack(groups).T
     variables[: len(used), : used.shape[1]] = used
-    sums, sizes = problem.engine.judge(residual_moments, summary, features, policy, variables, discount)
+    sums, sizes = problem.engine.judge(residual_moments, summary, features, policy, variables, tested)
     action, state, periods, _ = np.split(
         np.arange(len(sums)), np.cumsum([group.shape[1] for group in groups])
     )

@@ -232,7 +232,8 @@ class Engine:
         terms = affordable_terms(self.source, self.model, self.loop(quantities.horizon, 1))
         count = len(quantities)
         few |= count <= FEW_TERMS
-        wanted = 4 if few else 64 if count <= 512 else count
+        # Learned features are so wide that the policies which pad a batch would be much of the work.
+        wanted = (2 if self.source.features.covering else 4) if few else 64 if count <= 512 else count
         most = max(min(terms // quantities.terms.shape[1], wanted), 1)
         if self.source.features.iterates and not few:  # Padding would cost more than compiling.
             return self.num_devices * -(-count // -(-count // most))

@@ -86,6 +86,13 @@ def shared_with_device(tree: Any) -> Any:
 
 
 @contextmanager
+def in_float_mode(x64: bool) -> Iterator[None]:
+    """Compute in 64 or 32 bits, and at full precision: a GPU would give float32 products three digits."""
+    with jax.enable_x64(x64), jax.default_matmul_precision("highest"):
+        yield
+
+
+@contextmanager
 def _on_device() -> Iterator[None]:
     """Work in float64 and outside the caller's mesh, whose axes and devices need not be the job's."""
     if os.getpid() != _threads_started_in.get("process", os.getpid()):
@@ -97,8 +104,7 @@ def _on_device() -> Iterator[None]:
         jax.core.eval_context(),  # `set_mesh` refuses to run within a caller's `grad` or `jit`.
         in_numpy(False),
         jax.set_mesh(None),
-        jax.enable_x64(True),
-        jax.default_matmul_precision("highest"),  # Or a GPU gives a user's float32 products three digits.
+        in_float_mode(True),
     ):
         yield
 

@@ -1,7 +1,11 @@
-"""Exact values by dynamic programming. It shares no code with the estimators that it judges."""
+"""Exact values by dynamic programming. It shares only LAPACK with the estimators that it judges."""
 
 import numpy as np
+from jax import Array
 
+from ..core.numerics import lapack
+from ..core.numerics.arithmetic import tolerance
+from ..core.numerics.backend import lax, xp
 from ..errors import InputError
 from .process import Floats, Process
 
@@ -12,45 +16,55 @@ class Planner:
     The confounder's terms are additive with mean zero, so they average out even when it persists.
     """
 
-    def __init__(self, process: Process, discount: float) -> None:
+    def __init__(self, process: Process, discount: Array | float) -> None:
         self.discount = discount
-        self.factors = process.factors
-        self.landing = process.landing.mean(axis=0)[:, :-1]
+        self.factors = xp.asarray(process.factors)
+        self.landing = xp.asarray(process.landing.mean(axis=0)[:, :-1])
         self.rewards = process.rewards
         if process.payoff is not None:
             self.rewards = self.rewards + process.factors @ process.payoff
 
-    def action_values(self, next_values: Floats) -> Floats:
+    def action_values(self, next_values: Array) -> Array:
         return self.rewards + self.discount * (self.factors @ (self.landing @ next_values))
 
-    def finite_values(self, steps: Floats) -> Floats:
+    def finite_values(self, steps: Array) -> Array:
         """Return each state's value under the (H, S, A) policy `steps`, by backward induction."""
-        values = np.zeros(len(self.rewards))
-        for policy in steps[::-1]:
-            values = (policy * self.action_values(values)).sum(axis=1)
-        return values
 
-    def values(self, policy: Floats) -> Floats:
-        """Solve Bellman's equation in the chain from factor to factor, which needs no S × S table."""
+        def back(values: Array, policy: Array) -> tuple[Array, None]:
+            return (policy * self.action_values(values)).sum(axis=1), None
+
+        return lax.scan(back, xp.zeros(len(self.rewards)), steps, reverse=True)[0]
+
+    def values(self, policy: Array) -> Array:
+        """Solve Bellman's equation from factor to factor, with no S × S table. An endless sum is NaN."""
         rewards = (policy * self.rewards).sum(axis=1)
-        factors = np.einsum("sa,sak->sk", policy, self.factors)
-        chain = self.landing @ factors
-        identity = np.eye(len(chain))
-        if self.discount == 1:
-            durations = np.linalg.solve(identity - (1 - 1e-10) * chain, np.ones(len(chain)))
-            if durations.max() > 1e9:
-                raise InputError("This world's episodes do not end. Use a discount below 1, or a horizon.")
-        onward = np.linalg.solve(identity - self.discount * chain, self.landing @ rewards)
-        return rewards + self.discount * factors @ onward
+        factors = xp.einsum("sa,sak->sk", policy, self.factors)
+        chain, leak = self.landing @ factors, tolerance(0.64)
+        identity = xp.eye(len(chain))
+        durations = lapack.solve(identity - (1 - leak) * chain, xp.ones((len(chain), 1)))
+        endless = (self.discount == 1) & (leak * durations.max() > 0.1)
+        onward = lapack.solve(identity - self.discount * chain, (self.landing @ rewards)[:, None])[:, 0]
+        return (rewards + self.discount * factors @ onward) * xp.where(endless, xp.nan, 1)
+
+    def value(self, policy: Array, start: Array, horizon: int | None) -> Array:
+        if horizon is None:
+            return start @ self.values(policy)
+        return start @ self.finite_values(xp.broadcast_to(policy, (horizon, *policy.shape[-2:])))
 
     def best_policy(self) -> Floats:
         """Run policy iteration. Only a gain beyond rounding changes an action, so ties cannot cycle."""
-        one_hot = np.eye(self.rewards.shape[1])
-        choice = self.rewards.argmax(axis=1)
+        one_hot = xp.eye(self.rewards.shape[1])
+        choice = xp.asarray(self.rewards).argmax(axis=1)
         while True:
-            values = self.values(one_hot[choice])
+            values = with_an_end(self.values(one_hot[choice]))
             options = self.action_values(values)
             gains = options.max(axis=1) > values + 1e-10 * np.abs(options).max()
             if not gains.any():
-                return one_hot[choice]
-            choice = np.where(gains, options.argmax(axis=1), choice)
+                return np.asarray(one_hot[choice])
+            choice = xp.where(gains, options.argmax(axis=1), choice)
+
+
+def with_an_end(values: Array) -> Array:
+    if np.isnan(values).any():
+        raise InputError("This world's episodes do not end. Use a discount below 1, or a horizon.")
+    return values

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..data.arguments import Seed
 from ..errors import InputError
-from .checks import whole, within
+from .checks import generator, whole, within
 from .process import Floats, Process, Table, confounded_landing, tilted
 from .world import World, standard_columns
 
@@ -58,7 +59,7 @@ def tabular(
     noise: ArrayLike = 1.0,
     shock: float = 0.0,
     reward_rate: float | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> World:
     """Return an MDP with random transitions, and mean rewards drawn from 0 to 1.
 
@@ -83,7 +84,7 @@ def tabular(
     """
     num_states, num_actions = whole("num_states", num_states), whole("num_actions", num_actions)
     _check_size(num_states, num_actions, num_states)
-    rng = np.random.default_rng(seed).spawn(1)[0]
+    rng = generator(seed).spawn(1)[0]
     process = _process(
         rewards=rng.random((num_states, num_actions)),
         factors=rng.dirichlet(np.full(num_states, 0.5), (num_states, num_actions)),
@@ -111,7 +112,7 @@ def low_rank(
     noise: ArrayLike = 1.0,
     shock: float = 0.0,
     reward_rate: float | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> World:
     """Return an MDP whose rewards and transitions are linear in `world.features`.
 
@@ -130,7 +131,7 @@ def low_rank(
     within("num_groups", groups, 1, num_states)
     within("num_features", num_features, 1, groups * num_actions)
     _check_size(num_states, num_actions, num_features)
-    rng = np.random.default_rng(seed).spawn(1)[0]
+    rng = generator(seed).spawn(1)[0]
     features = _features(rng, num_states, num_actions, num_features, groups)
     destinations = rng.dirichlet(np.full(num_states, 0.2), num_features)
     process = _process(

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..data.arguments import checked_count
+from ..data.arguments import Seed, checked_count
 from ..data.policies.logged import AsLogged
 from ..data.policies.parametric import Parametric, parametric, unstacked
 from ..data.policies.policies import ByStep
 from ..data.policies.start import is_counted
 from ..errors import InputError
-from .checks import whole, within
+from .checks import generator, whole, within
 from .pendulum_grid import SPEED_NOISE, TICK, TOP_SPEED, PendulumGrid, Step, mean_reward, mean_speed, wrapped
 from .process import Floats, Table
 
@@ -84,10 +84,10 @@ class PendulumWorld:
         noise = np.random.default_rng(0).standard_normal((self._irrelevant, len(place)))
         return dict(zip(self._state, [angle, speed, *noise], strict=True))
 
-    def episodes(self, count: int, steps: int, *, seed: int = 0) -> Table:
+    def episodes(self, count: int, steps: int, *, seed: Seed = 0) -> Table:
         """Return `count` episodes of `steps` rows. Irrelevant columns leave the others as they are."""
         count, steps = whole("count", count), whole("steps", steps)
-        rng, apart = np.random.default_rng(seed).spawn(2)
+        rng, apart = generator(seed).spawn(2)
         states = np.empty((len(self._state), count, steps + 1))
         states[:2, :, 0] = rng.uniform(-np.pi, np.pi, count), rng.uniform(-5, 5, count)
         states[2:] = apart.standard_normal(states[2:].shape)
@@ -107,13 +107,13 @@ class PendulumWorld:
         logs |= dict(zip(self.columns["next_state"], states[..., 1:], strict=True))
         return {name: column.flatten() for name, column in logs.items()}
 
-    def networks(self, count: int, *, seed: int = 0) -> Parametric:
+    def networks(self, count: int, *, seed: Seed = 0) -> Parametric:
         """Return a stack of random policies, as `iv.parametric` does, with `.apply` and `.params`.
 
         Each has one tanh layer of 16 units on cos(angle), sin(angle) and speed / 4, and then a softmax. Its
         weights are standard normal and its biases zero. The first of them do not depend on `count`.
         """
-        weights = np.random.default_rng(seed).standard_normal((whole("count", count), 2, 3, HIDDEN_UNITS))
+        weights = generator(seed).standard_normal((whole("count", count), 2, 3, HIDDEN_UNITS))
         params = {
             "hidden": {"weights": weights[:, 0], "bias": np.zeros((len(weights), HIDDEN_UNITS))},
             "output": {"weights": weights[:, 1].swapaxes(1, 2), "bias": np.zeros((len(weights), 3))},

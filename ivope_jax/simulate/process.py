@@ -1,13 +1,21 @@
 """The structural model that every finite world logs from."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from jax import Array
 from numpy.typing import NDArray
+
+from ..core.numerics.backend import xp
+from .keys import Arrays, KeyGenerator
 
 Floats = NDArray[np.float64]
 Table = dict[str, NDArray[Any]]
+# Tables are drawn within `in_numpy`, and arrays of one shape by the same lines in JAX.
+Generator = np.random.Generator | KeyGenerator
+Numbers = Floats | Array
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,16 +63,15 @@ class Process:
 class Categorical:
     """Draws from many distributions at once, each row from its own."""
 
-    def __init__(self, chances: Floats) -> None:
+    def __init__(self, chances: Numbers) -> None:
         self.size = chances.shape[-1]
-        cumulative = np.cumsum(chances, axis=-1)
-        cumulative /= cumulative[..., -1:].copy()
-        self.cumulative = cumulative.ravel()
+        cumulative = xp.cumsum(chances, axis=-1)
+        self.cumulative = (cumulative / cumulative[..., -1:]).ravel()
 
-    def draw(self, rng: np.random.Generator, which: NDArray[Any]) -> NDArray[np.int32]:
+    def draw(self, rng: Generator, which: Any) -> Any:
         """Draw from the distributions at the flat indices `which`, by a bisection without branches."""
         uniform = rng.random(len(which))
-        first = which.astype(np.intp) * self.size
+        first = which.astype(int) * self.size
         at, size = first.copy(), self.size
         while size > 1:
             half = size // 2
@@ -79,9 +86,13 @@ class Logger:
     # Rows are drawn in blocks whose temporaries stay in the cache.
     BLOCK = 2**15
 
-    def __init__(self, process: Process, seed: int) -> None:
-        self.process = process
-        self.rng = np.random.default_rng(seed)
+    def __init__(self, process: Process, rng: Generator, nudges: Numbers | None = None) -> None:
+        tables: dict[str, Any] = {
+            name: xp.asarray(x) for name, x in vars(process).items() if isinstance(x, np.ndarray)
+        }
+        self.process = replace(process, **tables)
+        self.rng = rng
+        self.nudges = None if nudges is None else Categorical(nudges)
         self.habit = Categorical(process.habit)
         self.factors = Categorical(process.factors)
         self.landing = Categorical(process.landing)
@@ -125,25 +136,53 @@ class Logger:
         order = np.argsort(np.concatenate([block["episode"] for block in blocks]), kind="stable")
         return {name: np.concatenate([block[name] for block in blocks])[order] for name in blocks[0]}
 
-    def hidden(self, count: int) -> tuple[NDArray[np.int64], Floats]:
+    def draw(self, count: int, steps: int | None) -> Arrays:
+        """Return independent rows, or episodes, with the shape (count,) or (count, steps)."""
+        process, rng = self.process, self.rng
+        assert isinstance(rng, KeyGenerator)
+        if steps is None and process.persistent:
+            return {name: column[:, 1] for name, column in self.draw(count, 2).items() if name != "present"}
+        state = Categorical(process.start if steps else process.logged).draw(rng, xp.zeros(count))
+        lasting, shock = self.hidden(count)
+        if steps is None:
+            return self.step(state, lasting, shock)
+
+        def advance(rng: KeyGenerator, _: Array, now: Arrays) -> tuple[Arrays, Arrays]:
+            (logger := copy(self)).rng = rng
+            rows = logger.step(now["state"], lasting if process.persistent else rng.integers(2, count), shock)
+            rows |= {name: now[name] for name in ("present", *["previous_nudge"] * process.persistent)}
+            state = xp.where(rows["done"], rows["state"], rows["next_state"])
+            return {
+                "state": state,
+                "present": now["present"] & ~rows["done"],
+                "previous_nudge": rows["nudge"],
+            }, rows
+
+        none = xp.full(count, process.noise.shape[1], np.int32)
+        return rng.roll_out(advance, {"state": state, "present": none > 0, "previous_nudge": none}, steps)
+
+    def hidden(self, count: int) -> tuple[Any, Any]:
         """Draw the confounder, as an index, and the shock."""
         reach = np.sqrt(3) * self.process.shock
         return self.rng.integers(2, size=count), self.rng.uniform(-reach, reach, count)
 
-    def step(self, state: NDArray[np.int32], confounder: NDArray[np.int64], shock: Floats) -> Table:
+    def step(self, state: Any, confounder: Any, shock: Any) -> dict[str, Any]:
         process, rng, count = self.process, self.rng, len(state)
         num_states, num_actions, num_factors = process.factors.shape
-        nudge = rng.integers(process.noise.shape[1], size=count, dtype=np.int32)
+        levels = process.noise.shape[1]
+        nudge = (
+            self.nudges.draw(rng, state) if self.nudges else rng.integers(levels, size=count, dtype=np.int32)
+        )
         follows = rng.random(count) < process.strength[state]
-        action = np.where(follows, nudge % num_actions, self.habit.draw(rng, confounder * num_states + state))
-        pair = state.astype(np.intp) * num_actions + action
+        action = xp.where(follows, nudge % num_actions, self.habit.draw(rng, confounder * num_states + state))
+        pair = state.astype(int) * num_actions + action
         factor = self.factors.draw(rng, pair)
         next_state = self.landing.draw(rng, confounder * num_factors + factor)
         reward = process.rewards.take(pair) + process.confounding * (2 * confounder - 1) + shock
         if process.payoff is not None:
             reward += process.payoff[factor]
         if process.binary:
-            reward = (rng.random(count) < reward).astype(np.float64)
+            reward = (rng.random(count) < reward).astype(float)
         else:
             reward += process.noise[state, nudge] * rng.standard_normal(count)
         return {

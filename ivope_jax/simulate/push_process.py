@@ -1,10 +1,15 @@
 """The law of the push experiment: its tables, its logs, and exact values that use no estimator's code."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from jax import Array
 
-from .process import Categorical, Floats, Table
+from ..core.numerics import lapack
+from ..core.numerics.backend import lax, xp
+from .keys import Arrays, KeyGenerator
+from .process import Categorical, Floats, Generator, Table
 
 TIERS, HABITS = ("basic", "plus"), (0, 1, 2)
 # A user's situation has the axes (tier, habit, type), where the hidden type is casual or keen.
@@ -67,55 +72,68 @@ class PushProcess:
         same_user = (TIER[:, None] == TIER) & (KEEN[:, None] == KEEN)
         return ((habits[:, :, HABIT] * same_user) @ self.redrawing).swapaxes(0, 1)
 
-    def push_chance(self, week: int) -> Floats:
-        return 0.5 - 0.05 * (HABIT - 1) + self.rollout * (min(week / ROLLOUT_WEEKS, 1) - 0.5)
+    def week(self, rng: Generator, week: Any, now: Any) -> dict[str, Any]:
+        """Return one week's rows for users in some situations, with the tier as a code."""
+        tier, habit, keen = (xp.asarray(part)[now] for part in (TIER, HABIT, KEEN))
+        chance = 0.5 - 0.05 * (habit - 1) + self.rollout * (xp.minimum(week / ROLLOUT_WEEKS, 1) - 0.5)
+        pushed, follows, inclined, buys, leaves = rng.random((5, len(now)))
+        push, unprompted = pushed < chance, inclined < 0.1 + 0.1 * habit + 0.6 * keen
+        use = xp.where(follows < self.strength, push, unprompted).astype(np.int32)
+        calendar = self.trend * week + np.sqrt(3) * self.weekly_shock * rng.uniform(-1, 1)
+        luck = (buys < BUYS) / BUYS * rng.lognormal(-(AMOUNT_SPREAD**2) / 2, AMOUNT_SPREAD, len(now))
+        return {
+            "tier": tier,
+            "habit": habit.astype(np.int32),
+            "push": push.astype(np.int32),
+            "push_chance": chance,
+            "use": use,
+            "spend": (xp.asarray(self.spend)[now, use] + calendar) * luck,
+            "churn": leaves < xp.asarray(self.churn)[now, use],
+        }
 
     def episodes(self, count: int, steps: int, rng: np.random.Generator) -> Table:
         """Return the rows of users who all join in week 0, in order of user and week."""
         user = np.arange(count, dtype=np.int32)
         now, moves = Categorical(self.first).draw(rng, np.zeros(count)), Categorical(self.moves)
-        unprompted_use = 0.1 + 0.1 * HABIT + 0.6 * KEEN
         weeks = []
         for week in range(steps):
-            chance = self.push_chance(week)[now]
-            pushed, follows, inclined, buys, leaves = rng.random((5, len(user)))
-            push = pushed < chance
-            use = np.where(follows < self.strength, push, inclined < unprompted_use[now]).astype(np.int32)
-            calendar = self.trend * week + np.sqrt(3) * self.weekly_shock * rng.uniform(-1, 1)
-            luck = (buys < BUYS) / BUYS * rng.lognormal(-(AMOUNT_SPREAD**2) / 2, AMOUNT_SPREAD, len(user))
-            churn = leaves < self.churn[now, use]
-            weeks.append(
-                {
-                    "user": user,
-                    "week": np.full_like(user, week),
-                    "tier": np.array(TIERS)[TIER[now]],
-                    "habit": HABIT[now].astype(np.int32),
-                    "push": push.astype(np.int32),
-                    "push_chance": chance,
-                    "use": use,
-                    "spend": (self.spend[now, use] + calendar) * luck,
-                    "churn": churn,
-                }
-            )
-            user, now = user[~churn], moves.draw(rng, (2 * now + use)[~churn])
+            rows = {"user": user, "week": np.full_like(user, week)} | self.week(rng, week, now)
+            weeks.append(rows | {"tier": np.array(TIERS)[rows["tier"]]})
+            user, now = user[~rows["churn"]], moves.draw(rng, (2 * now + rows["use"])[~rows["churn"]])
             if not len(user):
                 break
         order = np.argsort(np.concatenate([rows["user"] for rows in weeks]), kind="stable")
         return {name: np.concatenate([rows[name] for rows in weeks])[order] for name in weeks[0]}
 
-    def values(self, policy: Floats, cost: Floats, discount: float, horizon: int | None) -> Floats:
-        """Return each situation's value from week 0, under an (S, A) or (H, S, A) policy."""
-        policy = np.repeat(policy, SITUATIONS[-1], axis=-2)
-        rewards = (policy * (self.spend - cost)).sum(axis=-1)
-        onward = discount * np.einsum("...xa,xa,xay->...xy", policy, 1 - self.churn, self.moves)
+    def draw(self, count: int, steps: int, rng: KeyGenerator) -> Arrays:
+        moves = Categorical(self.moves)
+
+        def advance(rng: KeyGenerator, week: Array, users: tuple[Array, Array]) -> tuple[Any, Arrays]:
+            now, present = users
+            rows = self.week(rng, week, now) | {"state": now // SITUATIONS[-1], "present": present}
+            return (moves.draw(rng, 2 * now + rows["use"]), present & ~rows["churn"]), rows
+
+        first = Categorical(self.first).draw(rng, xp.zeros(count)), xp.ones(count, bool)
+        return rng.roll_out(advance, first, steps)
+
+    @property
+    def first_states(self) -> Floats:
+        return self.first.reshape(-1, SITUATIONS[-1]).sum(axis=1)
+
+    def values(self, policy: Any, cost: Any, discount: Any, horizon: int | None) -> Any:
+        """Return the value of the users in each state in week 0, under an (S, A) or (H, S, A) policy."""
+        policy = xp.repeat(policy, SITUATIONS[-1], axis=-2)
+        rewards = xp.einsum("...xa,xa->...x", policy, self.spend - cost[None, :])
+        onward = discount * xp.einsum("...xa,xa,xay->...xy", policy, 1 - self.churn, self.moves)
         size = len(TIER)
         if horizon is None:
-            visits = np.linalg.inv(np.eye(size) - onward)
+            visits = lapack.inv(xp.eye(size) - onward)
             # Each week that is survived adds the trend to all the weeks that remain.
-            return visits @ (rewards + self.trend * onward @ visits.sum(axis=1))
-        rewards = np.broadcast_to(rewards, (horizon, size))
-        onward = np.broadcast_to(onward, (horizon, size, size))
-        values = np.zeros(size)
-        for week in reversed(range(horizon)):
-            values = rewards[week] + self.trend * week + onward[week] @ values
-        return values
+            values = visits @ (rewards + self.trend * onward @ visits.sum(axis=1))
+        else:
+            weekly = xp.broadcast_to(rewards, (horizon, size)) + self.trend * xp.arange(horizon)[:, None]
+            weeks = weekly, xp.broadcast_to(onward, (horizon, size, size))
+            values = lax.scan(
+                lambda later, x: (x[0] + x[1] @ later, None), xp.zeros(size), weeks, reverse=True
+            )[0]
+        return (self.first * values).reshape(-1, SITUATIONS[-1]).sum(axis=1) / self.first_states

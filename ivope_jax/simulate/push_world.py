@@ -5,14 +5,22 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+import jax
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
+from ..core.numerics.arithmetic import as_float
+from ..core.numerics.backend import in_numpy
+from ..core.numerics.shapes import require_shape
+from ..data.arguments import Seed
 from ..data.cells.randomized import randomized
 from ..data.logs.logs import Labels
 from ..data.policies.labels import LabelColumns
 from ..data.policies.policies import policy_tables
 from ..errors import InputError
-from .checks import first_states, whole, within
+from .checks import checked_discount, checked_start, checked_table, first_states, generator, whole, within
+from .keys import Arrays, KeyGenerator
 from .process import Floats, Table
 from .push_process import HABITS, TIERS, PushProcess
 
@@ -94,14 +102,47 @@ class PushWorld:
         building = {(tier, habit): int(habit < HABITS[-1]) for tier, habit in product(TIERS, HABITS)}
         return {"always": 1, "never": 0, "until habitual": building}
 
-    def episodes(self, count: int, steps: int, *, seed: int = 0) -> Table:
+    @in_numpy()
+    def episodes(self, count: int, steps: int, *, seed: Seed = 0) -> Table:
         """Return `count` users, each followed from week 0 until they churn or have `steps` rows.
 
         The columns are `user`, `week`, `tier`, `habit`, `push`, `push_chance`, `use`, `spend` and `churn`.
         """
-        rng = np.random.default_rng(seed)
+        rng = generator(seed)
         return self._process.episodes(whole("count", count), whole("steps", steps), rng)
 
+    def draw(self, key: Array, count: int, steps: int) -> Arrays:
+        """Draw (count, steps) arrays in JAX, so that a study can be `vmap`ped over keys.
+
+        Returns:
+            `tier` as a code, `habit`, `push`, `push_chance`, `use`, `spend` and `churn`. Also `state`, the
+            place in `states`, and `present`, which is false after a user has left.
+        """
+        return self._process.draw(whole("count", count), whole("steps", steps), KeyGenerator(key))
+
+    @jax.default_matmul_precision("highest")
+    def exact_value(
+        self,
+        policy: ArrayLike,
+        *,
+        discount: ArrayLike,
+        start: ArrayLike | None = None,
+        horizon: int | None = None,
+        cost: ArrayLike | None = None,
+    ) -> Array:
+        """Return `value` as a JAX function, to differentiate or `vmap`.
+
+        The policy is an (S, 2) or (horizon, S, 2) array of probabilities, a start an (S,) array, and the cost
+        has an entry for each action.
+        """
+        table = checked_table(policy, (len(self.states), len(self.actions)), horizon)
+        require_shape(
+            "cost", prices := as_float(self._costs(None) if cost is None else cost), len(self.actions)
+        )
+        values = self._process.values(table, prices, checked_discount(discount), horizon)
+        return checked_start(start, self._process.first_states) @ values
+
+    @in_numpy()
     def value(
         self,
         policy: Any,
@@ -125,9 +166,7 @@ class PushWorld:
         table = policy_tables({"policy": policy}, self.states, self.actions, horizon)[1][0]
         discount = float(within("discount", discount, 0, 1))
         values = self._process.values(table, self._costs(cost), discount, horizon)
-        joint = self._process.first.reshape(len(self.states), -1)
-        by_state = np.average(values.reshape(joint.shape), axis=1, weights=joint)
-        return float(first_states(start, self.states, joint.sum(axis=1)) @ by_state)
+        return float(first_states(start, self.states, self._process.first_states) @ values)
 
     def _costs(self, cost: Mapping[Any, float] | None) -> Floats:
         cost = {} if cost is None else cost

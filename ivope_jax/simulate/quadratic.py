@@ -3,13 +3,21 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
+from ..core.numerics import lapack
+from ..core.numerics.arithmetic import as_float
+from ..core.numerics.backend import in_numpy, lax, xp
+from ..data.arguments import Seed
 from ..data.policies.policies import ByStep
 from ..data.policies.probabilities import as_numbers
 from ..errors import InputError
-from .checks import whole, within
-from .process import Floats, Table
+from .checks import checked_discount, checked_table, generator, whole, within
+from .keys import Arrays, KeyGenerator
+from .process import Floats, Generator, Table
 
 # The paper's c₀ to c₂ and r₀ to r₃, and the standard deviation of its ζ.
 C0, C1, C2 = 0.2, 0.5, 0.3
@@ -67,14 +75,14 @@ class ContinuousWorld:
         """A table of the equally likely states in which episodes begin."""
         return {"state": np.array([-1.0, 0.0, 1.0])}
 
-    def sample(self, rows: int, *, seed: int = 0) -> Table:
+    def sample(self, rows: int, *, seed: Seed = 0) -> Table:
         """Return independent rows of `state` (standard normal), `nudge`, `action`, `reward`, `next_state`."""
-        rng = np.random.default_rng(seed)
+        rng = generator(seed)
         return self._step(rng, rng.standard_normal(whole("rows", rows)))
 
-    def episodes(self, count: int, steps: int, *, seed: int = 0) -> Table:
+    def episodes(self, count: int, steps: int, *, seed: Seed = 0) -> Table:
         """Return `count` episodes of `steps` rows, with the further columns `episode` and `time`."""
-        rng, count, steps = np.random.default_rng(seed), whole("count", count), whole("steps", steps)
+        rng, count, steps = generator(seed), whole("count", count), whole("steps", steps)
         blocks = [self._step(rng, rng.choice(self.start["state"], count))]
         while len(blocks) < steps:
             blocks.append(self._step(rng, blocks[-1]["next_state"]))
@@ -82,6 +90,37 @@ class ContinuousWorld:
         logs = {name: np.column_stack([block[name] for block in blocks]).ravel() for name in blocks[0]}
         return {"episode": episode, "time": time} | logs
 
+    def draw(self, key: Array, count: int, steps: int | None = None) -> Arrays:
+        """Draw the columns of `sample` in JAX: independent rows, or episodes of the shape (count, steps)."""
+        rng, count = KeyGenerator(key), whole("count", count)
+        if steps is None:
+            return self._step(rng, rng.standard_normal(count))
+
+        def advance(rng: KeyGenerator, _: Array, state: Array) -> tuple[Array, Arrays]:
+            rows = self._step(rng, state)
+            return rows["next_state"], rows
+
+        first = jax.random.choice(rng.split(), as_float(self.start["state"]), (count,))
+        return rng.roll_out(advance, first, whole("steps", steps))
+
+    @jax.default_matmul_precision("highest")
+    def exact_value(
+        self,
+        policy: ArrayLike,
+        *,
+        discount: ArrayLike,
+        start: ArrayLike | None = None,
+        horizon: int | None = None,
+    ) -> Array:
+        """Return `value` as a JAX function, to differentiate or `vmap`. An endless sum is NaN.
+
+        The policy is the array (intercept, slope), or one such for each step of the horizon. A start is an
+        array of equally likely states.
+        """
+        states = as_float(self.start["state"] if start is None else start)
+        return _value(checked_table(policy, (2,), horizon), states, checked_discount(discount), horizon)
+
+    @in_numpy()
     def value(self, policy: Any, *, discount: float, start: Any = None, horizon: int | None = None) -> float:
         """Return the exact expected sum of discounted rewards under a linear policy.
 
@@ -93,28 +132,18 @@ class ContinuousWorld:
             horizon: The number of steps. By default there is no limit.
         """
         discount = float(within("discount", discount, 0, 1))
-        moments = _moments(self.start if start is None else start)
+        states = _states(self.start if start is None else start)
         horizon = None if horizon is None else whole("horizon", horizon)
-        if isinstance(policy, ByStep):
-            if horizon != len(policy._steps):
-                raise InputError(f"The policy has {len(policy._steps)} steps, but horizon={horizon}.")
-            steps = [_moment_model(step) for step in policy._steps]
-        else:
-            steps = [_moment_model(policy)] * (horizon or 1)
-        if horizon is None:
-            reward, motion = steps[0]
-            if discount * np.abs(np.diag(motion)).max() >= 1:
-                raise InputError(
-                    "This policy's rewards have no finite sum. Lower the discount, or set a horizon."
-                )
-            return float(reward @ np.linalg.solve(np.eye(3) - discount * motion, moments))
-        total = 0.0
-        for reward, motion in steps:
-            total += float(reward @ moments)
-            moments = discount * motion @ moments
-        return total
+        if isinstance(policy, ByStep) and horizon != len(policy._steps):
+            raise InputError(f"The policy has {len(policy._steps)} steps, but horizon={horizon}.")
+        lines = np.array(list(map(_line, policy._steps))) if isinstance(policy, ByStep) else _line(policy)
+        if np.isnan(value := float(_value(lines, states, discount, horizon))):
+            raise InputError(
+                "This policy's rewards have no finite sum. Lower the discount, or set a horizon."
+            )
+        return value
 
-    def _step(self, rng: np.random.Generator, state: Floats) -> Table:
+    def _step(self, rng: Generator, state: Any) -> dict[str, Any]:
         nudge, hidden, noise, drift = rng.standard_normal((4, len(state)))
         nudge = self._strength * nudge
         action = nudge + hidden
@@ -131,25 +160,46 @@ class ContinuousWorld:
         return "<ContinuousWorld: one state variable, one action variable>"
 
 
-def _moments(start: Any) -> Floats:
-    """Return the means of 1, s and s², which are all that a value depends on."""
+def _states(start: Any) -> Floats:
     try:
         states = as_numbers(start if np.isscalar(start) else start["state"], "The states in start")
     except (TypeError, LookupError) as error:
         raise InputError("start must be a number, or a table with a 'state' column.") from error
     if not states.size or not np.isfinite(states).all():
         raise InputError("start must hold at least one state, and only finite ones.")
-    return np.array([1, states.mean(), np.mean(states**2)])
+    return states
 
 
-def _moment_model(policy: Any) -> tuple[Floats, Floats]:
-    """Return the mean reward and the next step's moments, as linear maps of this step's moments."""
+def _line(policy: Any) -> Floats:
+    """Return a policy's intercept and slope."""
     chosen = policy({"state": PROBES.copy()}) if callable(policy) else policy
     actions = within("The policy's action", chosen, shape=PROBES.shape if callable(policy) else ())
     actions = np.broadcast_to(actions, PROBES.shape)
     base, slope = np.polynomial.polynomial.polyfit(PROBES, actions, 1)
     if not np.allclose(actions, base + slope * PROBES, rtol=1e-9, atol=1e-9):
         raise InputError("The exact value is known only for policies that are linear in the state.")
+    return np.array([base, slope])
+
+
+def _value(lines: Any, states: Any, discount: Any, horizon: int | None) -> Any:
+    """The means of 1, s and s² are all that it depends on."""
+    moments = xp.array([1, states.mean(), (states**2).mean()])
+    if horizon is None:
+        reward, motion = _moment_model(lines)
+        endless = discount * xp.abs(xp.diag(motion)).max() >= 1
+        total = reward @ lapack.solve(xp.eye(3) - discount * motion, moments[:, None])[:, 0]
+        return total * xp.where(endless, xp.nan, 1)
+
+    def advance(moments: Any, line: Any) -> tuple[Any, Any]:
+        reward, motion = _moment_model(line)
+        return discount * motion @ moments, reward @ moments
+
+    return lax.scan(advance, moments, xp.broadcast_to(lines, (horizon, 2)))[1].sum()
+
+
+def _moment_model(line: Any) -> tuple[Any, Any]:
+    """Return the mean reward and the next step's moments, as linear maps of this step's moments."""
+    base, slope = line
     reward = [
         R0 + R1 * base + R3 * base**2,
         R1 * slope + R2 * base + 2 * R3 * base * slope,
@@ -157,4 +207,4 @@ def _moment_model(policy: Any) -> tuple[Floats, Floats]:
     ]
     shift, gain = C0 + C2 * base, C1 + C2 * slope
     motion = [[1, 0, 0], [shift, gain, 0], [shift**2 + STATE_NOISE**2, 2 * shift * gain, gain**2]]
-    return np.array(reward), np.array(motion)
+    return xp.array(reward), xp.array(motion)

@@ -4,12 +4,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
+import jax
+from jax import Array
+from jax.typing import ArrayLike
 
+from ..core.numerics.arithmetic import as_float
+from ..core.numerics.backend import in_numpy
+from ..core.numerics.shapes import require_shape
+from ..data.arguments import Seed
 from ..data.logs.logs import Labels
 from ..data.policies.policies import policy_tables
-from .checks import first_states, whole, within
-from .exact import Planner
+from .checks import checked_discount, checked_start, checked_table, first_states, generator, whole, within
+from .exact import Planner, with_an_end
+from .keys import Arrays, KeyGenerator
 from .process import Floats, Logger, Process, Table
 
 
@@ -46,23 +53,62 @@ class World:
         """The chance that an episode begins in each state."""
         return self._process.start.copy()
 
-    def sample(self, rows: int, *, seed: int = 0) -> Table:
+    @in_numpy()
+    def sample(self, rows: int, *, seed: Seed = 0) -> Table:
         """Return independent transitions, as a dict of arrays.
 
         Except in the clinic, the columns are `state`, `nudge`, `action`, `reward`, `next_state` and
         `done`, and labels are indices. After an ending, `next_state` is the number of states.
         """
-        return self._present(Logger(self._process, seed).rows(whole("rows", rows)))
+        return self._present(Logger(self._process, generator(seed)).rows(whole("rows", rows)))
 
-    def episodes(self, count: int, steps: int, *, seed: int = 0) -> Table:
+    @in_numpy()
+    def episodes(self, count: int, steps: int, *, seed: Seed = 0) -> Table:
         """Return `count` episodes, each until it ends or has `steps` rows.
 
         The columns are those of `sample`, with `episode` and `time`. Every row has its true
         `next_state`; leave that column out of the fit to get logs that are cut off.
         """
-        logger = Logger(self._process, seed)
+        logger = Logger(self._process, generator(seed))
         return self._present(logger.episodes(whole("count", count), whole("steps", steps)))
 
+    def draw(
+        self, key: Array, count: int, steps: int | None = None, *, chances: ArrayLike | None = None
+    ) -> Arrays:
+        """Draw logs of one shape in JAX, so that a study can be `vmap`ped over keys. Labels are codes.
+
+        Args:
+            key: A JAX key.
+            count: The number of independent rows or, with `steps`, of episodes.
+            steps: Give the columns the shape (count, steps), and add `present`: false after an ending.
+            chances: The (S, levels) chances of the nudge in each state; by default even.
+
+        Returns:
+            The arrays `state`, `nudge`, `action`, `reward`, `next_state` and `done`.
+        """
+        if chances is not None:
+            require_shape("chances", chances, *self._process.noise.shape)
+        logger = Logger(self._process, KeyGenerator(key), None if chances is None else as_float(chances))
+        return logger.draw(whole("count", count), None if steps is None else whole("steps", steps))
+
+    @jax.default_matmul_precision("highest")
+    def exact_value(
+        self,
+        policy: ArrayLike,
+        *,
+        discount: ArrayLike,
+        start: ArrayLike | None = None,
+        horizon: int | None = None,
+    ) -> Array:
+        """Return `value` as a JAX function, to differentiate or `vmap`. An endless sum is NaN.
+
+        The policy is an (S, A) or (horizon, S, A) array of probabilities, and a start an (S,) array.
+        """
+        table = checked_table(policy, self._process.rewards.shape, horizon)
+        first = checked_start(start, self._process.start)
+        return Planner(self._process, checked_discount(discount)).value(table, first, horizon)
+
+    @in_numpy()
     def value(self, policy: Any, *, discount: float, start: Any = None, horizon: int | None = None) -> float:
         """Return the exact expected sum of discounted rewards under one policy.
 
@@ -75,11 +121,9 @@ class World:
         first = first_states(start, self.states, self._process.start)
         horizon = None if horizon is None else whole("horizon", horizon)
         table = policy_tables({"policy": policy}, self.states, self.actions, horizon)[1][0]
-        planner = self._planner(discount)
-        if horizon is None:
-            return float(first @ planner.values(table))
-        return float(first @ planner.finite_values(np.broadcast_to(table, (horizon, *table.shape[-2:]))))
+        return float(with_an_end(self._planner(discount).value(as_float(table), as_float(first), horizon)))
 
+    @in_numpy()
     def optimal_policy(self, *, discount: float) -> Floats:
         """Return the (S, A) policy with the greatest value from every state, without a horizon."""
         return self._planner(discount).best_policy()

@@ -46,8 +46,26 @@ def test_probabilities():
     assert policy({"obs": [[0.0, 0.0]]})["left"] == pytest.approx(1 / (1 + np.exp(-2 * 0.148)))
 
 
-@pytest.mark.parametrize("name", APPLY)
-def test_version_1_is_still_what_is_written(name, tmp_path):
-    load(name).save(tmp_path / "again.json")
-    again, stored = (x.read_text() for x in (tmp_path / "again.json", HERE / f"policy_v1_{name}.json"))
+def test_a_table_is_still_written_as_version_1(tmp_path):
+    load("table").save(tmp_path / "again.json")
+    again, stored = (x.read_text() for x in (tmp_path / "again.json", HERE / "policy_v1_table.json"))
     assert json.loads(again) == json.loads(stored)
+
+
+@pytest.mark.parametrize("name", ["rule", "probabilities"])
+def test_a_function_of_version_1_still_runs_in_64_bits(name, tmp_path):
+    load(name).save(tmp_path / "again.json")
+    again, stored = (
+        json.loads(x.read_text()) for x in (tmp_path / "again.json", HERE / f"policy_v1_{name}.json")
+    )
+    stored["params"] = json.loads(json.dumps(stored["params"]).replace("float32", "float64"))
+    assert again == stored | {"version": 2, "gaussian": False, "x64": True, "checksum": again["checksum"]}
+
+
+def normal(params, states):
+    return params[0] + params[1] * states[:, 0], 0.5 + 0.1 * jax.random.uniform(jax.random.key(0))
+
+
+def test_a_gaussian_policy_of_version_2():
+    policy = iv.load_policy(HERE / "policy_v2_gaussian.json", normal)
+    np.testing.assert_allclose(policy({"state": [2.0]}), [[1.6440833], [0.5947667]], rtol=1e-6)

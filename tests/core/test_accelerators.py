@@ -12,6 +12,8 @@ from ivope_jax import core
 
 ROWS, (FEATURES, POLICY, START) = random_rows(200), random_problem()
 AT = {"discount": 0.9, "start": START}
+COINS = np.indices((20, 2)).sum(axis=0) % 2
+EPISODES = core.Episodes(state=COINS, action=COINS, nudge=COINS, reward=COINS, chances=0 * COINS + 0.5)
 
 
 def value(summary, **options):
@@ -63,6 +65,12 @@ CALLS = {
     "covariance": lambda summary: core.covariance(value, summary),
     "bootstrap": lambda summary: core.bootstrap(value, summary, jax.random.key(0), replicates=600),
     "optimize": lambda summary: core.optimize(summary, FEATURES, jax.nn.softmax, np.log(POLICY), **AT),
+    "feature_loss": lambda summary: core.feature_loss(summary, FEATURES, POLICY, discount=0.9),
+    "first_stage_f": lambda summary: core.first_stage_f(summary, FEATURES),
+    "hansen_test": lambda summary: core.hansen_test(summary, FEATURES),
+    "anderson_rubin_test": lambda summary: core.anderson_rubin_test(summary, FEATURES, POLICY, value=0, **AT),
+    "corrected_returns": lambda summary: core.corrected_returns(EPISODES, np.eye(2)[None], discount=0.9),
+    "nudge_basis": lambda summary: core.nudge_basis(EPISODES, num_states=2),
 }
 
 

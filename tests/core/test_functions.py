@@ -290,7 +290,7 @@ def test_what_cannot_be_done_is_refused_by_name():
         "a policy is a function": lambda: value(summary, features, np.ones((N, 5)), STARTS),
         "give feature_function its actions": lambda: value(summary, unlisted, policy, STARTS),
         r"start needs the shape \(m,\)": lambda: value(summary, features, policy, np.ones((2, 2))),
-        "same leading axis": lambda: evaluate(summary, features, Partial(dose, (PARAMS, 1.0)), STARTS),
+        "same leading axis": lambda: evaluate(summary, features, Partial(dose, (PARAMS, PARAMS[1:])), STARTS),
         "a row for each row": lambda: core.by_rows(lambda x: x.T, np.ones((N, 2))),
         r"arrays\[1\] needs": lambda: core.by_rows(phi, STATE, NUDGE[1:]),
         "all arrays or all by_rows": lambda: core.merge(summary, dense),

@@ -72,7 +72,12 @@ def test_damping_is_twice_iterated_tikhonov_and_spares_the_polynomial(x64):
     rng = np.random.default_rng(0)
     right, reward = rng.normal(size=(N, 3)) * [1, 1, 0.1], rng.normal(size=N)
     left, basis = rng.normal(size=(N, 2)), rng.normal(size=(N, 8))
-    features = Product(rows=ProductRows(left=left, right=right, sizes=(3, 1)), following=right, undamped=2)
+    features = Product(
+        rows=ProductRows(left=left, right=right, sizes=(3, 1)),
+        following=right,
+        damping=np.array([0.0, 0, 1]),
+        constant=np.zeros(4),
+    )
     summary = core.summarize_rows(instrument=basis, reward=reward)
     found = jax.jit(plain_fit)(summary, features).reward_coefficients
 

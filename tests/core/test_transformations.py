@@ -126,10 +126,10 @@ def test_wrong_shapes_raise_at_trace_time():
     for wrong in (
         lambda: core.summarize(replace(ROWS, action=ROWS.action[1:]), **SIZES),
         lambda: core.summarize(replace(ROWS, state=ROWS.state + 0.5), **SIZES),
-        lambda: core.fit.lower(summary, FEATURES[1:]),
-        lambda: core.value.lower(model, POLICY.T, discount=0.9, start=START),
-        lambda: core.value.lower(model, POLICY, discount=0.9, start=START[1:]),
-        lambda: core.value.lower(model, POLICY[None], discount=0.9, start=START),
+        lambda: jax.eval_shape(core.fit, summary, FEATURES[1:]),
+        lambda: jax.eval_shape(core.value, model, POLICY.T, discount=0.9, start=START),
+        lambda: jax.eval_shape(core.value, model, POLICY, discount=0.9, start=START[1:]),
+        lambda: jax.eval_shape(core.value, model, POLICY[None], discount=0.9, start=START),
     ):
         with pytest.raises(AssertionError):
             wrong()

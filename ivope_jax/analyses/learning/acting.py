@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...data.arguments import checked_count
+from ...data.arguments import checked_seed
 from ...data.tables.coding import objects
 from ...data.tables.columns import Floats
 from ...errors import warn
@@ -20,7 +20,7 @@ Places = NDArray[np.intp]
 def generator_of(seed: Any) -> np.random.Generator | None:
     if seed is None or isinstance(seed, np.random.Generator):
         return seed
-    return np.random.default_rng(checked_count("seed, if it is not a NumPy Generator,", seed, low=0))
+    return np.random.default_rng(checked_seed(seed))
 
 
 def act(
@@ -48,6 +48,18 @@ def act(
             "which draws the actions."
         )
     return _typed(actions)[places]
+
+
+def draw_normal(laws: Floats, rng: np.random.Generator | None) -> Floats:
+    """Draw each row's action, given its mean and standard deviation. With no generator, take the mean."""
+    mean, spread = laws.T
+    if rng is None:
+        warn(
+            "The policy is Gaussian, and predict took its mean. The value that evaluate gives is that of its "
+            "draws. To follow it, pass seed=."
+        )
+        return mean
+    return mean + spread * rng.standard_normal(len(mean))
 
 
 def _drawn(chances: Floats, state: Places, rng: np.random.Generator) -> Places:

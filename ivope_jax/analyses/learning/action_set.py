@@ -45,7 +45,7 @@ class ActionSet:
             encoding = ParametricAnswers(formula.frames, formula.rows.actions).encoding_of(policy)
             encoding = replace(encoding, levels=given or encoding.levels)
             output = Outputs(policy, encoding, states, len(states))[0]
-        if output.ndim == 2:
+        if output.ndim == 2 and not encoding.gaussian:
             return ActionSet(encoding, encoding.levels, None)
         logged = formula.frames.logged.frame[encoding.action[0]]
         if logged.dtype != float or output.dtype.kind != "f":
@@ -69,7 +69,7 @@ class ActionSet:
         """Return the share of the states in which a policy's action is at or beyond an end of the range."""
         if self.knots is None:
             return 0.0
-        actions = Outputs(policy, self.encoding, states, len(states))[0]
+        actions = rules.centres(Outputs(policy, self.encoding, states, len(states))[0])
         return float(np.mean((actions <= self.knots[0]) | (actions >= self.knots[-1])))
 
 

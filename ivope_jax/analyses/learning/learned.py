@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...data.arguments import Seed
 from ...data.policies.stored import file
 from ...data.tables.tables import located
 from ...errors import InputError
@@ -67,9 +68,10 @@ class LearnedPolicy(Reported, ABC):
         `allowed` was given, that is an error.
 
         A parametric policy takes a table of states, and returns their actions or `{action: probabilities}`.
+        A Gaussian one returns their means and standard deviations.
         """
 
-    def predict(self, table: Any, *, seed: int | np.random.Generator | None = None) -> NDArray[Any]:
+    def predict(self, table: Any, *, seed: Seed | np.random.Generator | None = None) -> NDArray[Any]:
         """Return a NumPy array with the action for each row of a table, in the rows' order.
 
         Actions are labelled as in the logs, and are tuples if they have several columns.

@@ -12,13 +12,13 @@ from ...data.formulas.encoding import Encoding
 from ...data.formulas.new_states import read_states
 from ...data.formulas.outputs import CHUNK_ROWS, Outputs
 from ...data.formulas.probe_states import ProbeStates
-from ...data.policies.parametric import Parametric, parametric
+from ...data.policies.parametric import Parametric, UsersFunction, policy_of
 from ...data.policies.stored.file import Document
 from ...data.policies.stored.labels import read_distinct, write_labels
 from ...data.policies.stored.params import read_array, read_params, write_array, write_params
 from ...data.tables.tables import located
 from ...errors import InputError
-from .acting import act
+from .acting import act, draw_normal
 from .learned import LearnedPolicy
 from .report import describe_loaded, describe_parameters
 
@@ -72,7 +72,8 @@ class LearnedRule(LearnedPolicy):
                 "has changed: restore that, or learn the policy again."
             )
         if encoding.bounds is not None:
-            return encoding.answer(self._outputs(states)) if len(states) else np.zeros(0)
+            outputs = self._outputs(states) if len(states) else np.zeros(0)
+            return encoding.clipped(outputs if outputs.ndim == 1 else draw_normal(outputs, rng))
 
         def blocks() -> Iterator[tuple[Any, Any]]:
             step = CHUNK_ROWS * max(BLOCK_ENTRIES // (CHUNK_ROWS * len(encoding.levels)), 1)
@@ -104,6 +105,8 @@ class LearnedRule(LearnedPolicy):
             # A rule that returns actions has no use for the logged ones.
             "actions": [] if encoding.bounds else write_labels(encoding.levels, "The action"),
             "bounds": encoding.bounds and [float(end) for end in encoding.bounds],
+            "gaussian": encoding.gaussian,
+            "x64": self._learned._rule.apply.x64,
             "params": write_params(self.params),
             "witness_states": write_array(probes.states, "The made-up states"),
             "witness_outputs": write_array(probes.outputs, "The outputs of apply"),
@@ -114,7 +117,7 @@ class LearnedRule(LearnedPolicy):
         encoding, saved = _read_encoding(document), document["apply"]
         probes = ProbeStates(read_array(document["witness_states"]), read_array(document["witness_outputs"]))
         rows, width = probes.states.shape
-        expected = (rows,) if encoding.bounds else (rows, len(encoding.levels))
+        expected = (rows, *[2] * encoding.gaussian) if encoding.bounds else (rows, len(encoding.levels))
         if not rows or width != len(encoding.state) or probes.outputs.shape != expected:
             raise ValueError("its witnesses do not suit its columns and actions")
         if not callable(apply):
@@ -122,7 +125,8 @@ class LearnedRule(LearnedPolicy):
                 "This policy is parametric, and a policy file holds no code. Pass apply=, the function "
                 f"{saved!r} that was given to iv.parametric."
             )
-        learned = replace(parametric(apply, read_params(document["params"], like)), _encoding=encoding)
+        function, params = UsersFunction(apply, bool(document["x64"])), read_params(document["params"], like)
+        learned = replace(policy_of(function, params, False, encoding.gaussian), _encoding=encoding)
         if cause := probes.disagreement(learned, encoding):
             raise InputError(
                 f"apply={_name(apply)} does not act as the function {saved!r} did when the policy was "
@@ -154,6 +158,7 @@ def _read_encoding(document: Document) -> Encoding:
         levels=read_distinct(document["actions"]),
         numeric=bool(document["numeric_action"]),
         bounds=bounds and (float(bounds[0]), float(bounds[1])),
+        gaussian=bool(document["gaussian"]),
     )
 
 

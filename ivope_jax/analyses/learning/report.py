@@ -111,7 +111,8 @@ def describe_parameters(policy: Parametric, horizon: int | None, remarks: list[s
     count = sum(leaf.size for _, leaf in leaves)
     facts: dict[str, object] = {
         "State columns": listing(encoding.state, 20) or "none",
-        "Actions": "clipped to the range from {:.6g} to {:.6g}".format(*encoding.bounds)
+        "Actions": "normal, and " * encoding.gaussian
+        + "clipped to the range from {:.6g} to {:.6g}".format(*encoding.bounds)
         if encoding.bounds
         else f"probabilities of {listing(encoding.levels, 12)}",
         "Parameters learned": f"{count:,}",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ...data.arguments import checked_count, checked_horizon, checked_number
+from ...data.arguments import checked_count, checked_horizon, checked_number, checked_seed
 from ...errors import InputError
 
 
@@ -34,5 +34,5 @@ class Settings:
             pessimism=checked_number("pessimism", pessimism),
             optimizer=optimizer,
             steps=checked_count("steps", steps, high=1_000_000),
-            seed=checked_count("seed", seed, low=0),
+            seed=checked_seed(seed),
         )

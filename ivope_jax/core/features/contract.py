@@ -1,8 +1,9 @@
 """What the estimators may ask of the features."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import chex
 from jax import Array
@@ -34,8 +35,8 @@ class Features(ABC):
     # Whether the user gave a function in place of Φ, so that nothing may hold an array of that size.
     # Policies are then the same at every step.
     computed: ClassVar[bool] = False
-    # Whether they cover every logged state, however thinly. Â then has modes that are mere noise and that no
-    # value need depend on, so its spectrum says little.
+    # Whether they cover every logged state, however thinly. Nothing then says that Â is near a true process,
+    # so its solutions are held to what one could give.
     covering: ClassVar[bool] = False
     # Whether they come of an iteration, and so are collinear only to within its tolerance.
     inexact: ClassVar[bool] = False
@@ -75,9 +76,17 @@ class Features(ABC):
         """Return the diagonal of P, if some features may have so little first stage as to need damping."""
         return None
 
+    def steps(self, occupancy: Float[Array, " d"]) -> Array:
+        """Return the discounted number of steps behind a sum of `covering` features."""
+        raise NotImplementedError
+
     def row_by_row(self) -> "Features":
         """Return them in a form whose rows can be sampled or repeated, with Φπ for a policy."""
         return self
+
+    def of_rows(self, take: Callable[[Any], Any]) -> Self:
+        """Return `row_by_row` features for other rows, given how to take those from arrays over the rows."""
+        return cast(Self, take(self))
 
     def num_blocks(self, summary: Summary) -> int:
         """Return B, the number of diagonal blocks of Σ̂."""

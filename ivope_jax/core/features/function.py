@@ -15,6 +15,7 @@ from jaxtyping import Float
 
 from ..numerics.arithmetic import as_float, matmul
 from ..numerics.computed import ComputedRows, as_column, by_rows, result_on_rows
+from ..numerics.modules import as_partial, pick
 from ..numerics.records import record, static
 from ..numerics.rows import Rows, fold_rows, map_rows, narrowed
 from ..numerics.shapes import require_shape
@@ -117,8 +118,8 @@ class FeatureFunction(PerRow):
         return max(self.policy_shape[0] * self.policy_shape[1], self.width**2)
 
     def read_policies(self, policies: Any, horizon: int | None) -> tuple[Any, int]:
-        sizes = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(_require_function(policies))}
-        if len(sizes) != 1 or sizes & {(), (0,)}:
+        sizes = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(_require_function(policies))} - {()}
+        if len(sizes) != 1 or (0,) in sizes:
             raise AssertionError(
                 "policies needs parameters that all have the same leading axis, of one or more policies: "
                 "pass Partial(apply, stacked_params), and let apply close over what the policies share."
@@ -135,7 +136,7 @@ class FeatureFunction(PerRow):
         wide = WIDTH_PER_ACTION * (listed + 1) <= self.width <= rows // LEAST_ROWS_PER_FEATURE
         if not wide or count < LEAST_POLICIES:
             return None
-        if not self._is_random(jax.tree.map(lambda stack: stack[0], policies)):
+        if not self._is_random(pick(policies, 0)):
             return None  # Each policy has features of its own, so a batch shares no work.
         return Decisions(function=None, made=jnp.full((rows, listed), 1 / listed), random=True)
 
@@ -155,7 +156,7 @@ class FeatureFunction(PerRow):
         row, action = result_on_rows("policy", policy, self.next_states), self.rows.arrays[1].shape[1:]
         if self.actions is not None and row == self.actions.shape[:1]:
             return True
-        if row != action:
+        if row not in (action, action or (1,)):
             chances = "give feature_function its actions" if self.actions is None else "return one for each"
             listed = "" if self.actions is None else f" of the {len(self.actions)} actions"
             raise AssertionError(
@@ -167,6 +168,7 @@ class FeatureFunction(PerRow):
     def _decide(self, policy: Partial, states: Array) -> Decisions:
         random = self._is_random(policy)
         made = map_rows(lambda rows: as_column(policy(states[rows])), len(states), self.width)
+        made = made if random else made.reshape(len(states), *self.rows.arrays[1].shape[1:])
         return Decisions(function=policy, made=made, random=random)
 
     def _under(self, policy: Decisions, states: Array, goes_on: Array) -> Rows:
@@ -185,12 +187,12 @@ class FeatureFunction(PerRow):
 
 
 def _require_function(policy: Any) -> Partial:
-    if not isinstance(policy, Partial):
+    if not callable(policy):
         raise AssertionError(
             "With feature_function, a policy is a function of states. "
             "Pass jax.tree_util.Partial(apply, params)."
         )
-    return policy
+    return as_partial(policy)
 
 
 def feature_function(
@@ -205,9 +207,9 @@ def feature_function(
     """Give the `features` of a per-row summary as a function, so that no (n, d) array is ever held.
 
     A `policy` is then `jax.tree_util.Partial(apply, params)`, where `apply(params, states)` gives m states
-    their (m, A) probabilities of `actions`, or else their actions. It is the same at every step. For
-    `evaluate`, every parameter has a leading axis of policies. A `start` is an array of equally likely
-    states.
+    their (m, A) probabilities of `actions`, or else their actions. `params` may be an Equinox or Flax module.
+    The policy is the same at every step. For `evaluate`, every array has a leading axis of policies. A
+    `start` is an array of equally likely states.
 
     Args:
         function: φ, from m states and m actions to (m, d). The rules are those of `by_rows`.

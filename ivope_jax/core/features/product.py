@@ -1,11 +1,16 @@
 """Features that are functions of the action times functions of the state."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
 from jax import Array
 from jaxtyping import Float
 
+from ..numerics.arithmetic import matmul
 from ..numerics.backend import xp
 from ..numerics.products import ProductRows
-from ..numerics.records import record, static
+from ..numerics.records import record
 from ..numerics.rows import Matrix
 from ..summaries.summary import Summary
 from .per_row import PerRow
@@ -22,12 +27,14 @@ class Product(PerRow):
     after an ending. A start is given as its d expected features.
 
     Attributes:
-        undamped: The leading functions of the state that are not bumps of height one.
+        damping: For each function of the state, the rows that pull its coefficients towards zero.
+        constant: The coefficients that give one.
     """
 
     rows: ProductRows
     following: Float[Array, "n m"]
-    undamped: int = static()
+    damping: Float[Array, " m"]
+    constant: Float[Array, " d"]
 
     covering = True
 
@@ -40,10 +47,13 @@ class Product(PerRow):
         return max(self.rows.left.size, self.width**2)
 
     def penalty(self, summary: Summary) -> Array:
-        """One row's worth for each bump."""
-        return (
-            xp.concatenate([xp.arange(size) >= self.undamped for size in self.rows.sizes]) / summary.num_rows
-        )
+        return xp.concatenate([self.damping[:size] for size in self.rows.sizes]) / summary.num_rows
+
+    def of_rows(self, take: Callable[[Any], Any]) -> Self:
+        return replace(self, rows=take(self.rows), following=take(self.following))
+
+    def steps(self, occupancy: Array) -> Array:
+        return matmul(occupancy, self.constant)
 
     @property
     def iterates(self) -> bool:

@@ -12,6 +12,8 @@ from jaxtyping import Bool, Float, Int
 from ..numerics.records import record
 
 MOST_HALVINGS = 8
+# Danger has up to so many measures. None may grow more than this in a step, which could leap a valley.
+DANGERS, MOST_LEAP = 2, 2.0
 # The search is at rest once the objective's range over this many steps is below this share of its gain.
 WINDOW, TOLERANCE = 10, 1e-4
 # It has then converged, unless a step along the gradient adds this share of its gain and this many units.
@@ -51,6 +53,7 @@ class _Search:
     recent: Float[Array, " window"]
     first: Array
     limit: Array
+    risk: Array
     best: Array
     best_params: Any
     best_grad: Any
@@ -111,7 +114,7 @@ def ascend(
         probe, to_pass = search.probe(unit)
         trial = _either(search.probing, probe, optax.apply_updates(search.params, search.update))
         value, grad = jax.value_and_grad(loss)(trial)
-        height, risk, is_first = -value * unit, danger(trial), search.tries == 0
+        height, risk, is_first = -value * unit, danger(trial) + jnp.zeros(DANGERS), search.tries == 0
         first, bound = _either(is_first, (height, limit(risk)), (search.first, search.limit))
         search = replace(search, first=first, limit=bound, tries=search.tries + ~search.probing)
 
@@ -127,6 +130,7 @@ def ascend(
             moved = replace(
                 search,
                 params=trial,
+                risk=risk,
                 # No halving mends such an update, and the policies are not to blame for it.
                 update=jax.tree.map(lambda part: jnp.where(jnp.isfinite(part), part, 0), update),
                 optimizer_state=state,
@@ -143,7 +147,7 @@ def ascend(
             return replace(search, update=update, halvings=search.halvings + 1)
 
         finite = jnp.stack([jnp.isfinite(part).all() for part in jax.tree.leaves((value, grad))]).all()
-        sound = finite & (risk < bound)
+        sound = finite & ((risk < bound) & (risk <= MOST_LEAP * jnp.maximum(search.risk, 1))).all()
         judged = replace(search, probing=jnp.zeros((), bool), converged=~(sound & (height > to_pass)))
         return _either(search.probing, judged, lax.cond(sound & ~search.probing, accept, halve))
 
@@ -164,7 +168,8 @@ def ascend(
         halvings=jnp.full((), MOST_HALVINGS, int),
         recent=jnp.full(WINDOW, unknown),
         first=unknown,
-        limit=unknown,
+        limit=jnp.full(DANGERS, unknown),
+        risk=jnp.full(DANGERS, jnp.inf, float),
         best=unknown,
         best_params=jax.tree.map(lambda part: part * unknown, params),
         best_grad=jax.tree.map(jnp.zeros_like, params),

@@ -21,11 +21,11 @@ from ..statistics.stability import amplification, amplification_limit, weight_le
 from ..summaries.summary import pool
 from ..uncertainty.evaluate import estimate
 from ..uncertainty.linearisation import for_variances
-from ..values.horizon import Horizon
+from ..values.horizon import Horizon, single_step
 from ..values.quantity import Quantity
 
 Function = Callable[[Any], Any]
-# A search on covering features may put so many times the first policy's weight on the rows' errors.
+# A search on per-row features may put so many times the first policy's weight on the rows' errors.
 MOST_WEIGHT_GROWTH = 8
 
 
@@ -73,7 +73,7 @@ class ModelGoal(Goal):
             return _magnification(linear.model, policy, target, gamma, horizon)
 
         unit = _reward_spread(*self.estimator.summary.moments)
-        return Objective(height, danger, partial(_limit, linear.model, gamma), unit)
+        return Objective(height, danger, partial(_limit, gamma), unit)
 
 
 @record
@@ -119,20 +119,29 @@ class ReturnGoal(Goal):
 
         def danger(params: Any) -> Array:
             policy = later(params)
-            target = model.features.next_features(policy, rows) if model.features.covering else None
+            target = None if model.features.finite else model.features.next_features(policy, rows)
             return _magnification(model, policy, target, linear.discount, linear.horizon)
 
-        return Objective(height, danger, partial(_limit, model, linear.discount), unit)
+        return Objective(height, danger, partial(_limit, linear.discount), unit)
 
 
 def _magnification(model: Model, policy: Any, target: Any, discount: Array, horizon: Horizon | None) -> Array:
-    if model.features.covering:
-        return weight_length(model, policy, target, discount, horizon)
-    return amplification(model, policy, discount, horizon)
+    """Return how much the fitted process magnifies errors, and the weight that the value puts on them.
+
+    Per-row features give some rows negative visits, and a search would gain by acting badly in just those.
+    """
+    features, one = model.features, jnp.ones(())
+    amplified = one if features.covering else amplification(model, policy, discount, horizon)
+    if features.finite:
+        return jnp.stack([amplified, one])
+    counts = features.covering | ((discount > 0) & (not single_step(horizon)))
+    return jnp.stack(
+        [amplified, jnp.where(counts, weight_length(model, policy, target, discount, horizon), 1)]
+    )
 
 
-def _limit(model: Model, discount: Array, first: Array) -> Array:
-    return MOST_WEIGHT_GROWTH * first if model.features.covering else amplification_limit(first, discount)
+def _limit(discount: Array, first: Array) -> Array:
+    return jnp.stack([amplification_limit(first[0], discount), MOST_WEIGHT_GROWTH * first[1]])
 
 
 def _reward_spread(*moments: Array) -> Array:

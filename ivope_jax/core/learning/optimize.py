@@ -1,10 +1,12 @@
 """Learning a policy by gradient ascent on value − κ × standard error."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import chex
 import jax
+import jax.numpy as jnp
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
@@ -12,6 +14,7 @@ from ..features.contract import Features
 from ..methods.contract import Method
 from ..methods.estimator import Estimator, choose_method
 from ..numerics.arithmetic import as_float
+from ..numerics.modules import Tree, as_partial, hide_statics, is_traceable, show_statics
 from ..numerics.records import jit
 from ..summaries.summary import Summary
 from ..values.horizon import Horizon
@@ -40,6 +43,7 @@ def optimize(
     The logs are fitted once, and gradients pass through the standard error too. A step is halved if it
     leads to a policy that has no value, or under which the fitted process magnifies errors twice as much as
     a true MDP can. If the first policy is already that far, or the discount is 1, the limit is twice its own.
+    With per-row features, the value's weight on the rows may grow eightfold. No step may double either.
 
     It compiles once for each `apply`, `optimizer` and set of shapes. To change the data that a function
     reads without compiling again, pass `jax.tree_util.Partial(function, data)`. It composes with `jit` and
@@ -49,7 +53,8 @@ def optimize(
         summary: The logs.
         features: As in `fit`.
         apply: Maps the parameters to a policy, in a form that `value` takes.
-        params: The first parameters, a pytree of floats. The logging policy is the safest place to begin.
+        params: The first parameters: any pytree or module, whose floats are learned. The logging policy is
+            the safest place to begin.
         discount: As in `value`.
         start: As in `value`, or a function of the parameters, which per-row summaries need.
         horizon: As in `value`.
@@ -66,14 +71,33 @@ def optimize(
         The best parameters met, and how the search went. They are NaN if the first policy has no value.
     """
     chex.assert_scalar_positive(steps)
-    arguments = (_as_pytree(apply), params, discount, _as_pytree(start), pessimism)
-    return _optimize(
+    free = jax.tree.map(lambda leaf: leaf if _is_float(leaf) else None, params)
+    if not jax.tree.leaves(free):
+        raise AssertionError("params holds no floats, so there is nothing to learn. Write 0.0 for 0.")
+    fixed = hide_statics(jax.tree.map(lambda leaf: None if _is_float(leaf) else leaf, params))
+    first = Partial(_of_whole, as_partial(start), fixed) if callable(start) else start
+    arguments = (Partial(_of_whole, as_partial(apply), fixed), free, discount, first, pessimism)
+    ascent = _optimize(
         summary, features, ridge, arguments, choose_method(method, transitions), horizon, optimizer, steps
+    )
+    return replace(ascent, params=_whole(fixed, ascent.params))
+
+
+def _is_float(leaf: object) -> bool:
+    return is_traceable(leaf) and jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+
+
+def _whole(fixed: Tree, free: Tree) -> Tree:
+    return jax.tree.map(
+        lambda one, other: other if one is None else one,
+        free,
+        show_statics(fixed),
+        is_leaf=lambda node: node is None,
     )
 
 
-def _as_pytree(argument: Any) -> Any:
-    return Partial(argument) if callable(argument) and not isinstance(argument, Partial) else argument
+def _of_whole(function: Callable[[Tree], object], fixed: Tree, free: Tree) -> object:
+    return function(_whole(fixed, free))
 
 
 @jit("method", "horizon", "optimizer", "steps")

@@ -9,6 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from .ascent import Ascent, ascend
+from .normal import normal_nodes
 from .weights import interpolation_weights
 
 Function = Callable[[Any], Any]
@@ -23,7 +24,16 @@ def outputs(rule: Callable[[Any, Array], Array], fixed: list[Any], states: Array
 
 def mixed(mixing: Function, rule: Function, knots: Float[Array, " K"] | None, params: Any) -> Array:
     """Mix by the rule's probabilities or, given `knots`, by the weights that interpolate its actions."""
-    return mixing(rule(params) if knots is None else interpolation_weights(knots, rule(params)))
+    output = rule(params)
+    if knots is None:
+        return mixing(output)
+    actions, chances = (output[None], jnp.ones((1, 1))) if output.ndim == 1 else normal_nodes(*output.T)
+    return mixing((chances[:, :, None] * jax.vmap(interpolation_weights, (None, 0))(knots, actions)).sum(0))
+
+
+def centres(outputs: Array) -> Float[Array, " n"]:
+    """Return a rule's actions or, if it is Gaussian, their means."""
+    return outputs if outputs.ndim == 1 else outputs[:, 0]
 
 
 def after_rows(at_states: Function, successor: Int[Array, " n"], params: Any) -> Array:
@@ -45,11 +55,16 @@ def enter_range(rule: Function, low: Array, high: Array, params: Any) -> Ascent:
     import optax
 
     def nearness(params: Any) -> Array:
-        distance = jnp.abs(rule(params) - (low + high) / 2) / (high - low)
+        distance = jnp.abs(centres(rule(params)) - (low + high) / 2) / (high - low)
         return -jnp.square(jnp.maximum(distance - 0.25, 0)).mean()
 
-    def always(value: float) -> Function:
-        return lambda _: jnp.full((), value, float)
-
     params = jax.tree.map(lambda leaf: leaf.astype(float), params)
-    return ascend(nearness, always(0), always(1), params, optax.lbfgs(), STEPS_TO_ENTER, jnp.ones(()))
+    return ascend(
+        nearness,
+        lambda _: jnp.zeros(()),
+        jnp.ones_like,
+        params,
+        optax.lbfgs(),
+        STEPS_TO_ENTER,
+        jnp.ones(()),
+    )

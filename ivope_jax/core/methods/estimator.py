@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import ArrayLike
 
 from ...errors import InputError, listing
@@ -52,6 +53,8 @@ class Estimator:
         """Read the arguments of a public function."""
         penalty = as_float(ridge)
         ridge = penalty * jnp.where(penalty >= 0, 1, jnp.nan)
+        # Or XLA would work out, in its slow interpreter, all that follows from logs that are constants.
+        summary = replace(summary, count=lax.optimization_barrier(summary.count))
         return Estimator(
             summary=summary, features=read_features(summary, features), ridge=ridge, method=method
         )
@@ -120,4 +123,5 @@ def fit(
     Raises:
         InputError: The method does not apply to these logs.
     """
-    return Estimator.of(summary, features, ridge, choose_method(method, transitions)).fit(summary)
+    estimator = Estimator.of(summary, features, ridge, choose_method(method, transitions))
+    return estimator.fit(estimator.summary)

@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from .arithmetic import as_float
+from .modules import as_partial
 from .records import record, static
 from .rows import Rows
 from .shapes import require_shape
@@ -30,10 +31,6 @@ class ComputedRows(Rows):
 
     def block(self, rows: Array) -> Array:
         return as_float(self.function(*(array[rows] for array in self.arrays)))
-
-
-def as_partial(function: Callable[..., Any]) -> Partial:
-    return function if isinstance(function, Partial) else Partial(function)
 
 
 def as_column(values: ArrayLike) -> Array:

@@ -116,22 +116,28 @@ def neumann_series(step: Array, right: Array, left: Array) -> tuple[Array, Array
     """Return (I − step)⁻¹ right, (I − stepᵀ)⁻¹ left, and whether the second is well defined.
 
     The factors are those of a slightly shrunken step, so that they exist even for an endless process at
-    discount one. One round of refinement removes the shrinkage; if that moves the answer, there is none.
+    discount one. Refinement removes the shrinkage; if its first round moves the answer, there is none.
     """
     frozen = lax.stop_gradient(step)
     lu_solve = lapack.lu_solver(xp.eye(len(step)) - (1 - tolerance(2 / 3)) * frozen)
 
-    def rough_and_correction(vector: Array, transposed: bool) -> tuple[Array, Array]:
-        rough = lu_solve(vector, transposed)
-        residual = vector - rough + (matmul(rough, frozen) if transposed else matmul(frozen, rough))
-        return rough, lu_solve(residual, transposed)
+    def correction(vector: Array, rough: Array, transposed: bool) -> Array:
+        image = matmul(rough, frozen) if transposed else matmul(frozen, rough)
+        return lu_solve(vector - rough + image, transposed)
 
     def solver(transposed: bool) -> Callable[[object, Array], Array]:
-        return lambda _, vector: xp.add(*rough_and_correction(vector, transposed))
+        def refined(_: object, vector: Array) -> Array:
+            solution = lu_solve(vector, transposed)
+            for _ in range(1 if xp.result_type(float) == xp.float64 else 3):
+                solution = solution + correction(vector, solution, transposed)
+            return solution
+
+        return refined
 
     forward, backward = solver(False), solver(True)
     from_right = lax.custom_linear_solve(lambda x: x - matmul(step, x), right, forward, backward)
     from_left = lax.custom_linear_solve(lambda x: x - matmul(x, step), left, backward, forward)
     # As an auxiliary output of that solve, this would break `jacfwd` on jax 0.10. XLA merges the repeat.
-    rough, correction = rough_and_correction(lax.stop_gradient(left), True)
-    return from_right, from_left, xp.abs(correction).sum() <= tolerance(0.2) * xp.abs(rough).sum()
+    rough = lu_solve(left := lax.stop_gradient(left), True)
+    moved = xp.abs(correction(left, rough, True)).sum()
+    return from_right, from_left, moved <= tolerance(0.2) * xp.abs(rough).sum()

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast, dataclass_transform
 import jax
 
 from .backend import on_host
+from .modules import as_argument
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -25,8 +26,18 @@ def record(cls: type[T]) -> type[T]:
 
 
 def jit(*static_names: str) -> Callable[[Function], Function]:
-    """Return `jax.jit` in a form that leaves the signature visible to type checkers."""
-    return lambda function: cast(Any, jax.jit(function, static_argnames=static_names))
+    """Return `jax.jit` in a form that takes modules, and leaves the signature visible to type checkers."""
+
+    def decorate(function: Function) -> Function:
+        jitted = jax.jit(function, static_argnames=static_names)
+
+        @wraps(function)
+        def call(*given: object, **named: object) -> object:
+            return jitted(*map(as_argument, given), **{name: as_argument(x) for name, x in named.items()})
+
+        return cast(Function, call)
+
+    return decorate
 
 
 def traced_once(function: Function) -> Function:

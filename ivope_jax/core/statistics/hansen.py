@@ -24,6 +24,7 @@ from ..numerics.matrices import SparseRows, cross, grouped_cross
 from ..numerics.records import record
 from ..summaries.summary import Summary, pool
 from .leverage import fits_itself
+from .p_values import p_value
 
 CHUNK_ENTRIES = 2**22
 # Adding to one scattered entry takes about as long as so many terms of a matrix product.
@@ -42,6 +43,10 @@ class Hansen:
     statistic: Array
     degrees_of_freedom: Array
     set_aside: Array
+
+    def p_value(self, summary: Summary) -> Array:
+        one_way = summary.cluster is not None and summary.ways is None
+        return p_value(self.statistic, self.degrees_of_freedom, summary.clusters_in_use if one_way else None)
 
 
 def _clustered_variance(summary: Summary, error_sums: Array) -> Float[Array, "Z Z"]:

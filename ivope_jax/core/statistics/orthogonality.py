@@ -11,12 +11,13 @@ from jaxtyping import Float
 
 from .. import equations
 from ..features.contract import Features
+from ..instruments.basis import gram_inverse
 from ..methods.two_stage import plain_fit
 from ..model import Model
 from ..numerics import lapack
-from ..numerics.arithmetic import divide, matmul, segment_sum
+from ..numerics.arithmetic import divide, matmul, segment_sum, tolerance
 from ..numerics.backend import lax, vmap, xp
-from ..numerics.matrices import cross
+from ..numerics.matrices import Matrix, cross
 from ..summaries.summary import Summary
 from ..values.bellman import solve
 
@@ -75,6 +76,14 @@ def beyond_instrument(summary: Summary, variables: Float[Array, "m n"]) -> Float
     coefficients = equations.rho(summary, summary.instrument.cross(summary.count, variables.T), summary.count)
     rest = variables - lax.map(summary.instrument.at, coefficients.T, batch_size=AT_ONCE)
     return rest * (matmul(rest**2, summary.count) > 1e-8 * matmul(variables**2, summary.count))[:, None]
+
+
+def unexplained_share(features: Matrix, weight: Array, outcomes: Float[Array, "n k"]) -> Float[Array, " k"]:
+    """Return 1 − R² for each outcome's plain regression on the features, or zero if it does not vary."""
+    centred = outcomes - divide(matmul(weight, outcomes), weight.sum())[None, :]
+    sums, total = cross(features, weight, centred), matmul(weight, centred**2)
+    explained = (sums * matmul(gram_inverse(features, weight), sums)).sum(axis=0)
+    return xp.where(total > tolerance(1) * matmul(weight, outcomes**2), 1 - divide(explained, total), 0)
 
 
 def _net(summary: Summary, model: Model, variable: Array, occupancy: Float[Array, " d"]) -> Array:

@@ -11,7 +11,9 @@ from jax.typing import ArrayLike
 
 from ..features.contract import Features
 from ..methods.estimator import Estimator, choose_method
-from ..numerics.arithmetic import as_float, nan_unless, safe_sqrt
+from ..model import Model
+from ..numerics.arithmetic import as_float, nan_unless, safe_sqrt, tolerance
+from ..numerics.modules import pick
 from ..numerics.records import jit, record
 from ..numerics.shapes import require_shape
 from ..summaries.summary import Summary
@@ -21,7 +23,7 @@ from ..values.quantity import Quantity
 from .batches import affordable_lanes, affordable_terms
 from .linearisation import ByLevel, Linearisation, for_variances
 
-ANSWERED, NOT_IDENTIFIED, NEVER_ENDS, NO_NEXT_STATES, BAD_INPUT, STALLED = range(6)
+ANSWERED, NOT_IDENTIFIED, NEVER_ENDS, NO_NEXT_STATES, BAD_INPUT, STALLED, IMPRECISE = range(7)
 
 
 @record
@@ -40,12 +42,30 @@ def estimate(linear: Linearisation, quantity: Quantity) -> Estimate:
 def _with_status(linear: Linearisation, quantity: Quantity, solutions: Solution, variance: Array) -> Estimate:
     value, answered = quantity.total(solutions.estimate), solutions.usable.all()
     looks_ahead = (linear.discount != 0) & (not single_step(linear.horizon))
-    status = jnp.where(answered, ANSWERED, jnp.where(solutions.ends.all(), NOT_IDENTIFIED, NEVER_ENDS))
+    sampling, round_off = safe_sqrt(variance), _round_off(linear.model, lax.stop_gradient(solutions))
+    # Below discount one, a sum fails to exist only by being too near a pole for these floats.
+    endless = jnp.where(linear.discount < 1, IMPRECISE, NEVER_ENDS)
+    status = jnp.where(solutions.ends.all(), NOT_IDENTIFIED, endless)
+    status = jnp.where(answered, jnp.where(round_off > sampling, IMPRECISE, ANSWERED), status)
     status = jnp.where(solutions.stalled.any(), STALLED, status)
     status = jnp.where(looks_ahead & (not linear.summary.has_next), NO_NEXT_STATES, status)
     status = jnp.where(jnp.isfinite(value + linear.discount), status, BAD_INPUT)
-    value, std_error = nan_unless(answered, jnp.stack([value, safe_sqrt(variance)]))
+    value, std_error = nan_unless(
+        answered, jnp.stack([value, jnp.where(round_off > sampling, round_off, sampling)])
+    )
     return Estimate(value=value, std_error=std_error, status=status)
+
+
+def _round_off(model: Model, solutions: Solution) -> Array:
+    """Return how far a value moves if each moment is off in its last digit. In 64 bits that is nothing."""
+    if jnp.result_type(float) == jnp.float64:
+        return jnp.zeros(())
+    scale = model.span.scale[None]
+    adjoint, theta = (
+        jnp.linalg.norm(x.reshape(-1, *scale.shape[1:]) / scale, axis=2)
+        for x in (jax.vmap(model.precondition)(solutions.occupancy), solutions.coefficients)
+    )
+    return lax.stop_gradient(tolerance(1) * (adjoint * theta).sum())
 
 
 @jit("horizon", "batch_size", "method", "transitions")
@@ -81,7 +101,9 @@ def evaluate(
         The status is 0 if there is a value, and otherwise says why it is NaN: 1, the logs do not identify it;
         2, the fitted process never ends; 3, the logs have no next states; 4, a row is bad or an argument is
         not finite; 5, the iteration for a wide `feature_function` did not converge, and `batch_size=1` would
-        solve directly. As in `value`, probabilities and the range of the discount are not checked.
+        solve directly. At 6 the floats have too few digits: the value is NaN, or its round-off passes its
+        sampling error and is given as `std_error`. Use 64 bits, or centre the rewards.
+        As in `value`, probabilities and the range of the discount are not checked.
     """
     estimator = Estimator.of(summary, features, ridge, choose_method(method, transitions))
     policies, count = estimator.features.read_policies(policies, horizon)
@@ -100,9 +122,8 @@ def evaluate(
     linear = linear.iterating(policies, count) if most > 1 else linear
 
     def quantity(index: Array) -> Quantity:
-        policy = jax.tree.map(lambda stack: stack[index], policies)
         own_start = start[index] if own_starts else start
-        return Quantity.value_of(estimator.features, policy, own_start, steps)
+        return Quantity.value_of(estimator.features, pick(policies, index), own_start, steps)
 
     def of_batch(indices: Array) -> Estimate:
         batch = jax.vmap(quantity)(indices)

@@ -113,7 +113,8 @@ class ByGradient(Linearisation):
         def estimate(model: Model, count: Array) -> tuple[Array, Solution]:
             moved = recounted(quantity, replace(self.summary, count=count), self.model.features)
             solutions = moved.solve(model, self.discount, self.horizon)
-            return moved.total(solutions.estimate), solutions
+            # As in the theorem, this is cᵀθ̂ before any cap on it, which would hide its noise.
+            return moved.total((moved.targets * solutions.coefficients).sum(axis=1)), solutions
 
         gradient = jax.grad(estimate, (0, 1), has_aux=True, allow_int=True)
         (by_model, by_policies), solutions = gradient(self.model, self.summary.count)

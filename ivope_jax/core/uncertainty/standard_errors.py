@@ -65,7 +65,7 @@ def influence_parts(
         raise AssertionError(
             "Theorem 4.2 does not cover censored rows that were kept. Use influence instead."
         )
-    model = estimator.fit(summary)
+    model = estimator.fit(summary := estimator.summary)
     terms = Quantity.value_of(model.features, policy, start, None).solve(model, as_float(discount), None)
     expansion = theorem.expand(summary, model, jax.tree.map(lambda leaf: leaf[0], terms))
     slope, first_stage = (

@@ -8,12 +8,16 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from .. import equations
+from ..features.contract import Features
 from ..model import Model, Path, Valueless
-from ..numerics.arithmetic import matmul, nan_unless
+from ..numerics.arithmetic import matmul, nan_unless, tolerance
 from ..numerics.backend import lax, xp
 from ..numerics.matrices import times, transposed_times
 from ..numerics.records import record
 from .horizon import Horizon, policy_at, single_step
+
+# For covering features: the longest lifetime, over that of a true process, and the steps that show a decay.
+MOST_EXCESS, FOLLOWED_STEPS = 2.0, 256
 
 
 @record
@@ -64,7 +68,30 @@ def solve(
     model: Model, policy: Any, target: Float[Array, " d"], discount: Array, horizon: Horizon | None
 ) -> Solution:
     """Solve for the target cᵀθ. With a horizon the policy may have a leading axis of steps."""
-    model = model.given(policy, discount, horizon)
+    solution = _solve(model.given(policy, discount, horizon), policy, target, discount, horizon)
+    if not model.features.covering or model.dynamics is None or single_step(horizon):
+        return solution
+    return _within_a_lifetime(solution, model.features, target, discount, horizon)
+
+
+def _within_a_lifetime(
+    solution: Solution, features: Features, target: Array, discount: Array, horizon: Horizon | None
+) -> Solution:
+    """No true process lasts beyond Σγᵗ steps, though a fitted chance of ending may be below zero.
+
+    An excess is scaled away, as in self-normalised importance sampling. A large one leaves no value.
+    """
+    longest = 1 / xp.maximum(1 - discount, tolerance(1))
+    if horizon is not None:
+        longest = xp.where(discount < 1, longest * (1 - discount**horizon.steps), horizon.steps)
+    is_a_start = xp.abs(features.steps(target) - 1) < tolerance(0.4)
+    share = xp.where(is_a_start, features.steps(solution.occupancy) / longest, 1)
+    sound = (share > 0) & (share < MOST_EXCESS)
+    estimate = solution.estimate / xp.maximum(share, 1)
+    return replace(solution, estimate=estimate, ends=solution.ends & sound, usable=solution.usable & sound)
+
+
+def _solve(model: Model, policy: Any, target: Array, discount: Array, horizon: Horizon | None) -> Solution:
     myopic = xp.logical_or(discount == 0, single_step(horizon))
     if model.dynamics is None or single_step(horizon):
         return _solve_one_step(model, target, myopic)
@@ -108,6 +135,8 @@ def _by_feature(
     coefficients, occupancy, converges = equations.value_coefficients(
         model.reward_coefficients, step, target, scale, model.series
     )
+    if model.features.covering:
+        converges = converges & _dies_out(model.features, *lax.stop_gradient((step, occupancy)))
     values = model.features.state_values(policy, coefficients)
     return (
         coefficients,
@@ -115,6 +144,14 @@ def _by_feature(
         Path(target=target, occupancies=occupancy[None], visits=0 * values),
         converges,
     )
+
+
+def _dies_out(
+    features: Features, step: Float[Array, "d d"], occupancy: Float[Array, " d"]
+) -> Bool[Array, ""]:
+    """Say whether the process contracts where it goes. Modes that it hardly reaches are harmless."""
+    later = lax.fori_loop(0, FOLLOWED_STEPS, lambda _, visits: matmul(visits, step), occupancy)
+    return xp.abs(features.steps(later)) <= xp.abs(features.steps(occupancy))
 
 
 def _by_iteration(

@@ -25,6 +25,8 @@ class Options(Roles):
     basis: InstrumentBasis | None = None
 
     def __post_init__(self) -> None:
+        if self.instrument is None:
+            object.__setattr__(self, "instrument", self.pair_columns)
         if isinstance(self.instrument, InstrumentBasis):
             object.__setattr__(self, "basis", self.instrument)
             object.__setattr__(self, "instrument", self.instrument.columns)

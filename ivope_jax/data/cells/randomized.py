@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...core.returns.design import lasting_share
 from ...errors import InputError
+from ...runtime import programs
 from ..arguments import checked_count, checked_number
 from ..rows.episodes import Links
 from ..rows.history import moves_at_random
@@ -16,7 +18,6 @@ from ..rows.nudges import Nudges, centre_nudges
 from ..rows.roles import names_in
 from ..rows.screening import Blanks, Columns, Screened
 from ..rows.variables import Variable
-from ..rows.weights import ratio
 from ..tables.coding import Coded, Mask, constant, crossed_labels
 from ..tables.columns import Floats, read_flags
 from .instrument_basis import InstrumentBasis
@@ -150,9 +151,7 @@ def _centred_within_episodes(lagged: list["csr_array"], links: Links, reward: Fl
     rows = np.flatnonzero((links.head >= 0) & ~np.isnan(reward))
     episode, deviation = links.head[rows], reward[rows] - reward[rows].mean()
     sizes, sums = np.bincount(episode), np.bincount(episode, deviation)
-    shared = ratio(sums @ sums - deviation @ deviation, sizes @ (sizes - 1.0) * deviation.var())
-    correlation, length = np.clip(shared, 0, 1), sizes @ sizes / sizes.sum()
-    share = correlation / (1 + (length - 1) * correlation)
+    share = programs.on_host(lasting_share, sizes, sums, deviation @ deviation)
 
     linked = np.flatnonzero(links.head >= 0)
     members = sparse.csr_array((np.ones(len(linked)), (linked, links.head[linked])), (len(reward),) * 2)

@@ -12,14 +12,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ...errors import InputError, listing
+from ...runtime import programs
 from ..policies.logged import AsLogged
-from ..policies.parametric import parametric_of
+from ..policies.parametric import in_64_bits, parametric_of
 from ..policies.probabilities import normalize
 from ..rows.missing import in_rows
 from ..tables.columns import Floats
 from ..tables.tables import Table, as_table, located, require_columns
 from .frames import Frames
-from .parametric_answers import Deferred, ParametricAnswers
+from .parametric_answers import Deferred, Nodes, ParametricAnswers
 from .variables import describe_row, frame_of, read_variable, take
 
 
@@ -123,6 +124,8 @@ class Chooser:
         return self._read(answer(), len(states), states, who)
 
     def _read(self, answer: Any, length: int | None, states: pd.DataFrame, who: str) -> tuple[Choice, ...]:
+        if isinstance(answer, Nodes):
+            return tuple(Choice({self.actions[0]: x}, chance) for x, chance in zip(*answer, strict=True))
         with located(who):
             if not self._is_mixture(answer):
                 return (Choice(self._action(answer, length), np.ones(1)),)
@@ -162,7 +165,8 @@ class Chooser:
 
     def _call(self, policy: Any, states: pd.DataFrame, who: str) -> Any:
         try:
-            return policy(self.rows.style.table(states))
+            with programs.in_float_mode(in_64_bits()):
+                return policy(self.rows.style.table(states))
         except Exception as error:
             raise InputError(
                 f"{who} raised {error!r}. It is called with a table of many states, whose only columns are "

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,13 @@ MOST_LEVELS = 1024
 FEW_LEVELS = 20
 
 
+class Normal(NamedTuple):
+    """What a Gaussian policy does in some states."""
+
+    mean: Floats
+    std: Floats
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Encoding:
     """The meaning of the columns that `apply` reads and returns.
@@ -33,6 +40,7 @@ class Encoding:
         levels: The actions that probabilities refer to; tuples if there are several columns.
         numeric: Whether the action is one column of numbers.
         bounds: What actions are clipped to, if anything.
+        gaussian: Whether `apply` gives the mean and standard deviation of the action before that.
     """
 
     state: tuple[str, ...]
@@ -41,6 +49,7 @@ class Encoding:
     levels: tuple[Any, ...]
     numeric: bool
     bounds: tuple[float, float] | None = None
+    gaussian: bool = False
 
     @staticmethod
     def of(rows: Frames, action: tuple[str, ...]) -> "Encoding":
@@ -104,7 +113,7 @@ class Encoding:
     def require_shape(self, shape: tuple[int, ...], rows: int) -> None:
         """Refuse an output of `apply` that is neither probabilities nor actions."""
         single, count = len(self.action) == 1, len(self.levels)
-        if (shape == (rows,) and single) or (shape == (rows, count) and count):
+        if self.gaussian or (shape == (rows,) and single) or (shape == (rows, count) and count):
             return
         forms = [f"(n, {count}) probabilities of the actions {listing(self.levels, 12)}"] * bool(count)
         forms += ["(n,) actions"] * single
@@ -116,12 +125,17 @@ class Encoding:
             * (self.numeric and len(shape) == 2 and shape[1] > 1)
         )
 
+    def clipped(self, actions: Floats) -> Floats:
+        return np.clip(actions.astype(float), *self.bounds or (-np.inf, np.inf))
+
     def answer(self, output: Any) -> Any:
-        """Return an output as a policy of a table would: actions, or {action: probabilities}."""
+        """Return an output as a policy of a table would: actions, {action: probabilities} or a `Normal`."""
+        if self.gaussian:
+            return Normal(*output.T.astype(float))
         if output.ndim == 2:
             return dict(zip(self.levels, output.T.astype(float), strict=True))
         if self.bounds is not None:
-            return np.clip(output.astype(float), *self.bounds)
+            return self.clipped(output)
         are_places = np.isin(output, np.arange(len(self.levels))).all
         if self.numeric:
             are_actions = np.isin(output, self.levels).all
@@ -131,13 +145,21 @@ class Encoding:
                     f"apply returns integers that look like places among the actions {listing(self.levels)}, "
                     "as argmax does. Return the actions themselves, as floats, or their probabilities."
                 )
-            return output.astype(float)
+            return self._as_logged(output)
         if not are_places():
             raise InputError(
                 f"apply must return whole numbers from 0 to {len(self.levels) - 1}, which stand for the "
                 f"actions {listing(self.levels, 12)}, or their probabilities."
             )
         return objects(self.levels)[output.astype(np.intp)]
+
+    def _as_logged(self, actions: Any) -> Floats:
+        """Take the 0.1 of single precision for a logged 0.1, which as a double it is not."""
+        if not self.levels or actions.dtype.kind != "f":
+            return np.asarray(actions, float)
+        logged = np.sort(np.array(self.levels, float))
+        nearest = logged[np.searchsorted(logged.astype(actions.dtype), actions).clip(max=len(logged) - 1)]
+        return np.where(nearest.astype(actions.dtype) == actions, nearest, actions)
 
 
 def _in_order(values: Any, stored: ColumnType) -> tuple[Hashable, ...]:

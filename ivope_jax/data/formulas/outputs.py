@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from ...core.learning.normal import LEAST_NODES
 from ...errors import InputError, listing
 from ...runtime import programs
 from ..arguments import PROBABILITY_TOLERANCE
@@ -86,7 +87,7 @@ class Outputs:
 
     @property
     def _width(self) -> int:
-        return max(len(self.encoding.levels), 1)
+        return 2 * LEAST_NODES if self.encoding.gaussian else max(len(self.encoding.levels), 1)
 
     @cached_property
     def _size(self) -> int:
@@ -143,7 +144,9 @@ class Outputs:
             ~np.isfinite(output) | np.iscomplexobj(output),
             "It must be real and finite: check the parameters, and any logarithm or division.",
         )
-        if output.ndim == 3:
+        if self.encoding.gaussian:
+            refuse(output[..., 1] < 0, "A standard deviation is not negative. If it is a logarithm, add exp.")
+        elif output.ndim == 3:
             cure = "Probabilities are from 0 to 1 and sum to one. If those are logits, add jax.nn.softmax."
             refuse(output < -PROBABILITY_TOLERANCE, cure)
             refuse(np.abs(output @ np.ones(output.shape[2]) - 1) > PROBABILITY_TOLERANCE, cure)

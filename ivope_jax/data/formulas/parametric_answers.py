@@ -1,17 +1,27 @@
 """Ask parametric policies, so that the rows of a stack share their work and a large one stays small."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ...core.learning.normal import normal_nodes
 from ...errors import InputError, listing
+from ...runtime import programs
 from ..policies.parametric import Parametric
+from ..tables.columns import Floats
 from .encoding import Encoding
 from .frames import Frames
 from .outputs import Outputs
+
+
+class Nodes(NamedTuple):
+    """The (K, n) actions that stand for a continuous law in each of n states, and their chances."""
+
+    actions: Floats
+    chances: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +54,11 @@ class ParametricAnswers:
         return Encoding.of(self.rows, self.actions)
 
     def encoding_of(self, policy: Parametric) -> Encoding:
-        encoding = policy._encoding or self.encoding
+        encoding = policy._encoding or replace(self.encoding, gaussian=policy._rule.gaussian)
+        if encoding.gaussian and (not self.encoding.numeric or len(self.encoding.levels) in (1, 2)):
+            raise InputError(
+                "a Gaussian policy needs one column of numbers, of over two values, for an action."
+            )
         if encoding.action != self.actions:
             raise InputError(
                 f"it was learned for the action {listing(encoding.action)}, but here the action is "
@@ -67,4 +81,8 @@ class ParametricAnswers:
 
 
 def _answer(outputs: Outputs, row: int) -> Any:
-    return outputs.encoding.answer(outputs[row])
+    encoding = outputs.encoding
+    if not encoding.gaussian:
+        return encoding.answer(outputs[row])
+    actions, chances = programs.on_host(normal_nodes, *encoding.answer(outputs[row]))
+    return Nodes(encoding.clipped(actions), chances)

@@ -64,7 +64,7 @@ class ProbeStates:
 
 
 def _form(outputs: Any) -> str:
-    return "actions" if outputs.ndim == 1 else f"{outputs.shape[1]} probabilities for each state"
+    return "actions" if outputs.ndim == 1 else f"{outputs.shape[1]} numbers for each state"
 
 
 def _within(distinct: Floats, shares: Floats) -> Floats:

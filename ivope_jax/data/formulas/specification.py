@@ -19,6 +19,7 @@ class Specification:
         next_columns: Where each state variable that changes has its next value. None without `next_state`.
         randomized: If that is the instrument, `instrument` holds the state's terms that it is crossed with.
         absorbed: For each fixed effect that is projected out, the columns that it crosses.
+        unconfounded: Whether the features are their own instrument.
     """
 
     features: Terms
@@ -27,6 +28,7 @@ class Specification:
     roles: Roles
     randomized: Randomized | None
     absorbed: tuple[tuple[str, ...], ...] = ()
+    unconfounded: bool = False
 
     @staticmethod
     def of(
@@ -49,7 +51,7 @@ class Specification:
         actions = names_in(options["action"])
         if isinstance(instrument, Randomized):
             instrument, randomized = state_formula(terms, actions), instrument
-        basis = parse("instrument", instrument, columns, scope)
+        basis = parse("instrument", features if instrument is None else instrument, columns, scope)
         if absorbed := _read_absorbed(absorb, columns, actions):
             terms, basis = terms.absorbing(name for effect in absorbed for name in effect), basis.absorbing()
         state = tuple(name for name in terms.variables if name not in actions)
@@ -69,6 +71,7 @@ class Specification:
             roles=roles,
             randomized=randomized,
             absorbed=absorbed,
+            unconfounded=instrument is None,
         )
         require_columns(specification.columns, columns)
         specification._check()
@@ -117,11 +120,11 @@ class Specification:
                 raise InputError(
                     f"features= does not use the action {action!r}, so no policy would matter. Add it."
                 )
-            if action in self.instrument.variables:
+            if action in self.instrument.variables and not self.unconfounded:
                 raise InputError(
                     f"instrument= contains the action {action!r}, which would bring the confounding back. "
-                    "List only what moves the action from outside, and the state. For the estimate with no "
-                    "instrument, call .naive() on the fit."
+                    "List only what moves the action from outside, and the state. If nothing is confounded, "
+                    "pass instrument=None."
                 )
         if reward in self.variables:
             raise InputError(

@@ -1,8 +1,9 @@
 """Lengths are padded to one of a few, so that new logs seldom need a new compilation."""
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +11,8 @@ from ...core.summaries.two_way import TwoWay
 from ...core.summaries.weights import Weights
 from ..rows.weights import for_each_cell
 from ..tables.columns import Floats
+
+Tree = TypeVar("Tree")
 
 
 def padded_size(size: int, least: int = 1024) -> int:
@@ -41,3 +44,8 @@ def padded_moments(
             "num_clusters": len(ways.codes[0]) if ways else padded_size(int(cluster.max()) + 1, 128),
         }
     return moments
+
+
+def at_cells(tree: Tree, cells: NDArray[np.intp]) -> Tree:
+    """Take some rows of every array, and pad them."""
+    return jax.tree.map(lambda leaf: padded(np.asarray(leaf)[cells], "edge"), tree)

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.statistics.p_values import p_value
 from ...core.summaries.two_way import TwoWay
 from ...core.summaries.weights import Weights
+from ...runtime import programs
 from ..tables.coding import Mask
 from ..tables.columns import Floats
 from .episodes import Links
@@ -189,8 +191,6 @@ def wald_p_value(totals: Floats, squares: Floats, units: float, yardstick: Float
 
     Combinations whose variance is round-off, beside the `yardstick` of each sum's variance, are left out.
     """
-    from scipy.special import betaincc, chdtrc
-
     sizes = np.diag(squares) if yardstick is None else yardstick
     scale = 1 / np.sqrt(np.where(sizes > 0, sizes, np.inf))
     spread, axes = np.linalg.eigh(np.nan_to_num(scale[:, None] * squares * scale))
@@ -198,7 +198,4 @@ def wald_p_value(totals: Floats, squares: Floats, units: float, yardstick: Float
     statistic, freedom = ((scale * totals @ axes)[kept] ** 2 / spread[kept]).sum(), int(kept.sum())
     if not 0 < freedom < units:
         return 1.0
-    if math.isinf(units):
-        return float(chdtrc(freedom, statistic))
-    # The statistic cannot exceed the number of units, so χ² would reject too seldom.
-    return float(betaincc(freedom / 2, (units - freedom) / 2, min(statistic / units, 1)))
+    return float(programs.on_host(p_value, statistic, freedom, None if math.isinf(units) else units))

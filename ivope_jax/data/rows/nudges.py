@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.returns.design import nudge_contrasts
 from ...errors import InputError, listing
+from ...runtime import programs
 from ..arguments import PROBABILITY_TOLERANCE
 from ..tables.coding import Coded, Mask
 from ..tables.columns import Floats, read_labels, read_numbers
@@ -132,16 +134,11 @@ def _counted(rows: Screened, chosen: Mask) -> int:
 
 
 def _contrasts(drawn: Mask, chances: Floats, randomised: Mask) -> dict[str, Any]:
-    """Compare each row's level with all those that it could have had. The first level is left out."""
+    """The first level is left out."""
     chances = np.where(randomised[:, None], chances, 0)
-    possible, own = chances > 0, (drawn * chances).sum(axis=1, keepdims=True)
-    drawn, levels = drawn & possible, np.flatnonzero(possible.any(axis=0))[1:]
-    scaled = ratio(drawn - ratio(1.0 * possible, possible.sum(axis=1, keepdims=True)), own)
-    return {
-        "centred": (drawn - chances)[:, levels],
-        "scaled": scaled[:, levels],
-        "chances": chances[:, levels],
-    }
+    centred, scaled = programs.on_host(nudge_contrasts, drawn, chances)
+    levels = np.flatnonzero(chances.any(axis=0))[1:]
+    return {"centred": centred[:, levels], "scaled": scaled[:, levels], "chances": chances[:, levels]}
 
 
 def _stated_chances(

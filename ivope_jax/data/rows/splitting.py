@@ -8,16 +8,17 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from ...errors import InputError, warn
+from ..arguments import Seed, checked_seed
 from ..tables.columns import read_labels
 from ..tables.labels import lookalikes
 from ..tables.tables import Table, as_lazy, open_table, take_rows
 from .keys import key_of
 from .missing import count_rows, empty_rows, in_rows
-from .roles import is_whole, names_in
+from .roles import names_in
 
 
 def split(
-    data: Any, *, by: str | Sequence[str] | None, fraction: float = 0.5, seed: int = 0
+    data: Any, *, by: str | Sequence[str] | None, fraction: float = 0.5, seed: Seed = 0
 ) -> tuple[Any, Any]:
     """Split logs at random into a part to learn from and a part to evaluate on.
 
@@ -39,8 +40,7 @@ def split(
     """
     if not isinstance(fraction, Real) or not 0 < fraction < 1:
         raise InputError(f"fraction= is a number strictly between 0 and 1, not {fraction!r}.")
-    if not is_whole(seed, least=0):
-        raise InputError(f"seed= is a whole number, 0 or more, not {seed!r}.")
+    seed = checked_seed(seed)
     if as_lazy(data) is not None:
         raise InputError("iv.split needs the table in memory. Collect it, or split its cell table.")
     table = open_table(data)

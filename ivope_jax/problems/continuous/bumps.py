@@ -25,6 +25,8 @@ DENSITY_ROWS = 1024
 # In standard units.
 LEAST_DEPARTURE = 1e-3
 CHUNK_ROWS = 2**13
+# A term of the polynomial that rests on no more than these, as in a column's long tail, is damped too.
+FEW_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,7 +42,7 @@ class Bumps:
         scale: For each coordinate of `smooth`, one over the kernel's width along it.
         mix: From the kernel at the centres to its leading principal components.
         change: From all the terms to orthogonal ones.
-        simple: The number of those that come of the polynomial.
+        damping: For each of those, a row's worth if it is a bump or rests on a few rows, and else zero.
         relations: Combinations of the polynomial's terms that are below one in every logged row.
     """
 
@@ -51,7 +53,7 @@ class Bumps:
     mix: Floats
     change: Floats
     relations: Floats
-    simple: int = 0
+    damping: Floats
 
     @staticmethod
     def of(
@@ -72,14 +74,20 @@ class Bumps:
         polynomial = _polynomial(smooth, standard, standard[:, :0])
         mix = _eigenvectors(_kernel(points, centres), polynomial, density, count)
         kernel: dict[str, Any] = {"scale": scale / width, "centres": centres, "mix": mix}
-        raw = Bumps(smooth=tuple(smooth), linear=tuple(linear), **kernel, change=mix, relations=mix)
+        raw = Bumps(
+            smooth=tuple(smooth), linear=tuple(linear), **kernel, change=mix, relations=mix, damping=mix
+        )
         terms = raw._in_chunks(raw._terms, rows.frame)
         gram, size = (terms.T * rows.count) @ terms / rows.count.sum(), terms.shape[1] - mix.shape[1]
         simple = orthonormalising(gram[:size, :size])
         relations = _relations(terms[:, :size], gram[:size, :size], simple)
         change = _orthogonalising(gram, np.pad(simple, ((0, mix.shape[1]), (0, 0))), size)
-        bumps = replace(raw, change=change, relations=relations, simple=simple.shape[1])
-        return bumps, bumps._finished(terms)
+        bumps = replace(raw, change=change, relations=relations)
+        logged = bumps._finished(terms)
+        squares = logged[:, : simple.shape[1]] ** 2
+        few = (rows.count @ squares) ** 2 < FEW_ROWS * (rows.count @ squares**2)
+        damping = np.append(few * squares.max(axis=0), np.ones(bumps.width - len(few)))
+        return replace(bumps, damping=damping), logged
 
     @property
     def width(self) -> int:
@@ -110,6 +118,12 @@ def _polynomial(coordinates: Sequence[Coordinate], standard: Floats, linear: Flo
     numbers = standard[:, numeric].T if numeric.sum() <= MOST_QUADRATIC else ()
     products = [a * b for a, b in combinations_with_replacement(numbers, 2)]
     return np.column_stack([np.ones(len(standard)), standard, linear, *products])
+
+
+def polynomial_width(smooth: Sequence[Coordinate], linear: Sequence[Coordinate]) -> int:
+    """Bound the functions that there are beside the bumps."""
+    standard, others = (np.zeros((1, sum(x.width for x in part))) for part in (smooth, linear))
+    return _polynomial(smooth, standard, others).shape[1] + 1
 
 
 def _orthogonalising(gram: Floats, polynomial: Floats, first: int) -> Floats:

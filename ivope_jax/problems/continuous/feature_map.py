@@ -5,26 +5,35 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
 from jax import Array
 
 from ...core.methods.contract import Method
+from ...core.statistics.orthogonality import unexplained_share
 from ...data.formulas.array_columns import split_states
 from ...data.formulas.frames import Frames
 from ...data.formulas.region import LoggedRegion
+from ...data.formulas.variables import take
+from ...data.matrices.padding import padded
+from ...data.rows.variables import Variable
 from ...errors import listing
+from ...runtime.progress import progress
 from ...runtime.quantities import Quantities
 from ...runtime.scores import has_value
 from ..choice import with_chosen_method
 from ..cures import explain_full_rank, tell_states_apart
 from ..formula import FormulaMap, logged_region, per_row_problem
 from ..problem import Growth, Problem
-from .given import given_arrays
+from .function import FunctionDesign
+from .given import NEGLIGIBLE, given_arrays
 from .growth import grow
 from .reading import Columns
 from .sieve import Arrays, Sieve, Size
 
 # The fitted sizes that are kept for later evaluations.
 MOST_KEPT = 4
+# The shares of the variance, of a column's step and of the reward, that features alone could leave over.
+NOISY_MOVES, NOISY_REWARDS = 0.1, 1e-3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,6 +47,35 @@ class ContinuousMap(FormulaMap):
 
     def read_start(self, start: object) -> object:
         return super().read_start(split_states(start, self.specification.components))
+
+    @property
+    def assumptions(self) -> list[str]:
+        design, unexplained = cast(FunctionDesign, self.rows.design), self.rows.conditioning.unexplained
+        lost = [design.names[column] for column, left in unexplained.items() if left < NEGLIGIBLE]
+        return [
+            f"features= ran in 32 bits, where the other features give {listing(lost)} but for round-off, so "
+            "that is left out. If it is not redundant, centre the columns or fit within jax.enable_x64(True)."
+        ] * (bool(lost) and not design.rule.x64)
+
+    def discount_to_test(self, problem: Problem, discount: float) -> float | None:
+        """Without noise, residuals are all misfit, which the past predicts however sound the logs are."""
+        if not discount:
+            return discount
+        frames, summary = self.frames, problem.engine.source.summary
+        going, cells = frames.successor >= 0, frames.cells.frame
+        assert frames.arrivals is not None
+        now, later = (
+            np.column_stack([Variable.of(x[name].values).values for name in self.specification.state])
+            for x in (cells, take(frames.arrivals, frames.successor))
+        )
+        outcomes = padded(np.column_stack([frames.logs.mean, np.where(going[:, None], later - now, 0)]))
+        weight = summary.count * padded(1.0 * going)
+        reward, *moves = problem.engine.judge(
+            unexplained_share, problem.features.matrix(summary), weight, outcomes
+        )
+        if max(moves, default=0) > NOISY_MOVES:
+            return discount
+        return 0.0 if reward > NOISY_REWARDS or summary.ssd.any() else None
 
     def explain(self, problem: Problem, quantities: Quantities, row: int) -> str:
         if cause := explain_full_rank(problem, self.rows.width):
@@ -97,10 +135,9 @@ class SieveMap(ContinuousMap):
     def adapted(
         self, problem: Problem, policies: Any, discount: float, start: object, horizon: int | None
     ) -> Problem:
-        size, growth = grow(
-            self.sieve, partial(self.at, problem), self.size, policies, discount, start, horizon
-        )
-        sized = self.at(problem, size)
+        with progress("Growing the features") as bar:
+            task = policies, discount, start, horizon
+            sized, growth = grow(self.sieve, partial(self.at, problem), self.size, *task, bar)
         chosen = replace(
             sized, feature_map=replace(cast(SieveMap, sized.feature_map), growth=growth, others={})
         )
@@ -113,6 +150,13 @@ class SieveMap(ContinuousMap):
     @property
     def assumptions(self) -> list[str]:
         found, kept = [], {*self.size.columns, *(x.name for x in self.sieve.linear(self.size))}
+        for column in (*self.sieve.state.values(), *self.sieve.action.continuous):
+            if column.strays:
+                found.append(
+                    f"Column {column.name!r} holds {listing(column.strays)}, where all its other values lie "
+                    f"from {column.limits[0]:.4g} to {column.limits[1]:.4g}. The features read that as the "
+                    "nearer end. If it is a code or a mistake, make it missing and pass missing='drop'."
+                )
         if self.sieve.action.continuous and self.sieve.most_degree == 1:
             found.append(
                 "The instrument has too few levels to show a curve in the action, so its effect is taken as "
@@ -153,7 +197,9 @@ class SieveMap(ContinuousMap):
         of = f" of {', '.join(map(str, self.size.columns))}" * bool(self.size.columns)
         actions = f" × {levels:,} actions" * (levels > 1)
         powers = f" × powers up to {design.degree}" * bool(design.degree)
-        return f"{self.rows.width:,}, from {design.state.width:,} functions{of}{actions}{powers}"
+        damping = self.growth.damping if self.growth else 1
+        damped = f"; damped {damping} times as much, for stability" * (damping > 1)
+        return f"{self.rows.width:,}, from {design.state.width:,} functions{of}{actions}{powers}{damped}"
 
 
 def given_problem(
@@ -175,10 +221,13 @@ def given_problem(
     )
 
 
-def sieve_problem(specification: Columns, frames: Frames, method: Method, ridge: float) -> Problem:
+def sieve_problem(
+    most_features: int, specification: Columns, frames: Frames, method: Method, ridge: float
+) -> Problem:
     """Fit the least size that an evaluation can choose."""
-    sieve = Sieve.of(specification, frames)
-    return _fitted(sieve, sieve.steps(sieve.first)[-1], method, ridge, logged_region(specification, frames))
+    with progress("Finding the columns that matter"):
+        sieve, region = Sieve.of(specification, frames, most_features), logged_region(specification, frames)
+        return _fitted(sieve, sieve.steps(sieve.first)[-1], method, ridge, region)
 
 
 def _fitted(sieve: Sieve, size: Size, method: Method, ridge: float, region: LoggedRegion) -> Problem:

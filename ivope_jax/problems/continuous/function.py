@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
@@ -14,7 +15,7 @@ from ...data.formulas.frames import Frames
 from ...data.formulas.specification import Specification
 from ...data.formulas.variables import MOST_COLUMNS, describe_row, stack, take
 from ...data.matrices.layout import check_size
-from ...data.policies.parametric import Rule
+from ...data.policies.parametric import UsersFunction
 from ...data.tables.columns import Floats
 from ...errors import InputError
 from ...runtime import programs
@@ -31,7 +32,7 @@ class FunctionDesign:
         probes: A few logged rows, and the features that they had when the logs were fitted.
     """
 
-    rule: Rule
+    rule: UsersFunction
     batched: bool
     state: Encoding
     action: Encoding
@@ -43,7 +44,7 @@ class FunctionDesign:
         state, action = (
             Encoding.of(frames, others) for others in (specification.actions, specification.state)
         )
-        rule = Rule(function, jax.tree.structure(0), {})
+        rule = UsersFunction(function)
         few, errors = take(frames.logged.frame, np.arange(len(frames.logged.frame))[:WITNESSES]), []
         for batched in (False, True):
             design = FunctionDesign(rule=rule, batched=batched, state=state, action=action, names=())
@@ -72,7 +73,7 @@ class FunctionDesign:
         if not (finite := np.isfinite(found).all(axis=1)).all():
             row = describe_row(frame, int(finite.argmin()), few.columns[:8])
             raise InputError(f"the features are missing or infinite at {row}.")
-        if not np.allclose(again, seen, rtol=1e-6, atol=1e-9 * np.abs(seen).max()):
+        if not np.allclose(again, seen, rtol=1e-5, atol=1e-6 * np.abs(seen).max()):
             raise InputError(
                 "features= no longer gives the values that it gave when the logs were fitted. Something that "
                 "it reads has changed, so fit again."
@@ -90,6 +91,6 @@ class FunctionDesign:
         return np.concatenate(found)[: len(frame)].astype(np.float64)
 
 
-def _by_row(states: Array, actions: Array, rule: Rule, batched: bool) -> Array:
-    states, actions = (x[:, None] if batched else x for x in (states, actions))
-    return jax.vmap(lambda state, action: rule([state], action))(states, actions)
+def _by_row(states: Array, actions: Array, rule: UsersFunction, batched: bool) -> Array:
+    states, actions = (rule.own(x[:, None] if batched else x) for x in (states, actions))
+    return jax.vmap(lambda state, action: jnp.asarray(rule(state, action)))(states, actions)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ...core.features.per_row import PerRow
 from ...data.formulas.choices import Choice
@@ -52,12 +53,11 @@ def given_arrays(
     function: Callable[..., Any], specification: Columns, frames: Frames, ridge: float
 ) -> Arrays:
     cells, actions = frames.cells, specification.actions
-    sample = take(cells.frame, sample_cells(frames, specification.features.variables))
+    sample = take(cells.frame, sample_cells(frames, specification))
     with located("features="):
         design = FunctionDesign.of(function, specification, frames)
         features, action = design.matrix(cells.frame), Powers.of(cells, actions)
-    order = np.arange(len(design.names))
-    conditioning = Conditioning(None, {}) if ridge else condition(features, cells.count, order)
+    conditioning = Conditioning(None, {}) if ridge else _conditioning(features, cells.count, design.rule.x64)
     rows = RowFeatures(design=design, conditioning=conditioning, actions=actions, slots=None)
     # In the fit's own coordinates, or the instrument would lack what nearly collinear features differ in.
     with located("features=, tried with each logged action in every logged state"):
@@ -69,15 +69,25 @@ def given_arrays(
         columns=specification.state,
         terms=terms,
         by_degree=[logged.shape[1]] * (1 + (degree and len(action.continuous) == 1) * degree),
-        width=len(design.names),
+        features=layout.to_core(conditioning.apply(features), None),
     )
     instrument, history = Instruments(specification, frames, sample).basis(needs)
     return Arrays(
         rows=rows,
-        features=PerRow(rows=layout.to_core(conditioning.apply(features), None)),
+        features=PerRow(rows=needs.features),
         instrument=instrument,
         history=history,
     )
+
+
+def _conditioning(features: Floats, count: Floats, x64: bool) -> Conditioning:
+    """In 32 bits, leave out the features that differ from the others by round-off alone."""
+    order = np.arange(features.shape[1])
+    whole = condition(features, count, order)
+    if x64 or not (lost := {j: left for j, left in whole.unexplained.items() if left < NEGLIGIBLE}):
+        return whole
+    keeping = sparse.diags_array(1.0 * ~np.isin(order, list(lost)), format="csr")
+    return Conditioning(condition(features @ keeping, count, order).apply(keeping), lost)
 
 
 def _tried(action: Powers, sample: pd.DataFrame, names: tuple[str, ...]) -> list[Choice]:

@@ -2,17 +2,16 @@
 
 A move is judged by the standard error of the difference, as in Chen, Christensen and Kankanala's rule
 for non-parametric IV. The first two sizes may agree by chance, and any two may both lack a column, so the
-larger is also put to the test of the features.
+larger is also put to the test of the features. At each size the bumps are damped until the process contracts.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from ...core.summaries.two_way import TwoWay
+from ...core.features.product import Product
 from ...data.policies.parametric import unstacked
 from ...data.rows.two_way import variances
 from ...data.tables.columns import Floats
@@ -29,32 +28,64 @@ MOST_WATCHED = 7
 LEAST_Z, LEAST_SHARE = 2.5, 0.3
 # How often a misfit may call for more features. An invalid instrument always misfits.
 MOST_MISFITS = 2
+# Multiples of the least damping.
+DAMPINGS = (1, 8, 64)
 
 
 @dataclass(frozen=True, eq=False)
 class _Watched:
-    """The watched values at one size, followed by their contrasts with the first."""
+    """The watched values at one size, followed by their contrasts with the first.
 
+    Attributes:
+        damping: The multiple of the least damping that the `problem` has.
+        unstable: The number of policies that the logs determine, but under which it does not contract.
+    """
+
+    problem: Problem
+    damping: int
     quantities: Quantities
+    scored: Scored
     value: Floats
     scores: Floats
-    ways: TwoWay | None
+    unstable: int
 
     @staticmethod
     def of(problem: Problem, *task: Any) -> "_Watched":
-        quantities = problem.values(*task)[1]
-        quantities = quantities.taken_as_known() or quantities  # All sizes share the start's own error.
-        scored = Scored.of(problem.engine, quantities)
-        found = scored.answers(quantities).value, scored.scores(quantities)
-        value, scores = (np.concatenate([x, x[1:] - x[np.isfinite(found[0]).argmax()]]) for x in found)
-        return _Watched(quantities, value, scores, problem.logs.ways)
+        quantities, tried = problem.values(*task)[1], []
+        for damping in DAMPINGS:
+            scored = Scored.of((damped := _damped(problem, damping)).engine, quantities)
+            answers = scored.answers(quantities)
+            # All sizes share the start's own error.
+            first, found = np.isfinite(answers.value).argmax(), (answers.value, scored.of_fit)
+            value, scores = (np.concatenate([x, x[1:] - x[first]]) for x in found)
+            unstable = int((answers.identified & np.isnan(answers.value)).sum())
+            tried.append(_Watched(damped, damping, quantities, scored, value, scores, unstable))
+            if not unstable:
+                break
+        return min(tried, key=lambda one: one.unstable)
+
+    @property
+    def identified(self) -> int:
+        return self.unstable + int(np.isfinite(self.value[: len(self.quantities)]).sum())
 
     def agrees_with(self, larger: "_Watched") -> bool:
-        error = np.sqrt(variances(larger.scores, self.ways))
-        of_difference = np.sqrt(variances(larger.scores - self.scores, self.ways))
-        round_off = 1e-9 * np.nanmax(np.abs(larger.value))
-        allowed = np.maximum(LEAST_Z * of_difference, LEAST_SHARE * error) + round_off
-        return not (np.isfinite(larger.value) & ~(np.abs(larger.value - self.value) <= allowed)).any()
+        error, of_difference = (
+            np.sqrt(variances(x, self.problem.logs.ways))
+            for x in (larger.scores, larger.scores - self.scores)
+        )
+        round_off = 1e-9 * np.fmax.reduce(np.abs(larger.value))
+        # A smaller size that is mere noise would agree with anything.
+        allowed = np.maximum(LEAST_Z * np.fmin(of_difference, error), LEAST_SHARE * error) + round_off
+        moved = np.isfinite(larger.value) & ~(np.abs(larger.value - self.value) <= allowed)
+        return not (moved.any() or larger.unstable)
+
+
+def _damped(problem: Problem, multiple: int) -> Problem:
+    if multiple == 1:
+        return problem
+    source, features = problem.engine.source, cast(Product, problem.features)
+    source = replace(source, features=replace(features, damping=multiple * features.damping))
+    return replace(problem, engine=replace(problem.engine, source=source))
 
 
 def grow(
@@ -65,42 +96,48 @@ def grow(
     discount: float,
     start: Any,
     horizon: int | None,
-) -> tuple[Size, Growth]:
-    """Choose the size for some policies, by watching a few of them. `at` fits the logs at a size."""
+    bar: Any,
+) -> tuple[Problem, Growth]:
+    """Choose the fit for some policies, by watching a few of them. `at` fits the logs at a size."""
     policies, total = unstacked(policies), 0
     if isinstance(policies, Mapping) and (total := len(names := list(policies))):
         policies = {names[j]: policies[names[j]] for j in spread_over(np.arange(total), MOST_WATCHED)}
 
-    @cache
+    seen: dict[Size, _Watched] = {}
+
     def watched(size: Size) -> _Watched:
-        return _Watched.of(at(size), policies, discount, start, horizon)
+        if size not in seen:
+            bar.set_description_str(f"Growing the features, now {at(size).features.width:,}", refresh=False)
+            seen[size] = _Watched.of(at(size), policies, discount, start, horizon)
+        return seen[size]
 
     size = best = sieve.first
     refined: tuple[str, ...] = ()
     widths, move, misfits, settled = [at(size).features.width], np.nan, 0, False
-    while np.isfinite(watched(size).value).any():
+    while watched(size).identified:
         *along_one, larger = sieve.steps(size)
         if obstacle := _obstacle(sieve, at, larger) if larger != fitted_size else "":
             break
-        if (np.isfinite(watched(best).value) & np.isnan(watched(larger).value)).any():
+        if watched(larger).identified < watched(best).identified:
             obstacle = "the logs do not identify more"
             break
-        best, fitted = larger, at(larger)
-        widths.append(fitted.features.width)
-        move = float(np.nanmax(np.abs(watched(larger).value - watched(size).value)))
+        best = larger if watched(larger).unstable <= watched(best).unstable else best
+        widths.append(watched(larger).problem.features.width)
+        move = float(np.fmax.reduce(np.abs(watched(larger).value - watched(size).value)))
         if not (settled := watched(size).agrees_with(watched(larger))):
             # Grow only where it is needed, since powers of the action cost much variance.
             size = next((one for one in along_one if watched(one).agrees_with(watched(larger))), larger)
             continue
         refined = () if size == sieve.first else sieve.refined(larger)
-        at_fault = _at_fault(fitted, watched(larger), refined, tuple(sieve.state))
+        at_fault = _at_fault(watched(larger).problem, watched(larger), refined, tuple(sieve.state))
         if not at_fault or (misfits := misfits + 1) > MOST_MISFITS:
             break
         size = _enlarged(size, along_one, larger, at_fault, sieve.state)
     else:
         obstacle = "the logs do not identify more"
-    return best, Growth(
-        widths=tuple(widths),
+    return watched(best).problem, Growth(
+        widths=tuple(widths[: widths.index(watched(best).problem.features.width) + 1]),
+        damping=watched(best).damping,
         refined=refined if settled else (),
         state=tuple(sieve.state),
         settled=settled,
@@ -108,12 +145,13 @@ def grow(
         obstacle=obstacle,
         watched=len(policies),
         policies=total,
+        scored=watched(best).scored if len(policies) == total else None,
     )
 
 
 def _obstacle(sieve: Sieve, at: Callable[[Size], Problem], size: Size) -> str:
     if not sieve.affords(size):
-        return "the rows are too few for more, or the size limit is reached"
+        return "more would pass max_features=, or be too many for the rows"
     try:
         at(size)
     except InputError:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ...core.numerics.rows import Matrix
 from ...data.formulas.frames import Frames
 from ...data.formulas.variables import take
 from ...data.matrices import layout
@@ -37,7 +38,7 @@ class Needs:
         columns: The state columns that those read.
         terms: The number of terms of the action.
         by_degree: For each degree of those terms, how many of the state's functions it multiplies.
-        width: The number of features.
+        features: Φ, in the core's form.
     """
 
     state: Callable[[pd.DataFrame], Floats]
@@ -45,7 +46,7 @@ class Needs:
     columns: Sequence[str]
     terms: int
     by_degree: Sequence[int]
-    width: int
+    features: Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,8 @@ class Instruments:
         """Return Ψ in the core's form, and the history that goes with it."""
         if self.specification.randomized:
             return self._randomized(needs)
+        if self.specification.unconfounded:
+            return needs.features, self.frames.logs.history
         build = self._crossed if all(map(self.trusts, needs.columns)) else self._on_its_own
         return build(needs), self.frames.logs.history
 
@@ -102,8 +105,8 @@ class Instruments:
 
     def _on_its_own(self, needs: Needs) -> Any:
         """With a state that is not trusted: functions of all the instrument's variables together."""
-        self._require_few(2 * needs.width, 0)
-        basis = self._bumps(self.specification.instrument.variables, 2 * needs.width)[1]
+        self._require_few(columns := 2 * needs.features.shape[1], 0)
+        basis = self._bumps(self.specification.instrument.variables, columns)[1]
         return layout.to_core(basis, None)
 
     def _randomized(self, needs: Needs) -> tuple[Any, History]:

@@ -31,7 +31,7 @@ class Sample:
 
     Attributes:
         column: The state column behind each coordinate. A category has a coordinate for each level.
-        continues: One where there is a next state, and otherwise zero.
+        continues: Zero after an ending, and otherwise one. A row that was cut off stays in its state.
         present: Zero for rows that are padding.
     """
 

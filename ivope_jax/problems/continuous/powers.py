@@ -14,10 +14,7 @@ from ...data.formulas.frames import DistinctRows
 from ...data.formulas.variables import describe_row, distinct_rows, stack, take
 from ...data.tables.columns import Floats
 from ...errors import InputError, listing
-from .coordinates import Coordinate, in_units
-
-# A column of numbers with no more values than this is discrete.
-MOST_VALUES = 10
+from .coordinates import MOST_VALUES, Coordinate, in_units, is_discrete
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +31,7 @@ class Powers:
     @staticmethod
     def of(rows: DistinctRows, names: Sequence[str]) -> "Powers":
         frame = rows.frame
-        discrete = [x for x in names if frame[x].dtype != float or frame[x].nunique() <= MOST_VALUES]
+        discrete = [x for x in names if is_discrete(frame[x])]
         levels = take(frame, distinct_rows((frame[x].values for x in discrete), len(frame))[0], discrete)
         levels = levels.sort_values(discrete, ignore_index=True)
         return Powers(levels, tuple(Coordinate.of(rows, name) for name in names if name not in discrete))

@@ -47,6 +47,13 @@ class ProductDesign:
         terms = zip(self.action.names(self.degree), self.sizes, strict=True)
         return tuple(f"{term} × f{k}".removeprefix(" × ") for term, size in terms for k in range(size))
 
+    @property
+    def constant(self) -> Floats:
+        """The coefficients that give one: the first function of the state is that, and the dummies add up."""
+        constant = np.zeros(sum(self.sizes))
+        constant[np.cumsum([0, *self.sizes])[: len(self.action.levels)]] = 1
+        return constant
+
     def matrix(self, frame: pd.DataFrame) -> Floats:
         return written_out(self.action(frame, self.degree), self.state(frame), self.sizes)
 

@@ -40,6 +40,9 @@ def read_continuous_logs(data: Any, **options: Any) -> tuple[Columns, Frames]:
     for role in ("state", "next_state"):
         if hasattr(options[role], "tolist") and getattr(options[role], "ndim", 0) == 1:
             options[role] = _names(role, options[role].tolist())
+    pair = (*names_in(options["state"]), *names_in(options["action"]))
+    unconfounded = instrument is None or sorted(map(repr, names_in(instrument))) == sorted(map(repr, pair))
+    instrument = pair if unconfounded else instrument
     whole = Roles(instrument=randomized.columns if randomized else instrument, **options)
     names, load = open_logs(data)
     require_columns(wanted := tuple(dict.fromkeys((*whole.columns, whole.reward))), names)
@@ -52,7 +55,7 @@ def read_continuous_logs(data: Any, **options: Any) -> tuple[Columns, Frames]:
         return None if getattr(whole, role) is None else sum(parts, ())
 
     roles = replace(whole, **{role: split(role) for role in ("state", "next_state", "action", "instrument")})
-    _check(roles, randomized)
+    _check(roles, instrumented=not (randomized or unconfounded))
     state, trusted = names_in(roles.state), names_in(roles.state if randomized else roles.instrument)
     specification = Columns(
         features=bare_terms("features", (*state, *names_in(roles.action))),
@@ -61,6 +64,7 @@ def read_continuous_logs(data: Any, **options: Any) -> tuple[Columns, Frames]:
         roles=roles,
         randomized=randomized,
         components=components,
+        unconfounded=unconfounded,
     )
     require_columns(specification.columns, table.names)
     frames = read_formula_logs(table, specification)
@@ -83,7 +87,7 @@ def _in_state_order(next_state: Any, state: Iterable[Hashable]) -> Any:
     return [next_state.get(name, name) for name in state]
 
 
-def _check(roles: Roles, randomized: Randomized | None) -> None:
+def _check(roles: Roles, instrumented: bool) -> None:
     state, actions, instrument = map(names_in, (roles.state, roles.action, roles.instrument))
     if len(set(state)) < len(state):
         raise InputError(f"state= lists a column twice: {listing(state, 20)}.")
@@ -92,14 +96,14 @@ def _check(roles: Roles, randomized: Randomized | None) -> None:
             f"state= contains {listing(both)}, which comes after the state. To put the last action or reward "
             "in the state, give that a column of its own."
         )
-    if randomized:
+    if not instrumented:
         return
     later = [name for name in names_in(roles.next_state) if name not in state]
     if confounded := [name for name in (*actions, roles.reward, *later) if name in instrument]:
         raise InputError(
             f"instrument= contains {listing(confounded)}, which would bring the confounding back. List only "
-            "what moves the action from outside, and the state. For the estimate with no instrument, call "
-            ".naive() on the fit."
+            "what moves the action from outside, and the state. If nothing is confounded, pass "
+            "instrument=None."
         )
     if all(name in state and not isinstance(name, Lag) for name in instrument):
         raise InputError(

@@ -13,6 +13,7 @@ from ...data.matrices.padding import padded_size
 from ...runtime import programs
 from .coordinates import Coordinate, in_units, tamed
 from .length_scales import CENTRES, Sample, learn_length_scales
+from .powers import Powers
 
 # With no more columns than this, keeping one costs less than wrongly dropping it.
 FEW_COLUMNS = 2
@@ -34,11 +35,18 @@ class Relevance:
 
     @staticmethod
     def of(
-        frames: Frames, state: Sequence[Coordinate], action: Sequence[Coordinate], cells: NDArray[np.intp]
+        frames: Frames, state: Sequence[Coordinate], action: Powers, cells: NDArray[np.intp]
     ) -> "Relevance":
         names = [coordinate.name for coordinate in state]
-        reward = frames.logs.mean[cells]
-        if len(names) < 2 or len(cells) <= CENTRES or not np.ptp(reward):
+        reward, following = frames.logs.mean[cells], frames.logs.keys.get("next_state")
+        ends = np.zeros(len(cells), bool) if following is None else following.codes[cells] == following.ended
+        # Where episodes end, even a constant reward makes some states worth more than others.
+        level = reward.mean() * (ends.any() and not ends.all())
+        if (
+            len(names) < 2
+            or len(cells) <= CENTRES
+            or not (unit := reward.std() * bool(np.ptp(reward)) or abs(level))
+        ):
             return Relevance(dict.fromkeys(names, 1.0), tuple(names))
         rows, successor = take(frames.cells.frame, cells), frames.successor[cells]
         now = tamed(in_units(state, rows))
@@ -49,9 +57,9 @@ class Relevance:
         by_row = {
             "state": now,
             "next_state": later,
-            "action": tamed(in_units(action, rows)),
-            "reward": tamed((reward - reward.mean()) / reward.std()),
-            "continues": 1.0 * going,
+            "action": np.hstack([action(rows, 0), tamed(in_units(action.continuous, rows))]),
+            "reward": tamed((reward - reward.mean()) / unit) + level / unit,
+            "continues": 1.0 * (~ends & going.any()),
         }
         fields: dict[str, Any] = {name: np.resize(x, (size, *x.shape[1:])) for name, x in by_row.items()}
         fields["present"] = 1.0 * (np.arange(size) < len(cells))

@@ -15,7 +15,7 @@ from ...data.matrices.conditioning import Conditioning
 from ...data.matrices.padding import padded
 from ...data.rows.history import History
 from ...errors import InputError
-from .bumps import Bumps
+from .bumps import Bumps, polynomial_width
 from .coordinates import Coordinate, sample_cells
 from .instruments import Instruments, Needs
 from .powers import Powers
@@ -23,7 +23,7 @@ from .products import ProductDesign, ProductMap, in_core
 from .reading import Columns
 from .relevance import Relevance
 
-MOST_FEATURES, LEAST_ROWS_PER_FEATURE, MOST_DEGREE = 1700, 8, 6
+LEAST_ROWS_PER_FEATURE, MOST_DEGREE = 8, 6
 # A fit holds the state's functions twice, on the host and again on the device.
 MOST_ENTRIES = 2**27
 # A doubling divides the bumps' spacing by 2^(1/k). In more columns, values can stand still and be wrong.
@@ -64,17 +64,18 @@ class Sieve:
     action: Powers
     relevance: Relevance
     instruments: Instruments
+    most_features: int
 
     @staticmethod
-    def of(specification: Columns, frames: Frames) -> "Sieve":
-        state = {name: Coordinate.of(frames.cells, name) for name in specification.state}
-        action = [Coordinate.of(frames.cells, name) for name in specification.actions]
-        cells = sample_cells(frames, specification.features.variables)
+    def of(specification: Columns, frames: Frames, most_features: int) -> "Sieve":
+        state = {name: Coordinate.of(frames.cells, name, frames.arrivals) for name in specification.state}
+        action, cells = Powers.of(frames.cells, specification.actions), sample_cells(frames, specification)
         return Sieve(
             frames=frames,
             actions=specification.actions,
             state=state,
-            action=Powers.of(frames.cells, specification.actions),
+            action=action,
+            most_features=most_features,
             relevance=Relevance.of(frames, list(state.values()), action, cells),
             instruments=Instruments(specification, frames, take(frames.cells.frame, cells)),
         )
@@ -86,7 +87,7 @@ class Sieve:
         # An instrument that has to move the state as well identifies far less.
         bumps = np.cbrt(frames.cells.count.sum()) / (1 if all(map(self.instruments.trusts, columns)) else 4)
         bumps = min(
-            bumps, MOST_FEATURES / 8 / len(self.action.levels), MOST_ENTRIES / 8 / len(frames.successor)
+            bumps, self.most_features / 8 / len(self.action.levels), MOST_ENTRIES / 8 / len(frames.successor)
         )
         return Size(columns, 3 * 2 ** int(np.log2(max(bumps / 2, 1))))
 
@@ -112,11 +113,15 @@ class Sieve:
 
     def affords(self, size: Size) -> bool:
         """Say whether the logs and the memory suffice, before anything is built."""
-        width = sum(self._sizes(size, size.bumps)[1])
+        width = sum(self._sizes(size, size.bumps + self._polynomial_terms(size))[1])
         by_rows = self.frames.cells.count.sum() / LEAST_ROWS_PER_FEATURE
         return (
-            width <= min(MOST_FEATURES, by_rows) and size.bumps * len(self.frames.successor) <= MOST_ENTRIES
+            width <= min(self.most_features, by_rows)
+            and size.bumps * len(self.frames.successor) <= MOST_ENTRIES
         )
+
+    def _polynomial_terms(self, size: Size) -> int:
+        return polynomial_width([self.state[name] for name in size.columns], self.linear(size))
 
     def arrays(self, size: Size) -> Arrays:
         frames, cells = self.frames, self.frames.cells
@@ -127,10 +132,11 @@ class Sieve:
             smooth, weights, self.linear(size), size.bumps, cells, self.instruments.sample
         )
         by_degree, sizes = self._sizes(size, bumps.width)
-        if sum(sizes) > 2 * MOST_FEATURES:
+        if sum(sizes) > self.most_features:
             raise InputError(
                 f"{len(sizes):,} terms of the action times the functions of the state would be "
-                f"{sum(sizes):,} features, which is too many. Merge actions or labels, or use iv.fit_formula."
+                f"{sum(sizes):,} features, and max_features={self.most_features:,}. Raise that, merge "
+                "actions or labels, or use iv.fit_formula."
             )
         design = ProductDesign(action=self.action, degree=len(by_degree) - 1, state=bumps, sizes=sizes)
         logged = padded(logged, "edge")
@@ -138,6 +144,7 @@ class Sieve:
         if frames.arrivals is not None and len(frames.arrivals):
             following = bumps(frames.arrivals)[padded(frames.successor, "edge")]
         columns = [coordinate.name for coordinate in bumps.smooth + bumps.linear]
+        rows = in_core(self.action(cells.frame, design.degree), logged, sizes)
         instrument, history = self.instruments.basis(
             Needs(
                 state=bumps,
@@ -145,16 +152,18 @@ class Sieve:
                 columns=columns,
                 terms=len(sizes),
                 by_degree=by_degree,
-                width=sum(sizes),
+                features=rows,
             )
         )
-        rows, unchanged = (
-            in_core(self.action(cells.frame, design.degree), logged, sizes),
-            Conditioning(None, {}),
-        )
+        fields: dict[str, Any] = {
+            "following": following,
+            "damping": bumps.damping,
+            "constant": design.constant,
+        }
+        unchanged = Conditioning(None, {})
         return Arrays(
             rows=ProductMap(design=design, conditioning=unchanged, actions=self.actions, slots=None),
-            features=Product(rows=rows, following=following, undamped=bumps.simple),
+            features=Product(rows=rows, **fields),
             instrument=instrument,
             history=history,
         )
@@ -169,7 +178,7 @@ class Sieve:
         others = [self.state[name] for name in usable if name not in size.columns]
         others.sort(key=lambda coordinate: coordinate.width)
         terms = len(self.action.degrees(1)) * np.cumsum([coordinate.width for coordinate in others])
-        room = min(self.frames.cells.count.sum() / LEAST_ROWS_PER_FEATURE, MOST_FEATURES) / 3
+        room = min(self.frames.cells.count.sum() / LEAST_ROWS_PER_FEATURE, self.most_features) / 3
         return others[: np.searchsorted(terms, room, "right")]
 
     def _sizes(self, size: Size, available: int) -> tuple[list[int], tuple[int, ...]]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from ...core.returns.correction import Panel, Plan
+from ...core.returns.design import instrument, prompted_part
 from ...core.returns.shrinkage import LEAST_F, TRACE
 from ...data.matrices import layout
 from ...data.matrices.conditioning import orthonormalising
@@ -25,7 +26,7 @@ from ...data.tables.columns import Floats
 from ...errors import InputError
 from ...runtime import programs
 from .episodes import Episodes, MarkovNeeded
-from .modifiers import Modifiers, before, chance_terms, count_dummies, forecast, prompted_part
+from .modifiers import Modifiers, before, chance_terms, count_dummies, forecast
 
 # Of one step's regression, and of the inverses of all the steps.
 MOST_COEFFICIENTS, MOST_ENTRIES = 2**12, 2**26
@@ -91,7 +92,7 @@ class Design:
         # Earlier actions may change this one's effect, and a policy changes them all at once. Only their
         # random part is free of whatever else makes people act.
         expected = known.fitted(action, chosen, LEAST_F)
-        prompted = prompted_part(action - expected, centred, randomised)
+        prompted = programs.on_host(prompted_part, action - expected, centred, randomised)
         modifiers = known.beside(*before(episodes, prompted)[: steps - 1])
         design = Design(
             episodes=episodes,
@@ -252,5 +253,4 @@ def _instruments(scaled: Floats, centred: Floats, action: Floats, weight: Floats
     moved, k = scaled.T * weight @ action / weight.sum(), action.shape[1]
     if not k or np.linalg.matrix_rank(moved, tol=1e-9 * np.abs(scaled).max()) < k:
         raise MarkovNeeded("the nudge's levels alone cannot tell the actions' effects apart")
-    response = np.linalg.lstsq(scaled.T * weight @ centred / weight.sum(), moved)[0]
-    return scaled @ response @ np.linalg.inv(moved.T @ response), scaled @ linalg.null_space(moved.T)
+    return programs.on_host(instrument, scaled, centred, action, weight), scaled @ linalg.null_space(moved.T)

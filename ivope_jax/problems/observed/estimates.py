@@ -150,6 +150,7 @@ class ObservedReturns(Estimates):
         assert history is not None
         episodes, assumed = study.episodes, ["the nudge was randomised as stated"]
         facts["Estimator"] = "observed returns, corrected for each action that the policy would change"
+        facts.pop("Chosen since", None)  # That is of the Markov model.
         count = f"{history.count[episodes.rows[0]].sum():,.0f} {'rows' if episodes.pooled else 'episodes'}"
         if self.problem.facts.dropped:
             facts["Rows left out of the Markov model"] = facts.pop("Rows left out")

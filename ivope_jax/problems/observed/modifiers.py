@@ -1,17 +1,20 @@
 """f: what was known of each row before its nudge was drawn, and may change what the action does."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
+from ...core.returns import design
 from ...core.returns.shrinkage import TRACE
 from ...data.matrices.conditioning import condition, orthonormalising
 from ...data.rows.history import History
 from ...data.rows.nudges import Nudges
 from ...data.rows.weights import ratio
 from ...data.tables.columns import Floats
+from ...runtime import programs
 from .episodes import Episodes
 
 # Beyond this many earlier nudges, their number gets no dummies.
@@ -54,57 +57,31 @@ class Modifiers:
         )
 
 
-def standardised(columns: Floats, weight: Floats) -> Floats:
-    """Keep the columns that vary among the rows of any weight. The other rows get zero."""
-    columns = (columns - ratio(weight @ columns, weight.sum())) * (weight > 0)[:, None]
-    spread = np.sqrt(ratio(weight @ columns**2, weight.sum()))
-    return np.asarray(columns[:, spread > 1e-9] / spread[spread > 1e-9])
-
-
 def chance_terms(nudges: Nudges, rows: NDArray[np.intp], randomised: Floats) -> Floats:
-    """Chances may tell who gains more. Which stated ones are zero tells who never gets an arm."""
-    chances = nudges.chances[rows]
-    possible = np.column_stack([chances, 1 - chances.sum(axis=1)]) > 1e-9
-    return standardised(np.hstack([chances, possible]) if nudges.stated else chances, randomised)
+    terms = programs.on_host(design.chance_terms, nudges.chances[rows], randomised, stated=nudges.stated)
+    return np.asarray(terms[:, terms.any(axis=0)])
 
 
-def prompted_part(surprise: Floats, centred: Floats, weight: Floats) -> Floats:
-    """Return the part of g's surprise that the centred nudges explain, scaled by how far it can be trusted.
-
-    A policy's effect through it is extrapolated from a share R² of the action, at every step again. So with a
-    spread of R³ it is shrunk away until the logs are large enough for that noise not to build up.
-    """
-    prompted = centred @ np.linalg.lstsq(centred, surprise)[0]
-    explained = ratio(weight @ (prompted**2).sum(axis=1), weight @ (surprise**2).sum(axis=1))
-    return np.asarray(standardised(prompted, weight) * explained**1.5)
-
-
-def before(episodes: Episodes, values: Floats) -> tuple[Floats, Floats]:
-    """Return some columns at each row's last step, and their sums over the steps before that."""
-    present = episodes.rows >= 0
-    by_step = np.zeros((2 + len(present), present.shape[1], values.shape[1]))
-    by_step[2:][present] = values
-    return by_step[1:-1][present], by_step[:-2].cumsum(axis=0)[present]
+def before(episodes: Episodes, values: Floats) -> list[Floats]:
+    """Apply `design.before` to the columns that are not zero."""
+    present, values = episodes.rows >= 0, values[:, values.any(axis=0)]
+    by_step = np.zeros((*present.shape, values.shape[1]))
+    by_step[present] = values
+    return [part[present] for part in programs.on_host(design.before, by_step)]
 
 
 def count_dummies(episodes: Episodes, nudges: Nudges, rows: NDArray[np.intp]) -> Floats:
     """Return dummies for the number of earlier nudges off the first level, if there are levels."""
     nudged = (nudges.centred[rows] > 0).any(axis=1, keepdims=True) & bool(nudges.chances.size)
-    count = np.add(*before(episodes, nudged.astype(float)))
+    count = np.add(*before(episodes, nudged.astype(float))).sum(axis=1, keepdims=True)
     return np.asarray(1.0 * (count == np.arange(min(count.max(), MOST_COUNTED) + 1)))
 
 
 def forecast(history: History, rows: NDArray[np.intp], known: Modifiers, weight: Floats) -> Floats:
-    """Return what a person's past adds to the state's forecast of the reward, with unit spread.
-
-    It is a regression on two means so far: of the rewards, and of what their states led one to expect.
-    """
+    """The past reaches back before the rows that the start leads to."""
     rewards = history.reward[history.rows]
     standard = ratio(history.reward - rewards.mean(), rewards.std())
     each = np.column_stack([standard, np.zeros_like(standard), np.ones_like(standard)])
     each[rows, 1:2] = known.fitted(standard[rows, None], weight, TRACE)
-    sums = history.sums_so_far(each)[rows]
-    past, weight = ratio(sums[:, :2], sums[:, 2:]), weight * (sums[:, 2] > 0)
-    news = past - known.fitted(past, weight, TRACE)
-    combined = past @ np.linalg.lstsq(news.T * weight @ news, news.T * weight @ standard[rows], rcond=1e-9)[0]
-    return ratio(combined, combined.std())
+    sums, fitted = history.sums_so_far(each)[rows], partial(known.fitted, ridge=TRACE)
+    return np.asarray(programs.on_host(design.forecast, sums, standard[rows], weight, fitted=fitted))

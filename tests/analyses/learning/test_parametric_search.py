@@ -55,7 +55,7 @@ def test_a_pricing_rule_is_learned_from_outside_the_range_and_travels(fit):
     assert prices[0] == pytest.approx(best @ [1, 5000], rel=1e-4) and 300 < prices[1] < 400
     reordered = shop(1, "town + " + FEATURES)
     policies = {0: learned, 1: lambda rows: learned.params[0] + learned.params[1] * rows["income"]}
-    assert np.ptp(reordered.evaluate(policies, discount=0).value) < 1e-6
+    np.testing.assert_allclose(*reordered.evaluate(policies, discount=0).value, rtol=1e-7)
     for other, message in [
         (shop(1, towns=("a", "aa")), "no code for 'aa' in 'town'"),
         (shop(1, "income * price"), "lack 'town'"),

@@ -204,7 +204,7 @@ def test_a_learned_rule_is_the_same_after_a_round_trip_and_gives_no_row_away(tmp
         (RULE, lambda p, s: line(p, s) * 1.0001, "it returns .* and that returned"),
         (RULE, lambda p, s: line(p, s) * jnp.nan, "it returns nan"),
         (RULE, choose, "apply=choose .* raised AttributeError"),
-        (SOFTMAX, lambda p, s: choose(p, s).argmax(axis=1), "returns actions, where that returned 2 prob"),
+        (SOFTMAX, lambda p, s: choose(p, s).argmax(axis=1), "returns actions, where that returned 2 numbers"),
         (TABLE, line, "Leave out apply="),
     ],
 )
@@ -299,7 +299,7 @@ def resealed(**changes):
         (TABLE.read_bytes()[:300], "damaged: it is cut short"),
         (TABLE.read_bytes().replace(b"[[1, 1.0]]", b"[[0, 1.0]]"), "damaged: .*checksum"),
         (TABLE.read_bytes().replace(b"[[1, 1.0]]", b"[[1, NaN]]"), "damaged"),
-        (resealed(version=2), "version 2.*Upgrade"),
+        (resealed(version=3), "version 3.*Upgrade"),
         (resealed(kind="tree"), "damaged: the entry 'tree'"),
         (resealed(choices=[[[-1, 1.0]]] * 4), "damaged"),
         (resealed(choices=[[[0, 0.5]]] * 4), "not probabilities"),

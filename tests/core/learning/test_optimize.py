@@ -158,7 +158,7 @@ def test_a_linear_policy_for_continuous_actions_comes_close_to_the_best_one():
         summary,
         features,
         apply,
-        {"base": 0, "slope": 0},
+        {"base": 0.0, "slope": 0.0},
         discount=0.8,
         start=lambda params: linear(world.start["state"], params).mean(axis=0),
     )

@@ -38,9 +38,9 @@ def summary_of(cluster):
 def by_level(monkeypatch):
     """Take the routes of large jobs, and keep their programs from other tests."""
     monkeypatch.setattr(linearisation, "WORK_WORTH_TABLES", 0)
-    core.evaluate.clear_cache()
+    jax.clear_caches()
     yield
-    core.evaluate.clear_cache()
+    jax.clear_caches()
 
 
 def test_uneven_batches():

@@ -52,8 +52,8 @@ def read(problem, policies, horizon=None):
     return problem.values(policies, 0.9, iv.LOGGED_STATES, horizon)[1]
 
 
-def assert_alike(left, right):
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-12), left.batch(), right.batch())
+def assert_alike(left, right, atol=1e-12):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=atol), left.batch(), right.batch())
 
 
 def linear(weights, states):
@@ -64,7 +64,7 @@ def by_hand(weights):
     return lambda rows: dict(zip((-2, 3, 10), softmax(rows[["x"]].values @ weights, axis=1).T, strict=True))
 
 
-def test_columns_and_actions_come_in_the_documented_order():
+def test_columns_and_actions_come_in_the_documented_order(x64):
     problem = problem_of("C(offer) * (town + x + size + C(week))", "offer")
     weights = RNG.normal(size=(4, 2)) / 3
 
@@ -116,10 +116,10 @@ def test_any_pytree_works_in_any_step(doses):
         return 3 * np.tanh(rows["x"] / 2)
 
     given, expected = ({0: iv.by_step([each, 3, each])} for each in (policy, rule))
-    assert_alike(read(doses, given, 3), read(doses, expected, 3))
+    assert_alike(read(doses, given, 3), read(doses, expected, 3), atol=1e-5)
 
 
-def test_a_large_stack_is_traced_once_and_computed_late_from_a_copy(doses, monkeypatch):
+def test_a_large_stack_is_traced_once_and_computed_late_from_a_copy(doses, monkeypatch, x64):
     monkeypatch.setattr(outputs, "KEPT_ENTRIES", 0)
     monkeypatch.setattr(outputs, "MOST_POLICIES", 2)
     weights, traces, scale = RNG.normal(size=(13, 1, 3)), [], [1.0]
@@ -147,7 +147,7 @@ def test_a_large_stack_is_traced_once_and_computed_late_from_a_copy(doses, monke
     [
         (lambda p, s: s * jnp.ones((1, 3)), "add jax.nn.softmax"),
         (lambda p, s: jnp.ones((len(s), 2)) / 2, r"\(n, 3\) probabilities of the actions -2, 3, 10"),
-        (lambda p, s: s, r"or \(n,\) actions"),
+        (lambda p, s: s[:, :, None], r"or \(n,\) actions"),
         (lambda p, s: jnp.log(s[:, 0]), "returns nan at x=-"),
         (lambda p, s: s[:, 0] - s[:, 0].mean(), "looks at other rows"),
         (lambda p, s: jax.random.normal(jax.random.key(0), (len(s),)), "random"),

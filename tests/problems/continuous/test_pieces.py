@@ -72,8 +72,8 @@ def read(table, **roles):
 
 def test_the_sample_ignores_the_order_of_the_rows():
     def sampled(table):
-        logs = read(table)[1]
-        return logs.cells.frame.iloc[sample_cells(logs, ["x", "y", "a"])].to_numpy()
+        specification, logs = read(table)
+        return logs.cells.frame.iloc[sample_cells(logs, specification)].to_numpy()
 
     table = pd.DataFrame(LOGS)
     np.testing.assert_array_equal(sampled(table), sampled(table.sample(frac=1, random_state=0)))
@@ -117,3 +117,20 @@ def test_a_state_unlike_every_logged_one_has_a_feature_that_no_row_has():
     bumps, logged = bumps_of(frame, 6)
     others = pd.DataFrame({"x": 0.3, "broken": [0.0, 1.0, 0.0], "g": pd.Categorical(["b", "a", "c"])})
     assert not logged[:, -1].any() and bumps(others)[:, -1].tolist() == [0, 1, 1]
+
+
+def test_strays_are_rare_and_beyond_a_gulf():
+    def strays(values):
+        return Coordinate.of(
+            DistinctRows.of(pd.DataFrame({"x": values, "row": range(len(values))}), np.ones(len(values))), "x"
+        ).strays
+
+    rng = np.random.default_rng(0)
+    for usual in (rng.normal(1000, 200, 2000), 1.0 * rng.integers(15, size=2000)):
+        assert strays(usual) == () and strays(np.append(usual, -9999)) == (-9999,)
+        assert len(strays(np.append(usual, 1e5 + np.arange(6)))) == 6
+        assert strays(np.append(usual, np.full(300, 1e5))) == ()
+    tails = (
+        rng.lognormal(0, 2, 2000) * (rng.random(2000) < share) for share in (0.03, 1) for _ in range(100)
+    )
+    assert sum(map(bool, map(strays, tails))) <= 2

@@ -12,14 +12,15 @@ from typing import Any
 
 from ....errors import InputError
 
-FORMAT, VERSION = "ivope_jax policy", 1
+FORMAT, VERSION = "ivope_jax policy", 2
 
 Document = dict[str, Any]
 
 
 def write(path: Any, content: Document) -> None:
     """Replace the file in one step, so that no reader sees a part of it and a failure leaves the old one."""
-    document = {"format": FORMAT, "version": VERSION, **content}
+    # Version 2 changed nothing in a table, which earlier releases can then still read.
+    document = {"format": FORMAT, "version": 1 if content["kind"] == "table" else VERSION, **content}
     document["checksum"] = checksum(document)
     lines = (f"  {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in document.items())
     text = "{\n" + ",\n".join(lines) + "\n}\n"
@@ -63,9 +64,18 @@ def read(path: Any) -> Document:
             "Upgrade ivope_jax."
         )
     with intact(path):
-        if version != VERSION or document.pop("checksum") != checksum(document):
+        if version not in (1, VERSION) or document.pop("checksum") != checksum(document):
             raise ValueError("it has changed since it was saved, as its checksum shows")
+        if version == 1 and document["kind"] == "parametric":
+            # Such a function was run in 64 bits, on parameters that were widened to them.
+            document |= {"gaussian": False, "x64": True, "params": _widened(document["params"])}
     return document
+
+
+def _widened(node: Document) -> Document:
+    if "float" in node.get("dtype", ""):
+        return node | {"dtype": "float64"}
+    return node | {"items": list(map(_widened, node["items"]))} if "items" in node else node
 
 
 def checksum(document: Document) -> str:
