@@ -40,7 +40,7 @@ notebooks: $(VENV)/.dev
 	$(CACHED) PATH="$(abspath $(VENV))/bin:$$PATH" jupyter-execute --timeout=900 $(NOTEBOOK_FLAGS) $(NOTEBOOKS)
 
 benchmarks: $(VENV)/.dev
-	for job in estimation many_policies defaults first_answers reading bootstrap large wide_features absorb; do $(RUN) -m benchmarks.$$job || exit; done
+	for job in estimation many_policies defaults first_answers reading bootstrap large wide_features absorb study_under_vmap; do $(RUN) -m benchmarks.$$job || exit; done
 
 # It installs nothing. Pass ACCELERATOR_FLAGS="--cpu --small" to try it without an accelerator.
 accelerator:
