@@ -9,8 +9,9 @@ This is Robins's g-estimation of a structural nested mean model. From the last s
 where f describes the past and g the action. The value is the mean of U at the first step.
 """
 
+import operator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from ..numerics.arithmetic import divide, einsum, matmul
+from ..numerics.backend import xp
 from ..numerics.matrices import times, transposed_times
 from ..numerics.records import record
 from ..numerics.rows import Matrix
@@ -79,15 +81,17 @@ class Plan:
     @staticmethod
     def of(panel: Panel, action: Array, foreseen: Array, cost: Array) -> "Plan":
         """Take a policy's mean g, and a forecast of its shift that may be off by a constant at each step."""
-        weight, shift = (panel.weight * panel.free)[:, None], panel.free[:, None] * (action - panel.action)
-        rest = divide((weight * (shift - foreseen)).sum(axis=2), weight.sum(axis=2))
+        weight, shift = panel.weight * panel.free, panel.free[:, None] * (action - panel.action)
+        rest = divide(einsum("tkn,tn->tk", shift - foreseen, weight), weight.sum(axis=1)[:, None])
         return Plan(shift=shift, aim=foreseen + rest[:, :, None], cost=cost)
 
 
-def pooled_first_stage(panel: Panel, factor: Array | float = 1.0) -> Float[Array, "k k"]:
+def pooled_first_stage(panel: Panel, factor: Float[Array, " N"] | None = None) -> Float[Array, "k k"]:
     """Return the mean of Z gᵀ over the free rows of all steps, with each episode's weight times a factor."""
-    weight = panel.weight * panel.free * factor
-    return divide(einsum("tn,tjn,tkn->jk", weight, panel.nudge, panel.action), weight.sum())
+    weight = panel.weight * panel.free
+    by_episode, mass = einsum("tjn,tkn->jkn", weight[:, None] * panel.nudge, panel.action), weight.sum(axis=0)
+    factor = xp.ones_like(mass) if factor is None else factor
+    return divide(matmul(by_episode, factor), matmul(mass, factor))
 
 
 def corrected_return(
@@ -105,7 +109,7 @@ def corrected_return(
     the scores, and needs no derivative of the inverses.
     """
     known = inverses.first_stage[0]
-    rescale = 2 * known - matmul(known, matmul(pooled_first_stage(panel, 1 + change[None, :]), known))
+    rescale = 2 * known - matmul(known, matmul(pooled_first_stage(panel, 1 + change), known))
 
     def back(later: Array, step: tuple[Array, Panel, Inverses, Plan]) -> tuple[Array, None]:
         number, rows, inverse, policy = step
@@ -117,14 +121,19 @@ def corrected_return(
         slopes, residual = _regress(rows, inverse.effects, instruments, regressors, outcome, moved)
         # Thin states are shrunk, and f may miss what the policy reads. The residuals then still hold some of
         # the policy's effect, and weighting them by the nudge recovers its mean.
-        weight, along = rows.weight * (1 + moved), (policy.aim * matmul(rescale, rows.nudge)).sum(axis=0)
+        weight, along = rows.weight * (1 + moved), _dot(policy.aim, matmul(rescale, rows.nudge))
         missed = divide(matmul(weight, along * residual), weight.sum())
-        corrected = outcome - policy.cost + (policy.shift * slopes[1:]).sum(axis=0) + missed
+        corrected = outcome - policy.cost + _dot(policy.shift, slopes[1:]) + missed
         return jnp.where(number < steps, corrected, later), None
 
     first = lax.scan(back, ending, (jnp.arange(len(panel.weight)), panel, inverses, plan), reverse=True)[0]
     weight = panel.weight[0] * (1 + change)
     return matmul(weight, first) / weight.sum()
+
+
+def _dot(left: Float[Array, "k N"], right: Float[Array, "k N"]) -> Float[Array, " N"]:
+    """Written out, so short a sum fuses with what surrounds it."""
+    return reduce(operator.add, left * right)
 
 
 def _regress(
@@ -135,12 +144,12 @@ def _regress(
     centred = outcome - divide(matmul(rows.weight, outcome), rows.weight.sum())
     fit = rows.modifiers, inverse, instruments * rows.weight[None, :]
     slopes = _slopes(*fit, centred)
-    slopes += _reweighted(*fit, centred - (slopes * regressors).sum(axis=0), change)
-    return slopes, centred - (slopes * regressors).sum(axis=0)
+    slopes += _reweighted(*fit, centred - _dot(slopes, regressors), change)
+    return slopes, centred - _dot(slopes, regressors)
 
 
 def _slopes(modifiers: Matrix, inverse: Array, instruments: Array, outcome: Array) -> Array:
-    moments = jax.vmap(partial(transposed_times, modifiers))(instruments * outcome[None, :])
+    moments = jax.vmap(partial(transposed_times, modifiers))(jnp.stack([z * outcome for z in instruments]))
     return jax.vmap(partial(times, modifiers))(matmul(inverse, moments.ravel()).reshape(moments.shape))
 
 

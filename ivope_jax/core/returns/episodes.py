@@ -16,7 +16,7 @@ from ..numerics.shapes import require_shape
 from . import design
 from .correction import Panel, Plan
 from .experiment import Experiment, Units
-from .shrinkage import LEAST_F, TRACE, inverses, penalties
+from .shrinkage import LEAST_F, TRACE, inverses
 
 
 @record
@@ -244,7 +244,7 @@ def corrected_returns(
     )
     experiment = Experiment(
         panel=panel,
-        inverses=inverses(panel, whitener, penalties(panel, whitener)),
+        inverses=inverses(panel, whitener),
         units=Units(of_episode=jnp.arange(count), scale=jnp.full(count, (1 - 1 / count) ** -0.5), ways=None),
         discount=as_float(discount),
         steps=jnp.asarray(steps),

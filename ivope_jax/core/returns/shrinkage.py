@@ -37,51 +37,53 @@ def first_stage_noise(weight: Array, nudge: Array, action: Array) -> Array:
 
 
 def penalties(panel: Panel, whitener: Float[Array, "q p"]) -> Penalties:
-    """Top up every step.
+    """Return what `inverses` adds at every step, to hold it fixed under other weights."""
+    noise = first_stage_noise(panel.weight, panel.nudge, panel.action)
+    return lax.map(lambda rows: _penalty(rows, whitener, _moments(rows, whitener), noise), panel)
+
+
+def _penalty(rows: Panel, whitener: Array, moments: Array, noise: Array) -> Penalties:
+    size, k = whitener.shape[1], len(rows.action)
+
+    def of_levels(gram: Array) -> Array:
+        return _towards_common(_top_up(gram, LEAST_ROWS), gram, 1, TRACE * (gram[0, 0] == 0))
+
+    levels = of_levels(moments[:size, :size])
+    explained = lapack.solve(moments[:size, :size] + levels, moments[:size, size:])
+    partialled = moments[size:, size:] - matmul(moments[size:, :size], explained)
+
+    randomised = rows.weight * (rows.nudge != 0).any(axis=0)
+    least = LEAST_F * xp.maximum(noise, first_stage_noise(rows.weight, rows.nudge, rows.action))
+    top_up = xp.kron(_top_up(_gram(rows, whitener[:, :-1], randomised), least), xp.eye(k))
+    # In a thin step even the common effect is shrunk, towards zero.
+    lacking = xp.maximum(least - randomised.sum(), TRACE) * whitener[0, 0] ** 2
+    return Penalties(
+        effects=_side_by_side(levels, _towards_common(top_up, partialled, k, lacking)),
+        sequel=None
+        if rows.followed is None
+        else of_levels(_gram(rows, whitener, rows.weight * rows.followed)),
+    )
+
+
+def inverses(panel: Panel, whitener: Float[Array, "q p"], added: Penalties | None = None) -> Inverses:
+    """Top up each step's matrices, and invert them.
 
     Args:
         panel: Its weights add up to each step's effective number of rows.
         whitener: Turns f into coordinates where one row in each state gives the identity. The first of them
             is the constant, and the last is a control that modifies no effect.
+        added: Other `penalties` than the panel's own.
     """
-    noise = first_stage_noise(panel.weight, panel.nudge, panel.action)
-    size, k = whitener.shape[1], panel.action.shape[1]
-
-    def of_levels(gram: Array) -> Array:
-        return _towards_common(_top_up(gram, LEAST_ROWS), gram, 1, TRACE * (gram[0, 0] == 0))
-
-    def of_step(rows: Panel) -> Penalties:
-        moments = _moments(rows, whitener)
-        levels = of_levels(moments[:size, :size])
-        explained = lapack.solve(moments[:size, :size] + levels, moments[:size, size:])
-        partialled = moments[size:, size:] - matmul(moments[size:, :size], explained)
-
-        randomised = rows.weight * (rows.nudge != 0).any(axis=0)
-        least = LEAST_F * xp.maximum(noise, first_stage_noise(rows.weight, rows.nudge, rows.action))
-        top_up = xp.kron(_top_up(_gram(rows, whitener[:, :-1], randomised), least), xp.eye(k))
-        # In a thin step even the common effect is shrunk, towards zero.
-        lacking = xp.maximum(least - randomised.sum(), TRACE) * whitener[0, 0] ** 2
-        return Penalties(
-            effects=_side_by_side(levels, _towards_common(top_up, partialled, k, lacking)),
-            sequel=None
-            if rows.followed is None
-            else of_levels(_gram(rows, whitener, rows.weight * rows.followed)),
-        )
-
-    return lax.map(of_step, panel)
-
-
-def inverses(panel: Panel, whitener: Float[Array, "q p"], added: Penalties) -> Inverses:
-    """Invert each step's matrices, with the `penalties` added."""
-    k = panel.action.shape[1]
+    k, noise = panel.action.shape[1], first_stage_noise(panel.weight, panel.nudge, panel.action)
     first_stage = lapack.solve(pooled_first_stage(panel) + xp.eye(k) * ~panel.nudge.any(), xp.eye(k))
     # Coefficients run over the regressors and then f. Effects were laid out the other way round.
     by_effect = einsum("jl,qp->jqpl", xp.eye(k), whitener[:, :-1]).reshape(k * len(whitener), -1)
     change = _side_by_side(whitener, by_effect)
 
-    def of_step(step: tuple[Panel, Penalties]) -> Inverses:
+    def of_step(step: tuple[Panel, Penalties | None]) -> Inverses:
         rows, penalty = step
         moments, sequel = _moments(rows, whitener), None
+        penalty = penalty or _penalty(rows, whitener, moments, noise)
         inverse = lapack.solve(moments + penalty.effects, xp.eye(len(moments)))
         leverage = xp.clip(divide((inverse * moments.T).sum(), rows.weight.sum()), 0, MEAN_LEVERAGE_CAP)
         if rows.followed is not None and penalty.sequel is not None:

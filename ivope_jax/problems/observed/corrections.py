@@ -113,13 +113,13 @@ class Study:
     def experiment(self) -> Experiment:
         """It lives on the device."""
         panel, engine = self.design.panel, self.problem.engine
-        return cast(Experiment, engine.place(self.on(panel, self.penalties(panel), engine)))
+        return cast(Experiment, engine.place(self.on(panel, None, engine)))
 
     def penalties(self, panel: Panel) -> Penalties:
         with threads.one_blas_thread(len(self.design.whitener) <= NARROW):
             return programs.on_host(penalties, panel, self.design.whitener)  # type: ignore[no-any-return]
 
-    def on(self, panel: Panel, added: Penalties, engine: Engine) -> Experiment:
+    def on(self, panel: Panel, added: Penalties | None, engine: Engine) -> Experiment:
         """Return the experiment on a panel and an engine, which may have other weights than the logs."""
         with threads.one_blas_thread(len(self.design.whitener) <= NARROW):
             inverted = programs.on_host(inverses, panel, self.design.whitener, added)
