@@ -6,13 +6,13 @@
 from . import core, datasets, simulate
 from .analyses.bootstrap import Bootstrap
 from .analyses.bounds import Bounds
+from .analyses.evaluation import Evaluation
 from .analyses.evaluation_diagnostics import EvaluationDiagnostics
 from .analyses.fit_diagnostics import FitDiagnostics
 from .analyses.learning.learned import LearnedPolicy
 from .analyses.learning.loading import load_policy
 from .analyses.robust.confidence_set import ConfidenceSet
 from .analyses.sensitivity import Sensitivity
-from .api.evaluation import Evaluation
 from .api.fit import fit, fit_cells
 from .api.fit_continuous import fit_continuous
 from .api.fit_formula import fit_formula

@@ -1,5 +1,6 @@
-"""Every Python block in the README and the manual runs, a page at a time, and no check is left out of it."""
+"""Every Python block in the README and the manual runs, a page at a time. No check or call is left out."""
 
+import ast
 import re
 from pathlib import Path
 
@@ -39,3 +40,27 @@ def test_each_check_has_a_row_that_says_when_it_runs():
     page = (ROOT / "docs" / "warnings.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `(\w+)` \| (\w+) \|", page, re.MULTILINE)
     assert sorted(rows) == sorted((name, check.occasion) for name, check in CHECKS.items())
+
+
+def test_each_public_function_and_method_is_called_in_an_example():
+    """Functions go by their whole path. Methods go by name alone, since the examples are not run."""
+    called = {
+        ast.unparse(node.func)
+        for blocks in PAGES.values()
+        for node in ast.walk(ast.parse("\n".join(blocks)))
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+    }
+    functions = {
+        re.sub(r"^core\.", "iv.core.", name) for name in called if re.fullmatch(r"(iv|core)[\w.]+", name)
+    }
+    methods = {
+        name.rpartition(".")[2] for name in called if not re.fullmatch(r"(iv|core|jax|jnp|np|pd)[\w.]+", name)
+    }
+    pinned = (ROOT / "tests" / "public_api.txt").read_text(encoding="utf-8")
+    public = re.findall(r"^(\w+)\.([\w.]+)\(", pinned, re.MULTILINE)
+    assert public
+    assert not [
+        f"{owner}.{name}"
+        for owner, name in public
+        if not (f"iv.{name}" in functions if owner == "ivope_jax" else name in methods)
+    ]

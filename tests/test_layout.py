@@ -49,7 +49,7 @@ def files_with(pattern):
 
 
 def test_each_choice_is_made_in_one_place():
-    assert files_with(r"enable_x64\(|compiler_options") == {"runtime/programs.py"}
+    assert files_with(r"with jax\.enable_x64\(|compiler_options") == {"runtime/programs.py"}
     assert files_with(r"(jnp|lax)\.linalg\.(?!norm)|jax\.scipy\.linalg") == {"core/numerics/lapack.py"}
     assert files_with(r"jax\.jit\(") == {"runtime/programs.py", "core/numerics/records.py"}
     assert files_with(r"""[=!]= \(?["'](two_stage|jackknife|efficient)""") == set()

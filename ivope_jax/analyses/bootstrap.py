@@ -14,6 +14,7 @@ from ..problems.cures import coarsen
 from ..problems.estimates import Estimates
 from ..report import plots
 from ..report.tables import Section
+from .descriptions import axis_label
 from .results import Analysis, written
 
 MOST_DRAWS = 2**27
@@ -66,7 +67,9 @@ class Bootstrap(Analysis):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the distribution of each row's draws, and return the matplotlib axes."""
-        return plots.draws(self._estimates.names, self._draws, self.value, ax=ax)
+        return plots.draws(
+            self._estimates.names, self._draws, self.value, label=axis_label(self._estimates), ax=ax
+        )
 
     def _over_draws(self, reduce: Callable[..., Any], **options: Any) -> NDArray[np.float64]:
         enough = len(self._draws) - self.failed >= 2

@@ -75,15 +75,19 @@ class EvaluationDiagnostics(Reported):
     skipped: Mapping[str, str]
     _estimates: Estimates
     _remarks: tuple[str, ...]
+    _shows_rate: bool
 
     def visitation(self, name: Hashable) -> Floats:
         """Return the (S, A) shares of the named row's discounted visits; for a contrast, their difference.
 
         They are the fitted model's, so some can be negative.
         """
-        estimates, row = self._estimates, self._estimates.row(name)
-        if "coverage" in self.skipped:
-            raise InputError(f"There is no visitation here, as {self.skipped['coverage']}.")
+        found = self._estimates.source(self._estimates.row(name))
+        if "coverage" in self.skipped or found is None:
+            raise InputError(
+                f"There is no visitation here, as {self.skipped.get('coverage', 'it has no value')}."
+            )
+        estimates, row = found
         visits = np.array(
             [term_visits(cast(ModelEstimates, estimates), term) for term in estimates.quantities.terms[row]]
         )
@@ -131,20 +135,19 @@ class EvaluationDiagnostics(Reported):
                 "Strength and stability", facts, STABILITY_FIELDS, [*self.warnings, *self._remarks]
             ),
         ]
-        if not math.isnan(self.sigma_min):
-            least, notes = (
-                {"Least eigenvalue of Σ̂": number(self.sigma_min)},
-                [caution] * ("rate" not in self.skipped),
-            )
-            sections.append(self._section("Theorem 4.1's ingredients", least, THEOREM_FIELDS, notes))
         if "transition_p_value" not in self.skipped:
             sections.append(
                 self._section("Direct against instrumented transitions", {}, TRANSITION_FIELDS, ())
             )
-        return [*sections, *describe_logged_return(self._estimates)]
+        sections += describe_logged_return(self._estimates)
+        if self._shows_rate:
+            least = {} if math.isnan(self.sigma_min) else {"Least eigenvalue of Σ̂": number(self.sigma_min)}
+            notes = [caution] * ("rate" not in self.skipped)
+            sections.append(self._section("Theorem 4.1's ingredients", least, THEOREM_FIELDS, notes))
+        return sections
 
 
-def diagnose_estimates(estimates: Estimates) -> EvaluationDiagnostics:
+def diagnose_estimates(estimates: Estimates, rate: bool) -> EvaluationDiagnostics:
     found = findings(estimates.problem, estimates, "fit", "evaluate", "diagnostics")
     blank = dict.fromkeys(
         STABILITY_FIELDS + THEOREM_FIELDS + TRANSITION_FIELDS, np.full(len(estimates.names), np.nan)
@@ -157,5 +160,7 @@ def diagnose_estimates(estimates: Estimates) -> EvaluationDiagnostics:
         "sigma_min": math.nan,
     }
     return EvaluationDiagnostics(
-        _estimates=estimates, **diagnostic_fields(EvaluationDiagnostics, found, defaults)
+        _estimates=estimates,
+        _shows_rate=bool(rate),
+        **diagnostic_fields(EvaluationDiagnostics, found, defaults),
     )

@@ -202,6 +202,6 @@ def _spared_by_their_intervals(
     rivals = ((value - value[beaten, None]) / gaps).argmax(axis=1)
     for rival in np.unique(rivals):
         rows = beaten[rivals == rival]
-        contrasts = estimates.contrast(tuple(rows), known[rows].tolist(), int(known[rival]))
+        contrasts = estimates.contrast(tuple(rows), known[rows].tolist(), [int(known[rival])] * len(rows))
         spared[rows] = contrasts.law.interval(1 - level)[:, 1] >= 0
     return spared

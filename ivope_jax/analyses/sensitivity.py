@@ -11,6 +11,7 @@ from ..data.arguments import checked_level, checked_number
 from ..problems.estimates import Estimates
 from ..report import plots
 from ..report.tables import Section
+from .descriptions import axis_label
 from .results import Analysis, written
 
 
@@ -57,8 +58,10 @@ class Sensitivity(Analysis):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each row's interval as delta grows, and return the matplotlib axes."""
-        names = self._estimates.names
-        return plots.sensitivity(names, self.value, self._usual, self._bias_per_delta, self._delta, ax=ax)
+        names, label = self._estimates.names, axis_label(self._estimates)
+        return plots.sensitivity(
+            names, self.value, self._usual, self._bias_per_delta, self._delta, label=label, ax=ax
+        )
 
     @property
     def _usual(self) -> NDArray[np.float64]:

@@ -1,18 +1,20 @@
 """The ways in: from a user's table to a `Fit`."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from jax.sharding import Mesh
 
-from ..core.methods.contract import Method
+from ..analyses.learning.cross_fitting import Refit
 from ..data.arguments import checked_number
 from ..data.cells.cell_table import read_cell_table
 from ..data.cells.features import finite_features
 from ..data.cells.options import Options
 from ..data.logs.logs import Logs
-from ..data.sources.reading import gather_cell_tables, read_cells
+from ..data.sources.reading import gather_cell_tables, loaded, read_cells
 from ..data.tables.devices import flat_mesh
+from ..data.tables.tables import Table, as_table
 from ..problems.choice import read_method, with_chosen_method
 from ..problems.finite import finite_problem
 from ..problems.problem import Problem
@@ -54,7 +56,7 @@ def fit(
         instrument: `randomized(...)`, for a nudge that was randomised at each step. Or a column, or a list of
             columns and `lag`s to cross, such as `[state, nudge]`, which trusts the state too. None assumes
             that nothing is confounded, which is ordinary off-policy evaluation.
-        reward: The column of rewards.
+        reward: The column of rewards, or a list of outcomes, which then share the rows and the first stage.
         state: A column, or a list of columns whose labels are then tuples. None for a bandit.
         next_state: The column, or columns, of next states. Without this or `episode`, only discount 0 can
             be evaluated.
@@ -106,8 +108,19 @@ def fit(
         cluster_buckets=cluster_buckets,
     )
     mesh = flat_mesh(mesh)
-    problem = _problem(read_cells(data, options, mesh), options, features, chosen, ridge, mesh)
-    return checked_fit(problem.naive if instrument is None else problem)
+    logs = read_cells(data := loaded(data, options), options, mesh)
+    by_pair = finite_features(features, logs, options)
+
+    def fitted(logs: Logs) -> Problem:
+        problem = with_chosen_method(finite_problem(logs, by_pair, chosen, ridge, mesh))
+        return problem.naive if instrument is None else problem
+
+    def of_part(part: Table) -> Problem:
+        labelled = replace(options, states=None if state is None else logs.states, actions=logs.actions)
+        return fitted(read_cells(part.native, labelled, mesh))
+
+    whole = None if mesh is not None and mesh.is_multi_process else as_table(data)
+    return checked_fit(fitted(logs), Refit.of(whole, options, of_part))
 
 
 def fit_cells(
@@ -142,11 +155,5 @@ def fit_cells(
     logs, options = read_cell_table(
         gather_cell_tables(table, mesh), states=states, actions=actions, censored=censored
     )
-    return checked_fit(_problem(logs, options, features, chosen, ridge, mesh))
-
-
-def _problem(
-    logs: Logs, options: Options, features: Any, method: Method, ridge: float, mesh: Mesh | None
-) -> Problem:
-    features = finite_features(features, logs, options)
-    return with_chosen_method(finite_problem(logs, features, method, ridge, mesh))
+    problem = finite_problem(logs, finite_features(features, logs, options), chosen, ridge, mesh)
+    return checked_fit(with_chosen_method(problem))

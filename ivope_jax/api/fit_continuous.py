@@ -4,9 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from ..analyses.learning.cross_fitting import Refit
 from ..data.arguments import checked_count, checked_number
+from ..data.tables.tables import Table
 from ..errors import InputError
 from ..problems.choice import read_method
+from ..problems.problem import Problem
 from .fitted import Fit, checked_fit
 
 
@@ -16,7 +19,7 @@ def fit_continuous(
     state: str | Sequence[str],
     action: str | Sequence[str],
     instrument: Any,
-    reward: str,
+    reward: str | Sequence[str],
     features: str | Callable[[Any, Any], Any] = "auto",
     next_state: str | Sequence[str] | Mapping[str, str] | None = None,
     terminal: str | None = None,
@@ -45,7 +48,7 @@ def fit_continuous(
         instrument: Columns that move the action from outside, or `lag` of them, and the state's columns too
             if they are not confounded. Or `randomized(...)`, which trusts a nudge's randomisation alone.
             None, or just the state and the action, assumes that nothing is confounded.
-        reward: The column of rewards.
+        reward: The column of rewards, or a list of outcomes. Learned features are grown for each of those.
         features: "auto", or a JAX function from a state and an action to a vector, which is used as it is.
             The state is an array of its columns, as in `parametric`. The action is a number, an array if it
             has several columns, or a label's place in their order. It may also take and give n rows at once.
@@ -71,7 +74,7 @@ def fit_continuous(
         from ..problems.continuous.feature_map import given_problem, sieve_problem
     except ImportError as error:
         raise ImportError("fit_continuous needs the formula extra: formulaic and cloudpickle.") from error
-    from ..problems.continuous.reading import read_continuous_logs
+    from ..problems.continuous.reading import open_continuous_logs, read_continuous_logs
 
     chosen, ridge = read_method(method, transitions), checked_number("ridge", ridge)
     most = checked_count("max_features", max_features, high=4096)
@@ -79,7 +82,7 @@ def fit_continuous(
         raise InputError(
             'features= is "auto" or a JAX function of a state and an action. Formulas go to iv.fit_formula.'
         )
-    specification, frames = read_continuous_logs(
+    specification, table = open_continuous_logs(
         data,
         state=state,
         action=action,
@@ -96,6 +99,10 @@ def fit_continuous(
         censored=censored,
         cluster_buckets=cluster_buckets,
     )
-    fitted = partial(given_problem, features) if callable(features) else partial(sieve_problem, most)
-    problem = fitted(specification, frames, chosen, ridge)
-    return checked_fit(problem.naive if specification.unconfounded else problem)
+    problem_of = partial(given_problem, features) if callable(features) else partial(sieve_problem, most)
+
+    def fitted(table: Table) -> Problem:
+        problem = problem_of(specification, read_continuous_logs(table, specification), chosen, ridge)
+        return problem.naive if specification.unconfounded else problem
+
+    return checked_fit(fitted(table), Refit.of(table, specification.roles, fitted))

@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..analyses.learning.cross_fitting import Refit
 from ..data.arguments import checked_number
+from ..data.tables.tables import Table
 from ..problems.choice import read_method, with_chosen_method
+from ..problems.problem import Problem
 from .fitted import Fit, checked_fit
 
 
@@ -14,7 +17,7 @@ def fit_formula(
     features: str,
     instrument: Any,
     action: str | Sequence[str],
-    reward: str,
+    reward: str | Sequence[str],
     next_state: Mapping[str, str] | None = None,
     terminal: str | None = None,
     episode: str | Sequence[str] | None = None,
@@ -46,7 +49,7 @@ def fit_formula(
             list the terms of the state that are not confounded. `lag(tax)` is the episode's previous value.
             Or `randomized(...)`, which trusts a nudge's randomisation alone; or None, as in `fit`.
         action: The column of actions, or a list of columns. An action is then a tuple.
-        reward: The column of rewards.
+        reward: The column of rewards, or a list of outcomes, which then share the rows and the first stage.
         next_state: Maps state columns to the columns of their next values. Those that it does not list stay
             as they are. Without this or `episode`, only discount 0 can be evaluated.
         terminal: A boolean column that marks true endings, after which nothing is earned.
@@ -102,9 +105,14 @@ def fit_formula(
         cluster_buckets=cluster_buckets,
         absorb=absorb,
     )
-    rows = read_formula_logs(load(specification.columns), specification)
-    if specification.absorbed:
-        problem = absorbed_problem(specification, rows, chosen, ridge)
-    else:
-        problem = with_chosen_method(formula_problem(specification, rows, chosen, ridge))
-    return checked_fit(problem.naive if specification.unconfounded else problem)
+
+    def fitted(table: Table) -> Problem:
+        rows = read_formula_logs(table, specification)
+        if specification.absorbed:
+            problem = absorbed_problem(specification, rows, chosen, ridge)
+        else:
+            problem = with_chosen_method(formula_problem(specification, rows, chosen, ridge))
+        return problem.naive if specification.unconfounded else problem
+
+    table = load(specification.columns)
+    return checked_fit(fitted(table), Refit.of(table, specification.roles, fitted))

@@ -15,4 +15,5 @@ from . import (  # isort: skip  # noqa: F401
     transitions,
     error_rate,
     observed,
+    derived,
 )

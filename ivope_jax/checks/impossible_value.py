@@ -4,13 +4,13 @@ import numpy as np
 
 from ..core.statistics.assessment import Assessment
 from ..data.tables.coding import Mask
-from ..problems.estimates import Estimates
+from ..problems.estimates import Solved
 from ..problems.value_range import Range, beyond
 from ..report.tables import number
 from .contract import Finding, Skipped, check
 
 
-def is_impossible(assessment: Assessment | Estimates, allowed: Range | None, reward_range: Range) -> Mask:
+def is_impossible(assessment: Assessment | Solved, allowed: Range | None, reward_range: Range) -> Mask:
     excess, width = beyond(assessment.value, allowed, reward_range)
     # Noise may carry a sound estimate a little past a bound that the truth is close to.
     return excess > np.minimum(3 * assessment.std_error, 0.05 * width) + 1e-8 * (
@@ -18,8 +18,8 @@ def is_impossible(assessment: Assessment | Estimates, allowed: Range | None, rew
     )
 
 
-@check(Estimates, "evaluate", "allowed_range")
-def impossible_value(estimates: Estimates) -> Finding | Skipped:
+@check(Solved, "evaluate", "allowed_range")
+def impossible_value(estimates: Solved) -> Finding | Skipped:
     if (allowed := estimates.allowed_range) is None:
         return Skipped("these rows are not values")
     rows = is_impossible(estimates, allowed, estimates.problem.facts.reward_range) & estimates.identified

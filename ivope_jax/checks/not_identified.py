@@ -3,12 +3,12 @@
 import numpy as np
 
 from ..problems.cures import explain_unusable, uses_no_row
-from ..problems.estimates import Estimates
+from ..problems.estimates import Solved
 from .contract import Finding, check
 
 
-@check(Estimates, "evaluate")
-def not_identified(estimates: Estimates) -> Finding:
+@check(Solved, "evaluate")
+def not_identified(estimates: Solved) -> Finding:
     missing, found = np.isnan(estimates.value), []
     if missing.any():
         cause = f" {explain_unusable(estimates.problem)}" if uses_no_row(estimates.problem) else ""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..problems.observed.estimates import ObservedReturns
+from ..problems.rare_events import event_size
 from . import features, randomisation, strength, transitions, validity
 from .contract import AUTOMATIC_LEVEL, Finding, check
 from .rows import LEAST_CLUSTERS, dropped_from_model, few_clusters
@@ -88,11 +89,12 @@ def heavy_returns(estimates: ObservedReturns) -> Finding:
     others = few_episodes(estimates), uneven_weights(estimates.problem.gross)
     if not rows.any() or any(found.warnings for found in others):
         return Finding()
+    cure = "Cap the reward at an amount chosen beforehand, or gather more rows."
+    cure = "Gather more rows." if event_size(estimates.problem) else cure
     return Finding(
         f"A few extreme returns carry much of the variance of {estimates.named(rows)}. The interval may miss "
-        "on the side of extremes that the logs have yet to see, and the bootstrap is no better. Cap the "
-        "reward at an amount chosen beforehand, or gather more rows. An evenly randomised contrast suffers "
-        "less."
+        f"on the side of extremes that the logs have yet to see, and the bootstrap is no better. {cure} "
+        "An evenly randomised contrast suffers less."
     )
 
 

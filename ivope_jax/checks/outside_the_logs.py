@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from ..errors import listing
-from ..problems.estimates import Estimates
+from ..problems.estimates import Solved
 from .contract import Finding, check
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ _CURES = {
 }
 
 
-@check(Estimates, "evaluate")
-def outside_the_logs(estimates: Estimates) -> Finding:
+@check(Solved, "evaluate")
+def outside_the_logs(estimates: Solved) -> Finding:
     if (region := estimates.problem.feature_map.region) is None:
         return Finding()
     from ..problems.departures import find_departures  # It needs the formula extra.

@@ -17,6 +17,7 @@ def checked_number(name: str, value: Any, low: float = 0.0, high: float = math.i
     number = value.item() if getattr(value, "shape", None) == () else value
     if not isinstance(number, Real) or not math.isfinite(number) or not low <= float(number) <= high:
         bounds = f"in [{low:g}, {high:g}]" if math.isfinite(high) else f"of at least {low:g}"
+        bounds = bounds if math.isfinite(low) else "that is finite"
         raise InputError(f"{name} must be one number {bounds}; got {value!r}.")
     return float(number)
 

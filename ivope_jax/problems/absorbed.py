@@ -27,6 +27,7 @@ from ..data.logs.logs import Logs
 from ..data.matrices.layout import HostMatrix
 from ..data.matrices.padding import padded
 from ..data.rows.two_way import clusters_among
+from ..data.rows.weights import ratio
 from ..data.tables.tables import located
 from ..errors import InputError, NotIdentifiedError, listing
 from ..runtime.absorbing import absorbing, is_cheap, with_leverages
@@ -112,6 +113,15 @@ class AbsorbedMap(FormulaMap):
         raise InputError(
             f"to_core does not apply with absorb=, since every policy and start must be projected too. To "
             f"work in the core, {AS_TERMS}."
+        )
+
+    def _with_rewards(self, problem: Problem, logs: Logs) -> Summary:
+        logged, features = super()._with_rewards(problem, logs), cast(AbsorbedFeatures, problem.features)
+        assert logged.absorbed is not None
+        reward = ratio(logged.total, logged.count)
+        own = problem.engine.judge(Absorption.of, features.absorption, reward)
+        return replace(
+            logged, total=logged.count * own, absorbed=replace(logged.absorbed, reward=reward - own)
         )
 
     def next_features(self, problem: Problem, policy: Any) -> Any:

@@ -21,7 +21,7 @@ from ..data.formulas.region import LoggedRegion, sample
 from ..data.formulas.variables import describe_row, take
 from ..data.rows.two_way import variances
 from ..data.tables.columns import Floats
-from .estimates import Estimates, spread_over
+from .estimates import Solved, spread_over
 
 SAMPLED_STATES = 256
 # The policies whose actions are read: fewer in large logs, where a policy may have to be asked again.
@@ -57,7 +57,7 @@ class Departure:
     in_gap: bool = False
 
 
-def find_departures(estimates: Estimates, region: LoggedRegion) -> list[Departure]:
+def find_departures(estimates: Solved, region: LoggedRegion) -> list[Departure]:
     """Look at the start, and at as many policies as is cheap. Leaving the logs inflates a standard error."""
     quantities, answered = estimates.quantities, np.isfinite(estimates.value)
     if "coefficient" in (quantities.kind, quantities.term_kind) or not answered.any():
@@ -114,7 +114,7 @@ def _of_start(states: pd.DataFrame, region: LoggedRegion) -> Iterator[Departure]
     return iter([x for x in found if x.like is None] or found)
 
 
-def _of_actions(estimates: Estimates, owner: int, region: LoggedRegion) -> Iterator[Departure]:
+def _of_actions(estimates: Solved, owner: int, region: LoggedRegion) -> Iterator[Departure]:
     """The logged next states stand for those that the policy meets after its first step."""
     policies: Any = estimates.quantities.policies
     later = [answers for answers in policies.plans[owner] if answers is not None]
@@ -140,12 +140,12 @@ def _of_actions(estimates: Estimates, owner: int, region: LoggedRegion) -> Itera
         yield replace(max(each, key=lambda one: one.share), policy=policies.names[owner], share=total)
 
 
-def _is_given(estimates: Estimates) -> bool:
+def _is_given(estimates: Solved) -> bool:
     """Say whether the user listed the start's states, which are otherwise logged ones."""
     return estimates.quantities.placed and estimates.quantities.start_size is None
 
 
-def _start_weights(estimates: Estimates, opening: Answers) -> Floats:
+def _start_weights(estimates: Solved, opening: Answers) -> Floats:
     quantities, size = estimates.quantities, len(opening.states)
     if quantities.logged_starts is not None:
         return np.asarray(quantities.logged_starts.chance)[:size]
@@ -153,7 +153,7 @@ def _start_weights(estimates: Estimates, opening: Answers) -> Floats:
     return np.full(size, float(_is_given(estimates) or size == 1))
 
 
-def _of_visits(estimates: Estimates, owner: int, frames: Frames, region: LoggedRegion) -> Iterator[Departure]:
+def _of_visits(estimates: Solved, owner: int, frames: Frames, region: LoggedRegion) -> Iterator[Departure]:
     """Find columns whose fitted first or second moment no law within the bulk of the logs could have."""
     quantities, engine, going = estimates.quantities, estimates.problem.engine, frames.successor >= 0
     moving = {

@@ -1,5 +1,6 @@
 """The feature map of finitely many states and actions."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
@@ -34,6 +35,7 @@ from ..data.policies.start import (
     read_subgroup,
     start_distribution,
 )
+from ..data.tables.coding import Coded, objects, rank
 from ..data.tables.columns import Floats
 from ..errors import InputError
 from ..runtime import programs
@@ -113,6 +115,27 @@ class FiniteMap(FeatureMap):
 
     def read_start(self, start: object) -> object:
         return read_subgroup(start, self.logs, self.labels[0])
+
+    def start_column(self, name: Hashable) -> Coded:
+        columns = state_columns(self.logs)
+        parts = [columns.parts(state)[columns.names.index(name)] for state in self.logs.states]
+        order = list(
+            dict.fromkeys(
+                [*self.logs.orders.get(name, ()), *(rank(parts).values() if columns.joined else parts)]
+            )
+        )
+        places = {label: place for place, label in enumerate(order)}
+        return Coded(
+            np.array([places[x] for x in parts])[self.logs.start_keys["state"].codes], objects(order)
+        )
+
+    def earning(self, problem: Problem, logs: Logs) -> Problem:
+        summary = problem.engine.source.summary
+        summary = (
+            to_summary(logs, self.features) if logs.basis is None else replace(summary, **logs.moments())
+        )
+        engine = problem.engine.with_rewards(programs.shared_with_device(summary))
+        return replace(problem, engine=engine, logs=logs, feature_map=replace(self, logs=logs))
 
     def start_chances(self, start: object, discount: float) -> Floats:
         """Return the chance of starting in each state."""

@@ -1,9 +1,9 @@
 """The feature map of states and actions that are rows of a table, as in a formula."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -30,7 +30,7 @@ from ..data.formulas.frames import DistinctRows, Frames
 from ..data.formulas.region import LoggedRegion
 from ..data.formulas.richer_instrument import RicherInstrument
 from ..data.formulas.specification import Specification
-from ..data.formulas.starts import read_subgroup, start_states, state_of_rows
+from ..data.formulas.starts import read_subgroup, start_column, start_states, state_of_rows
 from ..data.logs.logs import Logs
 from ..data.matrices import layout
 from ..data.matrices.conditioning import FEW_DIGITS, Conditioning, condition, conditioned_basis
@@ -41,6 +41,7 @@ from ..data.policies.costs import Cost
 from ..data.policies.logged import follows_logs
 from ..data.policies.start import counted_rows, counts_first_states, is_counted
 from ..data.rows.weights import for_each_cell
+from ..data.tables.coding import Coded
 from ..data.tables.tables import located
 from ..errors import listing
 from ..runtime.engine import Engine
@@ -168,6 +169,18 @@ class FormulaMap(FeatureMap):
 
     def read_start(self, start: object) -> object:
         return read_subgroup(start, self.frames, self.specification.state)
+
+    def start_column(self, name: Hashable) -> Coded:
+        return start_column(cast(str, name), self.frames)
+
+    def earning(self, problem: Problem, logs: Logs) -> Problem:
+        engine = problem.engine.with_rewards(self._with_rewards(problem, logs))
+        return replace(
+            problem, engine=engine, logs=logs, feature_map=replace(self, frames=self.frames.earning(logs))
+        )
+
+    def _with_rewards(self, problem: Problem, logs: Logs) -> Summary:
+        return replace(problem.engine.source.summary, **logs.moments())
 
     def start_states(self, start: object, discount: float, with_actions: bool = False) -> DistinctRows:
         return start_states(start, self.frames, self.specification.state, discount, with_actions)

@@ -7,14 +7,16 @@ An interval takes t on those degrees of freedom. The side that the skewness poin
 length, since in a contrast the skewness that shows is often that of one side alone.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..data.rows.weights import ratio
 from ..data.tables.columns import Floats
 
 
-class SamplingLaw(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class SamplingLaw:
     """Each row's entries.
 
     Attributes:
@@ -29,9 +31,11 @@ class SamplingLaw(NamedTuple):
     one_event: Floats
 
     @staticmethod
-    def of(value: Floats, scale: Floats, powers: Floats, units: float, one_event: Floats) -> "SamplingLaw":
+    def of(
+        value: Floats, scale: Floats, powers: Floats, units: Floats | float, one_event: Floats
+    ) -> "SamplingLaw":
         """`powers` are the `score_powers` of so many units."""
-        freedom = 2 / np.fmax(powers[1] - 1 / units, 2 / max(units - 1, 1))
+        freedom = 2 / np.fmax(powers[1] - 1 / units, 2 / np.maximum(units - 1, 1))
         return SamplingLaw(value, scale, powers[0], freedom, one_event)
 
     def interval(self, tail: float) -> Floats:
@@ -62,6 +66,42 @@ class SamplingLaw(NamedTuple):
         distance[rows] = low
         tail = np.maximum(stdtr(self.degrees_of_freedom, -distance), np.exp(-np.nan_to_num(events)))
         return np.asarray(np.minimum(2 * tail, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class FiellerLaw(SamplingLaw):
+    """That of a ratio, whose scale at a distance d from the estimate is √(s² − 2dρsv + d²v²).
+
+    Attributes:
+        spread: v, the standard error of the denominator over itself.
+        correlation: ρ, that of its relative error with the ratio's.
+    """
+
+    spread: Floats
+    correlation: Floats
+
+    def interval(self, tail: float) -> Floats:
+        # Each end solves d² = m² × the squared scale at d, where ms is the reach of the usual interval.
+        reach = super().interval(tail) - self.value[:, None]
+        moved = ratio(reach, self.scale[:, None]) * self.spread[:, None]
+        along = self.correlation[:, None] * moved
+        with np.errstate(all="ignore"):
+            ends = self.value[:, None] + reach / (along + np.sqrt(along**2 + 1 - moved**2))
+        return np.where((np.abs(moved) >= 1).any(axis=1, keepdims=True), [-np.inf, np.inf], ends)
+
+    def p_value(self) -> Floats:
+        moved = self.value * self.spread
+        scale = np.sqrt(np.maximum(self.scale**2 + 2 * self.correlation * self.scale * moved + moved**2, 0))
+        one_event = self.one_event * np.where(self.scale > 0, ratio(scale, self.scale), 1)[:, None]
+        at_zero = SamplingLaw.p_value(replace(self, scale=scale, one_event=one_event))
+        # The interval is the whole line until it is bounded on both sides.
+        events = ratio(self.one_event * self.spread[:, None], self.scale[:, None])
+        signs = (np.full(len(scale), x) for x in (-1.0, 1.0))
+        bounded = [
+            SamplingLaw(x, self.spread, self.skewness, self.degrees_of_freedom, events).p_value()
+            for x in signs
+        ]
+        return np.asarray(np.max([at_zero, *bounded], axis=0))
 
 
 def _edgeworth(normal_quantile: Floats) -> Floats:

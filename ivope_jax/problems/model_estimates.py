@@ -16,6 +16,7 @@ from ..core.statistics.concentration import BOUNDS_MARGIN, Concentration, Concen
 from ..core.summaries.summary import Summary
 from ..core.summaries.two_way import TwoWay
 from ..core.uncertainty.influence import bias_per_delta, largest_weight
+from ..data.rows.outcomes import Mix
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..runtime import programs
@@ -25,7 +26,7 @@ from ..runtime.replicates import draw_replicates
 from ..runtime.scores import Answers, Scored, are_few, read_influences
 from . import score_powers
 from .cures import end_the_process, explain_unusable, uses_no_row
-from .estimates import Estimates
+from .estimates import Estimates, Solved
 from .intervals import SamplingLaw
 from .problem import Names
 from .residual_tests import ResidualTests, residual_tests
@@ -38,7 +39,7 @@ SCORES_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True, eq=False)
-class ModelEstimates(Estimates):
+class ModelEstimates(Solved):
     """Each row is a sum of terms cᵀθ̂.
 
     Attributes:
@@ -69,9 +70,16 @@ class ModelEstimates(Estimates):
         """Of few terms, these need none of the statistics that checks read."""
         return self.assessment if self.scored is None else self.scored.answers(self.quantities)
 
-    def contrast(self, names: Names, rows: Sequence[int], baseline: int) -> "ModelEstimates":
+    def contrast(self, names: Names, rows: Sequence[int], baselines: Sequence[int]) -> "ModelEstimates":
         held = vars(self).get("scored", self.held)
-        return replace(self, names=names, quantities=self.quantities.contrast(rows, baseline), held=held)
+        return replace(self, names=names, quantities=self.quantities.contrast(rows, baselines), held=held)
+
+    def selected(self, names: Names) -> "ModelEstimates":
+        held = vars(self).get("scored", self.held)
+        return replace(self, names=names, quantities=self.quantities.select(slice(len(names))), held=held)
+
+    def earning(self, outcome: Mix) -> "ModelEstimates":
+        return replace(self, problem=self.problem.earning(outcome), held=None)
 
     def suspects(self, rule: Callable[[ConcentrationBounds], Mask | Array]) -> Mask:
         """Return the identified rows with a value, less any that a rule on their bounds clears."""
@@ -116,11 +124,22 @@ class ModelEstimates(Estimates):
 
     @cached_property
     def law(self) -> SamplingLaw:  # type: ignore[override]
-        units = self.num_clusters or self.problem.num_rows
         # Intervals allow already for what two coefficients hide.
-        hidden = np.clip(self.hidden_share - 2 / units, 0, HIDDEN_CAP)
+        hidden = np.clip(self.hidden_share - 2 / self.units, 0, HIDDEN_CAP)
         scale = self.std_error / np.sqrt(1 - hidden)
-        return SamplingLaw.of(self.value, scale, self._score_powers(), units, self.one_event)
+        return SamplingLaw.of(self.value, scale, self._score_powers(), self.units, self.one_event)
+
+    @property
+    def units(self) -> float:
+        return self.num_clusters or self.problem.num_rows
+
+    def scores(self, rows: NDArray[np.intp]) -> Floats:
+        chosen = self.quantities.select(rows)
+        found = self.scored.scores(chosen) if self.scored else scores_in_batches(self.problem.engine, chosen)
+        return np.where(np.isfinite(self.value)[rows, None], found, 0)
+
+    def powers(self, scores: Floats) -> Floats:
+        return score_powers.of_fit(self.problem, scores)
 
     @property
     def hidden_share(self) -> Floats:
@@ -140,14 +159,12 @@ class ModelEstimates(Estimates):
 
     def _score_powers(self) -> Floats:
         """Of many terms, they are left at zero where they cannot matter."""
-        problem, engine = self.problem, self.problem.engine
         if self.scored is not None:
-            return score_powers.of_fit(problem, self._scores)
+            return self.powers(self._scores)
         rows, powers = self._uneven_rows, np.zeros((2, len(self.names)))
-        length = max(SCORES_AT_ONCE // engine.score_entries, 1)
+        length = max(SCORES_AT_ONCE // self.problem.engine.score_entries, 1)
         for some in (rows[first : first + length] for first in range(0, len(rows), length)):
-            scores = scores_in_batches(engine, self.quantities.select(some))
-            powers[:, some] = score_powers.of_fit(problem, scores)
+            powers[:, some] = self.powers(self.scores(some))
         return powers
 
     @property
@@ -195,9 +212,7 @@ class ModelEstimates(Estimates):
 
     @property
     def _scores(self) -> Floats:
-        """Those of a row with no value are zero."""
-        assert self.scored is not None
-        return np.where(np.isfinite(self.value)[:, None], self.scored.scores(self.quantities), 0)
+        return self.scores(np.arange(len(self.names)))
 
     @cached_property
     def naive(self) -> "ModelEstimates":
@@ -218,8 +233,8 @@ class ModelEstimates(Estimates):
         return self.problem.engine.num_clusters
 
     @property
-    def two_way(self) -> bool:
-        return self.problem.two_way
+    def ways(self) -> TwoWay | None:
+        return self.problem.engine.source.summary.ways
 
     @property
     def by_model(self) -> "ModelEstimates":

@@ -20,7 +20,9 @@ from ..data.policies.costs import Cost
 from ..data.rows.facts import Facts
 from ..data.rows.history import History
 from ..data.rows.nudges import Nudges
+from ..data.rows.outcomes import Mix, alone
 from ..data.rows.two_way import clusters_among, each_way
+from ..data.tables.coding import Coded
 from ..errors import InputError
 from ..runtime import programs
 from ..runtime.engine import Engine
@@ -116,6 +118,22 @@ class Problem:
     def gross(self) -> "Problem":
         """The problem with the rewards as logged, which is the one to check."""
         return self.before_cost or self
+
+    def earning(self, outcome: Mix) -> "Problem":
+        """Return the problem whose reward is this outcome, before any cost."""
+        problem = self.gross
+        if outcome == problem.logs.outcome:
+            return problem
+        found = problem._earning.get(outcome) or self.feature_map.earning(
+            problem, problem.logs.earning(outcome)
+        )
+        if outcome == alone(outcome[0][0]):  # Weighted sums are without number.
+            problem._earning[outcome] = found
+        return found
+
+    @cached_property
+    def _earning(self) -> dict[Mix, "Problem"]:
+        return {}
 
     def charging(self, cost: Any, quantities: Quantities | None = None) -> Self:
         """Return the problem whose rewards are net of the user's cost, if there is one."""
@@ -368,6 +386,14 @@ class FeatureMap(ABC):
     @abstractmethod
     def read_start(self, start: object) -> object:
         """Return the user's start, or the `Subgroup` that it names."""
+
+    @abstractmethod
+    def start_column(self, name: Hashable) -> Coded:
+        """Return one of the logs' `state_columns` in their `start_rows`, with its labels in order."""
+
+    @abstractmethod
+    def earning(self, problem: Problem, logs: Logs) -> Problem:
+        """Return the problem for logs that differ from its own only in their reward."""
 
     @abstractmethod
     def read_policies(

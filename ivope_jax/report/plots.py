@@ -1,5 +1,6 @@
 """Plots of plain arrays. Each draws on `ax`, or on new axes, and returns the axes."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +47,7 @@ def _finish_rows(ax: "Axes", names: Sequence[object], value: ArrayLike, label: s
     else:
         ax.plot(np.full(len(missing), 0.01), missing, "x", transform=across, color="0.4", markersize=3)
         label += " (×: no estimate)" * bool(len(missing))
-    ax.set_xlabel(label, **LITERAL)
+    ax.set_xlabel("\n".join(textwrap.fill(x, 70) for x in label.splitlines()), **LITERAL)
     ax.locator_params(axis="x", nbins=6)
     ax.grid(axis="x", color="0.9")
     ax.set_axisbelow(True)
@@ -73,9 +74,14 @@ def values(
 
 
 def first_stage(
-    levels: Sequence[object], actions: Sequence[object], shares: ArrayLike, *, ax: "Axes | None" = None
+    levels: Sequence[object],
+    actions: Sequence[object],
+    shares: ArrayLike,
+    *,
+    label: str = "share of the instrument level's rows",
+    ax: "Axes | None" = None,
 ) -> "Axes":
-    """Plot the (levels, actions) table of each action's share of an instrument level's rows."""
+    """Plot the (levels, actions) table of each action's share of a level's rows."""
     listed = np.unique(np.linspace(0, len(actions) - 1, MOST_LEGEND_ENTRIES).round().astype(int))
     ax = axes_for(ax, max(len(levels), len(listed) // 2))
     from matplotlib import colormaps
@@ -95,7 +101,39 @@ def first_stage(
     title = "action" if len(listed) == len(actions) else f"action ({len(listed)} of {len(actions):,})"
     legend(ax, [bands[action] for action in listed], [actions[action] for action in listed], title)
     label_rows(ax, levels)
-    ax.set(xlim=(0, 1), xlabel="share of the instrument level's rows")
+    ax.set(xlim=(0, 1), xlabel=label)
+    return ax
+
+
+def choices(
+    names: Sequence[object],
+    actions: Sequence[object],
+    chances: ArrayLike,
+    gain: ArrayLike,
+    interval: ArrayLike,
+    *,
+    label: str,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot a policy's (S, A) chances in each state and, to their right, what that gains."""
+    taken = np.flatnonzero(np.any(chances, axis=0)).tolist()
+    ax = axes_for(ax, len(names) + 2)
+    # Both panels lie within the one axes that callers give and get.
+    left, right = ax.inset_axes((0, 0, 0.3, 1)), ax.inset_axes((0.35, 0, 0.65, 1))
+    ax.set_axis_off()
+    first_stage(
+        names,
+        [actions[x] for x in taken],
+        np.asarray(chances)[:, taken],
+        label="chance",
+        ax=left,
+    )
+    left.get_legend().set_bbox_to_anchor((1.02, 1), ax.transAxes)  # type: ignore[union-attr]
+    _intervals(right, gain, interval, 0, color="black", marker="o", zorder=3)
+    right.axvline(0, color="0.5", linewidth=0.8)
+    _finish_rows(right, names, gain, textwrap.fill(label, 45))
+    right.set(yticks=[], ylabel="")
+    right.spines[["top", "right", "left"]].set_visible(False)
     return ax
 
 
@@ -111,7 +149,14 @@ def _histogram(ax: "Axes", row: int, sample: NDArray[np.float64]) -> Any:
     return ax.stairs(heights, edges, baseline=floor, fill=True, color=COLOURS[5])
 
 
-def draws(names: Sequence[object], draws: ArrayLike, value: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
+def draws(
+    names: Sequence[object],
+    draws: ArrayLike,
+    value: ArrayLike,
+    *,
+    label: str = "value",
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Plot (replicates, P) bootstrap draws around the estimates: histograms, or for many rows quantiles."""
     ax = axes_for(ax, len(names) * (2 if len(names) <= MOST_HISTOGRAMS else 1))
     samples = [column[np.isfinite(column)] for column in np.asarray(draws, float).T]
@@ -127,7 +172,7 @@ def draws(names: Sequence[object], draws: ArrayLike, value: ArrayLike, *, ax: "A
         handles, keys, shift = [outer, inner], ["95% of draws", "50%"], 0.0
     estimate = _intervals(ax, value, None, shift, color="black", marker="o", zorder=3)
     legend(ax, [*handles, estimate], [*keys, "estimate"])
-    return _finish_rows(ax, names, value, "value")
+    return _finish_rows(ax, names, value, label)
 
 
 def sensitivity(
@@ -137,6 +182,7 @@ def sensitivity(
     bias_per_delta: ArrayLike,
     delta: float,
     *,
+    label: str = "value",
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Plot how the (P, 2) intervals for a valid instrument widen as its direct effect grows to `delta`.
@@ -151,7 +197,7 @@ def sensitivity(
         wide = ax.hlines(np.arange(len(names)), widened[:, 0], widened[:, 1], COLOURS[4], linewidth=width)
         valid = _intervals(ax, value, interval, 0, color=COLOURS[0], marker="o", zorder=3)
         legend(ax, [valid, wide], ["valid instrument", f"direct effect up to {delta:g}"])
-        return _finish_rows(ax, names, value, "value")
+        return _finish_rows(ax, names, value, label)
     ax = axes_for(ax)
     bands = []
     for centre, near, far, colour in zip(value, interval, widened, COLOURS, strict=False):
@@ -162,7 +208,8 @@ def sensitivity(
         ax.axhline(0, color="black", linewidth=0.8)
     keys = [f"{name} (no estimate)" if np.isnan(v) else name for name, v in zip(names, value, strict=True)]
     legend(ax, bands, keys, "interval")
-    ax.set(xlim=(0, delta), xlabel="δ, the instrument's largest direct effect on the reward", ylabel="value")
+    ax.set(xlim=(0, delta), xlabel="δ, the instrument's largest direct effect on the reward")
+    ax.set_ylabel(textwrap.fill(label, 36), **LITERAL)
     return ax
 
 

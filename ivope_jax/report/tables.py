@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from typing import Any
 
 MOST_ROWS = 60
@@ -26,13 +27,14 @@ def escape(text: object) -> str:
 
 @dataclass(frozen=True)
 class Section:
-    """A title over facts, a table whose first column holds labels, and notes. Any may be empty."""
+    """A title over facts, a table whose first columns hold so many `labels`, and notes. Any may be empty."""
 
     title: str
     facts: Mapping[str, object] = field(default_factory=dict)
     header: Sequence[str] = ()
     rows: Sequence[Sequence[object]] = ()
     notes: Sequence[str] = ()
+    labels: int = 1
 
     def _shown(self) -> list[list[str]]:
         shown = [[str(entry) for entry in row] for row in self.rows[:MOST_ROWS]]
@@ -43,9 +45,13 @@ class Section:
     def text(self) -> str:
         from tabulate import tabulate
 
-        parts = ["\n".join([self.title, *(f"  {name}: {fact}" for name, fact in self.facts.items())])]
+        parts = [
+            "\n".join(
+                [self.title, *(f"  {name}: {fact}".replace(" \n", "\n") for name, fact in self.facts.items())]
+            )
+        ]
         if self.rows:
-            alignment = ["left"] + ["right"] * (len(self.header) - 1)
+            alignment = ["left"] * self.labels + ["right"] * (len(self.header) - self.labels)
             parts.append(tabulate(self._shown(), self.header, disable_numparse=True, colalign=alignment))
         if self.notes:
             wrap = textwrap.TextWrapper(
@@ -56,10 +62,8 @@ class Section:
 
     def html(self) -> str:
         def line(tag: str, entries: Iterable[object]) -> str:
-            cells = (
-                f'<{tag} style="text-align:{"right" if column else "left"}">{escape(entry)}</{tag}>'
-                for column, entry in enumerate(entries)
-            )
+            sides = chain(["left"] * self.labels, repeat("right"))
+            cells = (f'<{tag} style="text-align:{next(sides)}">{escape(entry)}</{tag}>' for entry in entries)
             return f"<tr>{''.join(cells)}</tr>"
 
         facts = "".join(f"<br>{escape(name)}: {escape(fact)}" for name, fact in self.facts.items())

@@ -295,6 +295,18 @@ class Engine:
             self, source=replace(self.source, summary=replace(summary, total=total, absorbed=absorbed))
         )
 
+    def with_rewards(self, summary: Summary) -> "Engine":
+        """Return the engine for the same cells with other rewards. It shares what is known of stage one."""
+        engine, known = replace(self, source=replace(self.source, summary=summary)), vars(self)
+        if "estimator" in known:
+            placed = self.place(replace(summary, instrument=self.estimator.summary.instrument))
+            vars(engine).update(estimator=replace(self.estimator, summary=placed))
+        if "with_factors" in known and self.source.method.follows_theorem:
+            vars(engine).update(with_factors=replace(engine.estimator, factors=self.with_factors.factors))
+        if self._found is not None or self.source.method.follows_theorem:
+            vars(engine).update({name: known[name] for name in ("_found", "leverage") if name in known})
+        return engine
+
     @property
     def score_entries(self) -> int:
         """The length of one quantity's `scores`."""

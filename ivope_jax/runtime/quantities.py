@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..core.uncertainty.starts import StartError
 from ..core.values.quantity import Quantity
 
-Kind = Literal["policy", "state", "action", "coefficient", "contrast"]
+Kind = Literal["policy", "state", "action", "coefficient", "contrast", "lift"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -108,8 +108,8 @@ class Quantities:
         places = np.searchsorted(np.unique(self.terms) if terms is None else terms, self.terms)
         return np.einsum("pk,pk...->p...", self.signs, by_term[places])
 
-    def contrast(self, rows: Sequence[int], baseline: int) -> "Quantities":
-        left, right = self.select(list(rows)), self.select([baseline] * len(rows))
+    def contrast(self, rows: Sequence[int], baselines: Sequence[int]) -> "Quantities":
+        left, right = self.select(list(rows)), self.select(list(baselines))
         terms, signs = np.hstack([left.terms, right.terms]), np.hstack([left.signs, -right.signs])
         return replace(self, kind="contrast", term_kind=self.term_kind or self.kind, terms=terms, signs=signs)
 

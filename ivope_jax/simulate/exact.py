@@ -20,7 +20,7 @@ class Planner:
         self.discount = discount
         self.factors = xp.asarray(process.factors)
         self.landing = xp.asarray(process.landing.mean(axis=0)[:, :-1])
-        self.rewards = process.rewards
+        self.rewards: Array = xp.asarray(process.rewards)
         if process.payoff is not None:
             self.rewards = self.rewards + process.factors @ process.payoff
 

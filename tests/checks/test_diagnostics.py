@@ -179,7 +179,7 @@ def test_checks_that_do_not_apply_say_why():
 
 def test_stability_and_the_theorems_ingredients_match_dense_algebra():
     result = evaluated()
-    report, policy = result.diagnostics(), WORLD.policies["first"]
+    report, policy = result.diagnostics(rate=True), WORLD.policies["first"]
     explained = LEVELS @ np.linalg.lstsq(LEVELS, PAIRS, rcond=None)[0]
     sigma = explained.T @ explained / len(PAIRS)
     dynamics = np.linalg.lstsq(explained, np.eye(S)[LOGS["next_state"]], rcond=None)[0]

@@ -121,7 +121,7 @@ def test_direct_transitions_give_up_the_randomisation():
 def test_selective_churn_draws_a_warning_on_the_markov_models_levels_and_contrasts():
     levels = unchecked(fitted(logs_of(4300, selective_churn=0.05))[0], 0.8, iv.FIRST_STATES)
     assert "even contrasts" in selective_endings(levels).warnings[0]
-    contrast = replace(levels, names=("b - a",), quantities=levels.quantities.contrast([1], 0))
+    contrast = replace(levels, names=("b - a",), quantities=levels.quantities.contrast([1], [0]))
     assert selective_endings(contrast).warnings
 
 

@@ -110,7 +110,7 @@ def allowed(next_state, reward, discount, horizon=None, contrast=False):
     problem = iv.fit(logs, action="zero", instrument=["state", "zero"], **columns)._problem
     names, quantities = problem.values({"a": 0, "b": 0}, discount, 0, horizon)
     return ModelEstimates(
-        problem, names, quantities.contrast([0], 1) if contrast else quantities
+        problem, names, quantities.contrast([0], [1]) if contrast else quantities
     ).allowed_range
 
 

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ...data.tables.tables import located
 from ...errors import InputError
 from ...report import plots
 from ...report.tables import Report, Reported, Section
+from ..evaluation import Evaluation
 from .acting import generator_of
 
 if TYPE_CHECKING:
@@ -31,11 +32,17 @@ class LearnedPolicy(Reported, ABC):
 
     Attributes:
         converged: Whether the objective had stopped changing, and a step up its gradient gained nothing.
+        prices: For each outcome in `at_most`, what the objective gains for each unit that its limit rises.
+            It is zero for a limit that does not bind.
+        held_out: With `folds`, the cross-fitted values of "learned" and "today". Their contrast is the gain.
     """
 
     converged: bool
+    prices: dict[Hashable, float] = field(default_factory=dict)
+    held_out: Evaluation | None = None
     _curve: NDArray[np.float64]
     _report: tuple[Section, ...]
+    _warnings: tuple[str, ...] = ()
 
     @property
     @abstractmethod
@@ -90,6 +97,18 @@ class LearnedPolicy(Reported, ABC):
         with located("The learned policy"):
             return self._predict(table, rng)
 
+    def chances(self, table: Any) -> dict[Hashable, NDArray[np.float64]]:
+        """Return `{action: its chance in each row}`, by which `predict` draws, for a table as that takes.
+
+        Log them beside the actions. `iv.randomized` takes the same mapping, to the names of those columns.
+
+        Raises:
+            InputError: As in `predict`, or the action is continuous.
+        """
+        with located("The learned policy"):
+            actions, chances = self._chances(table)
+        return dict(zip(actions, np.array(chances.T, float), strict=True))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy as versioned JSON for `load_policy`, replacing any file there in one step.
 
@@ -105,15 +124,23 @@ class LearnedPolicy(Reported, ABC):
     def _predict(self, table: Any, rng: np.random.Generator | None) -> NDArray[Any]: ...
 
     @abstractmethod
+    def _chances(self, table: Any) -> tuple[Sequence[Hashable], NDArray[np.float64]]: ...
+
+    @abstractmethod
     def _stored(self) -> file.Document:
         """Return the entries of its policy file, `kind` first."""
 
     def summary(self) -> Report:
-        """Return the policy, its optimistic value on the training logs and any warnings, as text."""
+        """Return any held-out gain, the optimistic training value, the limits and the policy, as text."""
         return Report._of(*self._report)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the learning curve, and return the axes."""
+        """Draw what the policy does in each state and what that gains, and return the matplotlib axes.
+
+        A state's gain is over today's policy, changed in that state alone, on the training logs. The 40 most
+        logged states are drawn. A policy from a file or a pickle has no gains. A parametric one has no table
+        of states, and draws its learning curve.
+        """
         if not len(self._curve):
             raise InputError("A policy file keeps no learning curve. Plot the result of optimize itself.")
         return plots.learning_curve(self._curve, ax=ax)

@@ -1,6 +1,6 @@
 """A learned policy that is a function of parameters."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -64,13 +64,26 @@ class LearnedRule(LearnedPolicy):
     def _outputs(self, states: pd.DataFrame) -> Any:
         return Outputs(self._learned, self._encoding, states, len(states))[0]
 
-    def _predict(self, table: Any, rng: np.random.Generator | None) -> NDArray[Any]:
-        encoding, states = self._encoding, read_states(table, self._encoding)
-        if cause := self._probes.disagreement(self._learned, encoding):
+    def _states(self, table: Any) -> pd.DataFrame:
+        states = read_states(table, self._encoding)
+        if cause := self._probes.disagreement(self._learned, self._encoding):
             raise InputError(
                 f"apply is no longer the function that it was learned with. {cause} Something that it reads "
                 "has changed: restore that, or learn the policy again."
             )
+        return states
+
+    def _chances(self, table: Any) -> tuple[Sequence[Hashable], NDArray[np.float64]]:
+        if self._encoding.bounds is not None:
+            raise InputError(
+                "a continuous action has no chances. Log what learned(table) returns: the actions or, for "
+                "iv.gaussian, their means and standard deviations."
+            )
+        states, levels = self._states(table), self._encoding.levels
+        return levels, self._outputs(states) if len(states) else np.zeros((0, len(levels)))
+
+    def _predict(self, table: Any, rng: np.random.Generator | None) -> NDArray[Any]:
+        encoding, states = self._encoding, self._states(table)
         if encoding.bounds is not None:
             outputs = self._outputs(states) if len(states) else np.zeros(0)
             return encoding.clipped(outputs if outputs.ndim == 1 else draw_normal(outputs, rng))

@@ -1,9 +1,9 @@
 """A learned policy for finitely many states and actions."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,15 @@ from ...data.policies.probabilities import code_of
 from ...data.policies.stored.file import Document
 from ...data.policies.stored.labels import read_distinct, write_labels
 from ...errors import InputError, listing, warn
+from ...problems.estimates import Estimates
+from ...report import plots
+from ..descriptions import axis_label
 from .acting import act
 from .learned import LearnedPolicy
 from .report import describe_actions, describe_loaded
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -33,6 +39,10 @@ class LearnedTable(LearnedPolicy):
     _policy: NDArray[np.float64]
     # The code of the action for states that the fit did not have; None if `allowed` might forbid it.
     _usual: int | None
+    _gains: Callable[[], tuple[NDArray[np.intp], Estimates]] | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_gains": None}  # It holds the logs.
 
     @property
     def params(self) -> NDArray[np.float64]:
@@ -71,6 +81,24 @@ class LearnedTable(LearnedPolicy):
     def _predict(self, table: Any, rng: np.random.Generator | None) -> NDArray[Any]:
         return act([(self._policy, state_codes(table, self._columns, self._codes))], self._actions, rng)
 
+    def _chances(self, table: Any) -> tuple[Labels, NDArray[np.float64]]:
+        return self._actions, self._policy[state_codes(table, self._columns, self._codes)]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        def named(state: Hashable) -> str:
+            parts = zip(self._columns.names, self._columns.parts(state), strict=True)
+            return ", ".join(f"{name} = {part}" for name, part in parts) or "all"
+
+        if self._gains is None:
+            names = list(map(named, self._states))
+            return plots.first_stage(names, self._actions, self._policy, label="chance of each action", ax=ax)
+        shown, gains = self._gains()
+        label = f"{axis_label(gains)}, if only this state changes from today (optimistic)"
+        names, interval = [named(self._states[state]) for state in shown], gains.interval(0.95)
+        return plots.choices(
+            names, self._actions, self._policy[shown], gains.value, interval, label=label, ax=ax
+        )
+
     def _stored(self) -> Document:
         return {
             "kind": "table",
@@ -108,7 +136,7 @@ class LearnedTable(LearnedPolicy):
                 describe_loaded(
                     converged, {"State columns": of_state.names, "Action columns": of_action.names}
                 ),
-                describe_actions(states, actions, policy),
+                describe_actions(states, actions, policy, of_state, of_action),
             ),
         )
 

@@ -26,9 +26,9 @@ def return_goal(
     arrays: dict[str, Any] = {
         "state": design.laid_out(state),
         "terms": (table[0, :, :-1] - design.centre) @ design.whitening,
-        "cost": table[:, :, -1],
+        "cost": design.charged * table[:, :, -1],
         "expected": design.laid_out(design.expected),
-        "logged_cost": design.laid_out(design.terms.logged[:, -1]),
+        "logged_cost": design.charged * design.laid_out(design.terms.logged[:, -1]),
     }
     tail = later if study.episodes.has_tail else None
     return ReturnGoal(experiment=study.experiment, weights=weights, later=tail, pessimism=pessimism, **arrays)

@@ -1,5 +1,6 @@
 """Learning a parametric policy, through its weights on a set of actions. No formula is differentiated."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, cast
@@ -12,7 +13,7 @@ from jax.tree_util import Partial
 
 from ...core.learning import rules
 from ...core.learning.ascent import Ascent
-from ...core.learning.coordinates import climb_evenly
+from ...core.learning.coordinates import climb_evenly, even_axes
 from ...core.learning.goals import Goal, ModelGoal
 from ...core.learning.optimize import climb
 from ...data.formulas.action_terms import RowTerms
@@ -24,8 +25,10 @@ from ...data.formulas.variables import stack, take
 from ...data.matrices.layout import dense
 from ...data.matrices.padding import padded
 from ...data.policies.parametric import Parametric
+from ...data.rows.outcomes import alone
+from ...data.tables.columns import Floats
 from ...data.tables.tables import located
-from ...errors import InputError, NotIdentifiedError, listing, warn
+from ...errors import InputError, NotIdentifiedError, listing
 from ...problems.estimates import Estimates
 from ...problems.evaluating import evaluate
 from ...problems.formula import FormulaMap
@@ -37,11 +40,14 @@ from .action_set import ActionSet, first_policy
 from .clipping import MOSTLY_CLIPPED, edge_of_range, moved_into_range
 from .learned import LearnedPolicy
 from .learned_rule import LearnedRule
+from .limits import Limited, search_within
+from .linear_steps import Region
 from .observed import return_goal
-from .report import describe_parameters, describe_search, warn_of_search
+from .report import describe_parameters, searched
 from .settings import Settings
 
-MOST_FOR_LBFGS = 32
+# Up to so many are searched in even coordinates. More begin by steps of this size.
+FEW_PARAMETERS, NETWORK_STEP = 32, 0.01
 
 
 def learn_parameters(
@@ -51,17 +57,22 @@ def learn_parameters(
     first = first_policy(policy)
     doubts = _held_fixed(first)
     problem.require_evaluable(settings.discount, settings.horizon)
-    task = _Task(problem, settings, problem.feature_map.read_start(start), cost)
+    task = _Task(problem.earning(settings.outcome), settings, problem.feature_map.read_start(start), cost)
     choices = ActionSet.of(task.formula, first, actions, task.states)
-    first, remarks = replace(first, _encoding=choices.encoding), []
+    first, remarks, limited = replace(first, _encoding=choices.encoding), [], None
     if choices.clipped(first, task.states) > MOSTLY_CLIPPED:
         first = moved_into_range(first, choices, task.states)
         remarks.append("The first policy's actions were outside their range, so the search began nearer it.")
 
-    ascent = task.search(first, choices)
+    if settings.limits:
+        others = {
+            name: replace(task, problem=problem.earning(alone(name)), cost=None) for name in settings.limits
+        }
+        limited = task.search_within(others, first, choices)
+    ascent = limited.ascent if limited else task.search(first, choices)
     if np.isnan(ascent.objective):
         raise task.no_beginning(first)
-    if choices.clipped(first._with(ascent.params), task.states) > MOSTLY_CLIPPED:
+    if not limited and choices.clipped(first._with(ascent.params), task.states) > MOSTLY_CLIPPED:
         # A long step may have passed the summit and landed where all is flat, so come back from the edge.
         edge = edge_of_range(first, first._with(ascent.params), choices, task.states)
         ascent = _better(ascent, task.search(edge, choices))
@@ -77,18 +88,11 @@ def learn_parameters(
         )
     estimates = task.estimates(learned)
     doubts += _misled(estimates, ascent, settings.pessimism)
-    for doubt in doubts:
-        warn(doubt)
-    warn_of_search(estimates, ascent)
+    described = describe_parameters(learned, settings.horizon, doubts + remarks)
     return LearnedRule(
-        converged=bool(ascent.converged),
+        **searched(estimates, settings, ascent, limited, described, *doubts),
         _learned=learned,
         _probes=ProbeStates.of(learned, choices.encoding, task.formula.frames.logged.frame),
-        _curve=np.asarray(ascent.curve)[: int(ascent.steps) + 1],
-        _report=(
-            describe_search(estimates, settings.pessimism, ascent),
-            describe_parameters(learned, settings.horizon, doubts + remarks),
-        ),
     )
 
 
@@ -129,7 +133,7 @@ def _default_optimizer(few: bool) -> Any:
 
     # Intercepts and slopes trade off along narrow ridges, which take curvature to follow. For a network, the
     # line search more than doubles the work of a step and gains nothing.
-    return optax.lbfgs() if few else optax.rprop(0.01)
+    return optax.lbfgs() if few else optax.rprop(NETWORK_STEP)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,15 +175,58 @@ class _Task:
         """Evaluate a policy as `Fit.evaluate` does."""
         return evaluate(self.problem, {"learned": policy}, *self.setting, self.cost)
 
-    def search(self, first: Parametric, choices: ActionSet) -> Ascent:
-        settings = self.settings
+    def goal_from(self, first: Parametric, choices: ActionSet, pessimism: float) -> Goal:
         problem = self.problem.adapted({"first": first}, *self.setting)
         if self.cost is not None:  # The features must represent it for every action that the search may take.
             each = problem.values({label: label for label in choices.labels}, *self.setting)[1]
             problem = problem.charging(self.cost, each)
         with located("The actions that the search chooses among, which actions= can change"):
-            goal = self.goal(problem, first, choices)
-        few = sum(leaf.size for leaf in jax.tree.leaves(first._free)) <= MOST_FOR_LBFGS
+            return self.goal(problem, first, choices, pessimism)
+
+    def search_within(
+        self, others: Mapping[Hashable, "_Task"], first: Parametric, choices: ActionSet
+    ) -> Limited:
+        engine, settings, (leaves, structure) = (
+            self.problem.engine,
+            self.settings,
+            jax.tree.flatten(first._free),
+        )
+        flat, cuts = (
+            np.concatenate([np.ravel(x) for x in leaves], dtype=float),
+            np.cumsum([x.size for x in leaves]),
+        )
+        few = len(flat) <= FEW_PARAMETERS
+        axes = (
+            engine.run(even_axes, first._free, choices.outputs(first, self.states), choices.knots)
+            if few
+            else None
+        )
+
+        def params_at(point: Floats) -> object:
+            parts = np.split(flat + (point if axes is None else axes @ point), cuts[:-1])
+            return jax.tree.unflatten(
+                structure, [x.reshape(leaf.shape) for x, leaf in zip(parts, leaves, strict=True)]
+            )
+
+        def judge(params: object) -> dict[Hashable, Estimates]:
+            return {name: task.estimates(first._with(params)) for name, task in others.items()}
+
+        goals = [self.goal_from(first, choices, settings.pessimism)]
+        goals += [task.goal_from(first, choices, -settings.margin) for task in others.values()]
+        region = Region(0.5 if few else NETWORK_STEP)
+        if (
+            found := search_within(engine, goals, params_at, axes, 0 * flat, region, judge, settings)
+        ) is None:
+            raise self.no_beginning(first)
+        return found
+
+    def search(self, first: Parametric, choices: ActionSet) -> Ascent:
+        problem, settings, goal = (
+            self.problem,
+            self.settings,
+            self.goal_from(first, choices, self.settings.pessimism),
+        )
+        few = sum(leaf.size for leaf in jax.tree.leaves(first._free)) <= FEW_PARAMETERS
         options = {"optimizer": settings.optimizer or _default_optimizer(few), "steps": settings.steps}
         # A user's optimiser has a step size in the parameters' own units.
         if few and settings.optimizer is None:
@@ -187,7 +234,7 @@ class _Task:
             return problem.engine.run(climb_evenly, goal, first._free, *rule, **options)  # type: ignore[no-any-return]
         return problem.engine.run(climb, goal, first._free, **options)  # type: ignore[no-any-return]
 
-    def goal(self, problem: Problem, first: Parametric, choices: ActionSet) -> Goal:
+    def goal(self, problem: Problem, first: Parametric, choices: ActionSet, pessimism: float) -> Goal:
         settings, features = self.settings, cast(FormulaMap, problem.feature_map).rows
         frames, (opening, forced) = (
             self.formula.frames,
@@ -220,7 +267,7 @@ class _Task:
             table = np.stack([terms.under(states.frame, (Choice(x, np.ones(1)),)) for x in actions], axis=1)
             later = after_cells() if study.episodes.has_tail else None
             weights = mixed(Partial(jnp.asarray), states.frame)
-            return return_goal(study, states.kinds, table, weights, later, settings.pessimism)
+            return return_goal(study, states.kinds, table, weights, later, pessimism)
 
         share, states = opening.count / opening.count.sum(), opening.frame[list(self.opening.frame)]
         free = share * (1 - forced.chance) if forced else share
@@ -233,7 +280,7 @@ class _Task:
             apply=after_cells(),
             start=start,
             discount=settings.discount,
-            pessimism=settings.pessimism,
+            pessimism=pessimism,
             horizon=problem.engine.loop(settings.horizon, settings.steps),
         )
 

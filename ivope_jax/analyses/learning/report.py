@@ -1,27 +1,33 @@
 """What the report on a learned policy says."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ...checks.contract import findings
+from ...checks.contract import findings, standing_warnings
 from ...core.learning.ascent import WINDOW, Ascent
 from ...data.logs.logs import Labels
+from ...data.policies.labels import LabelColumns, action_columns, state_columns
 from ...data.policies.parametric import Parametric
-from ...errors import listing, warn
+from ...errors import listing
 from ...problems.estimates import Estimates
 from ...problems.finite import FiniteMap
 from ...report.tables import MOST_ROWS, Section, number
 from ..descriptions import describe_estimates
 from .action_masks import ActionMasks
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .limits import Limited
 
 FEW_PARAMETERS = 12
 OPTIMISM = (
-    "This value is optimistic: the policy was chosen to look good on these very logs. For an honest value "
-    "and interval, learn on one part of iv.split and evaluate on the other."
+    "This value is optimistic: the policy was chosen to look good on these very logs. Only a held-out value "
+    "is honest: that which folds= gives, or one from logs that it was not learned on."
 )
 
 
@@ -39,12 +45,27 @@ def search_warnings(ascent: Ascent) -> list[str]:
     return []
 
 
-def warn_of_search(estimates: Estimates, ascent: Ascent) -> None:
-    for warning in (*search_warnings(ascent), *findings(estimates.problem, estimates, "evaluate").warnings):
-        warn(warning)
+def searched(
+    estimates: Estimates,
+    settings: Settings,
+    ascent: Ascent,
+    limited: "Limited | None",
+    policy: Section,
+    *doubts: str,
+) -> dict[str, Any]:
+    """Return the fields of a `LearnedPolicy` that tell how it was found."""
+    own = findings(estimates.problem, estimates, "evaluate").warnings
+    of_limits = [] if limited is None else [_describe_limits(limited, settings, standing_warnings(estimates))]
+    return {
+        "converged": bool(ascent.converged),
+        "prices": dict(limited.prices) if limited else {},
+        "_curve": np.asarray(ascent.curve)[: int(ascent.steps) + 1],
+        "_report": (_describe_search(estimates, settings.pessimism, ascent), *of_limits, policy),
+        "_warnings": (*doubts, *search_warnings(ascent), *own, *(x for y in of_limits for x in y.notes[1:])),
+    }
 
 
-def describe_search(estimates: Estimates, pessimism: float, ascent: Ascent) -> Section:
+def _describe_search(estimates: Estimates, pessimism: float, ascent: Ascent) -> Section:
     section = describe_estimates(estimates, 0.95, compared=False)
     error = float(estimates.std_error[0])
     outcome = "converged" if ascent.converged else "stopped early" if ascent.blocked else "not converged"
@@ -61,6 +82,20 @@ def describe_search(estimates: Estimates, pessimism: float, ascent: Ascent) -> S
         rows=[["learned", number(estimates.value[0], error), number(error, error)]],
         notes=[OPTIMISM, *search_warnings(ascent), *section.notes],
     )
+
+
+def _describe_limits(limited: "Limited", settings: Settings, said: Sequence[str]) -> Section:
+    rows, notes = (
+        [],
+        ["A price is what the objective would gain, for each unit by which that limit rose a little."],
+    )
+    for name, estimates in limited.estimates.items():
+        value, error = estimates.value[0], estimates.std_error[0]
+        sizes = (number(x, error) for x in (value, value + settings.margin * error))
+        rows.append([name, *sizes, f"{settings.limits[name]:g}", number(limited.prices[name])])
+        notes += [f"For {name}: {x}" for x in standing_warnings(estimates) if x not in said]
+    header = ["outcome", "training value", f"+ {settings.margin:.3g} std. errors", "limit", "price"]
+    return Section("Limits", {}, header, rows, notes)
 
 
 def describe_policy(
@@ -80,10 +115,17 @@ def describe_policy(
             f"Nothing could be learned in {listing(states[state] for state in closed)}, where the policy "
             "follows the logs as far as it is allowed. Its value from this start does not rest on them."
         )
-    return replace(describe_actions(states, actions, policy), notes=notes)
+    columns = state_columns(finite.logs), action_columns(finite.logs)
+    return replace(describe_actions(states, actions, policy, *columns), notes=notes)
 
 
-def describe_actions(states: Labels, actions: Labels, policy: NDArray[np.float64]) -> Section:
+def describe_actions(
+    states: Labels,
+    actions: Labels,
+    policy: NDArray[np.float64],
+    columns: LabelColumns,
+    of_action: LabelColumns,
+) -> Section:
     def choice(state: int) -> str:
         order = np.argsort(-policy[state], kind="stable")[: np.count_nonzero(policy[state])]
         if len(order) == 1:
@@ -92,10 +134,11 @@ def describe_actions(states: Labels, actions: Labels, policy: NDArray[np.float64
         return ", ".join(shares + [f"{len(order) - 3:,} more"] * (len(order) > 3))
 
     rows = [
-        ["all" if states == (None,) else label, choice(state) if state < MOST_ROWS else ""]
+        [*(columns.parts(label) or ["all"]), choice(state) if state < MOST_ROWS else ""]
         for state, label in enumerate(states)
     ]
-    return Section("Actions", header=["state", "action"], rows=rows)
+    header = [*map(str, columns.names or ["state"]), ", ".join(map(str, of_action.names)) or "action"]
+    return Section("Actions", header=header, rows=rows, labels=len(header))
 
 
 def describe_loaded(converged: bool, columns: Mapping[str, Labels]) -> Section:

@@ -1,8 +1,9 @@
 """Learning a policy from a fit: a softmax over the viable actions, begun at the logging policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,10 +20,11 @@ from ...data.policies.action_terms import TableTerms
 from ...data.policies.allowed import allowed_table
 from ...data.policies.labels import action_columns, state_columns
 from ...data.policies.logged import logged_shares
+from ...data.rows.outcomes import alone
 from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
 from ...errors import NotIdentifiedError
-from ...problems.estimates import Estimates
+from ...problems.estimates import Solved
 from ...problems.evaluating import evaluate
 from ...problems.finite import FiniteMap
 from ...problems.model_estimates import ModelEstimates
@@ -30,53 +32,65 @@ from ...problems.observed.estimates import ObservedReturns
 from ...problems.problem import Problem
 from ...runtime import programs
 from .action_masks import ActionMasks, action_masks, never_ends
+from .gains import gains_by_state
 from .learned import LearnedPolicy
 from .learned_table import LearnedTable
 from .observed import return_goal
-from .report import describe_policy, describe_search, warn_of_search
+from .report import describe_policy, searched
 from .settings import Settings
+
+if TYPE_CHECKING:
+    from .limits import Limited
 
 # Restarts are for fits whose largest table is so small that they cost next to nothing.
 RESTARTS, MOST_ENTRIES_FOR_RESTARTS = 4, 2**17
 NEGLIGIBLE_PROBABILITY = 0.005
+# Within limits, the first step changes no probability by more.
+FIRST_REACH = 0.25
 
 
 def learn(
     problem: Problem, finite: FiniteMap, settings: Settings, start: Any, allowed: Any, cost: object
 ) -> LearnedPolicy:
     """Do the work of `Fit.optimize`, without `policy=`."""
-    discount, horizon, pessimism = settings.discount, settings.horizon, settings.pessimism
+    discount, horizon = settings.discount, settings.horizon
     rng, cells, start = np.random.default_rng(settings.seed), problem.logs, finite.read_start(start)
 
-    def estimates_of(policies: Floats) -> Estimates:
-        return evaluate(problem, policies, discount, start, horizon, cost)
+    def task_of(example: Solved, cost: object, pessimism: float) -> _Task:
+        setting = {"discount": discount, "start": start, "horizon": horizon, "cost": cost, "like": example}
+        return _Task(example, partial(evaluate, example.problem.gross, **setting), pessimism)
 
-    task = _Task(estimates_of(finite.any_policy()[None]), estimates_of, pessimism)
+    example = evaluate(
+        problem.earning(settings.outcome), finite.any_policy()[None], discount, start, horizon, cost
+    )
+    task = task_of(example, cost, settings.pessimism)
     masks = task.masks(allowed_table(allowed, *finite.labels))
     counts = np.zeros(masks.allowed.shape)
     np.add.at(counts, (cells.state, cells.action), cells.count)
     # One imaginary row in each state lets every action begin with some chance.
     overall = counts.sum(axis=0) + 1
-    logging = _normalized(masks.taken * (counts + overall / overall.sum()))
-    limit = task.limit(logging)
-    ascent, policy = task.search(logging, masks, limit, settings.optimizer, settings.steps, rng)
-    policy = task.tidied(policy, masks, limit)
+    logging, limited = _normalized(masks.taken * (counts + overall / overall.sum())), None
+    if settings.limits:
+        others = {
+            name: task_of(example.earning(alone(name)), None, -settings.margin) for name in settings.limits
+        }
+        limited = task.search_within(others, logging, masks, settings)
+        ascent, policy = limited.ascent, limited.ascent.params
+    else:
+        limit = task.limit(logging)
+        ascent, policy = task.search(logging, masks, limit, settings.optimizer, settings.steps, rng)
+        policy = task.tidied(policy, masks, limit)
 
-    estimates = evaluate(problem, {"learned": policy}, discount, start, horizon, cost)
-    warn_of_search(estimates, ascent)
+    estimates = task.estimates_of({"learned": policy})
     return LearnedTable(
-        converged=bool(ascent.converged),
+        **searched(estimates, settings, ascent, limited, describe_policy(finite, policy, masks, horizon)),
         _states=finite.listed_labels[0],
         _actions=finite.listed_labels[1],
         _columns=state_columns(cells),
         _action_columns=action_columns(cells),
         _policy=policy,
-        _curve=np.asarray(ascent.curve)[: int(ascent.steps) + 1],
         _usual=int(overall.argmax()) if allowed is None else None,
-        _report=(
-            describe_search(estimates, pessimism, ascent),
-            describe_policy(finite, policy, masks, horizon),
-        ),
+        _gains=partial(gains_by_state, estimates.problem, policy, discount, start, horizon),
     )
 
 
@@ -93,8 +107,8 @@ def _softmax(logging: Array, open_states: Array, shifts: Array) -> Array:
 class _Task:
     """What is to be maximised: estimates like the `example`."""
 
-    example: Estimates
-    estimates_of: Callable[[Floats], Estimates]
+    example: Solved
+    estimates_of: Callable[[object], Solved]
     pessimism: float
 
     @property
@@ -113,7 +127,7 @@ class _Task:
     def uses_model(self) -> bool:
         return not isinstance(self.example, ObservedReturns) or self.example.study.episodes.has_tail
 
-    def estimates(self, policies: Floats) -> Estimates:
+    def estimates(self, policies: Floats) -> Solved:
         """The model's search takes the start as known."""
         found = self.estimates_of(policies)
         known = found.quantities.taken_as_known() if isinstance(found, ModelEstimates) else None
@@ -184,6 +198,37 @@ class _Task:
                 best, policy = other, other_policy
         return best, policy
 
+    def search_within(
+        self, others: Mapping[Hashable, "_Task"], logging: Floats, masks: ActionMasks, settings: Settings
+    ) -> "Limited":
+        """Move the probabilities themselves, since the best policy within limits mixes its actions."""
+        from scipy import sparse  # Other searches are spared these imports.
+
+        from .limits import search_within
+        from .linear_steps import Region
+
+        def policy_at(point: Floats) -> Floats:
+            return _normalized(np.where(point < 1e-7, 0, point).reshape(logging.shape))
+
+        def judge(policy: Floats) -> dict[Hashable, Solved]:
+            return {name: task.estimates_of({"learned": policy}) for name, task in others.items()}
+
+        (states, actions), fixed = logging.shape, ~masks.open_states[:, None]
+        low, high = np.where(fixed, logging, 0).ravel(), np.where(fixed, logging, masks.taken).ravel()
+        region = Region(
+            FIRST_REACH,
+            low,
+            high,
+            sparse.csr_array(sparse.kron(sparse.eye_array(states), np.ones((1, actions)))),
+        )
+        goals = [task.goal(Partial(jnp.asarray), settings.steps) for task in (self, *others.values())]
+        found = search_within(
+            self.problem.engine, goals, policy_at, None, logging.ravel(), region, judge, settings
+        )
+        if found is None:
+            raise self.no_beginning(logging)
+        return found
+
     def no_beginning(self, logging: Floats) -> NotIdentifiedError:
         estimates = self.estimates(logging[None])
         if self.discount == 1 and _never_ends(estimates, 0):
@@ -212,5 +257,5 @@ class _Task:
         return policy
 
 
-def _never_ends(estimates: Estimates, row: int) -> bool:
+def _never_ends(estimates: Solved, row: int) -> bool:
     return isinstance(model := estimates.by_model, ModelEstimates) and not model.assessment.ends[row]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ...core.uncertainty.resampling import require_one_way
 from ...data.arguments import checked_level
 from ...errors import InputError, listing, warn
-from ...problems.estimates import Estimates
+from ...problems.estimates import Estimates, Solved
 from ...problems.model_estimates import ModelEstimates
 from ...problems.observed.estimates import ObservedReturns
 from ...runtime.progress import in_progress
@@ -27,6 +28,11 @@ HINTS = np.array([-8, -4, -2.5, -1.5, 1.5, 2.5, 4, 8])
 
 def robust_sets(estimates: Estimates, level: Any, homoskedastic: bool) -> dict[Hashable, ConfidenceSet]:
     """Return each row's set, and warn once of each doubt."""
+    if not any(map(estimates.source, range(len(estimates.names)))):
+        raise InputError(
+            "robust_set is for values and their contrasts from one start. It does not cover lifts, "
+            "differences between subgroups or cross-fitted values."
+        )
     level = _checked(estimates, level, homoskedastic)
     notes: dict[str, dict[Hashable, None]] = defaultdict(dict)
     sets, pieces_of = {}, _route(estimates, level, homoskedastic)
@@ -47,6 +53,16 @@ def robust_sets(estimates: Estimates, level: Any, homoskedastic: bool) -> dict[H
 
 
 def _route(estimates: Estimates, level: float, homoskedastic: bool) -> Callable[[int, Note], Pieces]:
+    if not isinstance(estimates, Solved):
+        route = cache(partial(_route, level=level, homoskedastic=homoskedastic))
+
+        def of_source(row: int, note: Note) -> Pieces:
+            if (found := estimates.source(row)) is None:
+                note(NOT_DETERMINED)
+                return WHOLE_LINE
+            return route(found[0])(found[1], note)
+
+        return of_source
     if isinstance(estimates, ObservedReturns) and not homoskedastic:
         return ReweightedReturns(estimates, level).pieces
     # The classical set takes effects to be alike, as the model does.

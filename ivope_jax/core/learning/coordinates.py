@@ -30,15 +30,7 @@ def climb_evenly(
 ) -> Ascent:
     """`climb`, given also the rule's outputs in the states: probabilities, or actions among some `knots`."""
     first, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf, float), params))
-
-    def outputs(flat: Array) -> Array:
-        found = rule(unravel(flat))
-        found = found[:: len(found) // MOST_STATES + 1].ravel()
-        return (
-            jnp.log(jnp.maximum(found, 1e-30)) if knots is None else found / (SHARE_OF_RANGE * jnp.ptp(knots))
-        )
-
-    axes = _unit_steps(jax.jacfwd(outputs)(first))
+    axes = even_axes(params, rule, knots)
 
     def at(point: Array) -> Any:
         return unravel(first + matmul(axes, point))
@@ -48,6 +40,20 @@ def climb_evenly(
         lambda x: height(at(x)), lambda x: danger(at(x)), limit, 0 * first, optimizer, steps, unit
     )
     return replace(ascent, params=at(ascent.params))
+
+
+def even_axes(params: Any, rule: Function, knots: Array | None) -> Float[Array, "p p"]:
+    """Return the coordinates, as columns of changes to the flattened parameters."""
+    first, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf, float), params))
+
+    def outputs(flat: Array) -> Array:
+        found = rule(unravel(flat))
+        found = found[:: len(found) // MOST_STATES + 1].ravel()
+        return (
+            jnp.log(jnp.maximum(found, 1e-30)) if knots is None else found / (SHARE_OF_RANGE * jnp.ptp(knots))
+        )
+
+    return _unit_steps(jax.jacfwd(outputs)(first))
 
 
 def _unit_steps(slopes: Float[Array, "outputs p"]) -> Float[Array, "p p"]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
@@ -42,6 +43,23 @@ class Goal(ABC):
     @abstractmethod
     def objective(self) -> Objective:
         """Do the work that no policy enters into, and return functions of the parameters."""
+
+
+class Slope(NamedTuple):
+    """An `Objective` at one point, with the `limit` that its `danger` would set if it were the first."""
+
+    height: Array
+    gradient: Array
+    danger: Array
+    limit: Array
+    unit: Array
+
+
+def slope(goal: Goal, params: Any) -> Slope:
+    """The gradient is flat, in the order of the parameters' leaves."""
+    height, danger, limit, unit = goal.objective()
+    value, gradient = jax.value_and_grad(height)(params)
+    return Slope(value, ravel_pytree(gradient)[0], risk := danger(params), limit(risk), unit)
 
 
 @record

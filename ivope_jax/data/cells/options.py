@@ -49,11 +49,11 @@ class Options(Roles):
                     f"actions= lists {label!r}, but each action is a tuple with a value for each of "
                     f"{listing(self.action)}."
                 )
-        if self.basis is None and self.reward in names_in(self.instrument):
+        if self.basis is None and (both := [x for x in self.rewards if x in names_in(self.instrument)]):
             raise InputError(
-                f"instrument= names the reward, {self.reward!r}. An instrument must be unrelated to the "
+                f"instrument= names the reward, {both[0]!r}. An instrument must be unrelated to the "
                 "reward's noise, which the reward itself contains. Name what moved the action, such as a "
-                f"random nudge. For an earlier step's reward, use iv.lag({self.reward!r})."
+                f"random nudge. For an earlier step's reward, use iv.lag({both[0]!r})."
             )
 
     @property

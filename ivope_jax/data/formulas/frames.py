@@ -1,6 +1,6 @@
 """The variables of a per-row fit's logs, as the tables that formulas and policies read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -72,3 +72,8 @@ class Frames:
     whole: pd.DataFrame | None
     carried: tuple[str, ...]
     style: Style
+
+    def earning(self, logs: Logs) -> "Frames":
+        """Take the rewards of `Logs.earning`."""
+        assert logs.outcomes is not None and logs.cell_of_row is not None
+        return replace(self, logs=logs, reward=logs.outcomes.added(logs.outcome)[logs.cell_of_row >= 0])

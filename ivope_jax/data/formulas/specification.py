@@ -103,7 +103,7 @@ class Specification:
     @property
     def columns(self) -> tuple[Any, ...]:
         """All the columns that are read."""
-        return tuple(dict.fromkeys((*self.roles.columns, self.roles.reward)))
+        return self.roles.all_columns
 
     @property
     def curved(self) -> bool:
@@ -114,7 +114,6 @@ class Specification:
         return self.features.uses(variable) | self.instrument.uses(variable)
 
     def _check(self) -> None:
-        reward = self.roles.reward
         for action in self.actions:
             if action not in self.features.variables:
                 raise InputError(
@@ -126,9 +125,11 @@ class Specification:
                     "List only what moves the action from outside, and the state. If nothing is confounded, "
                     "pass instrument=None."
                 )
-        if reward in self.variables:
+        # A further outcome may be the action itself, as the number of messages sent is.
+        counted = set(self.roles.outcomes[1:]) & set(self.actions)
+        if both := [name for name in self.roles.rewards if name in self.variables and name not in counted]:
             raise InputError(
-                f"The reward {reward!r} cannot appear in a formula or in absorb=. To put the last reward in "
+                f"The reward {both[0]!r} cannot appear in a formula or in absorb=. To put the last reward in "
                 "the state, give that a column of its own."
             )
         if strangers := [name for name in self.next_columns or () if name not in self.state]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...errors import InputError, listing
 from ..policies.start import FIRST_STATES, LOGGED_STATES, Subgroup, counts_first_states
-from ..tables.coding import Mask, objects
+from ..tables.coding import Coded, Mask, objects
 from ..tables.labels import plain
 from ..tables.tables import as_table, located
 from .frames import DistinctRows, Frames
@@ -36,6 +36,14 @@ def read_subgroup(start: Any, rows: Frames, state: tuple[str, ...]) -> Any:
         return pd.Series(stored.restore(logged)).isin(stored.restore(wanted)).to_numpy()[rows.logged.kinds]
 
     return Subgroup.of(given, state, rows.logs.start_rows, rows.logs.history, rows.logs.facts, having)
+
+
+def start_column(name: str, rows: Frames) -> Coded:
+    """Return a state column in the rows that starts are counted from, labelled in its own type."""
+    codes, labels = pd.factorize(
+        pd.Series(rows.style.types[name].restore(rows.logged.frame[name].values)), sort=True
+    )
+    return Coded(codes[rows.logged.kinds], objects(list(map(plain, labels))))
 
 
 def state_of_rows(states: DistinctRows, rows: Frames, start: Any) -> NDArray[np.intp]:

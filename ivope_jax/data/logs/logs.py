@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 
 from ...core.summaries.two_way import TwoWay
 from ...core.summaries.weights import Weights
+from ...errors import InputError
 from ..matrices.padding import padded, padded_moments
 from ..rows.facts import Facts
 from ..rows.history import History
+from ..rows.outcomes import Mix, Outcomes, alone
 from ..rows.roles import Roles, names_in
+from ..rows.screening import range_of
 from ..rows.start_rows import StartRows, clusters_in_fit_first
 from ..rows.two_way import count_clusters, crossing
 from ..rows.weights import RowCount, for_each_cell, ratio
@@ -22,6 +25,7 @@ from ..tables.coding import Coded
 from ..tables.columns import Floats
 from ..tables.shapes import moments_of
 from .follow_up import follow_up_weights
+from .squared_weights import SquaredWeights
 from .tally import Tally
 
 if TYPE_CHECKING:
@@ -50,6 +54,7 @@ class Logs:
         start_rows: The cells before censoring, whose keys are `start_keys`.
         basis: If the instrument is a basis, its row for each level.
         cell_of_row: For each row of the table its cell, or -1, if the tally kept that.
+        outcome: What the rewards are, and `outcomes` what else they can be.
         crossed: Whether the instrument is the pair (state, level).
         state_columns: The columns that the states came from; likewise `action_columns`.
         named: Whether those are the user's names, and not a cell table's own.
@@ -71,6 +76,8 @@ class Logs:
     cell_of_row: NDArray[np.intp] | None
     history: History | None
     facts: Facts
+    outcome: Mix
+    outcomes: Outcomes | None
     state_columns: Labels
     action_columns: Labels
     orders: Mapping[Hashable, Labels]
@@ -131,9 +138,49 @@ class Logs:
             cell_of_row=None if cell is None else in_fit[cell],
             history=history,
             facts=facts,
+            outcome=alone(roles.reward),
+            outcomes=tally.outcomes,
             state_columns=names_in(roles.state),
             action_columns=names_in(roles.action),
             orders=tally.settled_orders,
+        )
+
+    @property
+    def outcome_names(self) -> Labels:
+        return tuple(self.outcomes.columns) if self.outcomes else (self.outcome[0][0],)
+
+    def earning(self, outcome: Mix) -> "Logs":
+        """Return the same cells with another reward, as if the table had been read with it."""
+        if (given := self.outcomes) is None:
+            raise InputError("A weight in outcome= needs a fit whose reward= is a list, even a list of one.")
+        assert self.cell_of_row is not None
+        reward, cell, cells = given.added(outcome), self.cell_of_row[given.rows], len(self.count)
+        own, count, weight = reward[given.rows], given.count, given.weight
+        mass: Any = count if weight is None else weight if count is None else count * weight
+        nothing: Any = None
+        rows = Tally(
+            # Dropped rows count for the range and the tails, in a last cell.
+            keys={"cell": Coded(np.where(cell < 0, cells, cell), np.arange(cells + 1))},
+            count=mass,
+            mean=own,
+            ssd=nothing,
+            first=None,
+            facts=Facts(reward_range=range_of(own)),
+            squared=None if weight is None else SquaredWeights.of_rows(weight, 1.0, count, own, None),
+            shape=None if self.shape is None else np.empty((0, len(own))),
+            cell_of_row=np.arange(len(own)),
+        )
+        tally = _scaled(rows.grouped().with_tails(own, count, weight), slice(cells)).take(slice(cells))
+        weights = tally.weights if self.weights else None
+        return replace(
+            self,
+            outcome=outcome,
+            mean=tally.mean,
+            ssd=tally.ssd,
+            shape=tally.shape,
+            weights=self.weights and weights and replace(weights, unit=self.weights.unit),
+            history=self.history and replace(self.history, reward=reward),
+            facts=replace(self.facts, reward_range=tally.facts.reward_range, tails=tally.facts.tails),
         )
 
     def _codes(self, role: str) -> NDArray[np.int32]:

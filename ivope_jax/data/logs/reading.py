@@ -17,6 +17,7 @@ from jax.sharding import Mesh
 from ..rows.history import History
 from ..rows.loss import with_losses
 from ..rows.nudges import Nudges
+from ..rows.outcomes import Outcomes
 from ..rows.screening import Screened
 from ..tables.coding import Coded, encode
 from ..tables.columns import Floats
@@ -91,7 +92,7 @@ class Reader:
             squared = pooled.squared.take(kept).times(weight, given.weight_unit)
         elif weight is not None:
             squared = SquaredWeights.of_rows(weight, given.weight_unit, count, reward, first)
-        if history or keep_rows:
+        if history or keep_rows or given.roles.outcomes:
             cell_of_row = np.full(len(given.reward), -1)
             cell_of_row[kept] = np.arange(len(reward))
         shape = None
@@ -115,6 +116,7 @@ class Reader:
             basis=self.basis,
             history=history,
             cell_of_row=cell_of_row,
+            outcomes=Outcomes.of(rows),
         ).distinct(mesh)
         return tally if pooled else tally.with_tails(reward, count, weight)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ...core.summaries.weights import Weights
 from ..rows.facts import Facts
 from ..rows.history import History
+from ..rows.outcomes import Outcomes
 from ..rows.tails import Tails, sum_of_squares
 from ..rows.weights import NEGLIGIBLE, heaviest_of
 from ..tables.coding import Coded, align
@@ -37,6 +38,7 @@ class Tally:
         shape: The higher moments of `tables/shapes.py`. None for clustered rows, which need none.
         basis: If the instrument is one, its rows, whose numbers are the labels of "level".
         cell_of_row: For each row of the table its cell, or -1, where the rows are needed again.
+        outcomes: If `reward=` was a list. The moments are those of its first.
         orders: For each ordered state or action column, the orders that parts of the logs declare.
             Once the labels are settled there is one.
     """
@@ -53,6 +55,7 @@ class Tally:
     followable: Floats | None = None
     history: History | None = None
     cell_of_row: NDArray[np.intp] | None = None
+    outcomes: Outcomes | None = None
     orders: Mapping[Hashable, Sequence[Order]] = field(default_factory=dict)
 
     @property

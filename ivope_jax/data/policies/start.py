@@ -74,15 +74,26 @@ class Subgroup:
                 "A subgroup in start= means the first states of its episodes, but this fit does not know "
                 "where they begin. Fit a table in memory with episode= and time=, or give the start's states."
             )
+        inside = np.logical_and.reduce([having(name, value) for name, value in values.items()])
+        return Subgroup.within(values, inside, state, rows, history)._required()
+
+    @staticmethod
+    def within(
+        values: Mapping[Hashable, object],
+        inside: Mask,
+        state: Labels,
+        rows: StartRows,
+        history: History | None,
+    ) -> "Subgroup":
+        """`inside` selects the rows that have the values."""
         placed = False
         if history is not None and history.nudges is not None:
             columns = dict(zip(dict.fromkeys(state), history.state, strict=True))
             placed = any(columns[name] in history.moving for name in values)
-        inside = np.logical_and.reduce([having(name, value) for name, value in values.items()])
         rows = replace(
             rows, count=rows.count * inside, first=None if rows.first is None else rows.first * inside
         )
-        return Subgroup(values=values, rows=rows, varied=len(values) < len(state), placed=placed)._required()
+        return Subgroup(values=values, rows=rows, varied=len(values) < len(state), placed=placed)
 
     @property
     def source(self) -> LoggedStart:

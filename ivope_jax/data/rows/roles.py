@@ -42,11 +42,15 @@ def lag(column: str, steps: int = 1) -> Lag:
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
-    """The options that every kind of fit has. Lists of columns are kept as tuples."""
+    """The options that every kind of fit has. Lists of columns are kept as tuples.
+
+    Attributes:
+        outcomes: Set if `reward=` was a list. `reward` is then its first.
+    """
 
     action: Any
     instrument: Any
-    reward: str
+    reward: Any
     state: str | Sequence[str] | None = None
     next_state: str | Sequence[str] | None = None
     terminal: str | None = None
@@ -59,8 +63,12 @@ class Roles:
     censored: str = "raise"
     cluster_buckets: int | None = None
     absorbs: bool = False
+    outcomes: tuple[Hashable, ...] = ()
 
     def __post_init__(self) -> None:
+        if isinstance(self.reward, list | tuple) and self.reward:
+            object.__setattr__(self, "outcomes", tuple(self.reward))
+            object.__setattr__(self, "reward", self.reward[0])
         for role in _LISTS:
             if isinstance(getattr(self, role), list):
                 object.__setattr__(self, role, tuple(getattr(self, role)))
@@ -76,6 +84,10 @@ class Roles:
                 object.__setattr__(self, role, names[0])
         self._check_choices()
         self._check_combinations()
+
+    @property
+    def rewards(self) -> tuple[Any, ...]:
+        return self.outcomes or (self.reward,)
 
     @property
     def lags(self) -> tuple[Lag, ...]:
@@ -117,20 +129,27 @@ class Roles:
 
     @property
     def columns(self) -> tuple[Any, ...]:
-        """All the columns that are read, other than the reward."""
+        """All the columns that are read, other than the rewards."""
         others = self.unit_columns + names_in(self.terminal) + names_in(self.count) + names_in(self.weight)
         return tuple(dict.fromkeys(self.variable_columns + others))
+
+    @property
+    def all_columns(self) -> tuple[Any, ...]:
+        return tuple(dict.fromkeys(self.columns + self.rewards))
 
     @property
     def required_columns(self) -> tuple[Any, ...]:
         """The columns that every row must fill. A blank next state is censoring, not a missing value."""
         present = (name for name in names_in(self.instrument) if name not in self.lags)
         variables = (*names_in(self.state), *present, *names_in(self.action), *self.unit_columns)
-        others = (self.reward, *names_in(self.terminal), *names_in(self.count), *names_in(self.weight))
+        others = (*self.rewards, *names_in(self.terminal), *names_in(self.count), *names_in(self.weight))
         return tuple(dict.fromkeys(variables + others))
 
     def _check_names(self) -> None:
-        _check_name("reward=", self.reward)
+        for name in self.rewards:
+            _check_name("Each entry of reward=" if self.outcomes else "reward=", name)
+        if len(set(self.rewards)) < len(self.rewards):
+            raise InputError(f"reward= lists a column twice: {listing(self.rewards)}.")
         if not names_in(self.action) or (self.episode is not None and not names_in(self.episode)):
             role = "episode" if names_in(self.action) else "action"
             raise InputError(f"{role}= names no column. Give a column's name, or a list of names.")

@@ -7,7 +7,7 @@
 A mask is None if it would select no row.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -73,6 +73,7 @@ class Columns:
     Attributes:
         raw: All that the roles name, as the table holds them.
         reward_range: NaN if any reward is missing.
+        others: The further outcomes, if `reward=` was a list.
         weight: Each row's weight over `weight_unit`, which is the greatest.
         units: The episodes, times and clusters, by column.
         blanks: The missing values of the columns that have been read.
@@ -84,6 +85,7 @@ class Columns:
     raw: dict[Any, Any]
     reward: Floats
     reward_range: tuple[float, float]
+    others: dict[Any, Floats]
     count: Floats | None
     weight: Floats | None
     weight_unit: float
@@ -93,7 +95,7 @@ class Columns:
 
     @staticmethod
     def read(table: Table, roles: Roles, pooled: Pooled | None = None) -> "Columns":
-        raw = table.columns(roles.columns + (() if pooled else (roles.reward,)))
+        raw = table.columns(roles.columns if pooled else roles.all_columns)
         reward = pooled.mean if pooled else read_numbers(raw[roles.reward], roles.reward)
         names = roles.unit_columns
         units = dict(
@@ -104,8 +106,11 @@ class Columns:
             )
         )
         blanks = {name: unit.missing() for name, unit in units.items()}
-        reward_range = _checked_range(reward, table, roles)
+        reward_range = _checked_range(reward, table, roles.reward)
         blanks[roles.reward] = np.isnan(reward) if np.isnan(reward_range[0]) else None
+        others = {name: read_numbers(raw[name], name) for name in roles.outcomes[1:]}
+        for name, column in others.items():
+            blanks[name] = np.isnan(column) if np.isnan(_checked_range(column, table, name)[0]) else None
         terminal, count = None, pooled.rows if pooled else None
         if roles.terminal is not None:
             terminal, blanks[roles.terminal] = read_flags(raw[roles.terminal], roles.terminal)
@@ -119,6 +124,7 @@ class Columns:
         return Columns(
             table=table, roles=roles, pooled=pooled, raw=raw, reward=reward, reward_range=reward_range,
             count=count, weight=weight, weight_unit=unit, terminal=terminal, units=units, blanks=blanks,
+            others=others,
         )  # fmt: skip
 
     @cached_property
@@ -307,14 +313,14 @@ class Screened:
         return fixed
 
 
-def _checked_range(reward: Floats, table: Table, roles: Roles) -> tuple[float, float]:
+def _checked_range(reward: Floats, table: Table, name: Hashable) -> tuple[float, float]:
     low, high = range_of(reward)
     if (
         not (low >= -LARGEST_REWARD and high <= LARGEST_REWARD)
         and (wrong := np.abs(reward) > LARGEST_REWARD).any()
     ):
         raise InputError(
-            f"Column {roles.reward!r} holds the reward {reward[wrong][0]}{table.first_of(wrong)}. A "
+            f"Column {name!r} holds the reward {reward[wrong][0]}{table.first_of(wrong)}. A "
             f"reward cannot be infinite or beyond ±{LARGEST_REWARD:g}. Correct or remove such rows."
         )
     return low, high

@@ -50,7 +50,7 @@ def split(
         what = "rows" if by is None else f"distinct values of {by!r}"
         raise InputError(f"With {units:,} {what}, fraction={fraction} leaves one part empty.")
     chosen = np.append(np.random.default_rng(seed).permutation(units) < size, [False, False])[unit]
-    return _select(table, np.flatnonzero(chosen)), _select(table, np.flatnonzero(~chosen))
+    return select_rows(table, np.flatnonzero(chosen)), select_rows(table, np.flatnonzero(~chosen))
 
 
 def _units(table: Table, by: str | Sequence[str] | None) -> tuple[np.ndarray, int]:
@@ -76,7 +76,7 @@ def _units(table: Table, by: str | Sequence[str] | None) -> tuple[np.ndarray, in
     return unit.codes, len(unit.labels)
 
 
-def _select(table: Table, rows: np.ndarray) -> Any:
+def select_rows(table: Table, rows: np.ndarray) -> Any:
     if nw.dependencies.is_polars_dataframe(table.native) or isinstance(table.native, np.ndarray):
         return table.native[rows]
     if hasattr(table.native, "take"):

@@ -42,17 +42,19 @@ def tally_logs(data: Any, options: Options, mesh: Mesh | None = None, whole: boo
     if options.basis and (not whole or is_stream(data)):
         raise InputError(
             "This instrument is computed row by row, so it needs all the logs in one table in memory, and "
-            f"has no cell table. Keep the columns {listing(_needed(options), 30)}, join the parts, as "
-            "pandas.concat or polars.concat does, and pass that to iv.fit in one process. If it is too "
+            f"has no cell table. Keep the columns {listing(options.all_columns, 30)}, join the parts, "
+            "as pandas.concat or polars.concat does, and pass that to iv.fit in one process. If it is too "
             "large, keep a random sample of whole episodes."
+        )
+    if options.outcomes and (not whole or is_stream(data)):
+        raise InputError(
+            "A list in reward= needs all the logs in one table in memory, since a cell holds the moments of "
+            "one reward. Join the parts and call iv.fit in one process, or take the outcomes one at a time."
         )
     if is_stream(data):
         return tally_stream(data, options, mesh)
-    if (lazy := as_lazy(data)) is None:
+    if (lazy := as_lazy(data := loaded(data, options))) is None:
         return tally_table(open_table(data), options, whole=whole, mesh=mesh)
-    # With an episode in every key, groups would be about as many as rows, unless buckets bound them.
-    if options.basis or (options.time is not None and options.cluster_buckets is None):
-        return tally_table(collected(select_columns(lazy, _needed(options))), options, whole=whole, mesh=mesh)
     # A SQL engine's enums lose their order on the way out, but its schema has it.
     tally, schema = tally_lazy(lazy, options, whole), lazy.collect_schema()
     types = {name: schema[name] for name in options.pair_columns}
@@ -60,8 +62,13 @@ def tally_logs(data: Any, options: Options, mesh: Mesh | None = None, whole: boo
     return replace(tally, orders=orders)
 
 
-def _needed(options: Options) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((*options.columns, options.reward)))
+def loaded(data: Any, options: Options) -> Any:
+    """Collect a lazy frame whose rows are needed. Return any other logs as they are."""
+    # With an episode in every key, groups would be about as many as rows, unless buckets bound them.
+    by_row = options.basis or options.outcomes or (options.time is not None and not options.cluster_buckets)
+    if by_row and (lazy := as_lazy(data)) is not None:
+        return collected(select_columns(lazy, options.all_columns)).native
+    return data
 
 
 def gather_cell_tables(table: Any, mesh: Mesh | None) -> Any:

@@ -14,6 +14,7 @@ from ...data.formulas.array_columns import split_states
 from ...data.formulas.frames import Frames
 from ...data.formulas.region import LoggedRegion
 from ...data.formulas.variables import take
+from ...data.logs.logs import Logs
 from ...data.matrices.padding import padded
 from ...data.rows.variables import Variable
 from ...errors import listing
@@ -143,6 +144,15 @@ class SieveMap(ContinuousMap):
         )
         vars(chosen).update(residual_tests=sized.residual_tests)  # Worked out only once.
         return chosen
+
+    def earning(self, problem: Problem, logs: Logs) -> Problem:
+        """Each outcome needs features of its own."""
+        frames, ridge = (
+            self.frames.earning(self.frames.logs.earning(logs.outcome)),
+            problem.engine.source.ridge,
+        )
+        found = sieve_problem(self.sieve.most_features, self.specification, frames, self.asked, float(ridge))
+        return found if problem.instrumented else found.naive
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"others": {}}

@@ -12,7 +12,7 @@ from ...data.formulas.sources import open_logs
 from ...data.formulas.specification import Specification
 from ...data.formulas.terms import bare_terms
 from ...data.rows.roles import Lag, Roles, names_in
-from ...data.tables.tables import require_columns
+from ...data.tables.tables import Table, require_columns
 from ...errors import InputError, listing
 
 
@@ -32,8 +32,8 @@ class Columns(Specification):
         return tuple(name for name in self.instrument.variables if name not in self.state)
 
 
-def read_continuous_logs(data: Any, **options: Any) -> tuple[Columns, Frames]:
-    """Check the roles and the rows."""
+def open_continuous_logs(data: Any, **options: Any) -> tuple[Columns, Table]:
+    """Check the roles, and load their columns with any arrays split."""
     instrument = options.pop("instrument")
     randomized = instrument if isinstance(instrument, Randomized) else None
     options["next_state"] = _in_state_order(options["next_state"], names_in(options["state"]))
@@ -45,7 +45,7 @@ def read_continuous_logs(data: Any, **options: Any) -> tuple[Columns, Frames]:
     instrument = pair if unconfounded else instrument
     whole = Roles(instrument=randomized.columns if randomized else instrument, **options)
     names, load = open_logs(data)
-    require_columns(wanted := tuple(dict.fromkeys((*whole.columns, whole.reward))), names)
+    require_columns(wanted := whole.all_columns, names)
     table, components = split_arrays(load(wanted), wanted, whole.variable_columns)
     if lagged := [lag for lag in whole.lags if lag._column in components]:
         raise InputError(f"{lagged[0]!r} reads an array. Give the components to lag columns of their own.")
@@ -67,9 +67,12 @@ def read_continuous_logs(data: Any, **options: Any) -> tuple[Columns, Frames]:
         unconfounded=unconfounded,
     )
     require_columns(specification.columns, table.names)
-    frames = read_formula_logs(table, specification)
-    style = ArrayStyle(None, frames.style.types, components) if components else frames.style
-    return specification, replace(frames, style=style)
+    return specification, table
+
+
+def read_continuous_logs(table: Table, specification: Columns) -> Frames:
+    frames, components = read_formula_logs(table, specification), specification.components
+    return replace(frames, style=ArrayStyle(None, frames.style.types, components)) if components else frames
 
 
 def _names(role: str, listed: list[Any]) -> list[Any]:
@@ -91,7 +94,7 @@ def _check(roles: Roles, instrumented: bool) -> None:
     state, actions, instrument = map(names_in, (roles.state, roles.action, roles.instrument))
     if len(set(state)) < len(state):
         raise InputError(f"state= lists a column twice: {listing(state, 20)}.")
-    if both := [name for name in (*actions, roles.reward) if name in state]:
+    if both := [name for name in (*actions, *roles.rewards) if name in state]:
         raise InputError(
             f"state= contains {listing(both)}, which comes after the state. To put the last action or reward "
             "in the state, give that a column of its own."
@@ -99,7 +102,7 @@ def _check(roles: Roles, instrumented: bool) -> None:
     if not instrumented:
         return
     later = [name for name in names_in(roles.next_state) if name not in state]
-    if confounded := [name for name in (*actions, roles.reward, *later) if name in instrument]:
+    if confounded := [name for name in (*actions, *roles.rewards, *later) if name in instrument]:
         raise InputError(
             f"instrument= contains {listing(confounded)}, which would bring the confounding back. List only "
             "what moves the action from outside, and the state. If nothing is confounded, pass "

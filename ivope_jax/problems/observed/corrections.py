@@ -75,6 +75,17 @@ class Study:
         design = Design.of(problem.history, episodes, terms)
         return Study(problem, design, quantities.discount, quantities.horizon)
 
+    def earning(self, problem: Problem) -> "Study":
+        """Return that of the same logs with another outcome, and no cost."""
+        assert problem.history is not None
+        study = replace(
+            self, problem=problem, design=replace(self.design, charged=False).earning(problem.history)
+        )
+        vars(study).update(clustering=self.clustering, shares=self.shares)
+        if study.design.by_count == self.design.by_count:
+            vars(study).update(support=self.support)
+        return study
+
     def __getstate__(self) -> dict[str, object]:
         # Device arrays would come back from a pickle as float32.
         return {name: value for name, value in vars(self).items() if name != "experiment"}

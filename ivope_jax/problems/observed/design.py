@@ -46,8 +46,9 @@ class Design:
         action: g = (the terms − `centre`) `whitening`, which has unit covariance in the free rows.
         expected: Roughly its mean, given the state and the chances.
         spare: The nudge's contrasts that do not move g.
-        modifying: f, beside which the `control` modifies no effect.
-        by_count: Whether f has dummies for the number of earlier nudges.
+        known: What is known of each row itself, and `with_past` that and its earlier nudges.
+        counts: Dummies for the number of those, and `by_count` whether f has them too.
+        control: A forecast of the reward, which modifies no effect.
         charged: Whether the costs count.
     """
 
@@ -62,7 +63,9 @@ class Design:
     expected: Floats
     nudge: Floats
     spare: Floats
-    modifying: Modifiers
+    known: Modifiers
+    with_past: Modifiers
+    counts: Floats
     control: Floats
     by_count: bool = False
     charged: bool = True
@@ -93,11 +96,11 @@ class Design:
         # random part is free of whatever else makes people act.
         expected = known.fitted(action, chosen, LEAST_F)
         prompted = programs.on_host(prompted_part, action - expected, centred, randomised)
-        modifiers = known.beside(*before(episodes, prompted)[: steps - 1])
-        design = Design(
+        unset = np.empty(0)
+        return Design(
             episodes=episodes,
             terms=terms,
-            reward=history.reward[rows],
+            reward=unset,
             weight=weight,
             free=free,
             centre=centre,
@@ -106,18 +109,25 @@ class Design:
             expected=expected,
             nudge=nudge,
             spare=spare,
-            modifying=modifiers,
-            control=forecast(history, rows, known, weight),
-        )
-        counts = count_dummies(episodes, nudges, rows)
-        if counts.shape[1] > 2 and design._effects_vary_with(counts) < COUNT_LEVEL:
-            design = replace(design, modifying=modifiers.beside(counts), by_count=True)
-        _refuse_oversized(1 + design.modifying.matrix.shape[1], action.shape[1], steps)
+            known=known,
+            with_past=known.beside(*before(episodes, prompted)[: steps - 1]),
+            counts=count_dummies(episodes, nudges, rows),
+            control=unset,
+        ).earning(history)
+
+    def earning(self, history: History) -> "Design":
+        """Return it with a history's rewards, and all that depends on them."""
+        rows = self.episodes.rows[self.places]
+        control = forecast(history, rows, self.known, self.weight)
+        design = replace(self, reward=history.reward[rows], control=control, by_count=False)
+        if self.counts.shape[1] > 2 and design._effects_vary_with(self.counts) < COUNT_LEVEL:
+            design = replace(design, by_count=True)
+        _refuse_oversized(design.modifiers.shape[1], self.action.shape[1], len(self.episodes.rows))
         return design
 
     @cached_property
     def _with_control(self) -> Modifiers:
-        return self.modifying.beside(self.control)
+        return self.with_past.beside(*[self.counts] * self.by_count, self.control)
 
     @property
     def modifiers(self) -> sparse.csr_array:

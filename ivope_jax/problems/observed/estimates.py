@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, cast
 import jax
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from ...core.returns.experiment import Units
 from ...core.summaries.two_way import TwoWay
 from ...core.uncertainty.influence import Influence, scores
+from ...data.rows.outcomes import Mix
 from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
 from ...runtime import programs
@@ -19,7 +21,7 @@ from ...runtime.covariance import require_few_rows
 from ...runtime.progress import in_progress
 from ...runtime.scores import Scored
 from ..cures import coarsen
-from ..estimates import Estimates
+from ..estimates import Estimates, Solved
 from ..intervals import SamplingLaw
 from ..model_estimates import ModelEstimates
 from ..problem import Names
@@ -33,7 +35,7 @@ DRAWN_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True, eq=False)
-class ObservedReturns(Estimates):
+class ObservedReturns(Solved):
     """`markov` is the same rows by the Markov model, which are worked out only if they are asked for."""
 
     corrections: "Corrections"
@@ -43,9 +45,9 @@ class ObservedReturns(Estimates):
     def study(self) -> "Study":
         return self.corrections.study
 
-    def row_results(self) -> Iterator["Linear"]:
+    def row_results(self, rows: NDArray[np.intp] | slice = slice(None)) -> Iterator["Linear"]:
         """Yield the sum of each row's terms."""
-        for terms, signs in zip(self.quantities.terms, self.quantities.signs, strict=True):
+        for terms, signs in zip(self.quantities.terms[rows], self.quantities.signs[rows], strict=True):
             yield self.corrections.signed_sum(terms, signs)
 
     @cached_property
@@ -70,10 +72,12 @@ class ObservedReturns(Estimates):
 
     @property
     def law(self) -> SamplingLaw:
+        return SamplingLaw.of(self.value, self.std_error, self.judged.powers.T, self.units, self.one_event)
+
+    @property
+    def units(self) -> float:
         assert self.problem.history is not None
-        rows = self.problem.history.count[self.study.episodes.rows[0]].sum()
-        units = self.num_clusters or rows
-        return SamplingLaw.of(self.value, self.std_error, self.judged.powers.T, units, self.one_event)
+        return self.num_clusters or float(self.problem.history.count[self.study.episodes.rows[0]].sum())
 
     @property
     def identified(self) -> Mask:
@@ -84,13 +88,18 @@ class ObservedReturns(Estimates):
         return self.study.clustering.count
 
     @property
-    def two_way(self) -> bool:
-        return self.study.clustering.units.ways is not None
+    def ways(self) -> TwoWay | None:
+        return self.study.clustering.units.ways
+
+    def scores(self, rows: NDArray[np.intp]) -> Floats:
+        return np.array([np.where(np.isfinite(row.value), row.scores, 0) for row in self.row_results(rows)])
+
+    def powers(self, scores: Floats) -> Floats:
+        return self.study.clustering.powers(scores)
 
     @property
     def _scores(self) -> Floats:
-        """Those of a row with no value are zero."""
-        return np.array([np.where(np.isfinite(row.value), row.scores, 0) for row in self.row_results()])
+        return self.scores(np.arange(len(self.names)))
 
     @cached_property
     def covariance(self) -> Floats:  # type: ignore[override]
@@ -104,12 +113,18 @@ class ObservedReturns(Estimates):
             return self.covariance
         return np.asarray(programs.on_host(TwoWay.floored_covariance, ways, self._scores))
 
-    def contrast(self, names: Names, rows: Sequence[int], baseline: int) -> "ObservedReturns":
-        quantities, markov = (
-            self.quantities.contrast(rows, baseline),
-            self.markov.contrast(names, rows, baseline),
-        )
-        return replace(self, names=names, quantities=quantities, markov=markov)
+    def contrast(self, names: Names, rows: Sequence[int], baselines: Sequence[int]) -> "ObservedReturns":
+        markov = self.markov.contrast(names, rows, baselines)
+        return replace(self, names=names, quantities=self.quantities.contrast(rows, baselines), markov=markov)
+
+    def selected(self, names: Names) -> "ObservedReturns":
+        quantities = self.quantities.select(slice(len(names)))
+        return replace(self, names=names, quantities=quantities, markov=self.markov.selected(names))
+
+    def earning(self, outcome: Mix) -> "ObservedReturns":
+        markov = self.markov.earning(outcome)
+        corrections = replace(self.corrections, study=self.study.earning(markov.problem))
+        return replace(self, problem=markov.problem, corrections=corrections, markov=markov)
 
     @cached_property
     def gross(self) -> "ObservedReturns":  # type: ignore[override]
@@ -154,7 +169,7 @@ class ObservedReturns(Estimates):
         count = f"{history.count[episodes.rows[0]].sum():,.0f} {'rows' if episodes.pooled else 'episodes'}"
         if self.problem.facts.dropped:
             facts["Rows left out of the Markov model"] = facts.pop("Rows left out")
-        if self.num_clusters != self.problem.engine.num_clusters:
+        if self.num_clusters not in (self.problem.engine.num_clusters, episodes.rows.shape[1]):
             count += f", in {self.num_clusters:,} clusters"
         facts["Values are for"] = f"the logged people in the logged periods: {count}"
         if not history.nudge_is_action:

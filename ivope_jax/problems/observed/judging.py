@@ -10,7 +10,6 @@ from ...data.rows.weights import ratio
 from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
 from ...runtime import programs
-from .. import score_powers
 
 if TYPE_CHECKING:
     from .corrections import Linear, Study
@@ -40,9 +39,7 @@ class Judged(NamedTuple):
 def judge(study: "Study", row: "Linear", without_ridge: bool) -> tuple[object, ...]:
     """Return one row's entries of `Judged`."""
     units, missing = study.clustering.units, 0 * row.value
-    unit, size = np.asarray(units.of_episode), len(units.scale)
-    # A unit that stands for several independent rows counts as so many, each with this share.
-    share = np.ones(size) if study.clustering.count else np.asarray(units.scale) ** 2
+    unit, size, share = np.asarray(units.of_episode), len(units.scale), study.clustering.share
     squares = np.array([np.bincount(unit, step**2, size) for step in row.slopes]) * share
     weights = np.bincount(unit, row.slopes.sum(axis=0), size)
     sizes = ratio(row.scores, np.linalg.norm(row.scores)) * np.sqrt(share)
@@ -53,7 +50,7 @@ def judge(study: "Study", row: "Linear", without_ridge: bool) -> tuple[object, .
         _strength(study, row) + missing,
         ratio(ratio(squares**2 @ share, squares.sum(axis=1)).sum(), squares.sum()),
         (ratio(weights, np.linalg.norm(weights)) ** 3).sum() * np.sqrt(np.count_nonzero(weights)),
-        score_powers.of_clusters(np.nan_to_num(row.scores)[None], units.ways, 1 / share)[:, 0],
+        study.clustering.powers(np.nan_to_num(row.scores)[None])[:, 0],
         -np.sort(np.partition(-np.abs(sizes), TAIL)[:TAIL]),
     )
 

@@ -9,6 +9,8 @@ from ...core.returns.experiment import Units
 from ...data.matrices.padding import padded_size
 from ...data.rows.two_way import clusters_among, crossing, each_way
 from ...data.tables.coding import encode
+from ...data.tables.columns import Floats
+from .. import score_powers
 from ..problem import Problem
 from .episodes import Episodes
 
@@ -47,8 +49,17 @@ class Clustering:
         scale = np.ones(len(two.codes[0]) if two else padded_size(int(codes.max()) + 1))
         count = clusters_among(codes[first], two) if ways else None
         if count is None:  # A row that stands for several is as many independent ones.
-            scale[codes[first]] = history.count[first] ** -0.5
+            heads = np.union1d(first, history.rows[head[history.rows] == history.rows])
+            scale[codes[heads]] = history.count[heads] ** -0.5
         else:
             scale *= np.sqrt(count / (count - 1)) if count > 1 else np.nan
         units = Units(of_episode=np.pad(codes[first], (0, length - len(first))), scale=scale, ways=two)  # type: ignore[arg-type]
         return Clustering(units, codes, count, len(kept) < len(ways))
+
+    @property
+    def share(self) -> Floats:
+        """A unit that stands for several independent rows counts as so many, each with this share."""
+        return np.ones(len(self.units.scale)) if self.count else np.asarray(self.units.scale) ** 2
+
+    def powers(self, scores: Floats) -> Floats:
+        return score_powers.of_clusters(scores, self.units.ways, 1 / self.share)

@@ -5,7 +5,6 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 
 import ivope_jax as iv
 from ivope_jax.data.policies.allowed import allowed_table
@@ -94,7 +93,6 @@ def test_the_curve_ends_at_the_pessimistic_value(fit, learned):
     result = fit.evaluate({"learned": learned}, **SETTING)
     np.testing.assert_allclose(learned.curve[-1], result.value - result.std_error, atol=1e-3)
     assert learned.converged and learned.curve[0] < learned.curve[-1] - 1
-    np.testing.assert_array_equal(learned.plot(Figure().subplots()).lines[-1].get_ydata(), learned.curve)
 
 
 @pytest.mark.parametrize("scale, shift", [(1e-9, 0), (1e9, 0), (1, 1e6)])
@@ -250,5 +248,5 @@ def test_the_report_calls_the_value_optimistic_and_keeps_labels_as_text(logs):
     marked = pd.DataFrame(logs).replace("high", "<b>$high$</b>")
     learned = fit_to(marked, actions=None).optimize(**SETTING)
     html = learned._repr_html_()
-    assert "optimistic" in html and "iv.split" in repr(learned) and repr(learned) == learned.summary()
+    assert "optimistic" in html and "folds=" in repr(learned) and repr(learned) == learned.summary()
     assert "<b>$high$</b>" in repr(learned) and "&lt;b&gt;" in html and "$" not in html

@@ -157,8 +157,7 @@ def test_a_learned_table_is_the_same_after_a_round_trip(state, tmp_path):
     other = iv.fit(logs, state=state, action=action, instrument=instrument, reward="r")
     values = other.evaluate({"learned": learned, "loaded": loaded}, discount=0).value
     assert values[0] == values[1] == pytest.approx(1, abs=0.02)
-    with pytest.raises(iv.InputError, match="no learning curve"):
-        loaded.plot()
+    assert not len(loaded.curve)
 
 
 @jax.tree_util.register_dataclass

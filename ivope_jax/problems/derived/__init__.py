@@ -1,0 +1,1 @@
+"""Estimates that are made of other estimates, and of their scores."""
