@@ -4,16 +4,14 @@ nav:
   - Guide:
       - index.md
       - assumptions.md
-      - logs.md
+      - data.md
       - policies.md
       - randomized.md
+      - decisions.md
       - continuous.md
-      - fixed_effects.md
-      - learning.md
       - scale.md
       - core.md
   - Reference:
-      - data.md
       - limits.md
       - warnings.md
       - methods.md
