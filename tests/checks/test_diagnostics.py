@@ -198,7 +198,7 @@ def test_stability_and_the_theorems_ingredients_match_dense_algebra():
 
     by_state = result.state_values("first").diagnostics()
     assert_allclose(by_state.visitation(2), 0.1 * resolvent[2][:, None] * policy, atol=1e-10)
-    coefficients = result.coefficients("first").diagnostics()
+    coefficients = result.coefficients("first").diagnostics(rate=True)
     assert np.isnan(coefficients.rate).all() and "not the values of policies" in str(coefficients)
     with pytest.raises(iv.InputError, match="no visitation"):
         coefficients.visitation((0, 0))

@@ -10,7 +10,7 @@ from ivope_jax.data.formulas.frames import DistinctRows
 from ivope_jax.problems.continuous.bumps import Bumps
 from ivope_jax.problems.continuous.coordinates import Coordinate, sample_cells
 from ivope_jax.problems.continuous.powers import Powers
-from ivope_jax.problems.continuous.reading import read_continuous_logs
+from ivope_jax.problems.continuous.reading import open_continuous_logs, read_continuous_logs
 
 RNG = np.random.default_rng(0)
 LOGS = {name: RNG.normal(size=300) for name in ("x", "y", "r")} | {x: RNG.integers(2, size=300) for x in "az"}
@@ -67,7 +67,8 @@ def test_a_single_precision_level_is_found_and_an_unlogged_one_refused():
 
 
 def read(table, **roles):
-    return read_continuous_logs(table, **{"next_state": None} | ROLES | roles)
+    specification, table = open_continuous_logs(table, **{"next_state": None} | ROLES | roles)
+    return specification, read_continuous_logs(table, specification)
 
 
 def test_the_sample_ignores_the_order_of_the_rows():
