@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442", "#555555")
 MOST_CURVES = 6
+# The share of a learned policy's plot that its actions take.
+BARS = 0.3
 MOST_HISTOGRAMS = 12
 MOST_LEGEND_ENTRIES = 10
 # Draws that differ by less than this share of their size show only round-off.
@@ -37,15 +39,17 @@ def _intervals(ax: "Axes", value: ArrayLike, interval: ArrayLike | None, shift: 
     return ax.plot(value, rows, linestyle="none", markersize=size, **style)[0]
 
 
-def _finish_rows(ax: "Axes", names: Sequence[object], value: ArrayLike, label: str) -> "Axes":
+def _finish_rows(
+    ax: "Axes", names: Sequence[object], value: ArrayLike, label: str, indent: float = 0.01
+) -> "Axes":
     """Name the rows and the axis, and mark the rows that have no estimate."""
     label_rows(ax, names)
     missing, across = np.flatnonzero(~np.isfinite(value)), ax.get_yaxis_transform()
     if row_height(ax, len(names)) >= 9:
         for row in missing:
-            ax.text(0.01, float(row), "no estimate", transform=across, va="center", color="0.4", fontsize=8)
+            ax.text(indent, float(row), "no estimate", transform=across, va="center", color="0.4", fontsize=8)
     else:
-        ax.plot(np.full(len(missing), 0.01), missing, "x", transform=across, color="0.4", markersize=3)
+        ax.plot(np.full(len(missing), indent), missing, "x", transform=across, color="0.4", markersize=3)
         label += " (×: no estimate)" * bool(len(missing))
     ax.set_xlabel("\n".join(textwrap.fill(x, 70) for x in label.splitlines()), **LITERAL)
     ax.locator_params(axis="x", nbins=6)
@@ -118,22 +122,18 @@ def choices(
     """Plot a policy's (S, A) chances in each state and, to their right, what that gains."""
     taken = np.flatnonzero(np.any(chances, axis=0)).tolist()
     ax = axes_for(ax, len(names) + 2)
-    # Both panels lie within the one axes that callers give and get.
-    left, right = ax.inset_axes((0, 0, 0.3, 1)), ax.inset_axes((0.35, 0, 0.65, 1))
-    ax.set_axis_off()
-    first_stage(
-        names,
-        [actions[x] for x in taken],
-        np.asarray(chances)[:, taken],
-        label="chance",
-        ax=left,
-    )
-    left.get_legend().set_bbox_to_anchor((1.02, 1), ax.transAxes)  # type: ignore[union-attr]
-    _intervals(right, gain, interval, 0, color="black", marker="o", zorder=3)
-    right.axvline(0, color="0.5", linewidth=0.8)
-    _finish_rows(right, names, gain, textwrap.fill(label, 45))
-    right.set(yticks=[], ylabel="")
-    right.spines[["top", "right", "left"]].set_visible(False)
+    # The bars lie within the axes, in room that the gains leave, so that any layout holds both.
+    _intervals(ax, gain, interval, 0, color="black", marker="o", zorder=3)
+    ax.axvline(0, color="0.5", linewidth=0.8)
+    _finish_rows(ax, names, gain, textwrap.fill(label, 45), indent=BARS + 0.03)
+    (low, high), ticks = ax.get_xlim(), ax.get_xticks()
+    ax.set(xticks=ticks[(low <= ticks) & (ticks <= high)], xlim=(high - (high - low) / (0.95 - BARS), high))
+    ax.spines["bottom"].set_bounds(low, high)
+    ax.xaxis.label.set_x((1.05 + BARS) / 2)
+    bars, shares = ax.inset_axes((0, 0, BARS, 1)), np.asarray(chances)[:, taken]
+    first_stage(names, [actions[x] for x in taken], shares, label="chance", ax=bars)
+    bars.set(yticks=[], ylabel="")
+    bars.get_legend().set_bbox_to_anchor((1.02, 1), ax.transAxes)  # type: ignore[union-attr]
     return ax
 
 

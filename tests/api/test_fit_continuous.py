@@ -246,7 +246,7 @@ def test_damping_under_a_weak_nudge_covers_or_warns():
 
 
 @slow
-def test_nearly_collinear_features_get_an_instrument_of_their_full_rank():
+def test_nearly_collinear_features_get_an_instrument_of_their_full_rank(x64):
     def flat(state, dose):
         return jnp.outer(dose == jnp.arange(2), jnp.exp(state[0] * jnp.arange(6) / 20)).ravel()
 

@@ -195,9 +195,9 @@ def test_a_policy_gives_its_chances_its_table_and_its_gains(tmp_path):
     means = logs.groupby(["group", "old", "offer"])["gain"].mean().unstack().to_numpy()
     rows = pd.crosstab([logs["group"], logs["old"]], logs["offer"]).to_numpy()
     gains = ((learned.policy * rows.sum(axis=1, keepdims=True) - rows) * means).sum(axis=1) / len(logs)
-    left, right = learned.plot(Figure().subplots()).child_axes
-    assert_allclose(right.lines[0].get_xdata(), gains, atol=1e-10)
-    assert left.get_yticklabels()[1].get_text() == "group = 0, old = 1"
+    ax = learned.plot(Figure().subplots())
+    assert_allclose(ax.lines[0].get_xdata(), gains, atol=1e-10)
+    assert ax.get_yticklabels()[1].get_text() == "group = 0, old = 1"
     learned.save(tmp_path / "policy.json")
     assert (
         iv.load_policy(tmp_path / "policy.json").plot(Figure().subplots()).get_xlabel()
