@@ -7,7 +7,6 @@ import sys
 import warnings
 from collections.abc import Callable
 
-import jax
 import numpy as np
 
 import ivope_jax as iv
@@ -120,7 +119,7 @@ def power(logs: int = 400) -> None:
 
 
 def cost() -> None:
-    """From 20,000 people's logs to the summary of three policies. The first calls share one process."""
+    """From 20,000 people's logs to the summary of three policies. All outcomes share their programs."""
     world = WORLDS["plain"]
     logs = world.episodes(20_000, 0)
 
@@ -129,12 +128,9 @@ def cost() -> None:
             iv.fit(logs, **world.columns | {"reward": reward}).evaluate(POLICIES, **SETTING).summary()
         )
 
-    one = timed(summary("revenue"), 5)
-    jax.clear_caches()
-    three = timed(summary(OUTCOMES), 5)
+    one, three = timed(summary("revenue"), 5), timed(summary(OUTCOMES), 5)
     assert all(row in three.answer for row in one.answer.splitlines()[-3:])
-    print(f"One outcome takes {one.warm:.1f} s warm and {one.first:.1f} s at first")
-    print(f"Three take {three.warm / one.warm:.2f} and {three.first / one.first:.2f} times as long")
+    print(f"One outcome takes {one.warm:.1f} s warm, and three {three.warm / one.warm:.2f} times as long")
 
 
 STUDIES: dict[str, Callable[..., None]] = {

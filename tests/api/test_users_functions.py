@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import linen, nnx
 from jax.tree_util import Partial
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -89,14 +88,26 @@ def test_features_run_in_their_owners_mode():
     assert abs(result.value[0] - 1.7) < 3 * result.std_error[0] < 0.5
 
 
+def in_nnx(key):
+    from flax import nnx  # Flax lags the newest JAX, under which this file is collected too.
+
+    return each_row, nnx.Linear(1, 1, rngs=nnx.Rngs(key))
+
+
+def in_linen(key):
+    from flax import linen
+
+    return linen.Dense(1).apply, linen.Dense(1).init(key, jnp.ones((1, 1)))
+
+
 def each_row(module, states):
     return jax.vmap(module)(states)
 
 
 MODULES = {
     "equinox": lambda key: (each_row, eqx.nn.MLP(1, 1, 4, 1, jnp.tanh, key=key)),
-    "nnx": lambda key: (each_row, nnx.Linear(1, 1, rngs=nnx.Rngs(key))),
-    "linen": lambda key: (linen.Dense(1).apply, linen.Dense(1).init(key, jnp.ones((1, 1)))),
+    "nnx": in_nnx,
+    "linen": in_linen,
 }
 
 

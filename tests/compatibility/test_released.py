@@ -29,6 +29,8 @@ TOLERANCES = {
     # The ends of robust sets and the multiple of a simultaneous band come from numerical searches.
     "/search/": {"rtol": 1e-4},
     # So do learned features. Between versions of JAX, the release's own values move by 2e-4.
+    # Their damping has changed too, as the changelog says. On jax 0.12 that takes the errors 3e-3 away.
+    "continuous/learned/std_error": {"rtol": 5e-3},
     "continuous/learned/": {"rtol": 2e-3},
     # These 400 episodes are shrunk a little, and their reference is not.
     "randomized_formula/v": {"rtol": 1e-3},
