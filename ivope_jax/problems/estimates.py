@@ -15,6 +15,8 @@ from ..data.rows.outcomes import Mix
 from ..data.tables.coding import Mask
 from ..data.tables.columns import Floats
 from ..errors import InputError, listing
+from ..runtime import programs
+from ..runtime.covariance import require_few_rows
 from ..runtime.quantities import Quantities
 from .intervals import SamplingLaw
 from .problem import Names, Problem
@@ -60,13 +62,22 @@ class Estimates(ABC):
         """The rows that the logs determine without a ridge."""
 
     @property
-    @abstractmethod
-    def covariance(self) -> Floats: ...
+    def _scores(self) -> Floats:
+        return self.scores(np.arange(len(self.names)))
 
-    @property
-    @abstractmethod
+    @cached_property
+    def covariance(self) -> Floats:
+        require_few_rows(len(self.names))
+        scores, ways = self._scores, self.ways
+        matrix = scores @ scores.T if ways is None else programs.on_host(TwoWay.covariance, ways, scores)
+        return np.asarray((matrix + matrix.T) / 2 + 0 * np.add.outer(self.std_error, self.std_error))
+
+    @cached_property
     def joint_covariance(self) -> Floats:
         """That for statements on all rows at once. Two-way clusters have a floor in every direction."""
+        if self.ways is None:
+            return self.covariance
+        return np.asarray(programs.on_host(TwoWay.floored_covariance, self.ways, self._scores))
 
     @property
     @abstractmethod

@@ -210,10 +210,6 @@ class ModelEstimates(Solved):
             return floored_covariance(engine, self.quantities)
         return programs.on_host(TwoWay.floored_covariance, engine.source.summary.ways, self._scores)
 
-    @property
-    def _scores(self) -> Floats:
-        return self.scores(np.arange(len(self.names)))
-
     @cached_property
     def naive(self) -> "ModelEstimates":
         problem, quantities, starts = self.problem, self.quantities, self.quantities.logged_starts

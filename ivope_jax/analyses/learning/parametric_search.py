@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -40,11 +40,12 @@ from .action_set import ActionSet, first_policy
 from .clipping import MOSTLY_CLIPPED, edge_of_range, moved_into_range
 from .learned import LearnedPolicy
 from .learned_rule import LearnedRule
-from .limits import Limited, search_within
-from .linear_steps import Region
 from .observed import return_goal
 from .report import describe_parameters, searched
 from .settings import Settings
+
+if TYPE_CHECKING:
+    from .limits import Limited
 
 # Up to so many are searched in even coordinates. More begin by steps of this size.
 FEW_PARAMETERS, NETWORK_STEP = 32, 0.01
@@ -185,7 +186,10 @@ class _Task:
 
     def search_within(
         self, others: Mapping[Hashable, "_Task"], first: Parametric, choices: ActionSet
-    ) -> Limited:
+    ) -> "Limited":
+        from .limits import search_within  # Other searches are spared SciPy's solver.
+        from .linear_steps import Region
+
         engine, settings, (leaves, structure) = (
             self.problem.engine,
             self.settings,

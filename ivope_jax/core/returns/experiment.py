@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from ..methods.estimator import Estimator
-from ..numerics.arithmetic import matmul, segment_sum
+from ..numerics.arithmetic import segment_sum
 from ..numerics.backend import xp
 from ..numerics.records import record
 from ..summaries.two_way import TwoWay
@@ -37,9 +37,6 @@ class Units:
 
     def variance(self, scores: Float[Array, " units"]) -> Array:
         return (scores**2).sum() if self.ways is None else self.ways.squares(scores)[0]
-
-    def products(self, scores: Float[Array, "P units"]) -> Float[Array, "P P"]:
-        return matmul(scores, scores.T) if self.ways is None else self.ways.covariance(scores)
 
 
 @record

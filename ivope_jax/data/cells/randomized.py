@@ -77,9 +77,9 @@ class Randomized(InstrumentBasis):
             for name in names_in(roles.state)
             if not moves_at_random(Variable.of(coded[name]), rows.links)
         ]
-        constant_part = _dummies(crossed_labels(steady) if steady else constant(len(state.codes)))
+        constant_part = (crossed_labels(steady) if steady else constant(len(state.codes))).dummies()
         actions = len(key_of(coded, roles.action).compact().labels)
-        return self.basis(rows, _dummies(state), constant_part, min(actions - 1, 3), actions)
+        return self.basis(rows, state.dummies(), constant_part, min(actions - 1, 3), actions)
 
     def basis(self, rows: Screened, terms: Any, steady: Any, powers: int, actions: int) -> tuple[Any, Nudges]:
         """Return Ψ for every row of the table, given f(s) and its steady part as sparse matrices.
@@ -161,12 +161,6 @@ def _centred_within_episodes(lagged: list["csr_array"], links: Links, reward: Fl
     room = np.minimum(links.step.max() - links.step, links.time.max() - links.time)
     totals = (members.T @ (sparse.diags_array(1.0 * (room >= lag)) @ lagged[0]) for lag in range(len(lagged)))
     return [part - share * (members @ total) for part, total in zip(lagged, totals, strict=True)]
-
-
-def _dummies(column: Coded) -> Any:
-    from scipy import sparse
-
-    return sparse.eye_array(column.ended + 2, column.ended, format="csr")[column.codes]
 
 
 def randomized(

@@ -70,11 +70,6 @@ class KeptTable:
         names: set[Hashable] = {name for option in options for name in names_in(option)}
         columns = {name: read_labels(column, name) for name, column in self.table.columns(names).items()}
         # Rows are the graph's last nodes, each joined to its labels.
-        members = sparse.hstack(
-            [
-                sparse.eye_array(key.ended + 2, key.ended, format="csr")[key.codes]
-                for key in (key_of(columns, option).compact() for option in dict.fromkeys(options))
-            ]
-        )
+        members = sparse.hstack([key_of(columns, x).compact().dummies() for x in dict.fromkeys(options)])
         graph = sparse.block_array([[None, members.T], [members, None]])
         return np.asarray(sparse.csgraph.connected_components(graph, directed=False)[1][-length:])

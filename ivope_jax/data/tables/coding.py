@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,10 @@ from ...errors import InputError
 from .labels import any_ambiguous, in_order, is_missing, plain
 
 Mask = NDArray[np.bool_]
+
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +76,12 @@ class Coded:
             return Coded(self.codes, new.labels, marked)
         lookup = np.concatenate([new.codes, [new.ended, new.blank]]).astype(np.int32)
         return Coded(lookup[self.codes], new.labels, marked)
+
+    def dummies(self) -> "csr_array":
+        """Return a column for each label. A row that ended or is blank has none."""
+        from scipy import sparse
+
+        return sparse.eye_array(self.ended + 2, self.ended, format="csr")[self.codes]
 
     def compact(self) -> "Coded":
         """Forget the labels that no row uses."""

@@ -16,7 +16,6 @@ from ...data.rows.two_way import variances
 from ...data.rows.weights import ratio
 from ...data.tables.columns import Floats
 from ...errors import InputError
-from ...runtime import programs
 from ...runtime.covariance import require_few_rows
 from ..estimates import Estimates
 from ..intervals import SamplingLaw
@@ -78,19 +77,7 @@ class Derived(Estimates):
                 f"is {MOST_SCORES:,}. Evaluate fewer policies or subgroups at a time."
             )
         require_few_rows(len(self.names))
-        return self.scores(np.arange(len(self.names)))
-
-    @cached_property
-    def covariance(self) -> Floats:  # type: ignore[override]
-        scores, ways = self._scores, self.ways
-        matrix = scores @ scores.T if ways is None else programs.on_host(TwoWay.covariance, ways, scores)
-        return np.asarray((matrix + matrix.T) / 2 + 0 * np.add.outer(self.std_error, self.std_error))
-
-    @cached_property
-    def joint_covariance(self) -> Floats:  # type: ignore[override]
-        if self.ways is None:
-            return self.covariance
-        return np.asarray(programs.on_host(TwoWay.floored_covariance, self.ways, self._scores))
+        return super()._scores
 
     @property
     def ways(self) -> TwoWay | None:

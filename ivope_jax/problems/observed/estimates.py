@@ -10,14 +10,12 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from ...core.returns.experiment import Units
 from ...core.summaries.two_way import TwoWay
 from ...core.uncertainty.influence import Influence, scores
 from ...data.rows.outcomes import Mix
 from ...data.tables.coding import Mask
 from ...data.tables.columns import Floats
 from ...runtime import programs
-from ...runtime.covariance import require_few_rows
 from ...runtime.progress import in_progress
 from ...runtime.scores import Scored
 from ..cures import coarsen
@@ -96,22 +94,6 @@ class ObservedReturns(Solved):
 
     def powers(self, scores: Floats) -> Floats:
         return self.study.clustering.powers(scores)
-
-    @property
-    def _scores(self) -> Floats:
-        return self.scores(np.arange(len(self.names)))
-
-    @cached_property
-    def covariance(self) -> Floats:  # type: ignore[override]
-        require_few_rows(len(self.names))
-        matrix = programs.on_host(Units.products, self.study.clustering.units, self._scores)
-        return np.asarray((matrix + matrix.T) / 2 + 0 * np.add.outer(self.value, self.value))
-
-    @cached_property
-    def joint_covariance(self) -> Floats:  # type: ignore[override]
-        if (ways := self.study.clustering.units.ways) is None:
-            return self.covariance
-        return np.asarray(programs.on_host(TwoWay.floored_covariance, ways, self._scores))
 
     def contrast(self, names: Names, rows: Sequence[int], baselines: Sequence[int]) -> "ObservedReturns":
         markov = self.markov.contrast(names, rows, baselines)
